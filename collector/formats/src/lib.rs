@@ -1,0 +1,1 @@
+//! Decodes trace formats into OTLP.

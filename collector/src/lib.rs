@@ -1,0 +1,1 @@
+//! Receives, masks and stores spans.

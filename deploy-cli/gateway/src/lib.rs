@@ -1,0 +1,1 @@
+//! Network policies, and the egress gateway that enforces them.

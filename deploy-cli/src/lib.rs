@@ -1,0 +1,1 @@
+//! Stands up a sandboxed team of Hermes bots.

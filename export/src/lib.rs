@@ -1,0 +1,1 @@
+//! Sends whole trees to other tracing tools.

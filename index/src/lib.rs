@@ -1,0 +1,1 @@
+//! Keeps the stitcher's results up to date on disk.

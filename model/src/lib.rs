@@ -1,0 +1,1 @@
+//! The span, and what its attributes mean in each dialect.

@@ -1,0 +1,1 @@
+//! Reads spans and trees, and answers SQL.

@@ -1,0 +1,1 @@
+//! The running process, its operator API and that API's client.

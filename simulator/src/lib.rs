@@ -1,0 +1,1 @@
+//! Seeded bot teams with known links.

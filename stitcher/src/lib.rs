@@ -1,0 +1,1 @@
+//! Joins spans into turns, handoffs and trees.

@@ -1,0 +1,1 @@
+//! Keeps spans durably, in a write-ahead log and Parquet.
