@@ -1,0 +1,53 @@
+//! The deployment's certificate authority, with which the gateway reads a bot's HTTPS.
+
+use std::sync::Arc;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::ServerConfig;
+use rustls::crypto::ring;
+
+use crate::destination::Host;
+
+/// Bots trust the certificate. Only the gateway may hold the key.
+pub struct Authority {
+    pub certificate_pem: String,
+    pub key_pem: String,
+}
+
+impl Authority {
+    pub fn generate() -> Result<Self, rcgen::Error> {
+        let key = KeyPair::generate()?;
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "swarm egress gateway");
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        Ok(Self { certificate_pem: params.self_signed(&key)?.pem(), key_pem: key.serialize_pem() })
+    }
+
+    pub(crate) fn signer(&self) -> Result<Signer, rcgen::Error> {
+        let key = KeyPair::from_pem(&self.key_pem)?;
+        Issuer::from_ca_cert_pem(&self.certificate_pem, key).map(Signer)
+    }
+}
+
+pub(crate) struct Signer(Issuer<'static, KeyPair>);
+
+impl Signer {
+    /// The TLS settings of a server that bots will take for `host`.
+    pub fn server_for(&self, host: &Host) -> Result<Arc<ServerConfig>, crate::BoxError> {
+        let key = KeyPair::generate()?;
+        let mut params = CertificateParams::new([host.to_string()])?;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        // Python, from 3.13, refuses a certificate without it.
+        params.use_authority_key_identifier_extension = true;
+        let certificate = params.signed_by(&key, &self.0)?;
+        let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate.into()], key.into())?;
+        Ok(config.into())
+    }
+}
