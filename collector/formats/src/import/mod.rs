@@ -1,0 +1,208 @@
+//! Reads files of any format as a stream of encoded OTLP requests.
+//!
+//! Memory depends on the largest single object in a file, never on the file's size. Damage costs
+//! the line or the file that it is in, and the rest is still read.
+
+mod batch;
+mod file;
+mod pieces;
+mod protobuf;
+mod sniff;
+
+use std::fmt::Display;
+use std::io::{self, BufReader, Cursor, Read};
+use std::mem;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
+use swarm_model::Source;
+use walkdir::WalkDir;
+
+use self::file::File;
+use self::sniff::{Container, HEAD_BYTES};
+use crate::atif::Family;
+
+/// The path that stands for standard input.
+pub const STANDARD_INPUT: &str = "-";
+/// How many layers of compression and archive are opened: a `.tar.gz` of `.gz` files has three.
+const MAX_LAYERS: usize = 4;
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Something that came of reading a file.
+#[derive(Debug)]
+pub enum Item {
+    /// An encoded `ExportTraceServiceRequest` of a few megabytes at most, unless one span or one
+    /// resource of a protobuf file is larger.
+    Batch { request: Bytes, source: Source },
+    /// Something odd, which lost nothing.
+    Note(String),
+    /// Something that could not be imported.
+    Problem(String),
+    /// The file was found in a folder or an archive, and is no trace.
+    Skipped,
+}
+
+/// Whoever takes the items wants no more.
+#[derive(Debug)]
+pub struct Stopped;
+
+/// How a file came to be read. Only one that the user named has to be a trace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Chosen {
+    Named,
+    Found,
+}
+
+pub struct Input {
+    pub path: PathBuf,
+    pub chosen: Chosen,
+    pub bytes: u64,
+}
+
+/// The files at or below a path, in order of name, following links.
+pub fn find(path: &Path) -> impl Iterator<Item = Result<Input, (PathBuf, io::Error)>> {
+    WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_map(move |entry| {
+        let found = entry.and_then(|entry| {
+            let chosen = if entry.depth() == 0 { Chosen::Named } else { Chosen::Found };
+            let metadata = entry.metadata()?;
+            // A pipe can be named, but one that merely lies in a folder would block for ever.
+            let is_wanted = metadata.is_file() || chosen == Chosen::Named && !metadata.is_dir();
+            Ok(is_wanted.then(|| Input { path: entry.into_path(), chosen, bytes: metadata.len() }))
+        });
+        let explained = |error: walkdir::Error| {
+            let place = error.path().unwrap_or(path).to_owned();
+            (place, error.into_io_error().unwrap_or_else(|| io::Error::other("a loop of links")))
+        };
+        found.map_err(explained).transpose()
+    })
+}
+
+type Sink<'a> = dyn FnMut(&Path, Item) -> Result<(), Stopped> + 'a;
+
+/// One import, of any number of files.
+pub struct Importer<'a> {
+    bot: Option<String>,
+    sink: &'a mut Sink<'a>,
+    family: Family,
+}
+
+impl<'a> Importer<'a> {
+    /// `bot` names the sender of ATOF events, in place of their file's name. `sink` is given each
+    /// item with the path of its file.
+    pub fn new(bot: Option<String>, sink: &'a mut Sink<'a>) -> Self {
+        Self { bot, sink, family: Family::default() }
+    }
+
+    pub fn read(
+        &mut self,
+        path: &Path,
+        chosen: Chosen,
+        input: &mut dyn Read,
+    ) -> Result<(), Stopped> {
+        self.read_layer(path, chosen, input, 0)
+    }
+
+    /// Links the trajectories that refer to one another. These items have an empty path.
+    pub fn finish(mut self) -> Result<(), Stopped> {
+        let (nowhere, family) = (Path::new(""), mem::take(&mut self.family));
+        let is_full = family.is_full;
+        let (links, unanswered) = family.into_links();
+        let mut file = File::new(&mut self, nowhere);
+        file.add(links.into_request(), Source::Atif)?;
+        file.finish()?;
+        if is_full {
+            let note = "too many trajectories to link them all across files\n\
+                        hint: import those that refer to other files a folder at a time";
+            self.emit(nowhere, Item::Note(note.into()))?;
+        }
+        if unanswered > 0 {
+            let note = format!("references to trajectories outside this import: {unanswered}");
+            self.emit(nowhere, Item::Note(note))?;
+        }
+        Ok(())
+    }
+
+    fn read_layer(
+        &mut self,
+        path: &Path,
+        chosen: Chosen,
+        input: &mut dyn Read,
+        layers: usize,
+    ) -> Result<(), Stopped> {
+        let mut head = Vec::new();
+        if let Err(error) = input.take(HEAD_BYTES).read_to_end(&mut head) {
+            return self.problem(path, error);
+        }
+        let container = Container::of(&head);
+        let mut input = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(head).chain(input));
+        let mut file = File::new(self, path);
+        match container {
+            Container::Gzip | Container::Zstd | Container::Tar if layers == MAX_LAYERS => {
+                return self
+                    .problem(path, format_args!("packed more than {MAX_LAYERS} layers deep"));
+            }
+            Container::Gzip => {
+                return self.read_layer(path, chosen, &mut MultiGzDecoder::new(input), layers + 1);
+            }
+            Container::Zstd => {
+                return match zstd::Decoder::with_buffer(input) {
+                    Ok(mut unpacked) => self.read_layer(path, chosen, &mut unpacked, layers + 1),
+                    Err(error) => self.problem(path, error),
+                };
+            }
+            Container::Tar => return self.read_archive(path, &mut input, layers + 1),
+            Container::Protobuf => file.read_protobuf(|| protobuf::next_field(&mut input))?,
+            Container::FramedProtobuf => file.read_protobuf(|| protobuf::next_frame(&mut input))?,
+            Container::Text => file.read_json(&mut input)?,
+            Container::Empty | Container::Utf16Json | Container::Unknown => {}
+        }
+        if file.is_trace {
+            return file.finish();
+        }
+        match (container, chosen) {
+            (Container::Utf16Json, _) => self.problem(path, "UTF-16 text\nhint: save it as UTF-8"),
+            (_, Chosen::Found) => self.emit(path, Item::Skipped),
+            (Container::Empty, _) => self.problem(path, "empty"),
+            _ => self.problem(path, "not OTLP, ATIF or ATOF"),
+        }
+    }
+
+    /// Members are only read, so their names matter only to messages and references.
+    fn read_archive(
+        &mut self,
+        path: &Path,
+        input: &mut dyn Read,
+        layers: usize,
+    ) -> Result<(), Stopped> {
+        let mut archive = tar::Archive::new(input);
+        let members = match archive.entries() {
+            Ok(members) => members,
+            Err(error) => return self.problem(path, error),
+        };
+        for member in members {
+            let mut member = match member {
+                Ok(member) => member,
+                Err(error) => return self.problem(path, error),
+            };
+            if member.header().entry_type().is_file() {
+                let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
+                let inner = path.join(name.trim_start_matches('/'));
+                self.read_layer(&inner, Chosen::Found, &mut member, layers)?;
+            }
+        }
+        // The checksum of a compressed archive comes after its last member.
+        match io::copy(&mut archive.into_inner(), &mut io::sink()) {
+            Ok(_) => Ok(()),
+            Err(error) => self.problem(path, error),
+        }
+    }
+
+    pub fn problem(&mut self, path: &Path, cause: impl Display) -> Result<(), Stopped> {
+        self.emit(path, Item::Problem(cause.to_string()))
+    }
+
+    fn emit(&mut self, path: &Path, item: Item) -> Result<(), Stopped> {
+        (self.sink)(path, item)
+    }
+}

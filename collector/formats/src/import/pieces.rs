@@ -1,0 +1,158 @@
+//! Cutting a stream of JSON into its objects, in bounded memory.
+//!
+//! The objects may be one to a line, printed over many, run together, or the items of a list.
+//! After damage, reading resumes at the next line that begins an object at the same indentation.
+
+use std::io::{self, BufRead};
+
+/// The most that one object, or one protobuf record, may hold.
+pub const MAX_PIECE_BYTES: usize = 256 << 20;
+/// How much is kept of text that is no object, to tell whether it was meant as a trace.
+const MAX_SAMPLE_BYTES: usize = 4096;
+
+pub struct Piece {
+    pub line: u64,
+    pub text: Vec<u8>,
+    pub damage: Option<Damage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Damage {
+    #[error("not a JSON object")]
+    NoObject,
+    #[error("the JSON that starts here is cut short")]
+    CutShort,
+    #[error("a JSON object is over the limit of {} MiB", MAX_PIECE_BYTES >> 20)]
+    TooLarge,
+}
+
+pub struct Pieces<R> {
+    input: R,
+    line: u64,
+    /// How much space the line began with, while nothing else has come on it.
+    indent: Option<usize>,
+    /// The line on which a list opened that has not yet closed.
+    open_list: Option<u64>,
+    /// Whether an object had a line to itself, which makes the input JSON Lines.
+    has_lines: bool,
+}
+
+impl<R: BufRead> Pieces<R> {
+    pub fn new(input: R) -> Self {
+        Self { input, line: 1, indent: Some(0), open_list: None, has_lines: false }
+    }
+
+    pub fn next(&mut self) -> io::Result<Option<Piece>> {
+        let Some(first) = self.skip_separators()? else {
+            let cut = |line| Piece { line, text: Vec::new(), damage: Some(Damage::CutShort) };
+            return Ok(self.open_list.take().map(cut));
+        };
+        let mut piece = Piece { line: self.line, text: Vec::new(), damage: None };
+        let indent = self.indent.unwrap_or(0);
+        piece.damage = match first {
+            b'{' => self.read_object(&mut piece.text)?,
+            _ => Some(Damage::NoObject),
+        };
+        match piece.damage {
+            Some(_) => self.skip_to_object(indent, &mut piece.text)?,
+            None => self.has_lines |= piece.line == self.line,
+        }
+        Ok(Some(piece))
+    }
+
+    fn skip_separators(&mut self) -> io::Result<Option<u8>> {
+        while let Some(byte) = self.peek()? {
+            match byte {
+                b'[' => self.open_list = Some(self.line),
+                b']' => self.open_list = None,
+                b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
+                // Each of several files that were joined may start with a byte order mark.
+                0xef | 0xbb | 0xbf => {
+                    self.input.consume(1);
+                    continue;
+                }
+                _ => return Ok(Some(byte)),
+            }
+            self.pass(byte);
+        }
+        Ok(None)
+    }
+
+    fn read_object(&mut self, text: &mut Vec<u8>) -> io::Result<Option<Damage>> {
+        let (mut depth, mut expects_value) = (0usize, true);
+        while let Some(byte) = self.peek()? {
+            let starts_line = depth > 0 && self.indent == Some(0);
+            if byte == b'{' && starts_line && (self.has_lines || !expects_value) {
+                break;
+            }
+            self.pass(byte);
+            text.push(byte);
+            match byte {
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth -= 1,
+                b'"' if !self.read_string(text)? => break,
+                _ => {}
+            }
+            if depth == 0 {
+                return Ok(None);
+            }
+            if text.len() > MAX_PIECE_BYTES {
+                break;
+            }
+            if !byte.is_ascii_whitespace() {
+                expects_value = matches!(byte, b'[' | b',' | b':');
+            }
+        }
+        Ok(Some(if text.len() > MAX_PIECE_BYTES { Damage::TooLarge } else { Damage::CutShort }))
+    }
+
+    /// Reads through the closing quote. False if the line, the input or the limit ends first.
+    fn read_string(&mut self, text: &mut Vec<u8>) -> io::Result<bool> {
+        while text.len() <= MAX_PIECE_BYTES {
+            let buffer = self.input.fill_buf()?;
+            let stop = memchr::memchr2(b'"', b'\n', buffer);
+            let plain = stop.unwrap_or(buffer.len());
+            let is_over = buffer.is_empty() || stop.is_some_and(|at| buffer[at] == b'\n');
+            text.extend_from_slice(&buffer[..plain]);
+            self.input.consume(plain);
+            if is_over {
+                break;
+            }
+            if stop.is_some() {
+                let backslashes = text.iter().rev().take_while(|&&byte| byte == b'\\').count();
+                text.push(b'"');
+                self.input.consume(1);
+                if backslashes % 2 == 0 {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn skip_to_object(&mut self, indent: usize, sample: &mut Vec<u8>) -> io::Result<()> {
+        self.open_list = None;
+        while let Some(byte) = self.peek()? {
+            if byte == b'{' && self.indent.is_some_and(|spaces| spaces <= indent) {
+                break;
+            }
+            self.pass(byte);
+            sample.extend((sample.len() < MAX_SAMPLE_BYTES).then_some(byte));
+        }
+        Ok(())
+    }
+
+    fn peek(&mut self) -> io::Result<Option<u8>> {
+        Ok(self.input.fill_buf()?.first().copied())
+    }
+
+    fn pass(&mut self, byte: u8) {
+        self.input.consume(1);
+        self.line += u64::from(byte == b'\n');
+        self.indent = match byte {
+            b'\n' => Some(0),
+            b' ' | b'\t' => self.indent.map(|spaces| spaces + 1),
+            _ => None,
+        };
+    }
+}
