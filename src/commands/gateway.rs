@@ -1,5 +1,26 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Runs the egress gateway, which holds each bot to its network policy
+///
+/// `swarm up` starts it for you. It follows changes to its files while it runs.
 #[derive(clap::Args)]
-pub struct Gateway {}
+pub struct Gateway {
+    /// The gateway's TOML file
+    #[arg(long, env = "SWARM_GATEWAY_CONFIG", value_name = "FILE", value_parser = crate::settings::path)]
+    config: PathBuf,
+}
+
 impl Gateway {
-    pub async fn run(self) -> anyhow::Result<std::process::ExitCode> { anyhow::bail!("not built") }
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let mut terminated = signal(SignalKind::terminate())?;
+        tokio::select! {
+            Err(error) = swarm_gateway::serve(&self.config) => return Err(error.into()),
+            _ = terminated.recv() => {}
+            interrupted = tokio::signal::ctrl_c() => interrupted?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
 }

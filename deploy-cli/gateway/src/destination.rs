@@ -89,7 +89,7 @@ impl Scope {
         match ip.octets() {
             [0 | 127, ..] | [169, 254, ..] => Self::Local,
             // Carrier NAT, protocol assignments, benchmarking, multicast and reserved.
-            [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] | [224.., ..] => {
+            [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] | [224..=255, ..] => {
                 Self::Private
             }
             _ if ip.is_private() || ip.is_documentation() => Self::Private,

@@ -9,6 +9,11 @@ mod config;
 mod denial;
 mod destination;
 mod policy;
+mod process;
+mod proxy;
+mod reporter;
+mod settings;
+mod socket;
 
 pub use authority::Authority;
 pub use config::{Address, Bot, Config, Route, Secret};
@@ -16,5 +21,6 @@ pub use denial::{Denial, denial_request};
 pub use policy::{
     Access, Checked, Enforcer, Fault, Filesystem, INTERPRETERS, Policy, Process, Reach,
 };
+pub use process::{Error, serve};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -1,5 +1,7 @@
 //! What makes a well-formed policy wrong, unenforceable, or likely to surprise its author.
 
+use percent_encoding::percent_decode_str;
+
 use super::pattern::{HostPattern, PathPattern};
 use super::schema::{
     Document, Endpoint, Filesystem, Key, Located, Matcher, Preset, Process, Protocol, QueryMatcher,
@@ -75,7 +77,8 @@ fn filesystem(section: &Located<Filesystem>) -> Result<(), Fault> {
 
 fn process(section: &Located<Process>) -> Result<(), Fault> {
     section.run_as_user.iter().chain(&section.run_as_group).try_for_each(|id| {
-        let is_unprivileged = id == "sandbox" || matches!(id.parse(), Ok(1..u32::MAX));
+        let is_unprivileged =
+            id == "sandbox" || id.parse().is_ok_and(|id| (1..u32::MAX).contains(&id));
         require(
             is_unprivileged,
             section,
@@ -154,15 +157,6 @@ fn destination(endpoint: &Located<Endpoint>) -> Result<(), Fault> {
 }
 
 fn rest_matcher(matcher: &Located<Matcher>) -> Result<(), Fault> {
-    refuse_any([
-        ("operation_type", line(&matcher.operation_type)),
-        ("operation_name", line(&matcher.operation_name)),
-        ("fields", line(&matcher.fields)),
-        ("tool", line(&matcher.tool)),
-        ("params", line(&matcher.params)),
-        ("command", line(&matcher.command)),
-    ])
-    .or_else(|fault| if matcher.method.is_some() { Err(fault) } else { Ok(()) })?;
     let (Some(method), Some(path)) = (&matcher.method, &matcher.path) else {
         return Err(matcher.fault("a REST rule needs `method` and `path`"));
     };
@@ -171,7 +165,7 @@ fn rest_matcher(matcher: &Located<Matcher>) -> Result<(), Fault> {
     require(is_method, matcher, format!("{method:?} is not an HTTP method, or `*`"))?;
     let is_empty =
         |values: &QueryMatcher| matches!(values, QueryMatcher::Any { any } if any.is_empty());
-    let has_empty = matcher.query.iter().flat_map(|query| query.values()).any(is_empty);
+    let has_empty = matcher.query().any(|(_, values)| is_empty(values));
     require(!has_empty, matcher, "`any` is empty")?;
     path_pattern(path, matcher)
 }
@@ -181,6 +175,9 @@ fn path_pattern<T>(pattern: &PathPattern, at: &Located<T>) -> Result<(), Fault> 
     let text = pattern.as_str();
     let message = format!("path {text:?} must start with `/`");
     require(text.starts_with('/') || text.starts_with("**"), at, message)?;
+    let message =
+        format!("write path {text:?} without %-escapes; requests are decoded to match it");
+    require(text.split("%2F").all(|part| percent_decode_str(part).eq(part.bytes())), at, message)?;
     let has_query = text.split_once('?').is_some_and(|(_, rest)| rest.contains('='));
     require(!has_query, at, format!("path {text:?} has a query; match that with `query`"))
 }
@@ -188,6 +185,16 @@ fn path_pattern<T>(pattern: &PathPattern, at: &Located<T>) -> Result<(), Fault> 
 fn enforceable(endpoint: &Endpoint) -> Result<(), Fault> {
     if let Some(protocol) = endpoint.protocol.as_ref().filter(|it| it.value != Protocol::Rest) {
         return refuse_any([(&*format!("protocol: {}", spelling(protocol)), Some(protocol.line))]);
+    }
+    for matcher in endpoint.allow_rules().chain(endpoint.deny_rules()) {
+        refuse_any([
+            ("operation_type", line(&matcher.operation_type)),
+            ("operation_name", line(&matcher.operation_name)),
+            ("fields", line(&matcher.fields)),
+            ("tool", line(&matcher.tool)),
+            ("params", line(&matcher.params)),
+            ("command", line(&matcher.command)),
+        ])?;
     }
     let if_on = |flag: &Key<bool>| flag.as_ref().filter(|flag| flag.value).map(|flag| flag.line);
     refuse_any([

@@ -1,15 +1,21 @@
 //! Policies and presets: reading, merging and writing them.
 
 mod check;
+mod decide;
 mod pattern;
+mod request;
 mod schema;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub(crate) use decide::{Refusal, Verdict};
 use pattern::HostPattern;
+pub(crate) use request::Asked;
 pub use schema::{Access, Filesystem, Process};
 use schema::{Compatibility, Document, Endpoint, Enforcement, Located, Protocol, spelling};
 
@@ -118,6 +124,8 @@ impl Policy {
             port: Some(port.into()),
             protocol: Some(Protocol::Rest.into()),
             access: Some(access.into()),
+            // No rule here depends on the path.
+            allow_encoded_slash: Some(true),
             ..Endpoint::default()
         });
         check::endpoint(&endpoint)?;
@@ -189,7 +197,7 @@ fn syntax_fault(error: serde_saphyr::Error) -> Fault {
     let message =
         error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
-    Fault { line, message: message.into() }
+    Fault { line, message: message.replace("invalid u16", "expected a port, from 1 to 65535") }
 }
 
 /// Adds each entry once. One that differs from what its key holds gets a numbered key.

@@ -14,6 +14,7 @@ use crate::destination::{Host, Scope, is_label};
 pub struct Glob<const SEPARATOR: char> {
     text: String,
     matcher: GlobMatcher,
+    caseless: GlobMatcher,
 }
 
 pub type PathPattern = Glob<'/'>;
@@ -26,6 +27,10 @@ impl<const SEPARATOR: char> Glob<SEPARATOR> {
 
     pub fn matches(&self, text: &str) -> bool {
         self.matcher.is_match(Self::with_slashes(text))
+    }
+
+    pub fn matches_ignoring_case(&self, text: &str) -> bool {
+        self.caseless.is_match(Self::with_slashes(text))
     }
 
     /// `globset` divides only at `/`, so that and the separator change places.
@@ -47,9 +52,15 @@ impl<const SEPARATOR: char> TryFrom<String> for Glob<SEPARATOR> {
         if text.len() > 1024 || text.matches('{').count() > 16 {
             return Err("a pattern may have at most 1024 bytes and 16 `{`".into());
         }
-        let glob = GlobBuilder::new(&Self::with_slashes(&text)).literal_separator(true).build();
-        let glob = glob.map_err(|error| format!("bad pattern {text:?}: {}", error.kind()))?;
-        Ok(Self { text, matcher: glob.compile_matcher() })
+        let compile = |ignore_case| {
+            GlobBuilder::new(&Self::with_slashes(&text))
+                .literal_separator(true)
+                .case_insensitive(ignore_case)
+                .build()
+                .map(|glob| glob.compile_matcher())
+                .map_err(|error| format!("bad pattern {text:?}: {}", error.kind()))
+        };
+        Ok(Self { matcher: compile(false)?, caseless: compile(true)?, text })
     }
 }
 
@@ -70,7 +81,7 @@ impl HostPattern {
     pub fn matches(&self, host: &Host) -> bool {
         match (self, host) {
             (Self::Exact(exact), _) => exact == host,
-            // `globset` lets a leading `**` match no label at all, and OpenShell does not.
+            // `globset` lets a leading `**` match no label at all, which would open the bare domain.
             (Self::Wildcard(glob), Host::Name(name)) => {
                 name.split('.').count() >= glob.text.split('.').count() && glob.matches(name)
             }

@@ -61,6 +61,11 @@ impl<T: Serialize> Serialize for Located<T> {
 /// An optional key. Those that are absent are left out when a policy is written.
 pub type Key<T> = Option<Located<T>>;
 
+/// For a key that narrows a rule. Left empty, it must not pass for absent, which is wider.
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Key<T>, D::Error> {
+    Located::deserialize(from).map(Some)
+}
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Document {
@@ -114,6 +119,7 @@ pub struct Process {
 pub struct Rule {
     pub name: Option<String>,
     pub endpoints: Vec<Located<Endpoint>>,
+    #[serde(deserialize_with = "present")]
     pub binaries: Key<Vec<Binary>>,
 }
 
@@ -126,16 +132,21 @@ pub struct Binary {
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Endpoint {
+    #[serde(deserialize_with = "present")]
     pub host: Key<HostPattern>,
     pub port: Key<u16>,
     pub ports: Key<Vec<u16>>,
+    #[serde(deserialize_with = "present")]
     pub path: Key<PathPattern>,
     pub protocol: Key<Protocol>,
     pub tls: Key<Tls>,
     pub enforcement: Option<Enforcement>,
+    #[serde(deserialize_with = "present")]
     pub access: Key<Access>,
+    #[serde(deserialize_with = "present")]
     pub rules: Key<Vec<Allow>>,
     pub deny_rules: Key<Vec<Located<Matcher>>>,
+    #[serde(deserialize_with = "present")]
     pub allowed_ips: Key<Vec<AddressRange>>,
     pub allow_encoded_slash: Option<bool>,
 
@@ -241,7 +252,8 @@ pub struct Allow {
 pub struct Matcher {
     pub method: Option<String>,
     pub path: Option<PathPattern>,
-    pub query: Option<BTreeMap<String, QueryMatcher>>,
+    #[serde(deserialize_with = "present")]
+    pub query: Key<BTreeMap<String, QueryMatcher>>,
 
     // The rest only OpenShell enforces.
     pub operation_type: Key<Value>,
@@ -250,6 +262,12 @@ pub struct Matcher {
     pub tool: Key<Value>,
     pub params: Key<Value>,
     pub command: Key<Value>,
+}
+
+impl Matcher {
+    pub fn query(&self) -> impl Iterator<Item = (&String, &QueryMatcher)> {
+        self.query.iter().flat_map(|query| query.iter())
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

@@ -1,0 +1,168 @@
+//! Whether a policy lets a connection, and then a request, through. No I/O.
+
+use std::net::IpAddr;
+
+use super::Policy;
+use super::pattern::HostPattern;
+use super::request::Asked;
+use super::schema::{Endpoint, Enforcement};
+use crate::destination::{Destination, Scope};
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub rule: String,
+    pub reason: String,
+}
+
+impl Refusal {
+    fn by(rule: &str, reason: impl Into<String>) -> Self {
+        Self { rule: rule.into(), reason: reason.into() }
+    }
+
+    /// A refusal that no rule of the policy is behind.
+    pub fn by_default(reason: impl Into<String>) -> Self {
+        Self::by("default-deny", reason)
+    }
+}
+
+pub enum Verdict {
+    Allow,
+    /// Against the rules, which the file says only to audit.
+    Audit(Refusal),
+    Deny(Refusal),
+}
+
+type Keyed<'a> = (&'a str, &'a Endpoint);
+
+/// The endpoints that list a destination. Never empty.
+pub struct Listed<'a>(Vec<Keyed<'a>>);
+
+/// The endpoints that govern a connection.
+pub struct Admitted<'a> {
+    /// Those that accept its addresses. Never empty.
+    open: Vec<Keyed<'a>>,
+    /// Those that name its host but not its addresses. They can still deny.
+    closed: Vec<Keyed<'a>>,
+}
+
+impl Policy {
+    /// The first step, which needs no look-up. A route is followed only for a rule that names it.
+    pub(crate) fn list(&self, to: &Destination, is_routed: bool) -> Result<Listed<'_>, Refusal> {
+        let lists = |(_, endpoint): &Keyed| {
+            endpoint.ports().any(|port| port == to.port)
+                && endpoint.host.as_ref().map_or(!is_routed, |host| host.matches(&to.host))
+        };
+        let listed: Vec<_> = self.endpoints().filter(lists).collect();
+        if listed.is_empty() {
+            return Err(Refusal::by_default(format!("no rule allows {to}")));
+        }
+        Ok(Listed(listed))
+    }
+}
+
+impl<'a> Listed<'a> {
+    /// The second step: one endpoint must accept every address that might be dialled.
+    pub fn admit(self, addresses: &[IpAddr], is_routed: bool) -> Result<Admitted<'a>, Refusal> {
+        let (mut open, mut closed, mut refusal) = (Vec::new(), Vec::new(), None);
+        for (rule, endpoint) in self.0 {
+            match addresses.iter().find_map(|ip| address_fault(endpoint, *ip, is_routed)) {
+                None => open.push((rule, endpoint)),
+                Some(reason) => {
+                    refusal.get_or_insert(Refusal::by(rule, reason));
+                    closed.extend(endpoint.host.is_some().then_some((rule, endpoint)));
+                }
+            }
+        }
+        match refusal {
+            Some(refusal) if open.is_empty() => Err(refusal),
+            _ => Ok(Admitted { open, closed }),
+        }
+    }
+}
+
+fn address_fault(endpoint: &Endpoint, ip: IpAddr, is_routed: bool) -> Option<String> {
+    let scope = if is_routed { Scope::Public } else { Scope::of(ip) };
+    let is_exact = matches!(endpoint.host.as_deref(), Some(HostPattern::Exact(_)));
+    let fault = match (scope, &endpoint.allowed_ips) {
+        (Scope::Local, _) => "is a loopback, link-local or unspecified address",
+        (_, Some(ranges)) if !ranges.iter().any(|range| range.contains(ip)) => {
+            "is outside `allowed_ips`"
+        }
+        (Scope::Private, None) if !is_exact => "is private, so a wildcard needs `allowed_ips`",
+        _ => return None,
+    };
+    Some(format!("{ip} {fault}"))
+}
+
+impl Admitted<'_> {
+    /// Whether the connection may be passed on unread.
+    pub fn skips_tls(&self) -> bool {
+        self.all().all(|(_, endpoint)| endpoint.skips_tls())
+    }
+
+    /// The third step, taken for each request.
+    pub fn judge(&self, asked: &Asked) -> Verdict {
+        let mut audited = None;
+        for ((rule, endpoint), reason) in self.denials(asked).chain(self.lack_of_allowance(asked)) {
+            if endpoint.enforcement != Some(Enforcement::Audit) {
+                return Verdict::Deny(Refusal::by(rule, reason));
+            }
+            audited = Some(Refusal::by(rule, reason));
+        }
+        audited.map_or(Verdict::Allow, Verdict::Audit)
+    }
+
+    fn all(&self) -> impl Iterator<Item = Keyed<'_>> {
+        self.open.iter().chain(&self.closed).copied()
+    }
+
+    /// What is denied whatever else allows it.
+    fn denials(&self, asked: &Asked) -> impl Iterator<Item = (Keyed<'_>, String)> {
+        let covering = self.all().filter(|(_, endpoint)| covers(endpoint, asked));
+        covering.filter_map(|(rule, endpoint)| {
+            let is_denied = endpoint.deny_rules().any(|matcher| asked.possibly_matches(matcher));
+            let evasion = endpoint.deny_rules().next().and_then(|_| evasion(endpoint, asked));
+            let reason = if is_denied { Some("a deny rule matches") } else { evasion };
+            Some(((rule, endpoint), explain(asked, reason?)))
+        })
+    }
+
+    /// Nothing if an endpoint allows the request, or else the objection of each that might have.
+    fn lack_of_allowance(&self, asked: &Asked) -> Vec<(Keyed<'_>, String)> {
+        // An endpoint that only lists the host does not lift the limits that another sets.
+        let inspecting = || self.open.iter().copied().filter(|(_, endpoint)| inspects(endpoint));
+        // The longest `path` that fits wins. If none fits, all of them object.
+        let fit = |endpoint: &Endpoint| {
+            covers(endpoint, asked).then(|| endpoint.path.as_ref().map(|path| path.as_str().len()))
+        };
+        let best = inspecting().map(|(_, endpoint)| fit(endpoint)).max();
+        let picked = inspecting().filter(|(_, endpoint)| Some(fit(endpoint)) == best);
+        let objections =
+            picked.map(|keyed| Some((keyed, explain(asked, objection(keyed.1, asked)?))));
+        objections.collect::<Option<_>>().unwrap_or_default()
+    }
+}
+
+fn inspects(endpoint: &Endpoint) -> bool {
+    endpoint.protocol.is_some() || endpoint.limits_requests()
+}
+
+fn covers(endpoint: &Endpoint, asked: &Asked) -> bool {
+    endpoint.path.iter().all(|path| asked.is_possibly_at(path))
+}
+
+fn objection(endpoint: &Endpoint, asked: &Asked) -> Option<&'static str> {
+    let is_allowed = endpoint.path.iter().all(|path| asked.is_surely_at(path))
+        && (endpoint.access.iter().any(|access| asked.is_within(**access))
+            || endpoint.allow_rules().any(|matcher| asked.surely_matches(matcher)));
+    evasion(endpoint, asked).or((!is_allowed).then_some("no rule allows it"))
+}
+
+fn evasion(endpoint: &Endpoint, asked: &Asked) -> Option<&'static str> {
+    let method_fault = asked.method_fault().filter(|_| endpoint.limits_requests());
+    asked.path_fault(endpoint.allow_encoded_slash == Some(true)).or(method_fault)
+}
+
+fn explain(asked: &Asked, reason: &str) -> String {
+    format!("{:.32} {:.200}: {reason}", asked.method.as_str(), asked.path)
+}
