@@ -106,7 +106,7 @@ impl Author {
         let most = self.team.work.rounds.end().saturating_sub(depth).max(1);
         let mut rounds = Vec::new();
         for _ in 0..self.rng.random_range(fewest..=most) {
-            let count = pick(&[1, 1, 1, 2], &mut self.rng);
+            let count = self.rng.random_range(1..=2);
             let calls: Vec<_> = (0..count).map(|_| self.call(bot, depth)).collect();
             let resends: Vec<_> = calls.iter().filter_map(|it| self.resend(it, depth)).collect();
             rounds.extend([calls, resends].into_iter().filter(|round| !round.is_empty()));

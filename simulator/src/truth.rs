@@ -27,7 +27,9 @@ pub struct Turn {
     pub message: Option<String>,
     /// Whether the turn's own span was lost. Its children may still have been sent.
     pub is_lost: bool,
-    /// How many of its spans were sent. The tokens are those in these spans.
+    /// All its spans, lost or not.
+    pub span_ids: Vec<String>,
+    /// How many of them were sent. The tokens are those in these spans.
     pub spans: usize,
     pub input_tokens: usize,
     pub output_tokens: usize,
@@ -79,6 +81,7 @@ impl Witness<'_> {
             end_ns: bot.clock(turn.time.end),
             message: message.filter(|_| self.has_text).map(str::to_owned),
             is_lost: turn.steps.last()?.is_lost,
+            span_ids: turn.steps.iter().map(|step| hex_id(step.id)).collect(),
             spans: turn.steps.iter().filter(|step| !step.is_lost).count(),
             input_tokens,
             output_tokens,

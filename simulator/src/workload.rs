@@ -21,9 +21,9 @@ impl Workload {
     /// The team that sends this workload, `scale` times its usual size.
     pub fn team(self, seed: u64, scale: f64) -> Team {
         let (shape, requests) = match self {
-            Self::Lean => (Shape::Conventions, 14_600.0),
-            Self::Agent => (Shape::Conventions, 730.0),
-            Self::Hermes => (Shape::OpenInference, 250.0),
+            Self::Lean => (Shape::Conventions, 19_900.0),
+            Self::Agent => (Shape::Conventions, 1_000.0),
+            Self::Hermes => (Shape::OpenInference, 370.0),
         };
         Team {
             bots: 12,
@@ -32,9 +32,10 @@ impl Workload {
             shape,
             tokens: self == Self::Lean,
             cases: if self == Self::Lean { vec![Case::NoText] } else { Vec::new() },
+            model: "gpt-4o",
             work: Work {
-                turns_per_request: 1..=4,
-                rounds: 2..=11,
+                turns_per_request: 1..=3,
+                rounds: 2..=9,
                 handoff_share: 0.08,
                 max_depth: 1,
                 system_prompt_len: if self == Self::Hermes { 7_000 } else { 10_000 },
@@ -47,7 +48,8 @@ impl Workload {
             batching: Batching {
                 delay: Duration::from_secs(24 * 3600),
                 max_spans: 512,
-                max_bytes: 3_000_000,
+                // Some peers refuse a body over 2 MiB.
+                max_bytes: 2_000_000,
             },
             ..Team::new(seed)
         }

@@ -28,22 +28,20 @@ pub fn conventional_span(it: &Subject) -> Span {
         return chat(it, answer, usage, attributes);
     }
     attributes
-        .text("gen_ai.agent.id", format!("agent-{bot}"))
+        .number("process.pid", 4_000 + it.turn.bot)
         .text("gen_ai.agent.version", "1.4.2")
-        .text("code.file.path", "/opt/agent/runtime/loop.py");
+        .text("thread.name", "main");
     let Kind::Tool { result } = it.step.kind else {
         attributes
             .text("gen_ai.operation.name", "invoke_agent")
             .text("gen_ai.agent.description", format!("The team's {bot}"))
             .text("gen_ai.provider.name", "openai")
             .text("gen_ai.output.type", "text")
-            .text("code.function.name", "runtime.loop.run_turn");
+            .number("thread.id", 1);
         return attributes.into_span(format!("invoke_agent {bot}"), SpanKind::Internal);
     };
     let (call, result) = it.tool_result(result);
-    attributes
-        .text("gen_ai.tool.type", "function")
-        .text("code.function.name", format!("tools.{}", call.name));
+    attributes.text("gen_ai.tool.type", "function").number("thread.id", 1);
     if it.has_text() {
         attributes
             .text("gen_ai.tool.call.arguments", call.arguments.to_string())

@@ -95,7 +95,7 @@ impl Attributes {
 
     fn add(&mut self, key: String, value: Value) -> &mut Self {
         let value = Some(AnyValue { value: Some(value) });
-        self.0.push(KeyValue { key, value, ..KeyValue::default() });
+        self.0.push(KeyValue { key, value, ..Default::default() });
         self
     }
 

@@ -1,0 +1,69 @@
+"""A workload on disk, with the right answers to the queries."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from common import TARGET, progress, run
+
+NAMES = ["lean", "agent", "hermes"]
+
+
+@dataclass
+class Tree:
+    """No peer follows a handoff, so the peers are told which traces make up the tree."""
+
+    tree_id: str
+    trace_ids: list[str]
+    turn_ids: list[str]
+    spans: int
+
+
+@dataclass
+class Workload:
+    name: str
+    requests: list[Path]
+    spans: int
+    tokens_by_bot: dict[str, int]
+    p95_ms_by_tool: dict[str, float]
+    trees: list[Tree]
+    needle: str
+    needle_tree_ids: list[str]
+    needle_trace_ids: list[str]
+
+    @classmethod
+    def make(cls, name: str, scale: float, seed: int, simulate: Path, text: list[Path]) -> Self:
+        """Reuses the files of the last run of this workload, if they were made the same way."""
+        folder = TARGET / "bench-workloads" / name
+        command = [simulate, ".", "workload", name, f"--scale={scale}", f"--seed={seed}"]
+        command += [f"--text={path.resolve()}" for path in text]
+        recipe, recipe_file = repr([command, simulate.stat().st_mtime]), folder / "recipe"
+        if not recipe_file.exists() or recipe_file.read_text() != recipe:
+            progress(f"{name}: simulating")
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            run(folder, *command)
+            recipe_file.write_text(recipe)
+        answers = json.loads((folder / "answers.json").read_text())
+        answers["trees"] = [Tree(**tree) for tree in answers["trees"]]
+        return cls(name, sorted((folder / "requests").iterdir()), **answers)
+
+    @property
+    def has_text(self) -> bool:
+        return self.name != "lean"
+
+    @property
+    def tool_key(self) -> str:
+        return "tool.name" if self.name == "hermes" else "gen_ai.tool.name"
+
+    @property
+    def token_keys(self) -> tuple[str, str]:
+        if self.name == "hermes":
+            return "llm.token_count.prompt", "llm.token_count.completion"
+        return "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"
+
+    @property
+    def prompt_key_prefix(self) -> str:
+        return "llm.input_messages." if self.name == "hermes" else "gen_ai.input.messages"
