@@ -1,1 +1,61 @@
-//! Stands up a sandboxed team of Hermes bots.
+//! Stands up a team of sandboxed Hermes bots, wired to the collector.
+//!
+//! - `bot`, `reach` and `kit` say what a bot is. Only `docker` knows how one is run.
+//! - A bot holds no key but its own. The others are added to its requests on the way out.
+//! - Nothing that this deployment did not create is changed or removed.
+
+mod api;
+mod bot;
+mod checks;
+mod docker;
+mod error;
+mod files;
+mod fleet;
+mod inference;
+mod kit;
+mod name;
+mod reach;
+mod scripted;
+mod settings;
+mod state;
+mod traces;
+
+pub use api::Conversation;
+pub use checks::{Check, Verdict};
+pub use error::Error;
+pub use files::require as read_text;
+pub use fleet::{Fleet, Listing};
+pub use inference::Key;
+pub use name::BotName;
+pub use reach::Change;
+pub use scripted::ScriptedModel;
+pub use settings::{Images, Settings, Setup};
+
+/// What a long command tells its user meanwhile.
+#[derive(Clone, Copy)]
+pub enum Progress<'a> {
+    Step(&'a str),
+    /// A line of another program's output.
+    Detail(&'a str),
+    Warning(&'a str),
+}
+
+pub type Reporter = dyn Fn(Progress) + Send + Sync;
+
+/// The state of a bot's sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+pub enum Phase {
+    Ready,
+    Restarting,
+    Stopped,
+    /// Paused, or half removed.
+    Stuck,
+    Missing,
+}
+
+/// The result of a command that ran in a sandbox.
+pub(crate) struct Output {
+    succeeded: bool,
+    /// Its standard output and standard error, trimmed.
+    text: String,
+}

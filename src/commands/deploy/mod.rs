@@ -1,5 +1,64 @@
+//! The commands that stand up and look after a team of bots.
+
+mod chat;
+mod checks;
+mod demo;
+mod key;
+mod lifecycle;
+mod list;
+mod logs;
+mod options;
+mod policy;
+
+use std::process::ExitCode;
+
+pub use demo::demo;
+
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Save a key, for your eyes only
+    Key(key::SaveKey),
+    /// Check that this machine can run the bots
+    Doctor(checks::Checks),
+    /// Create, repair or restore the bots and their collector
+    Up(lifecycle::Up),
+    /// Add a bot to the team
+    Add(lifecycle::Add),
+    /// Remove a bot, with all that it remembers
+    Rm(lifecycle::Remove),
+    /// List the bots
+    Ls(list::List),
+    /// Check that each bot answers and is traced, at the cost of one turn each
+    Status(checks::Checks),
+    /// Probe the sandboxes and one real handoff
+    Test(checks::Checks),
+    /// Remove the bots, with all that they remember, and keep their traces
+    Down(lifecycle::Down),
+    /// Talk to a bot
+    Chat(chat::Chat),
+    /// Show a bot's log
+    Logs(logs::Logs),
+    /// Check a policy file, or see and change what a bot can reach
+    #[command(subcommand)]
+    Policy(policy::Command),
+}
+
 impl Command {
-    pub async fn run(self) -> anyhow::Result<std::process::ExitCode> { match self {} }
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Doctor(command) => return command.doctor().await,
+            Self::Status(command) => return command.status().await,
+            Self::Test(command) => return command.test().await,
+            Self::Key(command) => command.run().await?,
+            Self::Up(command) => command.run().await?,
+            Self::Add(command) => command.run().await?,
+            Self::Rm(command) => command.run().await?,
+            Self::Ls(command) => command.run().await?,
+            Self::Down(command) => command.run().await?,
+            Self::Chat(command) => command.run().await?,
+            Self::Logs(command) => command.run().await?,
+            Self::Policy(command) => command.run().await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
 }

@@ -1,0 +1,89 @@
+"""The plugin with tracing on and no Hermes at all, so every internal that it uses is missing."""
+
+import json
+import re
+
+import pytest
+
+from plugin import relay, tools
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+
+
+@pytest.fixture(autouse=True)
+def teammate(server, tmp_path, monkeypatch):
+    team = {"name": "lead", "teammates": {"qa": {"url": server.url, "role": "Tests things."}}}
+    (tmp_path / "team.json").write_text(json.dumps(team))
+    monkeypatch.setenv("SWARM_TEAM_FILE", str(tmp_path / "team.json"))
+    monkeypatch.setenv("HERMES_NEMO_RELAY_PLUGINS_TOML", "relay.toml")
+    server.answer = {"choices": [{"message": {"content": "fine"}}], "usage": {"total_tokens": 7}}
+
+
+def hand_off(call_id="call_1", received="Hello", **args):
+    tools.remember_images(session_id="s", user_message=received)
+    relay.turn_began(session_id="s")
+    result = tools.remember_call_id(
+        {"teammate": "qa", "message": "Check it.", **args},
+        lambda args: tools.message_teammate(args, session_id="s"),
+        tool_call_id=call_id,
+    )
+    relay.turn_ended(session_id="s")
+    return json.loads(result)
+
+
+def sessions(server):
+    return [headers["X-Hermes-Session-Id"] for headers, _ in server.requests]
+
+
+def last_content(server):
+    return json.loads(server.requests[-1][1])["messages"][0]["content"]
+
+
+def test_each_handoff_names_its_call_in_a_new_session(server):
+    assert hand_off() == hand_off() == {"teammate": "qa", "reply": "fine", "tokens": 7}
+    first, second = sessions(server)
+    assert re.fullmatch(r"ho\.lead\.0\.63616c6c5f31\.[0-9a-f]{8}", first)
+    assert first != second
+
+
+@pytest.mark.parametrize("call_id", [None, "x" * 200])
+def test_a_call_id_that_hermes_would_refuse_is_left_out(server, call_id):
+    assert hand_off(call_id)["reply"] == "fine"
+    assert re.fullmatch(r"handoff-[0-9a-f]{16}", sessions(server)[0])
+
+
+@pytest.mark.parametrize("with_images", [None, False, "false"])
+def test_images_stay_unless_they_are_asked_for(server, with_images):
+    hand_off(received=[IMAGE], with_images=with_images)
+    assert last_content(server) == "Check it."
+
+
+def test_at_most_four_images_of_this_turn_cross(server):
+    message = "Check [Image attached at: /tmp/a.png]"
+    assert (
+        hand_off(received=[IMAGE] * 5, with_images=True, message=message)["images_forwarded"] == 4
+    )
+    assert last_content(server) == [{"type": "text", "text": "Check (an image)"}, *[IMAGE] * 4]
+    hand_off(with_images=True)
+    assert "No image came" in last_content(server)
+
+
+@pytest.mark.parametrize(
+    ("status", "answer"),
+    [
+        (502, {}),
+        (200, []),
+        (200, {"choices": [{"message": {"content": "no model"}, "finish_reason": "error"}]}),
+    ],
+)
+def test_a_failure_is_an_error_and_never_a_reply(server, status, answer):
+    server.status, server.answer = status, answer
+    result = hand_off()
+    assert "error" in result
+    assert "reply" not in result
+
+
+def test_an_unknown_teammate_is_answered_with_the_known_ones():
+    assert hand_off(teammate="nobody")["known_teammates"] == ["qa"]
+    listed = json.loads(tools.list_teammates({}))
+    assert listed == {"teammates": [{"name": "qa", "role_note": "Tests things."}]}

@@ -1,0 +1,25 @@
+# A bot's image: Hermes, NeMo Relay, and the few tools that its shell needs.
+ARG BASE
+
+FROM $BASE AS system
+RUN (curl --version && git --version && jq --version && python3 -m ensurepip --version) >/dev/null 2>&1 \
+    || (apt-get update \
+        && apt-get install -y --no-install-recommends ca-certificates curl git jq python3-venv \
+        && rm -rf /var/lib/apt/lists/*)
+RUN groupadd --gid 2000 sandbox \
+    && useradd --uid 2000 --gid 2000 --home-dir /sandbox sandbox \
+    && install -d -o sandbox -g sandbox -m 1777 /sandbox
+
+# A stage of its own, because the host's pip settings can hold a password.
+FROM system AS install
+ARG OWNER
+LABEL swarm.scratch=$OWNER
+COPY . /build
+RUN . /build/settings.sh && sh /build/install-hermes.sh
+
+FROM system
+COPY --from=install /opt/hermes /opt/hermes
+ENV PATH=/opt/hermes/.venv/bin:$PATH HOME=/sandbox HERMES_HOME=/sandbox/.hermes USER=sandbox
+WORKDIR /sandbox
+USER sandbox
+CMD ["sleep", "infinity"]

@@ -1,0 +1,228 @@
+//! The Docker engine, seen as one deployment sees it.
+//!
+//! Nothing is changed or removed here unless it carries the deployment's owner label.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::errors::Error::DockerResponseServerError;
+use bollard::exec::StartExecResults;
+use bollard::models::{ContainerSummaryStateEnum as Status, ExecConfig, VolumeCreateRequest};
+use bollard::query_parameters::{
+    CreateContainerOptionsBuilder, InspectImageOptions, ListContainersOptionsBuilder,
+    ListVolumesOptionsBuilder, LogsOptionsBuilder, RemoveContainerOptionsBuilder,
+    RemoveVolumeOptions,
+};
+use futures::{Stream, TryStreamExt};
+use tokio::time::{Instant, sleep};
+
+use super::container::{BOT_LABEL, Container, FINGERPRINT_LABEL, OWNER_LABEL, labels};
+use crate::error::{Error, Result, root_cause};
+use crate::{BotName, Output, Phase};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
+
+pub(super) struct Engine {
+    pub api: Docker,
+    pub owner: String,
+    pub version: String,
+    pub cores: f64,
+    /// Whether containers run in a virtual machine, whose loopback is not the host's.
+    pub is_virtual: bool,
+}
+
+/// A container that exists.
+pub(super) struct Found {
+    id: String,
+    pub name: String,
+    pub is_ours: bool,
+    pub bot: Option<String>,
+    pub fingerprint: Option<String>,
+    pub phase: Phase,
+    pub published: Vec<u16>,
+}
+
+impl Engine {
+    pub async fn connect(owner: String) -> Result<Self> {
+        let connect = async {
+            let api = Docker::connect_with_defaults()?.negotiate_version().await?;
+            Ok::<_, bollard::errors::Error>((api.info().await?, api))
+        };
+        let (info, api) = connect.await.map_err(|error| Error::NoDocker(root_cause(&error)))?;
+        let remaps_users = |option: &String| option == "name=rootless" || option == "name=userns";
+        if info.security_options.iter().flatten().any(remaps_users) {
+            return Err(Error::RootlessDocker);
+        }
+        let is_desktop = info.operating_system.as_deref() == Some("Docker Desktop");
+        Ok(Self {
+            api,
+            owner,
+            version: info.server_version.unwrap_or_default(),
+            cores: info.ncpu.unwrap_or(1) as f64,
+            is_virtual: is_desktop || !cfg!(target_os = "linux"),
+        })
+    }
+
+    /// Every container, whoever made it.
+    pub async fn containers(&self) -> Result<Vec<Found>> {
+        let all = ListContainersOptionsBuilder::new().all(true).build();
+        let found = self.api.list_containers(Some(all)).await?.into_iter().map(|summary| {
+            let mut labels = summary.labels.unwrap_or_default();
+            let name = summary.names.iter().flatten().next();
+            let ports = summary.ports.iter().flatten();
+            Found {
+                id: summary.id.unwrap_or_default(),
+                name: name.map_or("", |name| name.trim_start_matches('/')).into(),
+                is_ours: labels.get(OWNER_LABEL) == Some(&self.owner),
+                bot: labels.remove(BOT_LABEL),
+                fingerprint: labels.remove(FINGERPRINT_LABEL),
+                phase: match summary.state {
+                    Some(Status::RUNNING) => Phase::Ready,
+                    Some(Status::RESTARTING) => Phase::Restarting,
+                    Some(Status::CREATED | Status::EXITED) => Phase::Stopped,
+                    _ => Phase::Stuck,
+                },
+                published: ports.filter_map(|port| port.public_port).collect(),
+            }
+        });
+        Ok(found.collect())
+    }
+
+    async fn ours(&self, name: &str) -> Result<Option<Found>> {
+        Ok(self.containers().await?.into_iter().find(|found| found.is_ours && found.name == name))
+    }
+
+    pub async fn phase(&self, name: &str) -> Result<Phase> {
+        Ok(self.ours(name).await?.map_or(Phase::Missing, |found| found.phase))
+    }
+
+    /// Does the least that leaves this container running, and says what that was.
+    pub async fn ensure(&self, wanted: &Container) -> Result<Option<&'static str>> {
+        let found = self.ours(&wanted.name).await?;
+        let is_current = |found: &Found| found.fingerprint == Some(wanted.fingerprint());
+        let action = match found {
+            Some(found) if is_current(&found) && found.phase == Phase::Ready => return Ok(None),
+            Some(found) if is_current(&found) && found.phase == Phase::Stopped => "started",
+            Some(found) => {
+                self.remove(&found).await?;
+                self.create(wanted).await?;
+                "replaced"
+            }
+            None => {
+                self.create(wanted).await?;
+                "created"
+            }
+        };
+        self.api.start_container(&wanted.name, None).await?;
+        Ok(Some(action))
+    }
+
+    async fn create(&self, wanted: &Container) -> Result<()> {
+        let name = CreateContainerOptionsBuilder::new().name(&wanted.name).build();
+        self.api.create_container(Some(name), wanted.to_request(&self.owner)).await?;
+        Ok(())
+    }
+
+    /// Removes those of our containers that `select` picks.
+    pub async fn remove_where(&self, select: impl Fn(&Found) -> bool) -> Result<()> {
+        let containers = self.containers().await?;
+        let selected = containers.iter().filter(|found| found.is_ours && select(found));
+        futures::future::try_join_all(selected.map(|found| self.remove(found))).await.map(drop)
+    }
+
+    async fn remove(&self, found: &Found) -> Result<()> {
+        if found.phase == Phase::Ready {
+            self.api.stop_container(&found.id, None).await?;
+        }
+        let force = RemoveContainerOptionsBuilder::new().force(true).build();
+        Ok(self.api.remove_container(&found.id, Some(force)).await?)
+    }
+
+    /// Polls until `is_ready`, but gives up as soon as the container has stopped.
+    pub async fn wait(&self, name: &str, is_ready: impl AsyncFn() -> bool) -> Result<()> {
+        let deadline = Instant::now() + START_TIMEOUT;
+        let problem = loop {
+            if is_ready().await {
+                return Ok(());
+            } else if self.phase(name).await? != Phase::Ready {
+                break "stopped as it started";
+            } else if Instant::now() > deadline {
+                break "does not answer";
+            }
+            sleep(POLL_INTERVAL).await;
+        };
+        let log: String = self.logs(name, 12, false).try_collect().await?;
+        Err(Error::NotReady { name: name.into(), problem, log: log.trim_end().into() })
+    }
+
+    pub fn logs(
+        &self,
+        name: &str,
+        lines: usize,
+        follow: bool,
+    ) -> impl Stream<Item = Result<String>> + use<> {
+        let options = LogsOptionsBuilder::new().stdout(true).stderr(true).follow(follow);
+        let chunks = self.api.logs(name, Some(options.tail(&lines.to_string()).build()));
+        chunks.map_ok(|chunk| chunk.to_string()).err_into()
+    }
+
+    pub async fn exec(&self, name: &str, command: &[&str]) -> Result<Output> {
+        let config = ExecConfig {
+            cmd: Some(command.iter().map(ToString::to_string).collect()),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            ..ExecConfig::default()
+        };
+        let id = self.api.create_exec(name, config).await?.id;
+        let mut bytes = Vec::new();
+        if let StartExecResults::Attached { mut output, .. } =
+            self.api.start_exec(&id, None).await?
+        {
+            while let Some(chunk) = output.try_next().await? {
+                bytes.extend(chunk.into_bytes());
+                if bytes.len() > MAX_OUTPUT_BYTES {
+                    return Err(Error::trying("run a command in a bot")("it printed too much"));
+                }
+            }
+        }
+        let succeeded = self.api.inspect_exec(&id).await?.exit_code == Some(0);
+        Ok(Output { succeeded, text: String::from_utf8_lossy(&bytes).trim().into() })
+    }
+
+    /// Creates a bot's volume, unless it exists.
+    pub async fn ensure_volume(
+        &self,
+        name: &str,
+        bot: &BotName,
+        options: &[(&str, &str)],
+    ) -> Result<()> {
+        let options = options.iter().map(|&(name, value)| (name.into(), value.into()));
+        let request = VolumeCreateRequest {
+            name: Some(name.into()),
+            driver_opts: Some(options.collect()),
+            labels: Some(labels(&self.owner, Some(bot))),
+            ..VolumeCreateRequest::default()
+        };
+        Ok(self.api.create_volume(request).await.map(drop)?)
+    }
+
+    pub async fn remove_volumes(&self, bot: &BotName) -> Result<()> {
+        let labels = vec![format!("{OWNER_LABEL}={}", self.owner), format!("{BOT_LABEL}={bot}")];
+        let filters = HashMap::from([("label", labels)]);
+        let ours = ListVolumesOptionsBuilder::new().filters(&filters).build();
+        for volume in self.api.list_volumes(Some(ours)).await?.volumes.unwrap_or_default() {
+            self.api.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn image_id(&self, name: &str) -> Result<Option<String>> {
+        match self.api.inspect_image(name, None::<InspectImageOptions>).await {
+            Err(DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+            image => Ok(image?.id),
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! Runs bots on a plain Docker engine.
+//!
+//! ```text
+//! host ─ port ─▶ door ─ socket ─▶ sandbox ─ socket ─▶ gateway ─▶ model, listed hosts,
+//!                               (no network)                     teammates' ports, collector
+//! ```
+//!
+//! The `pub(crate)` methods of [`Docker`] are all that the rest of the crate asks of a runtime.
+
+mod container;
+mod engine;
+mod image;
+mod sandbox;
+mod services;
+
+use std::collections::BTreeSet;
+use std::net::TcpListener;
+
+use futures::Stream;
+use futures::future::try_join_all;
+
+use self::container::Container;
+use self::engine::Engine;
+use crate::api::LOCAL;
+use crate::bot::Bot;
+use crate::error::{Error, Result};
+use crate::files::{self, Readers};
+use crate::state::{Item, State};
+use crate::{BotName, Output, Phase, Progress, Reporter, Setup};
+
+pub(crate) struct Docker<'a> {
+    engine: Engine,
+    setup: &'a Setup,
+    state: &'a State,
+    report: &'a Reporter,
+}
+
+/// The ids of the images to run.
+struct ImageIds {
+    bot: String,
+    service: String,
+}
+
+impl<'a> Docker<'a> {
+    pub(crate) async fn connect(
+        setup: &'a Setup,
+        state: &'a State,
+        report: &'a Reporter,
+    ) -> Result<Self> {
+        // A deployment that has no owner yet owns nothing, and no label says this.
+        let owner = state.owner()?.unwrap_or_else(|| "nobody".into());
+        Ok(Self { engine: Engine::connect(owner).await?, setup, state, report })
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        format!("Docker {}", self.engine.version)
+    }
+
+    /// Finds whatever would stop this team from running, before anything is changed.
+    pub(crate) async fn check(&self, team: &[Bot]) -> Result<()> {
+        if !cfg!(target_os = "linux") && self.setup.settings.images.swarm_image.is_none() {
+            return Err(Error::NoLinuxBinary);
+        }
+        for bot in team {
+            sandbox::scratch_folders(bot)?;
+            if [self.gateway_name(), self.collector_name()].contains(&bot.sandbox) {
+                return Err(Error::ReservedName(bot.name.to_string()));
+            }
+        }
+        let (ours, foreign): (Vec<_>, Vec<_>) =
+            self.engine.containers().await?.into_iter().partition(|found| found.is_ours);
+        let names = self.container_names(team);
+        if let Some(found) = foreign.into_iter().find(|found| names.contains(&found.name)) {
+            return Err(Error::ForeignContainer(found.name));
+        }
+        self.check_ports(team, &ours.into_iter().flat_map(|it| it.published).collect::<Vec<_>>())
+    }
+
+    fn check_ports(&self, team: &[Bot], already_ours: &[u16]) -> Result<()> {
+        let doors = team.iter().map(|bot| {
+            let file = self.state.path(&bot.name, Item::Port);
+            (self.setup.api_address(bot.api_port), format!("the port in {}", file.display()))
+        });
+        let collector = self.collector_addresses().into_iter().zip(["OTLP_PORT", "UI_PORT"]);
+        let collector = collector.filter(|_| self.setup.settings.tracing);
+        // Each is held until the end, so that two settings that name one port are caught too.
+        let _held = doors
+            .chain(collector.map(|(address, setting)| (address, setting.into())))
+            .filter(|(address, _)| !already_ours.contains(&address.port()))
+            .map(|(address, setting)| {
+                let taken = |problem| Error::Port { address, problem, setting };
+                TcpListener::bind(address).map_err(|error| taken(error.kind()))
+            })
+            .collect::<Result<Vec<_>>>()?;
+        Ok(())
+    }
+
+    fn container_names(&self, team: &[Bot]) -> Vec<String> {
+        let bots = team.iter().flat_map(|bot| [bot.sandbox.clone(), sandbox::door_name(bot)]);
+        let gateway = (!team.is_empty()).then(|| self.gateway_name());
+        let collector = self.setup.settings.tracing.then(|| self.collector_name());
+        bots.chain(gateway).chain(collector).collect()
+    }
+
+    /// Leaves this team and its services running, and none of our other containers.
+    pub(crate) async fn converge(&self, team: &[Bot]) -> Result<()> {
+        let images = self.prepare(team).await?;
+        let names = self.container_names(team);
+        self.engine.remove_where(|found| !names.contains(&found.name)).await?;
+        let mut wanted = Vec::new();
+        for bot in team {
+            wanted.extend([self.sandbox(bot, &images.bot)?, self.door(bot, &images.bot)?]);
+        }
+        if !team.is_empty() {
+            wanted.push(self.gateway(team, &images.service)?);
+        }
+        tokio::try_join!(
+            try_join_all(wanted.iter().map(|container| self.ensure(container))),
+            self.ensure_collector(&images.service),
+        )?;
+        self.wait_for_gateway(team).await
+    }
+
+    /// Removes these bots with their files, and tells those that stay. None of them is restarted.
+    pub(crate) async fn remove(&self, leaving: &BTreeSet<BotName>, staying: &[Bot]) -> Result<()> {
+        let is_leaving = |bot: &String| leaving.iter().any(|name| name.as_str() == bot);
+        self.engine.remove_where(|found| found.bot.as_ref().is_some_and(is_leaving)).await?;
+        // The gateway holds a volume of each bot's, so it goes or is replaced before they do.
+        if staying.is_empty() {
+            self.engine.remove_where(|found| found.name.ends_with(services::GATEWAY)).await?;
+        } else {
+            let images = self.prepare(staying).await?;
+            self.ensure(&self.gateway(staying, &images.service)?).await?;
+            self.wait_for_gateway(staying).await?;
+        }
+        try_join_all(leaving.iter().map(|bot| self.engine.remove_volumes(bot))).await.map(drop)
+    }
+
+    /// Removes the collector, and whatever else of ours is left.
+    pub(crate) async fn remove_services(&self) -> Result<()> {
+        self.engine.remove_where(|_| true).await?;
+        files::remove(&self.collector_settings_file())
+    }
+
+    /// Makes the images, files and volumes that the containers need.
+    async fn prepare(&self, team: &[Bot]) -> Result<ImageIds> {
+        let roots = services::host_roots_pem();
+        let images = self.ensure_images(&roots).await?;
+        files::write(&self.roots_file(), &roots, Readers::Owner)?;
+        let trusted = self.authority_pem()? + &roots;
+        team.iter().try_for_each(|bot| self.write_kit(bot, team, &trusted))?;
+        self.write_gateway_files(team)?;
+        try_join_all(team.iter().map(|bot| self.ensure_volumes(&bot.name))).await?;
+        Ok(images)
+    }
+
+    async fn ensure_images(&self, roots_pem: &str) -> Result<ImageIds> {
+        let images = &self.setup.settings.images;
+        let name = image::name(images);
+        if self.engine.image_id(&name).await?.is_none() {
+            (self.report)(Progress::Step(&format!("building {name}, which is done once")));
+            image::build(&self.engine, images, roots_pem, self.report).await?;
+        }
+        let id = async |name: &String| {
+            self.engine.image_id(name).await?.ok_or_else(|| Error::NoImage(name.clone()))
+        };
+        let service = images.swarm_image.as_ref().unwrap_or(&name);
+        Ok(ImageIds { bot: id(&name).await?, service: id(service).await? })
+    }
+
+    async fn ensure(&self, container: &Container) -> Result<()> {
+        if let Some(action) = self.engine.ensure(container).await? {
+            (self.report)(Progress::Step(&format!("{action} {}", container.name)));
+        }
+        Ok(())
+    }
+
+    async fn ensure_collector(&self, image: &str) -> Result<()> {
+        if !self.setup.settings.tracing {
+            return Ok(());
+        }
+        self.ensure(&self.collector(image)?).await?;
+        self.engine.wait(&self.collector_name(), async || self.collector_answers().await).await
+    }
+
+    pub(crate) async fn collector_answers(&self) -> bool {
+        let [_, ui] = self.collector_addresses();
+        let answer = LOCAL.get(format!("http://{ui}/health")).send().await;
+        answer.is_ok_and(|answer| answer.status().is_success())
+    }
+
+    /// Its sockets are on the engine's side, so only a running bot can tell that it listens.
+    async fn wait_for_gateway(&self, team: &[Bot]) -> Result<()> {
+        let Some(bot) = team.last() else { return Ok(()) };
+        let connect = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])";
+        let listens = async || {
+            let command = ["python", "-Sc", connect, &sandbox::way_out()];
+            self.exec(bot, &command).await.map_or(true, |output| output.succeeded)
+        };
+        self.engine.wait(&self.gateway_name(), listens).await
+    }
+
+    /// Polls until `is_ready`, or fails with the end of the bot's log.
+    pub(crate) async fn wait(&self, bot: &Bot, is_ready: impl AsyncFn() -> bool) -> Result<()> {
+        self.engine.wait(&bot.sandbox, is_ready).await
+    }
+
+    pub(crate) async fn phase(&self, sandbox: &str) -> Result<Phase> {
+        self.engine.phase(sandbox).await
+    }
+
+    /// Runs a command in a bot's sandbox, as the bot.
+    pub(crate) async fn exec(&self, bot: &Bot, command: &[&str]) -> Result<Output> {
+        self.engine.exec(&bot.sandbox, command).await
+    }
+
+    pub(crate) fn logs(
+        &self,
+        sandbox: &str,
+        lines: usize,
+        follow: bool,
+    ) -> impl Stream<Item = Result<String>> + use<> {
+        self.engine.logs(sandbox, lines, follow)
+    }
+}

@@ -1,0 +1,215 @@
+//! The two containers that run swarm itself: the egress gateway and the collector.
+//!
+//! They run as the host's user, and see the host's files at their own paths.
+
+use std::fs::DirBuilder;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use itertools::Itertools;
+use swarm_gateway::{Address, Authority, Config, Route};
+
+use super::Docker;
+use super::container::{Container, DOCKER_HOST, Mode, Network, words};
+use super::sandbox::{SOCKET, Volume};
+use crate::bot::Bot;
+use crate::error::{Error, Result};
+use crate::files::{self, Readers};
+use crate::state::Item;
+use crate::{BotName, reach};
+
+pub(super) const GATEWAY: &str = "swarm-gateway";
+const BINARY: &str = "/usr/local/bin/swarm";
+const INGEST_PORT: u16 = 4318;
+const UI_PORT: u16 = 4320;
+
+impl Docker<'_> {
+    pub(super) fn gateway_name(&self) -> String {
+        format!("{}{GATEWAY}", self.setup.settings.sandbox_prefix)
+    }
+
+    pub(super) fn collector_name(&self) -> String {
+        format!("{}swarm-otel", self.setup.settings.sandbox_prefix)
+    }
+
+    /// Where the host offers the collector's ports for spans and for the operator.
+    pub(super) fn collector_addresses(&self) -> [SocketAddr; 2] {
+        let settings = &self.setup.settings;
+        [settings.otlp_port, settings.ui_port].map(|port| (Ipv4Addr::LOCALHOST, port).into())
+    }
+
+    fn gateway_file(&self, name: &str) -> PathBuf {
+        self.state.gateway_folder().join(name)
+    }
+
+    /// The certificate of the deployment's own authority, which is made on first use.
+    pub(super) fn authority_pem(&self) -> Result<String> {
+        let certificate = self.gateway_file("ca.pem");
+        if !certificate.exists() {
+            let authority = Authority::generate().map_err(Error::trying("make a certificate"))?;
+            files::write(&self.gateway_file("ca.key"), &authority.key_pem, Readers::Owner)?;
+            files::write(&certificate, &authority.certificate_pem, Readers::Owner)?;
+        }
+        files::require(&certificate)
+    }
+
+    /// Writes the gateway's files. A running gateway obeys them from its next request.
+    pub(super) fn write_gateway_files(&self, team: &[Bot]) -> Result<()> {
+        let settings = &self.setup.settings;
+        let host = if self.engine.is_virtual { DOCKER_HOST } else { "127.0.0.1" };
+        let route = |port, to| Route { host: reach::HOST.into(), port, to: Address::Tcp(to) };
+        let mut routes = vec![route(None, host.into())];
+        if !self.engine.is_virtual {
+            let door = |port| route(Some(port), self.setup.api_address(port).to_string());
+            routes.extend(team.iter().map(|bot| door(bot.api_port)));
+        }
+        team.iter().try_for_each(|bot| self.apply_policy(bot, team))?;
+        let entry = |bot: &Bot| (bot.name.to_string(), self.gateway_entry(bot, team));
+        let config = Config {
+            ca_certificate: self.gateway_file("ca.pem"),
+            ca_key: self.gateway_file("ca.key"),
+            collector: format!("http://{host}:{}", settings.otlp_port)
+                .parse()
+                .ok()
+                .filter(|_| settings.tracing),
+            routes,
+            bots: team.iter().map(entry).collect(),
+            ..Config::default()
+        };
+        files::write(&self.gateway_file("gateway.toml"), &config.to_toml(), Readers::Owner)
+    }
+
+    /// Puts a bot's policy in force, from its next request.
+    pub(crate) fn apply_policy(&self, bot: &Bot, team: &[Bot]) -> Result<()> {
+        let wires = reach::wires(self.setup, self.state, bot, team);
+        self.state.write(&bot.name, Item::Policy, &reach::wired(bot, &wires)?.to_yaml())
+    }
+
+    fn gateway_entry(&self, bot: &Bot, team: &[Bot]) -> swarm_gateway::Bot {
+        let wires = reach::wires(self.setup, self.state, bot, team);
+        let token = self.state.path(&bot.name, Item::IngestToken);
+        swarm_gateway::Bot {
+            listen: Address::Unix(Path::new(&socket_folder(&bot.name)).join(SOCKET)),
+            policy: self.state.path(&bot.name, Item::Policy),
+            policy_hint: Some(format!("policies/{}.yaml", bot.name)),
+            ingest_token: self.setup.settings.tracing.then_some(token),
+            secrets: wires.into_iter().map(|wire| wire.key).collect(),
+        }
+    }
+
+    pub(super) fn gateway(&self, team: &[Bot], image: &str) -> Result<Container> {
+        let config = self.gateway_file("gateway.toml").display().to_string();
+        let mut container = Container {
+            name: self.gateway_name(),
+            command: words([BINARY, "gateway", "--config", &config]),
+            // From a bridge on Linux, a model that listens on loopback is out of reach.
+            network: if self.engine.is_virtual { Network::Bridge } else { Network::Host },
+            ..self.service(image)?
+        };
+        for folder in [self.state.gateway_folder(), self.state.keys_folder()] {
+            container.bind(&folder, &folder, Mode::ReadOnly)?;
+        }
+        for Bot { name, .. } in team {
+            let volume = self.volume(name, Volume::WayOut);
+            container.mount_volume(&volume, &socket_folder(name), Mode::Writable);
+        }
+        Ok(container)
+    }
+
+    pub(super) fn collector(&self, image: &str) -> Result<Container> {
+        let [ingest, ui] = self.collector_addresses();
+        let store = &self.setup.store;
+        let mut container = Container {
+            name: self.collector_name(),
+            command: words([
+                BINARY,
+                "collect",
+                &format!("--data={}", store.display()),
+                &format!("--http=0.0.0.0:{INGEST_PORT}"),
+                "--grpc=off",
+                &format!("--ui=0.0.0.0:{UI_PORT}"),
+                &format!("--advertise=http://{ui}"),
+            ]),
+            // Never the host's network: on loopback, the collector would ask bots for no token.
+            network: Network::Bridge,
+            published: [(INGEST_PORT, ingest), (UI_PORT, ui)].into(),
+            ..self.service(image)?
+        };
+        // Docker would make it, but as root.
+        DirBuilder::new().recursive(true).mode(0o700).create(store).map_err(Error::at(store))?;
+        container.bind(store, store, Mode::Writable)?;
+        self.pass_collector_settings(&mut container)?;
+        Ok(container)
+    }
+
+    /// In a file, since some of them are keys.
+    fn pass_collector_settings(&self, container: &mut Container) -> Result<()> {
+        let mut settings = self.setup.collector.clone();
+        let key = &self.setup.inference_key;
+        settings.insert("INFERENCE_KEY_FILE".into(), key.display().to_string());
+        let named = settings.values().flat_map(|value| value.split(',')).map(Path::new);
+        for file in
+            named.filter(|path| path.is_absolute() && path.is_file() && path != key).unique()
+        {
+            container.bind(file, file, Mode::ReadOnly)?;
+        }
+        let line = |(name, value): (_, &String)| {
+            let url = value.parse().ok().filter(reach::is_loopback);
+            let url = url.map(|url| reach::from_container(&url, DOCKER_HOST).to_string());
+            format!("{name}='{}'\n", url.as_ref().unwrap_or(value).replace('\'', r"'\''"))
+        };
+        let path = self.collector_settings_file();
+        files::write(&path, &settings.iter().map(line).collect::<String>(), Readers::Owner)?;
+        container.environment.insert("SWARM_ENV".into(), path.display().to_string());
+        container.bind(&path, &path, Mode::ReadOnly)
+    }
+
+    pub(super) fn collector_settings_file(&self) -> PathBuf {
+        self.state.folder.join("collector.env")
+    }
+
+    pub(super) fn roots_file(&self) -> PathBuf {
+        self.state.folder.join("roots.pem")
+    }
+
+    fn service(&self, image: &str) -> Result<Container> {
+        let (user, group) = (rustix::process::getuid(), rustix::process::getgid());
+        let mut container = Container {
+            image: image.into(),
+            user: format!("{}:{}", user.as_raw(), group.as_raw()),
+            environment: [("SSL_CERT_FILE".into(), self.roots_file().display().to_string())].into(),
+            scratch: words(["/tmp"]),
+            ..Container::default()
+        };
+        for file in [&self.roots_file(), &self.setup.inference_key] {
+            container.bind(file, file, Mode::ReadOnly)?;
+        }
+        if self.setup.settings.images.swarm_image.is_none() {
+            let binary = env::current_exe().and_then(fs::canonicalize);
+            container.bind(
+                &binary.map_err(Error::trying("find swarm"))?,
+                BINARY,
+                Mode::ReadOnly,
+            )?;
+        }
+        Ok(container)
+    }
+}
+
+fn socket_folder(bot: &BotName) -> String {
+    format!("/run/swarm/{bot}")
+}
+
+/// The authorities that the host trusts, so that a company's own works in the containers too.
+pub(super) fn host_roots_pem() -> String {
+    let encode = |certificate: &[u8]| {
+        // 48 bytes make one line of 64 characters.
+        let lines = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line)).join("\n");
+        format!("-----BEGIN CERTIFICATE-----\n{lines}\n-----END CERTIFICATE-----\n")
+    };
+    rustls_native_certs::load_native_certs().certs.iter().map(|it| encode(it)).sorted().collect()
+}

@@ -1,0 +1,201 @@
+//! The team as a whole, and what each command does to it.
+
+use std::collections::BTreeSet;
+
+use futures::Stream;
+use futures::future::try_join_all;
+use serde::Serialize;
+use swarm_gateway::Reach;
+
+use crate::api::Conversation;
+use crate::bot::{self, Bot};
+use crate::docker::Docker;
+use crate::error::{Error, Result};
+use crate::inference::Key;
+use crate::reach::{self, Change};
+use crate::state::{Item, State};
+use crate::{BotName, Phase, Progress, Reporter, Setup, kit, traces};
+
+/// One deployment.
+///
+/// A command that changes it first checks everything that it can, and only then writes. If it is
+/// interrupted after that, [`Fleet::up`] finishes the job.
+pub struct Fleet {
+    pub(crate) setup: Setup,
+    pub(crate) state: State,
+    pub(crate) report: Box<Reporter>,
+}
+
+/// A row of `swarm ls`.
+#[derive(Serialize)]
+pub struct Listing {
+    pub name: BotName,
+    pub sandbox: String,
+    pub phase: Phase,
+    pub api_port: u16,
+    /// Whether Hermes answers on that port.
+    pub answers: bool,
+    pub peers: Vec<BotName>,
+}
+
+impl Fleet {
+    pub fn open(setup: Setup, report: Box<Reporter>) -> Result<Self> {
+        Ok(Self { state: State::open(setup.state.clone())?, setup, report })
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// Every bot that has been created and not removed.
+    pub fn tracked(&self) -> Result<BTreeSet<BotName>> {
+        self.state.tracked()
+    }
+
+    pub(crate) async fn runtime(&self) -> Result<Docker<'_>> {
+        Docker::connect(&self.setup, &self.state, &self.report).await
+    }
+
+    pub(crate) fn team(&self, names: &BTreeSet<BotName>) -> Result<Vec<Bot>> {
+        bot::team(&self.setup, &self.state, names)
+    }
+
+    /// The team that [`Self::up`] would leave.
+    pub(crate) fn wanted(&self) -> Result<Vec<Bot>> {
+        self.team(&(&self.tracked()? | &self.setup.settings.bots))
+    }
+
+    /// Creates, repairs or restores the team. On return every bot answers, and the collector has
+    /// all that they recorded.
+    pub async fn up(&self) -> Result<()> {
+        let _lock = self.state.lock()?;
+        let team = self.wanted()?;
+        let runtime = self.preflight(&team).await?;
+        self.start(&runtime, &team).await
+    }
+
+    pub async fn add(&self, name: &BotName, soul: Option<&str>) -> Result<()> {
+        let _lock = self.state.lock()?;
+        let mut names = self.tracked()?;
+        if !names.insert(name.clone()) {
+            return Err(Error::BotExists(name.clone()));
+        }
+        let runtime = self.preflight(&self.team(&names)?).await?;
+        if let Some(soul) = soul {
+            self.state.write(name, Item::Soul, soul)?;
+        }
+        self.start(&runtime, &self.team(&names)?).await
+    }
+
+    async fn preflight(&self, team: &[Bot]) -> Result<Docker<'_>> {
+        let runtime = self.runtime().await?;
+        runtime.check(team).await?;
+        let key = Key::read(&self.setup.inference_key)?;
+        if let Err(doubt) = key.try_on(&self.setup.settings.inference_base_url).await? {
+            (self.report)(Progress::Warning(&doubt));
+        }
+        Ok(runtime)
+    }
+
+    fn enrol(&self, team: &[Bot]) -> Result<()> {
+        team.iter().try_for_each(|bot| {
+            bot.enrol(&self.state)?;
+            traces::admit(&self.setup, &self.state, &bot.name)
+        })
+    }
+
+    async fn start(&self, runtime: &Docker<'_>, team: &[Bot]) -> Result<()> {
+        self.enrol(team)?;
+        runtime.converge(team).await?;
+        try_join_all(team.iter().map(|bot| self.settle(runtime, bot))).await.map(drop)
+    }
+
+    async fn settle(&self, runtime: &Docker<'_>, bot: &Bot) -> Result<()> {
+        let api = self.conversation(&bot.name)?;
+        runtime.wait(bot, async || api.is_open().await).await?;
+        let catch_up = ["python", &format!("{}/ship.py", kit::FOLDER)];
+        if self.setup.settings.tracing && !runtime.exec(bot, &catch_up).await?.succeeded {
+            return Err(Error::NotCaughtUp(bot.name.clone()));
+        }
+        Ok(())
+    }
+
+    /// Removes these bots with all that they remember. Their traces stay.
+    pub async fn remove(&self, leaving: &BTreeSet<BotName>) -> Result<()> {
+        let _lock = self.state.lock()?;
+        let staying = self.team(&(&self.tracked()? - leaving))?;
+        let runtime = self.runtime().await?;
+        self.enrol(&staying)?;
+        runtime.remove(leaving, &staying).await?;
+        leaving.iter().try_for_each(|name| {
+            traces::expel(&self.setup, &self.state, name)?;
+            self.state.forget(name)
+        })
+    }
+
+    /// Removes every bot and the collector. The traces stay.
+    pub async fn remove_all(&self) -> Result<()> {
+        self.remove(&self.tracked()?).await?;
+        let _lock = self.state.lock()?;
+        self.runtime().await?.remove_services().await
+    }
+
+    pub async fn list(&self) -> Result<Vec<Listing>> {
+        let (runtime, names) = (self.runtime().await?, self.tracked()?);
+        let describe = async |name: &BotName| {
+            let (api, sandbox) = (self.conversation(name)?, self.setup.sandbox(name)?);
+            Ok(Listing {
+                name: name.clone(),
+                phase: runtime.phase(&sandbox).await?,
+                sandbox,
+                api_port: api.address.port(),
+                answers: api.is_open().await,
+                peers: names.iter().filter(|other| *other != name).cloned().collect(),
+            })
+        };
+        try_join_all(names.iter().map(describe)).await
+    }
+
+    /// Opens a new session with a bot.
+    pub fn conversation(&self, name: &BotName) -> Result<Conversation> {
+        let known = self.state.port(name)?.zip(self.state.read(name, Item::ApiKey)?);
+        let (port, key) = known.ok_or_else(|| Error::UnknownBot(name.clone()))?;
+        Ok(Conversation::new(name.clone(), self.setup.api_address(port), key))
+    }
+
+    pub async fn logs(
+        &self,
+        name: &BotName,
+        lines: usize,
+        follow: bool,
+    ) -> Result<impl Stream<Item = Result<String>>> {
+        let (runtime, sandbox) = (self.runtime().await?, self.setup.sandbox(name)?);
+        match runtime.phase(&sandbox).await? {
+            Phase::Missing => Err(Error::UnknownBot(name.clone())),
+            _ => Ok(runtime.logs(&sandbox, lines, follow)),
+        }
+    }
+
+    pub fn require(&self, name: &BotName) -> Result<()> {
+        self.tracked()?.contains(name).then_some(()).ok_or_else(|| Error::UnknownBot(name.clone()))
+    }
+
+    /// All that a bot can reach now: the policy in force, not the files it would be made from.
+    pub fn reach(&self, name: &BotName) -> Result<Vec<Reach>> {
+        self.require(name)?;
+        Ok(reach::read(&self.state.path(name, Item::Policy))?.reach())
+    }
+
+    /// Changes what a bot can reach, from its next request.
+    pub async fn change_reach(&self, name: &BotName, change: Change<'_>) -> Result<()> {
+        self.require(name)?;
+        let _lock = self.state.lock()?;
+        let (runtime, names) = (self.runtime().await?, self.tracked()?);
+        // So that a fault in another file is found before the change is on record.
+        self.team(&names)?;
+        reach::record(&self.setup, &self.state, name, change)?;
+        let team = self.team(&names)?;
+        let mut changed = team.iter().filter(|bot| bot.name == *name);
+        changed.try_for_each(|bot| runtime.apply_policy(bot, &team))
+    }
+}

@@ -1,0 +1,129 @@
+//! A bot's kit: the folder of files from which `launch.py` runs it, in any kind of sandbox.
+//!
+//! The only secret in it is the bot's own API key.
+
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+use crate::bot::Bot;
+use crate::{Setup, reach};
+
+/// Where a sandbox has its kit.
+pub(crate) const FOLDER: &str = "/etc/swarm";
+/// Where Hermes listens, on the sandbox's own loopback.
+pub(crate) const API_PORT: u16 = 8642;
+const MAX_ROLE_CHARACTERS: usize = 200;
+
+macro_rules! sources {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../hermes/", $name)))),*] };
+}
+
+const PROGRAMS: [(&str, &str); 7] = sources!(
+    "forward.py",
+    "launch.py",
+    "ship.py",
+    "plugin/__init__.py",
+    "plugin/plugin.yaml",
+    "plugin/relay.py",
+    "plugin/tools.py"
+);
+
+pub(crate) type Files = Vec<(&'static str, String)>;
+
+/// The files that Hermes reads as it starts. A change to one needs a restart.
+pub(crate) fn read_at_start(setup: &Setup, bot: &Bot) -> Files {
+    let description = json!({
+        "name": bot.name,
+        "collector": reach::collector_url(setup).map(|url| url.origin().ascii_serialization()),
+        "environment": {
+            "API_SERVER_KEY": bot.api_key,
+            "INFERENCE_API_KEY": "added-on-the-way-out",
+        },
+        "config": hermes_config(setup, bot),
+    });
+    let programs = PROGRAMS.map(|(name, source)| (name, source.into()));
+    programs.into_iter().chain([("bot.json", format!("{description:#}"))]).collect()
+}
+
+/// The files that are read at each turn, so that the team can change around a running bot.
+pub(crate) fn read_each_turn(bot: &Bot, team: &[Bot]) -> Files {
+    let about = |peer: &Bot| json!({ "url": reach::handoff_url(peer), "role": role(peer) });
+    let teammates: Map<_, _> =
+        bot.teammates(team).map(|peer| (peer.name.to_string(), about(peer))).collect();
+    let team_file = json!({ "name": bot.name, "teammates": teammates });
+    vec![("SOUL.md", briefing(bot, team)), ("team.json", format!("{team_file:#}"))]
+}
+
+fn hermes_config(setup: &Setup, bot: &Bot) -> Value {
+    let base_url = reach::inference_url(setup);
+    let base_url = base_url.as_str().trim_end_matches('/');
+    json!({
+        "providers": { "inference": {
+            "name": "inference",
+            "base_url": base_url,
+            "key_env": "INFERENCE_API_KEY",
+            "models": [bot.model],
+            "default_model": bot.model,
+        }},
+        "model": {
+            "provider": "inference",
+            "default": bot.model,
+            "base_url": base_url,
+            "context_length": setup.settings.inference_context_length,
+            "max_tokens": setup.settings.inference_max_tokens,
+            "supports_vision": bot.sees_images,
+        },
+        "gateway": { "platforms": { "api_server": {
+            "enabled": true,
+            "extra": { "host": "127.0.0.1", "port": API_PORT },
+        }}},
+        "plugins": { "enabled": ["teammates"] },
+        "terminal": { "cwd": "/sandbox" },
+        // Otherwise the model sees `message_teammate` only after searching for it.
+        "tools": { "tool_search": { "enabled": "off" } },
+        "agent": {
+            // A model that sees images has no use for a tool that describes them.
+            "disabled_toolsets": if bot.sees_images { vec!["vision"] } else { vec![] },
+            "environment_probe": false,
+        },
+        // Each of these calls an outside host or the model, unasked.
+        "auxiliary": { "title_generation": { "enabled": false } },
+        "curator": { "enabled": false },
+        "kanban": { "dispatch_in_gateway": false },
+        "lsp": { "enabled": false },
+        "model_catalog": { "enabled": false },
+        "security": { "allow_lazy_installs": false, "tirith_enabled": false },
+    })
+}
+
+/// How a bot is introduced to its teammates: the first line of prose in its soul.
+fn role(bot: &Bot) -> String {
+    let is_prose = |line: &&str| !line.is_empty() && !line.starts_with(['#', '<']);
+    let line = bot.soul.lines().map(str::trim).find(is_prose).unwrap_or_default();
+    let line: String = line.chars().take(MAX_ROLE_CHARACTERS).collect();
+    if bot.sees_images { format!("{line} (Can see images.)") } else { line }
+}
+
+fn briefing(bot: &Bot, team: &[Bot]) -> String {
+    let introduce = |peer: &Bot| format!("- {}, who was told: \"{}\"", peer.name, role(peer));
+    let teammates = match bot.teammates(team).map(introduce).join("\n") {
+        list if list.is_empty() => "You have no teammates.".into(),
+        list => format!(
+            "Use message_teammate to pass work to one of these. They cannot see your files or \
+             your conversation, and get your images only if you set with_images.\n\n{list}"
+        ),
+    };
+    format!(
+        "{soul}\n\n\
+         ## Where you are\n\n\
+         Your name is {name}. You run in a sandbox, and your files are under /sandbox. You reach \
+         only the hosts that your policy lists. A 403 with `policy_denied` is final: report it, \
+         and do not look for another way.\n\n\
+         Never invent a fact, a tool's result or a teammate's reply. If you could not find \
+         something out, say so.\n\n\
+         ## Your team\n\n\
+         {teammates}\n",
+        soul = bot.soul.trim(),
+        name = bot.name,
+    )
+}

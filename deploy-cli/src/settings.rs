@@ -1,0 +1,118 @@
+//! What the operator can choose. Where the bash tool has a setting, ours has its name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{ArgAction, Args};
+use url::Url;
+
+use crate::{BotName, Error};
+
+/// Everything that describes one deployment.
+pub struct Setup {
+    pub settings: Settings,
+    /// The deployment's own folder: keys, ports, and the files that its containers read.
+    pub state: PathBuf,
+    pub store: PathBuf,
+    /// The folder that holds the user's `souls/` and `policies/`.
+    pub inputs: PathBuf,
+    pub inference_key: PathBuf,
+    /// Settings that carry a bot's name, such as `INFERENCE_MODEL_QA`.
+    pub per_bot: BTreeMap<String, String>,
+    /// Settings to hand to `swarm collect`.
+    pub collector: BTreeMap<String, String>,
+}
+
+#[derive(Args, Clone)]
+pub struct Settings {
+    /// The bots that `up` creates
+    #[arg(long, env, default_value = "researcher reviewer", value_parser = names)]
+    pub bots: BTreeSet<BotName>,
+    /// An OpenAI-compatible endpoint
+    #[arg(long, env, default_value = "https://inference-api.nvidia.com/v1", value_parser = web_url)]
+    pub inference_base_url: Url,
+    /// The model; INFERENCE_MODEL_<BOT> sets one bot's
+    #[arg(long, env, default_value = "nvidia/nvidia/nemotron-3-super-v3")]
+    pub inference_model: String,
+    /// Whether the model takes images; INFERENCE_VISION_<BOT> says so for one bot
+    #[arg(long, env, default_value = "off", action = ArgAction::Set, value_parser = switch)]
+    pub inference_vision: bool,
+    /// The model's context window, in tokens
+    #[arg(long, env, default_value_t = 131_072)]
+    pub inference_context_length: u32,
+    /// The longest answer, in tokens
+    #[arg(long, env, default_value_t = 8192)]
+    pub inference_max_tokens: u32,
+    /// Goes before the name of each container
+    #[arg(long, env, default_value = "", hide_default_value = true)]
+    pub sandbox_prefix: String,
+    /// Each bot's memory limit
+    #[arg(long, env, default_value = "8Gi")]
+    pub sandbox_memory: ByteSize,
+    /// Each bot's limit in cores
+    #[arg(long, env, default_value_t = 4.0, value_parser = cores)]
+    pub sandbox_cpu: f64,
+    /// The address at which the host offers each bot's API
+    #[arg(long, env, default_value = "127.0.0.1")]
+    pub host_api_addr: IpAddr,
+    /// A new bot gets the first free port from here
+    #[arg(long, env, default_value_t = 8477, value_parser = clap::value_parser!(u16).range(1..))]
+    pub api_port_base: u16,
+    /// Whether to trace the bots and run the collector
+    #[arg(long, env, default_value = "on", action = ArgAction::Set, value_parser = switch)]
+    pub tracing: bool,
+    /// The collector's port for spans
+    #[arg(long, env, default_value_t = 4319, value_parser = clap::value_parser!(u16).range(1..))]
+    pub otlp_port: u16,
+    /// The collector's port for the operator
+    #[arg(long, env, default_value_t = 4320, value_parser = clap::value_parser!(u16).range(1..))]
+    pub ui_port: u16,
+    #[command(flatten)]
+    pub images: Images,
+}
+
+#[derive(Args, Clone)]
+pub struct Images {
+    /// A Debian or Ubuntu image with Python 3.11 to 3.13, on which Hermes is installed
+    #[arg(long, env, default_value = "python:3.13-slim-trixie")]
+    pub base_image: String,
+    /// A git tag or branch of Hermes to build [default: the published release]
+    #[arg(long, env, default_value = "", hide_default_value = true)]
+    pub hermes_ref: String,
+    /// Where HERMES_REF comes from
+    #[arg(long, env, hide_env_values = true)]
+    #[arg(default_value = "https://github.com/NousResearch/hermes-agent")]
+    pub hermes_repository: String,
+    /// An image that holds swarm, for the collector and the gateway [default: this binary]
+    #[arg(long, env)]
+    pub swarm_image: Option<String>,
+}
+
+fn names(text: &str) -> Result<BTreeSet<BotName>, Error> {
+    text.split([' ', ',', '\t', '\n']).filter(|name| !name.is_empty()).map(str::parse).collect()
+}
+
+fn web_url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    match url {
+        None => Err("write a URL that starts with http:// or https://"),
+        Some(url) if url.authority().contains('@') || url.query().is_some() => {
+            Err("bots can read this URL, so it takes no password or query; use `swarm key`")
+        }
+        Some(url) => Ok(url),
+    }
+}
+
+fn cores(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|cores| *cores >= 0.01).ok_or("write a number, 0.01 or more")
+}
+
+pub(crate) fn switch(text: &str) -> Result<bool, &'static str> {
+    match text.to_lowercase().as_str() {
+        "on" | "true" | "yes" | "1" => Ok(true),
+        "off" | "false" | "no" | "0" | "" => Ok(false),
+        _ => Err("write on or off"),
+    }
+}

@@ -1,0 +1,117 @@
+//! The deployment's own folder. Keys, ports and souls lie where the bash tool keeps them.
+//!
+//! A bot is tracked from when its key is written until it is forgotten. That is before anything is
+//! created for it and after all of that is gone, so an interrupted command strands nothing.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, Permissions, TryLockError};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use crate::BotName;
+use crate::error::{Error, Result};
+use crate::files::{self, Readers};
+
+/// What is kept for each bot.
+#[derive(Clone, Copy)]
+pub(crate) enum Item {
+    /// The folder that the bot's sandbox reads.
+    Kit,
+    /// The merged policy that the gateway enforces.
+    Policy,
+    AddedRules,
+    RemovedRules,
+    Soul,
+    IngestToken,
+    Port,
+    ApiKey,
+}
+
+#[derive(Clone)]
+pub(crate) struct State {
+    pub folder: PathBuf,
+}
+
+impl State {
+    pub fn open(folder: PathBuf) -> Result<Self> {
+        if folder.join("owner-token").exists() && !folder.join("lock").exists() {
+            return Err(Error::ForeignState(folder));
+        }
+        Ok(Self { folder })
+    }
+
+    /// Creates the folder if need be, and keeps other commands from changing it meanwhile.
+    pub fn lock(&self) -> Result<File> {
+        let open = || {
+            fs::create_dir_all(&self.folder)?;
+            fs::set_permissions(&self.folder, Permissions::from_mode(0o700))?;
+            File::create(self.folder.join("lock"))
+        };
+        let lock = open().map_err(Error::at(&self.folder))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::Busy,
+            TryLockError::Error(error) => Error::at(&self.folder)(error),
+        })?;
+        if self.owner()?.is_none() {
+            files::write(&self.folder.join("owner-token"), &random_hex::<32>(), Readers::Owner)?;
+        }
+        Ok(lock)
+    }
+
+    /// The label on all that this deployment creates, once it has been locked for a first change.
+    pub fn owner(&self) -> Result<Option<String>> {
+        Ok(files::read(&self.folder.join("owner-token"))?.map(|token| token.trim().into()))
+    }
+
+    pub fn keys_folder(&self) -> PathBuf {
+        self.folder.join("keys")
+    }
+
+    pub fn gateway_folder(&self) -> PathBuf {
+        self.folder.join("gateway")
+    }
+
+    pub fn path(&self, bot: &BotName, item: Item) -> PathBuf {
+        match item {
+            Item::Kit => self.folder.join(format!("bots/{bot}")),
+            Item::Policy => self.gateway_folder().join(format!("{bot}.yaml")),
+            Item::AddedRules => self.folder.join(format!("reach/{bot}.yaml")),
+            Item::RemovedRules => self.folder.join(format!("reach/{bot}.removed")),
+            Item::Soul => self.folder.join(format!("souls/{bot}.md")),
+            Item::IngestToken => self.keys_folder().join(format!("{bot}.token")),
+            Item::Port => self.keys_folder().join(format!("{bot}.port")),
+            Item::ApiKey => self.keys_folder().join(format!("{bot}.key")),
+        }
+    }
+
+    pub fn read(&self, bot: &BotName, item: Item) -> Result<Option<String>> {
+        Ok(files::read(&self.path(bot, item))?.map(|text| text.trim().into()))
+    }
+
+    pub fn write(&self, bot: &BotName, item: Item, text: &str) -> Result<()> {
+        files::write(&self.path(bot, item), text, Readers::Owner)
+    }
+
+    pub fn port(&self, bot: &BotName) -> Result<Option<u16>> {
+        let port = self.read(bot, Item::Port)?.map(|text| text.parse()).transpose();
+        port.map_err(|_| Error::at(&self.path(bot, Item::Port))(std::io::Error::other("no port")))
+    }
+
+    pub fn tracked(&self) -> Result<BTreeSet<BotName>> {
+        let folder = self.keys_folder();
+        let entries = files::if_present(fs::read_dir(&folder)).map_err(Error::at(&folder))?;
+        let names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());
+        Ok(names.filter_map(|name| name.to_str()?.strip_suffix(".key")?.parse().ok()).collect())
+    }
+
+    pub fn forget(&self, bot: &BotName) -> Result<()> {
+        use Item::*;
+        [Kit, Policy, AddedRules, RemovedRules, Soul, IngestToken, Port, ApiKey]
+            .into_iter()
+            .try_for_each(|item| files::remove(&self.path(bot, item)))
+    }
+}
+
+pub(crate) fn random_hex<const BYTES: usize>() -> String {
+    hex::encode(rand::random::<[u8; BYTES]>())
+}

@@ -1,0 +1,94 @@
+//! `swarm demo --bots`: two real Hermes bots on a scripted model, in a deployment of their own.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use swarm_deploy::{Fleet, Images, Key, Progress, ScriptedModel, Settings, Setup};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::options::show;
+use crate::terminal;
+
+/// Far from the usual one, where a stopped bot may have a port that it will want again.
+const API_PORT_BASE: u16 = 28477;
+const REQUEST: &str = "Ask reviewer to sign off: Please sign off the quarterly report.";
+
+/// Of the user's settings, the demo takes only those that say how to get its images.
+#[derive(Parser)]
+struct Borrowed {
+    #[command(flatten)]
+    images: Images,
+}
+
+pub async fn demo(once: bool) -> anyhow::Result<ExitCode> {
+    let folder = tempfile::Builder::new().prefix("swarm-demo-").tempdir()?;
+    let model = ScriptedModel::start().await?;
+    let fleet = Fleet::open(setup(folder.path(), &model)?, Box::new(show))?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let shown = tokio::select! {
+        shown = perform(&fleet, once) => shown,
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    };
+    show(Progress::Step("cleaning up"));
+    shown.and(fleet.remove_all().await.map_err(Into::into)).map(|()| ExitCode::SUCCESS)
+}
+
+async fn perform(fleet: &Fleet, once: bool) -> anyhow::Result<()> {
+    show(Progress::Step("starting two real Hermes bots, whose model is a script"));
+    fleet.up().await?;
+    let conversation = fleet.conversation(&"researcher".parse()?)?;
+    show(Progress::Step(&format!("to researcher: {REQUEST}")));
+    conversation.say(REQUEST).await?;
+    //TREE
+    if once {
+        return Ok(());
+    }
+    let Setup { state, store, .. } = fleet.setup();
+    let (state, store) = (state.display(), store.display());
+    terminal::note(format_args!(
+        "\nThe bots keep running until you press Ctrl-C. In another terminal, try:\n  \
+         swarm chat --state {state} researcher 'Ask reviewer: Run `uname -a`'\n  \
+         swarm traces --data {store}\n  \
+         swarm ui --data {store}"
+    ));
+    std::future::pending().await
+}
+
+fn setup(folder: &Path, model: &ScriptedModel) -> anyhow::Result<Setup> {
+    // Both held at once, so that they differ.
+    let free = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+    let (otlp, ui) = (free()?, free()?);
+    let inference_key = folder.join("inference.key");
+    Key::new(&model.key)?.save(&inference_key)?;
+    let settings = Settings {
+        bots: ["researcher".parse()?, "reviewer".parse()?].into(),
+        inference_base_url: model.base_url.clone(),
+        inference_model: ScriptedModel::NAME.into(),
+        inference_vision: false,
+        inference_context_length: 131_072,
+        inference_max_tokens: 1024,
+        sandbox_prefix: format!("demo{:04x}-", rand::random::<u16>()),
+        sandbox_memory: bytesize::ByteSize::gib(1),
+        sandbox_cpu: 2.0,
+        host_api_addr: Ipv4Addr::LOCALHOST.into(),
+        api_port_base: API_PORT_BASE,
+        tracing: true,
+        otlp_port: otlp.local_addr()?.port(),
+        ui_port: ui.local_addr()?.port(),
+        images: Borrowed::try_parse_from(["swarm"])?.images,
+    };
+    Ok(Setup {
+        settings,
+        state: folder.join("state"),
+        store: folder.join("store"),
+        inputs: folder.into(),
+        inference_key,
+        per_bot: BTreeMap::new(),
+        collector: BTreeMap::new(),
+    })
+}
