@@ -40,6 +40,8 @@ pub enum DecodeError {
     MisplacedSpans,
     #[error(r#"not an ATIF trajectory: it has no list of "steps""#)]
     NoSteps,
+    #[error("more than {} steps, calls and results in one trajectory", atif::MAX_SIZE)]
+    TooManySteps,
     #[error("not an ATOF event: {0}")]
     BadEvent(&'static str),
 }

@@ -24,6 +24,8 @@ use crate::DecodeError;
 use crate::notes::Notes;
 use crate::spans::SpansByBot;
 
+/// Each of these costs a kilobyte of memory, however few bytes describe it.
+pub(crate) const MAX_SIZE: usize = 250_000;
 const HOUR_NANOS: u64 = 3_600_000_000_000;
 
 pub(crate) fn decode(
@@ -33,6 +35,9 @@ pub(crate) fn decode(
     let mut document: Value = serde_json::from_str(text)?;
     if !document["steps"].is_array() {
         return Err(DecodeError::NoSteps);
+    }
+    if trajectory::size(&document) > MAX_SIZE {
+        return Err(DecodeError::TooManySteps);
     }
     trajectory::check_header(&document, notes);
     if let Some(spans) = relay::replay_events(&mut document, notes) {

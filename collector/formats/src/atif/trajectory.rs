@@ -60,6 +60,15 @@ fn name<'a>(value: &'a Value, pointer: &str) -> Option<&'a str> {
     text(value, pointer).map(|name| clip(name, MAX_NAME_BYTES))
 }
 
+/// How many steps, calls, results and subagents a document holds, at any depth.
+pub fn size(value: &Value) -> usize {
+    let lists = ["steps", "tool_calls", "observation", "results", "subagent_trajectories"];
+    match value {
+        Value::Array(items) => items.len() + items.iter().map(size).sum::<usize>(),
+        _ => lists.into_iter().filter_map(|key| value.get(key)).map(size).sum(),
+    }
+}
+
 pub fn check_header(document: &Value, notes: &mut Notes) {
     let version = text(document, "/schema_version").unwrap_or_default();
     let minor = version.strip_prefix("ATIF-v1.").and_then(|minor| minor.parse::<u8>().ok());

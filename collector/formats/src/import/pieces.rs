@@ -3,7 +3,7 @@
 //! The objects may be one to a line, printed over many, run together, or the items of a list.
 //! After damage, reading resumes at the next line that begins an object at the same indentation.
 
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Cursor};
 
 /// The most that one object, or one protobuf record, may hold.
 pub const MAX_PIECE_BYTES: usize = 256 << 20;
@@ -35,14 +35,21 @@ pub struct Pieces<R> {
     open_list: Option<u64>,
     /// Whether an object had a line to itself, which makes the input JSON Lines.
     has_lines: bool,
+    /// Whole lines that were read as part of a cut one, before the input was known to have lines.
+    swallowed: Option<Box<Pieces<Cursor<Vec<u8>>>>>,
 }
 
 impl<R: BufRead> Pieces<R> {
     pub fn new(input: R) -> Self {
-        Self { input, line: 1, indent: Some(0), open_list: None, has_lines: false }
+        Self { input, line: 1, indent: Some(0), open_list: None, has_lines: false, swallowed: None }
     }
 
     pub fn next(&mut self) -> io::Result<Option<Piece>> {
+        if let Some(swallowed) = &mut self.swallowed
+            && let Some(piece) = swallowed.next()?
+        {
+            return Ok(Some(piece));
+        }
         let Some(first) = self.skip_separators()? else {
             let cut = |line| Piece { line, text: Vec::new(), damage: Some(Damage::CutShort) };
             return Ok(self.open_list.take().map(cut));
@@ -53,11 +60,21 @@ impl<R: BufRead> Pieces<R> {
             b'{' => self.read_object(&mut piece.text)?,
             _ => Some(Damage::NoObject),
         };
+        if piece.damage == Some(Damage::CutShort) && !self.has_lines {
+            self.give_back_lines(&mut piece);
+        }
         match piece.damage {
             Some(_) => self.skip_to_object(indent, &mut piece.text)?,
             None => self.has_lines |= piece.line == self.line,
         }
         Ok(Some(piece))
+    }
+
+    fn give_back_lines(&mut self, piece: &mut Piece) {
+        let Some(end) = memchr::memmem::find(&piece.text, b"\n{") else { return };
+        let lines = Pieces::new(Cursor::new(piece.text.split_off(end)));
+        let line = piece.line + memchr::memchr_iter(b'\n', &piece.text).count() as u64;
+        self.swallowed = Some(Box::new(Pieces { line, has_lines: true, ..lines }));
     }
 
     fn skip_separators(&mut self) -> io::Result<Option<u8>> {
