@@ -1,9 +1,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Runs the egress gateway, which holds each bot to its network policy
+/// Run the egress gateway, which holds each bot to its network policy
 ///
 /// `swarm up` starts it for you. It follows changes to its files while it runs.
 #[derive(clap::Args)]
@@ -15,6 +16,12 @@ pub struct Gateway {
 
 impl Gateway {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
+        // A container may start with room for 1,024 files, which two busy bots can fill.
+        let files = getrlimit(Resource::Nofile);
+        if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })
+        {
+            tracing::warn!(%error, "cannot raise the limit on open files");
+        }
         let mut terminated = signal(SignalKind::terminate())?;
         tokio::select! {
             Err(error) = swarm_gateway::serve(&self.config) => return Err(error.into()),

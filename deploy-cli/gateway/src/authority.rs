@@ -12,6 +12,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;
 
+use crate::BoxError;
 use crate::destination::Host;
 
 /// Bots trust the certificate. Only the gateway may hold the key.
@@ -30,7 +31,7 @@ impl Authority {
         Ok(Self { certificate_pem: params.self_signed(&key)?.pem(), key_pem: key.serialize_pem() })
     }
 
-    pub(crate) fn signer(&self) -> Result<Signer, crate::BoxError> {
+    pub(crate) fn signer(&self) -> Result<Signer, BoxError> {
         let key = KeyPair::from_pem(&self.key_pem)?;
         let certificate = CertificateDer::from_pem_slice(self.certificate_pem.as_bytes())?;
         let private_key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
@@ -48,9 +49,10 @@ pub(crate) struct Signer(Issuer<'static, KeyPair>);
 
 impl Signer {
     /// The TLS settings of a server that bots will take for `host`.
-    pub fn server_for(&self, host: &Host) -> Result<Arc<ServerConfig>, crate::BoxError> {
+    pub fn server_for(&self, host: &Host) -> Result<Arc<ServerConfig>, BoxError> {
         let key = KeyPair::generate()?;
         let mut params = CertificateParams::new([host.to_string()])?;
+        params.distinguished_name.push(DnType::CommonName, "a host behind the swarm gateway");
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python, from 3.13, refuses a certificate without it.
         params.use_authority_key_identifier_extension = true;

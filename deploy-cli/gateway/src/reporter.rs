@@ -6,6 +6,7 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use reqwest::{RequestBuilder, StatusCode};
 use tokio::sync::{mpsc, watch};
+use url::Url;
 
 use crate::denial::{Denial, denial_request};
 use crate::settings::Settings;
@@ -46,24 +47,28 @@ async fn drain(
 ) {
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, MAX_BATCH).await > 0 {
-        let now = settings.borrow().clone();
-        if let Some(collector) = &now.shared.collector {
-            let token = now.ingest_token.as_deref();
-            let request = denial_request(&client, collector, &now.bot, token, &batch);
-            // Retrying with a replaced token or address would only hold up the queue.
-            let is_current = || {
-                let latest = settings.borrow();
-                latest.ingest_token == now.ingest_token
-                    && latest.shared.collector == now.shared.collector
-            };
+        // Settings that changed while the batch waited may hold the token that it lacked.
+        loop {
+            let used = settings.borrow().clone();
+            let is_current = || recipient(&settings.borrow()) == recipient(&used);
+            let (Some(collector), token) = recipient(&used) else { break };
+            let request = denial_request(&client, collector, &used.bot, token, &batch);
             let sending = (|| send(&request)).retry(RETRIES);
-            if let Err(error) = sending.when(|error| may_pass(error) && is_current()).await {
-                let (bot, denials) = (&now.bot, batch.len());
+            let Err(error) = sending.when(|error| may_pass(error) && is_current()).await else {
+                break;
+            };
+            if is_current() {
+                let (bot, denials) = (&used.bot, batch.len());
                 tracing::warn!(bot, denials, %error, "the collector did not take denials");
+                break;
             }
         }
         batch.clear();
     }
+}
+
+fn recipient(settings: &Settings) -> (Option<&Url>, Option<&str>) {
+    (settings.shared.collector.as_ref(), settings.ingest_token.as_deref())
 }
 
 async fn send(request: &RequestBuilder) -> reqwest::Result<()> {

@@ -122,7 +122,7 @@ impl Admitted<'_> {
         covering.filter_map(|(rule, endpoint)| {
             let is_denied = endpoint.deny_rules().any(|matcher| asked.possibly_matches(matcher));
             let evasion = endpoint.deny_rules().next().and_then(|_| evasion(endpoint, asked));
-            let reason = if is_denied { Some("a deny rule matches") } else { evasion };
+            let reason = evasion.or(is_denied.then_some("a deny rule matches"));
             Some(((rule, endpoint), explain(asked, reason?)))
         })
     }

@@ -197,7 +197,12 @@ fn syntax_fault(error: serde_saphyr::Error) -> Fault {
     let message =
         error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
-    Fault { line, message: message.replace("invalid u16", "expected a port, from 1 to 65535") }
+    let message = match message {
+        "invalid u16" => "expected a port, from 1 to 65535, without quotes",
+        "invalid u32" => "expected a number, without quotes",
+        other => other,
+    };
+    Fault { line, message: message.into() }
 }
 
 /// Adds each entry once. One that differs from what its key holds gets a numbered key.

@@ -83,9 +83,11 @@ impl Asked {
     }
 
     pub(super) fn is_possibly_at(&self, pattern: &PathPattern) -> bool {
-        [&self.strict, &self.lenient, &self.decoded, self.decoded.trim_end_matches('/')]
-            .iter()
-            .any(|path| pattern.matches_ignoring_case(path))
+        let (strict, lenient, decoded) = (&self.strict, &self.lenient, &self.decoded);
+        let readings = [strict, lenient, decoded, decoded.trim_end_matches('/')];
+        // A path with `..` may lead anywhere.
+        self.path_fault(true).is_some()
+            || readings.iter().any(|path| pattern.matches_ignoring_case(path))
     }
 
     pub(super) fn is_within(&self, access: Access) -> bool {

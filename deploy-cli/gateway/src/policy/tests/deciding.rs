@@ -207,6 +207,14 @@ fn the_longest_endpoint_path_is_picked() {
         &["POST /api/x", "GET /api/admin/x"],
         &["POST /api/admin/x", "POST /api/Admin/x", "GET /other"],
     );
+    check_requests(
+        &[
+            "protocol: rest, access: full, enforcement: audit",
+            "path: '/admin/**', access: read-only",
+        ],
+        &["POST /x"],
+        &["POST /x/../admin/x"],
+    );
 }
 
 #[test]

@@ -78,7 +78,7 @@ fn a_bad_destination_is_refused_at_its_line() {
     line 6: bad host "https://a.test": write a name or address, with no scheme, port or path
     line 6: rule "web": an endpoint needs `host` or `allowed_ips`
     line 6: rule "web": an endpoint needs `port` or `ports`
-    line 6: expected a port, from 1 to 65535
+    line 6: expected a port, from 1 to 65535, without quotes
     line 6: rule "web": port 6443 can never be opened
     "#);
 }
