@@ -158,6 +158,7 @@ impl Fixture {
 }
 
 impl Drop for Fixture {
+    #[expect(clippy::print_stdout, reason = "a failed test shows the gateway's log")]
     fn drop(&mut self) {
         if let Some(gateway) = &mut self.gateway {
             let _ = gateway.kill().and_then(|()| gateway.wait());
