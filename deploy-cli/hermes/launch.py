@@ -15,6 +15,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+import bridge
 import forward
 import ship
 
@@ -66,24 +67,16 @@ storage = [{{ type = "http", endpoint = "{collector}/v1/atif" }}]
 """
 
 
-def link(name: str, target: Path) -> None:
-    """A link, so that the operator's changes reach a running bot."""
-    path = HOME / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    path.unlink(missing_ok=True)
-    path.symlink_to(target)
-
-
 def prepare_home(bot: dict[str, Any]) -> None:
     config, environment = bot["config"], bot["environment"]
-    link("SOUL.md", HERE / "SOUL.md")
-    link("plugins/teammates", HERE / "plugin")
+    shutil.copytree(HERE / "plugin", HOME / "plugins/teammates", dirs_exist_ok=True)
+    # A link, so that the operator's changes reach a running bot.
+    (HOME / "SOUL.md").unlink(missing_ok=True)
+    (HOME / "SOUL.md").symlink_to(HERE / "SOUL.md")
     environment["SWARM_TEAM_FILE"] = str(HERE / "team.json")
     if bot["collector"]:
         settings = HOME / "relay-plugins.toml"
-        settings.write_text(relay_settings(bot["name"], bot["collector"]))
+        settings.write_text(relay_settings(bot["name"], bridge.start(bot["collector"])))
         environment["HERMES_NEMO_RELAY_PLUGINS_TOML"] = str(settings)
         environment["OTEL_BSP_SCHEDULE_DELAY"] = "500"
         if release("hermes-agent") < (0, 21):

@@ -25,6 +25,17 @@ CATCH_UP_SECONDS = 60
 REFUSED_FOR_GOOD = (400, 413, 422)
 
 
+def post(url: str, body: bytes, content_type: str) -> int:
+    """Returns the answer's status, or 502 if there is none."""
+    try:
+        with urlopen(Request(url, body, {"Content-Type": content_type}), timeout=30) as response:
+            return int(response.status)
+    except HTTPError as refusal:
+        return refusal.code
+    except (OSError, HTTPException):
+        return 502
+
+
 def position(events: Path) -> int:
     """How many bytes of `events` the collector has had."""
     try:
@@ -67,21 +78,14 @@ class Shipper:
         with self.events.open("rb") as file:
             file.seek(start)
             batch = b"".join(line for line in file.readlines(BATCH_BYTES) if line.endswith(b"\n"))
-        if not batch or not self.post(batch):
+        if not batch:
+            return False
+        status = post(self.url, batch, "application/x-ndjson")
+        if status in REFUSED_FOR_GOOD:
+            print(f"swarm: the collector refused trace events: HTTP {status}", file=sys.stderr)
+        elif not 200 <= status < 300:
             return False
         self.record(start + len(batch))
-        return True
-
-    def post(self, batch: bytes) -> bool:
-        request = Request(self.url, batch, {"Content-Type": "application/x-ndjson"})
-        try:
-            urlopen(request, timeout=30).close()
-        except HTTPError as refusal:
-            if refusal.code not in REFUSED_FOR_GOOD:
-                return False
-            print(f"swarm: the collector refused trace events: {refusal}", file=sys.stderr)
-        except (OSError, HTTPException):
-            return False
         return True
 
     def record(self, delivered: int) -> None:

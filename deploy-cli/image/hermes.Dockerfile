@@ -2,11 +2,13 @@
 ARG BASE
 
 FROM $BASE AS system
-RUN (curl --version && git --version && jq --version && python3 -m ensurepip --version) >/dev/null 2>&1 \
-    || (apt-get update \
-        && apt-get install -y --no-install-recommends ca-certificates curl git jq python3-venv \
-        && rm -rf /var/lib/apt/lists/*)
-RUN groupadd --gid 2000 sandbox \
+RUN if ! (curl --version && git --version && jq --version && python3 -m ensurepip --version); then \
+        apt-get update -qq \
+        && DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends \
+            ca-certificates curl git jq python3-venv \
+        && rm -rf /var/lib/apt/lists/*; \
+    fi \
+    && groupadd --gid 2000 sandbox \
     && useradd --uid 2000 --gid 2000 --home-dir /sandbox sandbox \
     && install -d -o sandbox -g sandbox -m 1777 /sandbox
 
@@ -18,8 +20,7 @@ COPY . /build
 RUN . /build/settings.sh && sh /build/install-hermes.sh
 
 FROM system
-COPY --from=install /opt/hermes /opt/hermes
 ENV PATH=/opt/hermes/.venv/bin:$PATH HOME=/sandbox HERMES_HOME=/sandbox/.hermes USER=sandbox
 WORKDIR /sandbox
 USER sandbox
-CMD ["sleep", "infinity"]
+COPY --from=install /opt/hermes /opt/hermes

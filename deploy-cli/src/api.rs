@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use reqwest::{Client, StatusCode};
 use serde_json::{Value, json};
+use swarm_model::text::inert;
 
 use crate::BotName;
 use crate::error::{Error, Result, root_cause};
@@ -49,14 +50,14 @@ impl Conversation {
 
     /// Runs one turn, and returns the bot's reply.
     pub async fn say(&self, message: &str) -> Result<String> {
-        let no_answer = |problem| Error::NoAnswer { bot: self.bot.clone(), problem };
-        let answer = self.post(message).await.map_err(|error| no_answer(root_cause(&error)))?;
+        let no_answer = |why: &str| Error::NoAnswer { bot: self.bot.clone(), problem: inert(why) };
+        let answer = self.post(message).await.map_err(|error| no_answer(&root_cause(&error)))?;
         let choice = &answer["choices"][0];
         match choice["message"]["content"].as_str() {
             Some(reply) if choice["finish_reason"] != "error" => Ok(reply.into()),
             failure => {
                 let problem = failure.or(answer["error"]["message"].as_str());
-                Err(no_answer(problem.unwrap_or("its API sent no reply").into()))
+                Err(no_answer(problem.unwrap_or("its API sent no reply")))
             }
         }
     }

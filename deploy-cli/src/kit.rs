@@ -18,7 +18,8 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../hermes/", $name)))),*] };
 }
 
-const PROGRAMS: [(&str, &str); 7] = sources!(
+const PROGRAMS: [(&str, &str); 8] = sources!(
+    "bridge.py",
     "forward.py",
     "launch.py",
     "ship.py",

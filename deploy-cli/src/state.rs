@@ -12,6 +12,9 @@ use crate::BotName;
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
 
+/// Tells our folder from the bash tool's, and is what a command locks.
+const MARKER: &str = "swarm-deployment";
+
 /// What is kept for each bot.
 #[derive(Clone, Copy)]
 pub(crate) enum Item {
@@ -34,7 +37,8 @@ pub(crate) struct State {
 
 impl State {
     pub fn open(folder: PathBuf) -> Result<Self> {
-        if folder.join("owner-token").exists() && !folder.join("lock").exists() {
+        let has = |name| folder.join(name).exists();
+        if (has("owner-token") || has("keys")) && !has(MARKER) {
             return Err(Error::ForeignState(folder));
         }
         Ok(Self { folder })
@@ -45,7 +49,7 @@ impl State {
         let open = || {
             fs::create_dir_all(&self.folder)?;
             fs::set_permissions(&self.folder, Permissions::from_mode(0o700))?;
-            File::create(self.folder.join("lock"))
+            File::create(self.folder.join(MARKER))
         };
         let lock = open().map_err(Error::at(&self.folder))?;
         lock.try_lock().map_err(|error| match error {

@@ -15,6 +15,8 @@ use bollard::query_parameters::{
     RemoveVolumeOptions,
 };
 use futures::{Stream, TryStreamExt};
+use itertools::Itertools;
+use swarm_model::text::one_line;
 use tokio::time::{Instant, sleep};
 
 use super::container::{BOT_LABEL, Container, FINGERPRINT_LABEL, OWNER_LABEL, labels};
@@ -155,7 +157,8 @@ impl Engine {
             sleep(POLL_INTERVAL).await;
         };
         let log: String = self.logs(name, 12, false).try_collect().await?;
-        Err(Error::NotReady { name: name.into(), problem, log: log.trim_end().into() })
+        let log = log.lines().map(|line| format!("  {}", one_line(line, 300))).join("\n");
+        Err(Error::NotReady { name: name.into(), problem, log })
     }
 
     pub fn logs(

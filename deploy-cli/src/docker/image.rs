@@ -57,8 +57,10 @@ pub(super) async fn build(
         .forcerm(true);
     let body = Some(bollard::body_full(context.into()));
     let built = engine.api.build_image(options.build(), None, body).try_for_each(async |step| {
-        let lines = step.stream.iter().flat_map(|text| text.lines());
-        lines.filter(|line| !line.trim().is_empty()).for_each(|it| report(Progress::Detail(it)));
+        // Docker colours whatever a step writes to standard error.
+        let text = step.stream.unwrap_or_default().replace("\x1b[91m", "").replace("\x1b[0m", "");
+        let lines = text.lines().filter_map(|line| line.trim_end().rsplit('\r').next());
+        lines.filter(|line| !line.is_empty()).for_each(|it| report(Progress::Detail(it)));
         Ok(())
     });
     let built = built.await.map_err(|error| match error {

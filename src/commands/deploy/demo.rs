@@ -29,9 +29,11 @@ pub async fn demo(once: bool) -> anyhow::Result<ExitCode> {
     let fleet = Fleet::open(setup(folder.path(), &model)?, Box::new(show))?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
     let shown = tokio::select! {
         shown = perform(&fleet, once) => shown,
         _ = interrupt.recv() => Ok(()),
+        _ = hangup.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
     };
     show(Progress::Step("cleaning up"));

@@ -5,7 +5,7 @@ use std::env;
 use std::path::{PathBuf, absolute};
 
 use anstyle::{AnsiColor, Style};
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use swarm_deploy::{Fleet, Progress, Settings, Setup};
 use swarm_model::text::inert;
 
@@ -37,6 +37,8 @@ impl Options {
             per_bot: variables().filter(|(name, _)| name.starts_with("INFERENCE_")).collect(),
             collector: collector_settings()?,
         };
+        // `rm` deletes a bot's soul from the state folder.
+        ensure!(setup.state != setup.inputs, "SWARM_STATE needs a folder of its own");
         Ok(Fleet::open(setup, Box::new(show))?)
     }
 }
