@@ -1,1 +1,49 @@
-//! The span, and what its attributes mean in each dialect.
+//! The span, and what its attributes mean in each dialect. No I/O.
+//!
+//! A span is a [`Head`], the typed facts that people filter and sum, and a [`Body`], everything
+//! else that was sent. Heads are small and read often; bodies are bulky and read on demand.
+
+mod body;
+pub mod dialect;
+mod head;
+pub mod hermes;
+mod id;
+pub mod messages;
+mod prices;
+mod span;
+pub mod text;
+pub mod time;
+pub mod wire;
+
+pub use body::{Attributes, Body, Event, Link};
+pub use head::{Head, Kind, Source, Status, Usage};
+pub use id::{ParseIdError, SpanId, TraceId};
+pub use prices::{Prices, Rates};
+pub use span::Span;
+
+/// Declares an enum whose variants have fixed names in SQL, JSON and stored files.
+#[macro_export]
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub enum $name { $($(#[$doc])* #[serde(rename = $text)] $variant,)+ }
+
+        impl $name {
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)+ }
+            }
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                match name { $($text => Some(Self::$variant),)+ _ => None }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.pad(self.name())
+            }
+        }
+    };
+}

@@ -1,0 +1,42 @@
+//! A whole span.
+
+use serde::{Deserialize, Serialize};
+
+use crate::messages::{self, Payload};
+use crate::{Body, Head};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Span {
+    #[serde(flatten)]
+    pub head: Head,
+    pub body: Body,
+}
+
+impl Span {
+    /// Joins the copies of one span, to the same result in whatever order they come.
+    pub fn merge(mut copies: Vec<Self>) -> Option<Self> {
+        if copies.len() <= 1 {
+            return copies.pop();
+        }
+        let text = |span: &Self| serde_json::to_string(&span.body).unwrap_or_default();
+        copies.sort_by(|left, right| {
+            let by_head = left.head.borrowed().precedence(&right.head.borrowed());
+            by_head.then_with(|| text(left).cmp(&text(right)))
+        });
+        let head = Head::merge(copies.iter().map(|copy| copy.head.borrowed()))?.owned();
+        let body = copies.into_iter().map(|copy| copy.body).reduce(|mut best, next| {
+            best.fill_from(next);
+            best
+        })?;
+        Some(Self { head, body })
+    }
+
+    /// A model call's prompt, a tool's arguments, or whatever else the span was given.
+    pub fn input(&self) -> Option<Payload> {
+        messages::input(self)
+    }
+
+    pub fn output(&self) -> Option<Payload> {
+        messages::output(self)
+    }
+}

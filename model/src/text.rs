@@ -1,0 +1,65 @@
+//! Untrusted text and numbers, made fit to show.
+
+/// A masked secret is this, twelve hex digits and `]`.
+pub const MASK_PREFIX: &str = "[masked:";
+
+/// The masks in `text`.
+pub fn masks(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices(MASK_PREFIX).filter_map(|(at, _)| text[at..].get(..MASK_PREFIX.len() + 13))
+}
+
+/// The start of `text`, at most `bytes` long.
+pub fn clip(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+/// Replaces what could move a terminal's cursor or reorder its line. Line feeds and tabs stay.
+pub fn inert(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let acts = |c: char| c.is_control() && !matches!(c, '\n' | '\t') || reorders(c);
+    text.replace("\r\n", "\n").replace(acts, "\u{fffd}")
+}
+
+/// One [`inert`] line of at most `width` characters.
+pub fn one_line(text: &str, width: usize) -> String {
+    let words = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars()));
+    let mut line: Vec<char> = words.skip(1).take(width + 1).collect();
+    if line.len() > width {
+        line.truncate(width.saturating_sub(1));
+        line.push('…');
+    }
+    inert(&String::from_iter(line))
+}
+
+/// A count with its thousands set apart: `5,966`.
+pub fn count(number: i64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1000), number % 1000),
+    }
+}
+
+/// A count and its noun: `1 bot`, `2 bots`.
+pub fn counted(number: i64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+pub fn dollars(usd: f64) -> String {
+    if usd < 1.0 { format!("${usd:.4}") } else { format!("${usd:.2}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn terminal_commands_in_text_do_nothing() {
+        assert_eq!(one_line(" a\x1b[2J\r\n b\u{202e}", 20), "a\u{fffd}[2J b\u{fffd}");
+    }
+
+    #[test]
+    fn a_long_line_ends_in_an_ellipsis() {
+        assert_eq!(one_line("één twee drie", 8), "één twe…");
+        assert_eq!(count(1_005_966), "1,005,966");
+    }
+}

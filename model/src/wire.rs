@@ -1,0 +1,344 @@
+//! Reads an OTLP export request in place, without copying its strings.
+//!
+//! Every nested message is checked, so damage is an error and never a missing field.
+
+/// How deep arrays and maps may nest in an attribute.
+pub const MAX_DEPTH: usize = 32;
+/// How many attributes, elements, events and links one span may hold in all.
+pub const MAX_VALUES: usize = 500_000;
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum WireError {
+    #[error("not an OTLP protobuf request: {0}")]
+    Malformed(&'static str),
+    #[error("an attribute nests more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("a span holds more than {MAX_VALUES} values")]
+    TooManyValues,
+}
+
+type Result<T> = std::result::Result<T, WireError>;
+
+const CUT_SHORT: WireError = WireError::Malformed("it ends in the middle of a field");
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Value<'a> {
+    #[default]
+    Empty,
+    Text(&'a str),
+    Bool(bool),
+    Int(i64),
+    Double(f64),
+    Bytes(&'a [u8]),
+    Array(Vec<Value<'a>>),
+    Map(Vec<Attribute<'a>>),
+}
+
+pub type Attribute<'a> = (&'a str, Value<'a>);
+
+#[derive(Debug, Default)]
+pub struct Resource<'a> {
+    pub attributes: Vec<Attribute<'a>>,
+    scopes: Fields<'a>,
+}
+
+#[derive(Debug, Default)]
+pub struct Scope<'a> {
+    pub name: &'a str,
+    pub version: &'a str,
+    pub schema_url: &'a str,
+    pub attributes: Vec<Attribute<'a>>,
+    spans: Fields<'a>,
+}
+
+#[derive(Debug, Default)]
+pub struct Span<'a> {
+    pub trace_id: &'a [u8],
+    pub span_id: &'a [u8],
+    pub parent_span_id: &'a [u8],
+    pub trace_state: &'a str,
+    pub flags: u64,
+    pub name: &'a str,
+    pub kind: u64,
+    pub start_time: u64,
+    pub end_time: u64,
+    pub attributes: Vec<Attribute<'a>>,
+    pub events: Vec<Event<'a>>,
+    pub links: Vec<Link<'a>>,
+    pub dropped_attributes: u64,
+    pub dropped_events: u64,
+    pub dropped_links: u64,
+    pub status_code: u64,
+    pub status_message: &'a str,
+}
+
+#[derive(Debug, Default)]
+pub struct Event<'a> {
+    pub time: u64,
+    pub name: &'a str,
+    pub attributes: Vec<Attribute<'a>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Link<'a> {
+    pub trace_id: &'a [u8],
+    pub span_id: &'a [u8],
+    pub trace_state: &'a str,
+    pub attributes: Vec<Attribute<'a>>,
+}
+
+pub fn resources(request: &[u8]) -> impl Iterator<Item = Result<Resource<'_>>> {
+    Fields(request).messages(1).map(|fields| {
+        let mut resource = Resource { scopes: fields?, ..Resource::default() };
+        let mut reader = Reader::default();
+        for inner in resource.scopes.messages(1) {
+            for pair in inner?.messages(1) {
+                resource.attributes.push(reader.attribute(pair?, 0)?);
+            }
+        }
+        Ok(resource)
+    })
+}
+
+impl<'a> Resource<'a> {
+    pub fn scopes(&self) -> impl Iterator<Item = Result<Scope<'a>>> {
+        self.scopes.messages(2).map(|fields| Reader::default().scope(fields?))
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub fn spans(&self) -> impl Iterator<Item = Result<Span<'a>>> {
+        self.spans.messages(2).map(|fields| Reader::default().span(fields?))
+    }
+}
+
+/// Reads one resource, scope or span, and counts its values against the limit.
+#[derive(Default)]
+struct Reader {
+    values: usize,
+}
+
+impl Reader {
+    fn count(&mut self) -> Result<()> {
+        self.values += 1;
+        if self.values > MAX_VALUES { Err(WireError::TooManyValues) } else { Ok(()) }
+    }
+
+    fn scope<'a>(&mut self, mut fields: Fields<'a>) -> Result<Scope<'a>> {
+        let mut scope = Scope { spans: fields, ..Scope::default() };
+        while let Some((number, field)) = fields.next()? {
+            match number {
+                1 => {
+                    let mut inner = field.message()?;
+                    while let Some((number, field)) = inner.next()? {
+                        match number {
+                            1 => scope.name = field.text()?,
+                            2 => scope.version = field.text()?,
+                            3 => scope.attributes.push(self.attribute(field.message()?, 0)?),
+                            _ => {}
+                        }
+                    }
+                }
+                3 => scope.schema_url = field.text()?,
+                _ => {}
+            }
+        }
+        Ok(scope)
+    }
+
+    fn span<'a>(&mut self, mut fields: Fields<'a>) -> Result<Span<'a>> {
+        let mut span = Span { attributes: Vec::with_capacity(16), ..Span::default() };
+        while let Some((number, field)) = fields.next()? {
+            match number {
+                1 => span.trace_id = field.bytes()?,
+                2 => span.span_id = field.bytes()?,
+                3 => span.trace_state = field.text()?,
+                4 => span.parent_span_id = field.bytes()?,
+                5 => span.name = field.text()?,
+                6 => span.kind = field.number()?,
+                7 => span.start_time = field.number()?,
+                8 => span.end_time = field.number()?,
+                9 => span.attributes.push(self.attribute(field.message()?, 0)?),
+                10 => span.dropped_attributes = field.number()?,
+                11 => span.events.push(self.event(field.message()?)?),
+                12 => span.dropped_events = field.number()?,
+                13 => span.links.push(self.link(field.message()?)?),
+                14 => span.dropped_links = field.number()?,
+                15 => {
+                    let mut status = field.message()?;
+                    while let Some((number, field)) = status.next()? {
+                        match number {
+                            2 => span.status_message = field.text()?,
+                            3 => span.status_code = field.number()?,
+                            _ => {}
+                        }
+                    }
+                }
+                16 => span.flags = field.number()?,
+                _ => {}
+            }
+        }
+        Ok(span)
+    }
+
+    fn event<'a>(&mut self, mut fields: Fields<'a>) -> Result<Event<'a>> {
+        self.count()?;
+        let mut event = Event::default();
+        while let Some((number, field)) = fields.next()? {
+            match number {
+                1 => event.time = field.number()?,
+                2 => event.name = field.text()?,
+                3 => event.attributes.push(self.attribute(field.message()?, 0)?),
+                _ => {}
+            }
+        }
+        Ok(event)
+    }
+
+    fn link<'a>(&mut self, mut fields: Fields<'a>) -> Result<Link<'a>> {
+        self.count()?;
+        let mut link = Link::default();
+        while let Some((number, field)) = fields.next()? {
+            match number {
+                1 => link.trace_id = field.bytes()?,
+                2 => link.span_id = field.bytes()?,
+                3 => link.trace_state = field.text()?,
+                4 => link.attributes.push(self.attribute(field.message()?, 0)?),
+                _ => {}
+            }
+        }
+        Ok(link)
+    }
+
+    #[inline]
+    fn attribute<'a>(&mut self, mut fields: Fields<'a>, depth: usize) -> Result<Attribute<'a>> {
+        self.count()?;
+        let mut attribute = Attribute::default();
+        while let Some((number, field)) = fields.next()? {
+            match number {
+                1 => attribute.0 = field.text()?,
+                2 => attribute.1 = self.value(field.message()?, depth)?,
+                _ => {}
+            }
+        }
+        Ok(attribute)
+    }
+
+    #[inline]
+    fn value<'a>(&mut self, mut fields: Fields<'a>, depth: usize) -> Result<Value<'a>> {
+        let mut value = Value::Empty;
+        while let Some((number, field)) = fields.next()? {
+            value = match number {
+                1 => Value::Text(field.text()?),
+                2 => Value::Bool(field.number()? != 0),
+                3 => Value::Int(field.number()?.cast_signed()),
+                4 => Value::Double(f64::from_bits(field.number()?)),
+                5 | 6 if depth == MAX_DEPTH => return Err(WireError::TooDeep),
+                5 => self.array(field.message()?, depth + 1)?,
+                6 => self.map(field.message()?, depth + 1)?,
+                7 => Value::Bytes(field.bytes()?),
+                _ => continue,
+            };
+        }
+        Ok(value)
+    }
+
+    fn array<'a>(&mut self, fields: Fields<'a>, depth: usize) -> Result<Value<'a>> {
+        let items = fields.messages(1).map(|item| self.count().and(self.value(item?, depth)));
+        items.collect::<Result<_>>().map(Value::Array)
+    }
+
+    fn map<'a>(&mut self, fields: Fields<'a>, depth: usize) -> Result<Value<'a>> {
+        let pairs = fields.messages(1).map(|pair| self.attribute(pair?, depth));
+        pairs.collect::<Result<_>>().map(Value::Map)
+    }
+}
+
+/// The fields of one protobuf message that are still to be read.
+#[derive(Clone, Copy, Debug, Default)]
+struct Fields<'a>(&'a [u8]);
+
+#[derive(Clone, Copy)]
+enum Field<'a> {
+    Number(u64),
+    Bytes(&'a [u8]),
+}
+
+impl<'a> Fields<'a> {
+    #[inline(always)]
+    fn next(&mut self) -> Result<Option<(u64, Field<'a>)>> {
+        if self.0.is_empty() {
+            return Ok(None);
+        }
+        let tag = self.varint()?;
+        let field = match tag & 7 {
+            _ if tag < 8 => return Err(WireError::Malformed("a field has number 0")),
+            0 => Field::Number(self.varint()?),
+            1 => Field::Number(u64::from_le_bytes(self.fixed()?)),
+            2 => {
+                let length = usize::try_from(self.varint()?).map_err(|_| CUT_SHORT)?;
+                Field::Bytes(self.0.split_off(..length).ok_or(CUT_SHORT)?)
+            }
+            5 => Field::Number(u32::from_le_bytes(self.fixed()?).into()),
+            _ => return Err(WireError::Malformed("a field has an unknown wire type")),
+        };
+        Ok(Some((tag >> 3, field)))
+    }
+
+    /// The messages in the repeated field `wanted`. An error is the last item.
+    fn messages(mut self, wanted: u64) -> impl Iterator<Item = Result<Self>> {
+        std::iter::from_fn(move || {
+            loop {
+                match self.next().transpose()? {
+                    Ok((number, field)) if number == wanted => return Some(field.message()),
+                    Ok(_) => {}
+                    Err(error) => {
+                        self.0 = &[];
+                        return Some(Err(error));
+                    }
+                }
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn varint(&mut self) -> Result<u64> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = *self.0.split_off_first().ok_or(CUT_SHORT)?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+        }
+        Err(WireError::Malformed("a number is too long"))
+    }
+
+    fn fixed<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let (bytes, rest) = self.0.split_first_chunk().ok_or(CUT_SHORT)?;
+        self.0 = rest;
+        Ok(*bytes)
+    }
+}
+
+impl<'a> Field<'a> {
+    const MISTYPED: WireError = WireError::Malformed("a field has the wrong type");
+
+    fn number(self) -> Result<u64> {
+        if let Self::Number(number) = self { Ok(number) } else { Err(Self::MISTYPED) }
+    }
+
+    fn bytes(self) -> Result<&'a [u8]> {
+        if let Self::Bytes(bytes) = self { Ok(bytes) } else { Err(Self::MISTYPED) }
+    }
+
+    fn message(self) -> Result<Fields<'a>> {
+        self.bytes().map(Fields)
+    }
+
+    #[inline]
+    fn text(self) -> Result<&'a str> {
+        simdutf8::basic::from_utf8(self.bytes()?)
+            .map_err(|_| WireError::Malformed("a string is not UTF-8"))
+    }
+}

@@ -1,0 +1,159 @@
+//! How well one turn fits one call.
+
+use swarm_model::hermes;
+use swarm_model::time::{self, MILLISECOND, Nanos, SECOND};
+
+use super::likeness::Likeness;
+use super::{MAX_DELAY, MAX_SKEW};
+use crate::{Call, Outcome, Turn};
+
+/// How long a reply usually takes from the end of a turn to the end of its call.
+pub(super) const USUAL_LAG: Nanos = 20 * MILLISECOND;
+/// A lag that needs no other evidence, and the error allowed for in a known clock.
+const TIGHT: Nanos = 150 * MILLISECOND;
+/// The longest lag, on a busy host, at which the message alone is believed.
+const LOOSE: Nanos = SECOND;
+
+/// What a rival must cost more than the best fit, to have lost.
+const END_MARGIN: Nanos = 10 * MILLISECOND;
+const TEXTLESS_MARGIN: Nanos = 400 * MILLISECOND;
+/// A cold bot takes seconds to start, so starts say much less than ends.
+const START_MARGIN: Nanos = 6 * SECOND;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fit {
+    pub message: Likeness,
+    reply: Likeness,
+    /// From the turn's end to the call's; or, where the call did not wait, from start to start.
+    lag: Nanos,
+    by_end: bool,
+    /// The error in time, plus a price in time for each weakness of the text.
+    pub cost: Nanos,
+    pub margin: Nanos,
+    /// False for a turn that is too weak to link, but that may still be the true one.
+    pub is_convincing: bool,
+}
+
+/// When the call ended, if that was because the receiver's turn did.
+pub(super) fn awaited_end(call: &Call) -> Option<Nanos> {
+    call.end_time.filter(|_| !matches!(call.outcome, Outcome::Sent | Outcome::TimedOut))
+}
+
+pub(super) fn message_likeness(call: &Call, turn: &Turn) -> Likeness {
+    match Likeness::of(call.message.as_ref(), turn.message.as_ref()) {
+        Likeness::Unknown
+            if call.message.as_ref().is_some_and(|sent| Some(sent.digest) == digest(turn)) =>
+        {
+            Likeness::Same
+        }
+        likeness => likeness,
+    }
+}
+
+/// The digest of the turn's message, which its session id may give where no text was recorded.
+pub(super) fn digest(turn: &Turn) -> Option<u64> {
+    let of_session = || hermes::opening_digest(turn.session_id.as_ref()?);
+    turn.message.as_ref().map(|message| message.digest).or_else(of_session)
+}
+
+impl Fit {
+    /// `ahead` is how far the caller's clock is ahead of the turn's, if that is known.
+    pub fn of(call: &Call, turn: &Turn, ahead: Option<Nanos>) -> Option<Self> {
+        let slack = if ahead.is_some() { TIGHT } else { MAX_SKEW };
+        let delay = turn.start_time + ahead.unwrap_or(0) - call.start_time;
+        let lag = call.end_time.map(|end| end - turn.end_time - ahead.unwrap_or(0));
+        if turn.turn_id == call.from_turn_id || !(-slack..=MAX_DELAY).contains(&delay) {
+            return None;
+        }
+        let fit = match lag.filter(|_| awaited_end(call).is_some()) {
+            // The sum is how much longer the call lasted than the turn, whatever the clocks say.
+            Some(lag) if lag < -slack || delay + lag < -TIGHT => return None,
+            Some(lag) => Self::by_end(call, turn, lag, ahead.is_some()),
+            // A turn that had ended would have been waited for.
+            None if call.outcome == Outcome::TimedOut
+                && turn.is_complete()
+                && lag > Some(slack + LOOSE) =>
+            {
+                return None;
+            }
+            None => Self::by_start(call, turn, delay),
+        };
+        (fit.message != Likeness::Different).then_some(fit)
+    }
+
+    fn by_end(call: &Call, turn: &Turn, lag: Nanos, is_clock_known: bool) -> Self {
+        use Likeness::{Altered, Different, Same, Unknown};
+        let message = message_likeness(call, turn);
+        let answer = call.reply.as_ref().filter(|_| call.outcome == Outcome::Answered);
+        let reply = Likeness::of(answer, turn.reply.as_ref());
+        // On one clock, a turn cannot end after its call.
+        let error = (lag - USUAL_LAG).abs() + 4 * (-lag).max(0);
+        let is_tight = (-USUAL_LAG..=TIGHT).contains(&lag);
+        let is_near = lag <= LOOSE || !turn.is_complete() || !is_clock_known && lag <= MAX_SKEW;
+        let is_convincing = match (message, reply) {
+            _ if call.outcome == Outcome::Failed => {
+                message == Same && is_tight && turn.start_time >= call.start_time
+            }
+            (Same | Altered, Same) => true,
+            (Same, Altered | Unknown) | (Altered, Altered) => is_near,
+            (Same, Different) | (Altered, Unknown) => lag.abs() <= TIGHT,
+            (Unknown, Same | Altered | Unknown) => {
+                is_tight && call.from_turn_ended && turn.is_complete()
+            }
+            _ => false,
+        };
+        let reply_price = match reply {
+            Same | Altered => 0,
+            Unknown => USUAL_LAG,
+            Different => 3 * SECOND,
+        };
+        let margin = match message {
+            Unknown => TEXTLESS_MARGIN,
+            // If the clocks differ by as much as this suggests, time cannot choose.
+            _ if !is_clock_known && !is_tight => MAX_SKEW,
+            _ => END_MARGIN,
+        };
+        let cost = price(message) + reply_price + error;
+        Self { message, reply, lag, by_end: true, cost, margin, is_convincing }
+    }
+
+    fn by_start(call: &Call, turn: &Turn, delay: Nanos) -> Self {
+        let message = message_likeness(call, turn);
+        Self {
+            message,
+            reply: Likeness::Unknown,
+            lag: delay,
+            by_end: false,
+            // More than any fit by end costs with such a message, so that those choose first.
+            cost: price(message) + MAX_SKEW + delay.abs(),
+            margin: START_MARGIN,
+            is_convincing: message != Likeness::Unknown,
+        }
+    }
+
+    /// The evidence, for a person.
+    pub fn explain(&self) -> String {
+        let said = |likeness, what| match likeness {
+            Likeness::Same => format!("same {what}, "),
+            Likeness::Altered => format!("altered {what}, "),
+            Likeness::Different => format!("other {what}, "),
+            Likeness::Unknown => String::new(),
+        };
+        let (edge, side) = match (self.by_end, self.lag >= 0) {
+            (true, true) => ("ended", "before"),
+            (true, false) => ("ended", "after"),
+            (false, true) => ("began", "after"),
+            (false, false) => ("began", "before"),
+        };
+        let (message, reply) = (said(self.message, "message"), said(self.reply, "reply"));
+        format!("{message}{reply}{edge} {} {side} the call", time::duration(self.lag.abs()))
+    }
+}
+
+fn price(message: Likeness) -> Nanos {
+    match message {
+        Likeness::Same => 0,
+        Likeness::Altered => 2 * SECOND,
+        Likeness::Unknown | Likeness::Different => 3 * MAX_SKEW,
+    }
+}

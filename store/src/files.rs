@@ -1,0 +1,66 @@
+//! Files that only their owner can read, and that survive power loss.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+pub fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600);
+    options
+}
+
+pub fn create_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Replaces a file whole. Once this returns, the new contents survive power loss.
+pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(folder_of(path))?;
+    draft.write_all(contents)?;
+    draft.as_file().sync_data()?;
+    draft.persist(path)?;
+    sync_name(path)
+}
+
+/// A file's contents, or nothing if there is no such file.
+pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Makes the file's entry in its folder durable.
+pub(crate) fn sync_name(path: &Path) -> io::Result<()> {
+    File::open(folder_of(path))?.sync_all()
+}
+
+/// The files in `folder` that are named `<number>.<extension>`, in order.
+pub(crate) fn numbered(folder: &Path, extension: &str) -> io::Result<Vec<(u64, PathBuf)>> {
+    create_folder(folder)?;
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let number = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
+        if let Some(number) = number.filter(|_| path.extension() == Some(extension.as_ref())) {
+            found.push((number, path));
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+/// Keeps a damaged file of the store in `store` for its owner to look at.
+pub(crate) fn keep_damaged(store: &Path, path: &Path) -> io::Result<()> {
+    let name = path.strip_prefix(store).unwrap_or(path);
+    let kept = store.join("damaged").join(name);
+    create_folder(folder_of(&kept))?;
+    tracing::warn!(file = %path.display(), kept_as = %kept.display(), "setting a damaged file aside");
+    read_if_present(path)?.map_or(Ok(()), |contents| replace(&kept, &contents))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+}

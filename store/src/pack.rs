@@ -1,0 +1,279 @@
+//! Turns an OTLP request into rows and pieces, before any lock is taken.
+
+use arrow::array::RecordBatch;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+use swarm_model::dialect::{InvalidSpan, Origin};
+use swarm_model::time::{LATEST, Nanos};
+use swarm_model::wire::{self, Attribute, Value, WireError};
+use swarm_model::{Head, Source, SpanId, TraceId};
+
+use crate::json;
+use crate::pieces::{self, Form, MIN_PIECE_BYTES, Piece, hole};
+use crate::rows::RowsBuilder;
+
+/// The most spans that one request may hold.
+pub const MAX_SPANS: usize = 250_000;
+
+/// What the collector knows about a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Envelope {
+    pub sender: Option<String>,
+    pub source: Source,
+    pub received: Nanos,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PackError {
+    #[error(transparent)]
+    Wire(#[from] WireError),
+    #[error("a request may hold at most {MAX_SPANS} spans")]
+    TooManySpans,
+}
+
+/// The spans of a request that cannot be stored.
+#[derive(Debug, Default)]
+pub struct Rejected {
+    pub count: usize,
+    pub first_cause: Option<InvalidSpan>,
+}
+
+/// Rows whose references are positions in `pieces`.
+pub(crate) struct Packed {
+    pub rows: RecordBatch,
+    pub pieces: Vec<Piece>,
+    pub rejected: Rejected,
+}
+
+pub(crate) fn pack(request: &Bytes, envelope: &Envelope) -> Result<Packed, PackError> {
+    let mut rows = RowsBuilder::for_request_of(request.len());
+    let mut body = BodyWriter::new(request);
+    let mut rejected = Rejected::default();
+    for resource in wire::resources(request) {
+        let resource = resource?;
+        let origin = Origin::new(envelope.sender.as_deref(), envelope.source, &resource.attributes);
+        let resource_piece = body.shared(|body| body.object(&resource.attributes));
+        for scope in resource.scopes() {
+            let scope = scope?;
+            let scope_piece = body.shared(|body| body.scope(&scope));
+            for span in scope.spans() {
+                let span = span?;
+                if rows.len() + rejected.count == MAX_SPANS {
+                    return Err(PackError::TooManySpans);
+                }
+                match origin.head(&span) {
+                    Ok(head) => {
+                        body.span([resource_piece, scope_piece], &head, &span);
+                        rows.push(&head, envelope.received, &body.json, &body.references);
+                    }
+                    Err(cause) => {
+                        rejected.count += 1;
+                        rejected.first_cause.get_or_insert(cause);
+                    }
+                }
+            }
+        }
+    }
+    Ok(Packed { rows: rows.finish(), pieces: body.pieces, rejected })
+}
+
+/// Writes the JSON of a [`swarm_model::Body`], with holes.
+struct BodyWriter<'a> {
+    request: &'a Bytes,
+    json: String,
+    references: Vec<u32>,
+    pieces: Vec<Piece>,
+    positions: HashMap<(u128, bool), u32>,
+    /// The span being written. There is none while shared JSON is, which has no holes.
+    head: Option<Head<&'a str>>,
+    keys: HashSet<&'a str>,
+}
+
+impl<'a> BodyWriter<'a> {
+    fn new(request: &'a Bytes) -> Self {
+        Self {
+            request,
+            json: String::new(),
+            references: Vec::new(),
+            pieces: Vec::new(),
+            positions: HashMap::default(),
+            head: None,
+            keys: HashSet::default(),
+        }
+    }
+
+    /// Makes one piece of JSON that many spans will refer to.
+    fn shared(&mut self, write: impl FnOnce(&mut Self)) -> u32 {
+        self.head = None;
+        self.json.clear();
+        write(self);
+        let json = Bytes::copy_from_slice(self.json.as_bytes());
+        self.position(Form::Json, &json, || json.clone())
+    }
+
+    fn position(&mut self, form: Form, text: &[u8], bytes: impl FnOnce() -> Bytes) -> u32 {
+        let hash = pieces::hash(form, text);
+        *self.positions.entry((hash, form == Form::Json)).or_insert_with(|| {
+            self.pieces.push(Piece { form, hash, bytes: bytes() });
+            self.pieces.len() as u32 - 1
+        })
+    }
+
+    fn scope(&mut self, scope: &wire::Scope<'a>) {
+        self.json.push_str("{\"name\":");
+        self.string(scope.name);
+        self.optional_string("version", scope.version);
+        self.optional_string("schema_url", scope.schema_url);
+        self.optional_attributes(&scope.attributes);
+        self.json.push('}');
+    }
+
+    fn span(&mut self, shared: [u32; 2], head: &Head<&'a str>, span: &wire::Span<'a>) {
+        self.head = Some(head.clone());
+        self.references.clear();
+        self.references.extend(shared);
+        self.json.clear();
+        self.json.push_str("{\"resource\":\u{1},\"scope\":\u{1}");
+        self.optional_attributes(&span.attributes);
+        self.optional_list("events", &span.events, Self::event);
+        self.optional_list("links", &span.links, Self::link);
+        self.optional_string("status_message", span.status_message);
+        self.optional_string("trace_state", span.trace_state);
+        for (name, number) in [
+            ("otel_kind", span.kind),
+            ("flags", span.flags),
+            ("dropped_attributes", span.dropped_attributes),
+            ("dropped_events", span.dropped_events),
+            ("dropped_links", span.dropped_links),
+        ] {
+            if number != 0 {
+                self.member(name);
+                json::display(number, &mut self.json);
+            }
+        }
+        self.json.push('}');
+    }
+
+    fn event(&mut self, event: &wire::Event<'a>) {
+        self.json.push_str("{\"time\":");
+        json::display(event.time.min(LATEST.cast_unsigned()), &mut self.json);
+        self.optional_string("name", event.name);
+        self.optional_attributes(&event.attributes);
+        self.json.push('}');
+    }
+
+    fn link(&mut self, link: &wire::Link<'a>) {
+        let trace = TraceId::from_bytes(link.trace_id).unwrap_or_default();
+        let span = SpanId::from_bytes(link.span_id).unwrap_or_default();
+        json::display(format_args!(r#"{{"trace_id":"{trace}","span_id":"{span}""#), &mut self.json);
+        self.optional_string("trace_state", link.trace_state);
+        self.optional_attributes(&link.attributes);
+        self.json.push('}');
+    }
+
+    /// Starts a member that is not its object's first.
+    fn member(&mut self, name: &str) {
+        self.json.extend([",\"", name, "\":"]);
+    }
+
+    fn optional_string(&mut self, name: &str, text: &'a str) {
+        if !text.is_empty() {
+            self.member(name);
+            self.string(text);
+        }
+    }
+
+    fn optional_attributes(&mut self, attributes: &[Attribute<'a>]) {
+        if !attributes.is_empty() {
+            self.member("attributes");
+            self.object(attributes);
+        }
+    }
+
+    fn optional_list<T>(&mut self, name: &str, items: &[T], write: fn(&mut Self, &T)) {
+        if !items.is_empty() {
+            self.member(name);
+            self.sequence(['[', ']'], items, write);
+        }
+    }
+
+    fn sequence<T>(
+        &mut self,
+        [open, close]: [char; 2],
+        items: &[T],
+        write: impl Fn(&mut Self, &T),
+    ) {
+        self.json.push(open);
+        for (position, item) in items.iter().enumerate() {
+            if position > 0 {
+                self.json.push(',');
+            }
+            write(self, item);
+        }
+        self.json.push(close);
+    }
+
+    /// Of attributes with one key, the last is kept: Relay repeats keys, updated, as a span ends.
+    fn object(&mut self, attributes: &[Attribute<'a>]) {
+        self.keys.clear();
+        self.keys.shrink_to(4 * attributes.len().max(64));
+        let mut kept = Vec::with_capacity(attributes.len());
+        kept.extend(attributes.iter().rev().filter(|(key, _)| self.keys.insert(key)));
+        kept.reverse();
+        self.sequence(['{', '}'], &kept, |this, (key, value)| {
+            this.json.push('"');
+            json::escape(key, &mut this.json);
+            this.json.push_str("\":");
+            this.value(value);
+        });
+    }
+
+    fn value(&mut self, value: &Value<'a>) {
+        match value {
+            Value::Empty => self.json.push_str("null"),
+            Value::Text(text) => self.string(text),
+            Value::Bool(truth) => json::display(truth, &mut self.json),
+            Value::Int(number) => self.integer(*number),
+            Value::Double(number) if number.is_finite() => {
+                json::display(serde_json::Value::from(*number), &mut self.json);
+            }
+            Value::Double(number) => {
+                let name = number.to_string().replace("inf", "Infinity");
+                self.json.extend([r#"{"$double":""#, &name, "\"}"]);
+            }
+            Value::Bytes(bytes) => {
+                self.json.extend([r#"{"$bytes":""#, &BASE64_STANDARD.encode(bytes), "\"}"]);
+            }
+            Value::Array(items) => self.sequence(['[', ']'], items, Self::value),
+            Value::Map(attributes) => self.object(attributes),
+        }
+    }
+
+    fn integer(&mut self, number: i64) {
+        let usage = self.head.as_ref().map(|head| head.usage).unwrap_or_default();
+        match Some(number) {
+            count if count == usage.input_tokens => self.json.push(hole::INPUT_TOKENS),
+            count if count == usage.output_tokens => self.json.push(hole::OUTPUT_TOKENS),
+            count if count == usage.cache_read_tokens => self.json.push(hole::CACHE_READ_TOKENS),
+            _ => json::display(number, &mut self.json),
+        }
+    }
+
+    fn string(&mut self, text: &'a str) {
+        self.json.push('"');
+        match &self.head {
+            Some(head) if head.session_id == Some(text) => self.json.push(hole::SESSION_ID),
+            Some(head) if head.tool_call_id == Some(text) => self.json.push(hole::TOOL_CALL_ID),
+            Some(_) if text.len() >= MIN_PIECE_BYTES => pieces::cut(text, |form, part| {
+                let request = self.request;
+                let position =
+                    self.position(form, part.as_bytes(), || request.slice_ref(part.as_bytes()));
+                self.references.push(position);
+                self.json.push(hole::PIECE);
+            }),
+            _ => json::escape(text, &mut self.json),
+        }
+        self.json.push('"');
+    }
+}

@@ -1,0 +1,94 @@
+//! Finds text in stored spans, looking at each distinct piece once.
+
+use arrow::array::{Array, AsArray, StringArray};
+use itertools::Itertools;
+use regex::bytes::{Regex, RegexBuilder};
+
+use crate::pieces::Reference;
+use crate::rows::{self, Bodies, SCHEMA};
+use crate::snapshot::{Part, Place};
+use crate::{Result, Seq, json};
+
+/// The typed columns whose text the body does not hold.
+const TEXT_COLUMNS: [&str; 3] = ["name", "session_id", "tool_call_id"];
+
+/// Some text to find, in any letter case, and however deep in JSON it was escaped.
+pub struct Needle(Regex);
+
+impl Needle {
+    pub fn new(text: &str) -> std::result::Result<Self, regex::Error> {
+        let deeper = |text: &String| Some(json::escaped(text));
+        let ascii_forms = [text.to_owned(), text.to_lowercase()].map(|text| ascii_escaped(&text));
+        let firsts = [text.to_owned()].into_iter().chain(ascii_forms);
+        let forms = firsts.flat_map(|first| std::iter::successors(Some(first), deeper).take(4));
+        let pattern = forms.unique().map(|form| regex::escape(&form)).join("|");
+        RegexBuilder::new(&pattern).case_insensitive(true).build().map(Self)
+    }
+
+    pub fn is_in(&self, text: &str) -> bool {
+        self.0.is_match(text.as_bytes())
+    }
+
+    /// Whether each text holds the needle. One pass over their shared buffer is the fast way.
+    fn marks(&self, texts: &StringArray) -> Vec<bool> {
+        let (ends, mut marks) = (texts.value_offsets(), vec![false; texts.len()]);
+        let buffer = &texts.value_data()[..ends[texts.len()] as usize];
+        let mut next = 0;
+        while next < texts.len()
+            && let Some(found) = self.0.find_at(buffer, ends[next] as usize)
+        {
+            let row = ends[1..texts.len()].partition_point(|end| *end as usize <= found.start());
+            marks[row] = self.is_in(texts.value(row));
+            next = row + 1;
+        }
+        marks
+    }
+}
+
+/// JSON as Python writes it.
+fn ascii_escaped(text: &str) -> String {
+    let escaped = json::escaped(text);
+    let unit = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ ..0x80) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    escaped.encode_utf16().map(unit).collect()
+}
+
+impl Part {
+    /// The records that hold the needle anywhere, even in an attribute's key. Text that runs from
+    /// one long JSON string into the next is not found.
+    pub fn search(&self, needle: &Needle) -> Result<Vec<Seq>> {
+        let in_piece: Vec<bool> = match &self.0 {
+            Place::Memory(memtable) => {
+                memtable.chunks.iter().flat_map(|c| needle.marks(&c.pieces)).collect()
+            }
+            Place::Disk(segment) => {
+                let batches = segment.piece_batches(None)?;
+                batches
+                    .map_ok(|batch| needle.marks(batch.column(0).as_string()))
+                    .flatten_ok()
+                    .try_collect()?
+            }
+        };
+        let names = ["seq"].into_iter().chain(TEXT_COLUMNS).chain([rows::BODY, rows::PIECES]);
+        let columns: Vec<_> = names.map(|name| SCHEMA.index_of(name)).try_collect()?;
+        let mut found = Vec::new();
+        for batch in self.scan(&columns)? {
+            let batch = batch?;
+            let bodies = Bodies::of(&batch);
+            let texts = &batch.columns()[1..columns.len() - 1];
+            let in_text =
+                Vec::from_iter(texts.iter().map(|column| needle.marks(column.as_string())));
+            for (row, seq) in rows::seqs(&batch).iter().enumerate() {
+                let is_marked = |stored: &u32| in_piece[Reference(*stored).number() as usize];
+                if in_text.iter().any(|marks| marks[row])
+                    || bodies.references(row).iter().any(is_marked)
+                {
+                    found.push(*seq);
+                }
+            }
+        }
+        Ok(found)
+    }
+}

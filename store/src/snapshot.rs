@@ -1,0 +1,222 @@
+//! Reads the store as it was at one moment.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use itertools::Itertools;
+use swarm_model::time::Nanos;
+use swarm_model::{Head, Span};
+
+use crate::memtable::Memtable;
+use crate::pieces::{self, Reference};
+use crate::rows::{self, Bodies, Rows, SCHEMA};
+use crate::segment::Segment;
+use crate::{Result, Seq};
+
+pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+
+#[derive(Clone)]
+pub struct Snapshot {
+    parts: Arc<[Part]>,
+    end: Seq,
+    epoch: u64,
+}
+
+/// A run of records that share their pieces.
+#[derive(Clone)]
+pub struct Part(pub(crate) Place);
+
+#[derive(Clone)]
+pub(crate) enum Place {
+    Disk(Arc<Segment>),
+    Memory(Memtable),
+}
+
+/// The heads of some records, in order. They borrow from the columns that were read.
+#[derive(Default)]
+pub struct Heads(Vec<(Rows, Vec<usize>)>);
+
+impl Heads {
+    pub fn iter(&self) -> impl Iterator<Item = (Seq, Head<&str>)> {
+        self.0
+            .iter()
+            .flat_map(|(rows, chosen)| chosen.iter().map(|row| (rows.seq(*row), rows.head(*row))))
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn new(parts: Arc<[Part]>, end: Seq, epoch: u64) -> Self {
+        Self { parts, end, epoch }
+    }
+
+    /// The `seq` that the next record will have.
+    pub fn end(&self) -> Seq {
+        self.end
+    }
+
+    /// Differs between two snapshots if records were removed in between.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Oldest first.
+    pub fn parts(&self) -> &[Part] {
+        &self.parts
+    }
+
+    /// The heads of those of `seqs`, which are in order, that are stored.
+    pub fn heads(&self, seqs: &[Seq]) -> Result<Heads> {
+        let columns = Vec::from_iter(0..SCHEMA.fields().len() - 2);
+        let mut heads = Heads::default();
+        for part in self.parts() {
+            let found = part.select(&columns, seqs)?;
+            heads.0.extend(found.into_iter().map(|(batch, chosen)| (Rows::new(&batch), chosen)));
+        }
+        Ok(heads)
+    }
+
+    /// Those of `seqs`, which are in order, that are stored. Copies are not merged.
+    pub fn spans(&self, seqs: &[Seq]) -> Result<Vec<(Seq, Span)>> {
+        let columns = Vec::from_iter(0..SCHEMA.fields().len());
+        let mut spans = Vec::with_capacity(seqs.len());
+        for part in self.parts() {
+            let found = part.select(&columns, seqs)?;
+            match &part.0 {
+                _ if found.is_empty() => {}
+                Place::Memory(memtable) => {
+                    unpack(&found, |number| memtable.piece(number), &mut spans)?
+                }
+                Place::Disk(segment) => {
+                    let numbers = pieces_in(&found);
+                    let texts = segment.pieces(Some(&numbers))?;
+                    let piece =
+                        |number| texts.value(numbers.partition_point(|n| *n < number as usize));
+                    unpack(&found, piece, &mut spans)?;
+                }
+            }
+        }
+        Ok(spans)
+    }
+}
+
+impl Part {
+    pub fn seqs(&self) -> Range<Seq> {
+        match &self.0 {
+            Place::Disk(segment) => segment.entry.start..segment.entry.end,
+            Place::Memory(memtable) => memtable.start..memtable.end(),
+        }
+    }
+
+    pub fn records(&self) -> u64 {
+        match &self.0 {
+            Place::Disk(segment) => segment.entry.rows,
+            Place::Memory(memtable) => {
+                memtable.chunks.iter().map(|c| c.rows.num_rows() as u64).sum()
+            }
+        }
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        if let Place::Disk(segment) = &self.0 { segment.entry.disk_bytes } else { 0 }
+    }
+
+    /// False only if no span here starts between these instants.
+    pub fn may_start_within(&self, from: Nanos, to: Nanos) -> bool {
+        match &self.0 {
+            Place::Disk(segment) => segment.entry.times.0 <= to && from <= segment.entry.times.1,
+            Place::Memory(_) => true,
+        }
+    }
+
+    /// Reads columns, given in order by their place in [`SCHEMA`], of every record.
+    pub fn scan(&self, columns: &[usize]) -> Result<Batches> {
+        Ok(match &self.0 {
+            Place::Disk(segment) => Box::new(segment.rows(columns, None)?.map(|batch| Ok(batch?))),
+            Place::Memory(memtable) => {
+                let columns = columns.to_vec();
+                let chunks = memtable.chunks.clone().into_iter();
+                Box::new(chunks.map(move |chunk| Ok(chunk.rows.project(&columns)?)))
+            }
+        })
+    }
+
+    /// Reads every record's head.
+    pub fn rows(&self) -> Result<impl Iterator<Item = Result<Rows>> + use<>> {
+        let columns = Vec::from_iter(0..SCHEMA.fields().len() - 2);
+        Ok(self.scan(&columns)?.map_ok(|batch| Rows::new(&batch)))
+    }
+
+    /// Batches that hold the wanted records, each with the positions of those records in it.
+    fn select(&self, columns: &[usize], seqs: &[Seq]) -> Result<Vec<(RecordBatch, Vec<usize>)>> {
+        let seqs = within(seqs, self.seqs());
+        match &self.0 {
+            _ if seqs.is_empty() => Ok(Vec::new()),
+            Place::Disk(segment) => {
+                let batches = segment.rows(columns, Some(&segment.positions(seqs)?))?;
+                let whole = |batch: RecordBatch| (Vec::from_iter(0..batch.num_rows()), batch);
+                Ok(batches.map_ok(whole).map_ok(|(all, batch)| (batch, all)).try_collect()?)
+            }
+            Place::Memory(memtable) => {
+                let found = memtable.chunks.iter().filter_map(|chunk| {
+                    let held = rows::seqs(&chunk.rows);
+                    let wanted = within(seqs, *held.first()?..held.last()? + 1);
+                    let chosen = Vec::from_iter(
+                        wanted.iter().filter_map(|seq| held.binary_search(seq).ok()),
+                    );
+                    (!chosen.is_empty()).then(|| (chunk.rows.clone(), chosen))
+                });
+                Ok(found.collect())
+            }
+        }
+    }
+}
+
+impl From<Arc<Segment>> for Part {
+    fn from(segment: Arc<Segment>) -> Self {
+        Self(Place::Disk(segment))
+    }
+}
+
+impl From<Memtable> for Part {
+    fn from(memtable: Memtable) -> Self {
+        Self(Place::Memory(memtable))
+    }
+}
+
+/// The part of `seqs`, which are in order, that lies in `range`.
+pub(crate) fn within(seqs: &[Seq], range: Range<Seq>) -> &[Seq] {
+    let place = |bound| seqs.partition_point(|seq| *seq < bound);
+    &seqs[place(range.start)..place(range.end)]
+}
+
+/// The numbers, in order, of the pieces that the chosen records refer to.
+fn pieces_in(found: &[(RecordBatch, Vec<usize>)]) -> Vec<usize> {
+    let references = found.iter().flat_map(|(batch, chosen)| {
+        let bodies = Bodies::of(batch);
+        chosen.iter().flat_map(move |row| bodies.references(*row))
+    });
+    references
+        .map(|stored| Reference(*stored).number() as usize)
+        .sorted_unstable()
+        .dedup()
+        .collect()
+}
+
+fn unpack<'a>(
+    found: &[(RecordBatch, Vec<usize>)],
+    piece: impl Fn(u32) -> &'a str,
+    spans: &mut Vec<(Seq, Span)>,
+) -> Result<()> {
+    for (batch, chosen) in found {
+        let (rows, bodies) = (Rows::new(batch), Bodies::of(batch));
+        for &row in chosen {
+            let references = bodies.references(row).iter().map(|stored| Reference(*stored));
+            let pieces = references.map(|reference| (reference.form(), piece(reference.number())));
+            let head = rows.head(row);
+            let body = serde_json::from_str(&pieces::fill(bodies.json.value(row), &head, pieces))?;
+            spans.push((rows.seq(row), Span { head: head.owned(), body }));
+        }
+    }
+    Ok(())
+}
