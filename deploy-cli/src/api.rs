@@ -34,10 +34,6 @@ impl Conversation {
         Self { bot, address, key, session_id: format!("swarm-{}", random_hex::<8>()) }
     }
 
-    pub fn session_id(&self) -> &str {
-        &self.session_id
-    }
-
     /// How the bot answers a request that costs no model call.
     pub(crate) async fn knock(&self) -> Option<StatusCode> {
         let request = LOCAL.get(format!("http://{}/v1/models", self.address));

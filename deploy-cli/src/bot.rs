@@ -58,7 +58,7 @@ impl Bot {
         let own = |setting| setup.per_bot.get(&name.setting(setting)).filter(|it| !it.is_empty());
         let vision = own("INFERENCE_VISION").map(|text| switch(text)).transpose();
         // The prefix is one by which the collector knows a key, should a bot ever print its own.
-        let new_key = || format!("sk-{}", random_hex::<32>());
+        let new_key = || format!("swarm_{}", random_hex::<32>());
         Ok(Self {
             name: name.clone(),
             sandbox: setup.sandbox(name)?,

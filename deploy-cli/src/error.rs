@@ -78,6 +78,12 @@ pub enum Error {
     Unenforceable { bot: BotName, what: String },
     #[error("{bot} did not answer: {problem}\nhint: see `swarm logs {bot}`, or run `swarm up`")]
     NoAnswer { bot: BotName, problem: String },
+    #[error("not in the store after {0:?}\nhint: see `swarm traces` and `swarm logs`")]
+    NotTraced(std::time::Duration),
+    #[error(transparent)]
+    Tokens(#[from] swarm_collector::Error),
+    #[error(transparent)]
+    Store(#[from] swarm_server::Error),
     #[error("{path}: {problem}")]
     File { path: PathBuf, problem: io::Error },
     #[error("cannot {action}: {problem}")]

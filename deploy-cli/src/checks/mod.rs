@@ -37,6 +37,10 @@ impl Check {
         Self::that(claim, Outcome::Ok(()))
     }
 
+    pub(crate) fn failure(claim: impl Display, problem: impl Display) -> Self {
+        Self::that(claim, Err::<(), _>(problem))
+    }
+
     /// For something that the team can work without.
     pub(crate) fn advisory(self) -> Self {
         Self { verdict: if self.problem.is_some() { Verdict::Warn } else { Verdict::Ok }, ..self }

@@ -68,8 +68,7 @@ impl Fleet {
             [sender, receiver, ..] => {
                 checks.extend(self.probe_handoff(&runtime, sender, receiver).await?)
             }
-            _ => checks
-                .push(Check::that("a handoff works", Err::<(), _>("it takes two bots")).advisory()),
+            _ => checks.push(Check::failure("a handoff works", "it takes two bots").advisory()),
         }
         Ok(checks)
     }
@@ -123,7 +122,7 @@ impl Fleet {
             Check::that(format!("{from} gets a secret from {to} by handoff"), passed),
         ];
         if self.setup.settings.tracing {
-            let linked = traces::has_exact_handoff(&self.setup, from, to, &conversation.session_id);
+            let linked = conversation.tree_with_handoff(&self.setup, to);
             checks.push(Check::that("that handoff is one tree, linked by token", linked.await));
         }
         Ok(checks)

@@ -2,10 +2,12 @@
 
 use futures::future::join_all;
 
-use super::{Check, Verdict, expect};
+use super::{Check, Outcome, expect};
 use crate::docker::Docker;
 use crate::error::{Error, Result};
 use crate::{BotName, Fleet, Phase, traces};
+
+const REPAIR: &str = "hint: run `swarm up`";
 
 impl Fleet {
     /// Costs each bot one short turn, since only spans that arrive show that it is traced.
@@ -13,15 +15,17 @@ impl Fleet {
         let (runtime, names) = (self.runtime().await?, self.tracked()?);
         let mut checks = Vec::new();
         if names.is_empty() {
-            checks.push(Check::that("there are bots", Err::<(), _>(Error::NoBots)));
+            checks.push(Check::failure("there are bots", Error::NoBots));
         }
         for of_bot in join_all(names.iter().map(|name| self.bot_status(&runtime, name))).await {
             checks.extend(of_bot?);
         }
         if self.setup.settings.tracing {
-            let runs = expect(runtime.collector_answers().await, "no\nhint: run `swarm up`");
-            checks.push(Check::that("the collector answers", runs));
-            checks.extend(traces::health(&self.setup).await);
+            match traces::health(&self.setup).await {
+                Ok(health) if runtime.collector_answers().await => checks.extend(health),
+                Ok(_) => checks.push(Check::failure("the collector answers", REPAIR)),
+                Err(error) => checks.push(Check::failure("the collector answers", error)),
+            }
         }
         Ok(checks)
     }
@@ -29,27 +33,18 @@ impl Fleet {
     /// Stops at the first failure, since each check needs the one before.
     async fn bot_status(&self, runtime: &Docker<'_>, name: &BotName) -> Result<Vec<Check>> {
         let mut checks = Vec::new();
-        let mut passes = |claim, outcome| {
-            let check = Check::that(format!("{name}: {claim}"), outcome);
-            let passed = check.verdict == Verdict::Ok;
-            checks.push(check);
-            passed
+        let mut passes = |claim, outcome: Outcome| {
+            checks.push(Check::that(format!("{name}: {claim}"), outcome.as_ref()));
+            outcome.is_ok()
         };
-        let (phase, api) =
-            (runtime.phase(&self.setup.sandbox(name)?).await?, self.conversation(name)?);
-        let repair = "hint: run `swarm up`";
-        let turn = async || api.say("Reply with the one word: ready").await.map(drop);
-        let _ =
-            passes(
-                "its sandbox runs",
-                expect(phase == Phase::Ready, format!("{phase:?}\n{repair}")),
-            ) && passes("its API answers", expect(api.is_open().await, format!("no\n{repair}")))
-                && passes("it takes a turn", turn().await.map_err(|error| error.to_string()))
-                && self.setup.settings.tracing
-                && passes(
-                    "it is traced",
-                    traces::has_session(&self.setup, name, &api.session_id).await,
-                );
+        let outcome = |result: Result<String>| result.map(drop).map_err(|error| error.to_string());
+        let phase = runtime.phase(&self.setup.sandbox(name)?).await?;
+        let api = self.conversation(name)?;
+        let _ = passes("its sandbox runs", expect(phase == Phase::Ready, REPAIR))
+            && passes("its API answers", expect(api.is_open().await, REPAIR))
+            && passes("it takes a turn", outcome(api.say("Reply with the word ready.").await))
+            && self.setup.settings.tracing
+            && passes("it is traced", outcome(api.tree(&self.setup).await));
         Ok(checks)
     }
 }

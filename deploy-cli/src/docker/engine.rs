@@ -128,11 +128,12 @@ impl Engine {
         Ok(())
     }
 
-    /// Removes those of our containers that `select` picks.
-    pub async fn remove_where(&self, select: impl Fn(&Found) -> bool) -> Result<()> {
-        let containers = self.containers().await?;
-        let selected = containers.iter().filter(|found| found.is_ours && select(found));
-        futures::future::try_join_all(selected.map(|found| self.remove(found))).await.map(drop)
+    /// Removes those of our containers that `select` picks, and returns their names.
+    pub async fn remove_where(&self, select: impl Fn(&Found) -> bool) -> Result<Vec<String>> {
+        let mut selected = self.containers().await?;
+        selected.retain(|found| found.is_ours && select(found));
+        futures::future::try_join_all(selected.iter().map(|found| self.remove(found))).await?;
+        Ok(selected.into_iter().map(|found| found.name).collect())
     }
 
     async fn remove(&self, found: &Found) -> Result<()> {

@@ -20,13 +20,13 @@ use futures::Stream;
 use futures::future::try_join_all;
 
 use self::container::Container;
-use self::engine::Engine;
+use self::engine::{Engine, Found};
 use crate::api::LOCAL;
 use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
 use crate::state::{Item, State};
-use crate::{BotName, Output, Phase, Progress, Reporter, Setup};
+use crate::{BotName, Output, Phase, Progress, Reporter, Setup, traces};
 
 pub(crate) struct Docker<'a> {
     engine: Engine,
@@ -63,7 +63,7 @@ impl<'a> Docker<'a> {
         }
         for bot in team {
             sandbox::scratch_folders(bot)?;
-            if [self.gateway_name(), self.collector_name()].contains(&bot.sandbox) {
+            if [services::GATEWAY, services::COLLECTOR].iter().any(|it| bot.sandbox.ends_with(it)) {
                 return Err(Error::ReservedName(bot.name.to_string()));
             }
         }
@@ -106,7 +106,7 @@ impl<'a> Docker<'a> {
     pub(crate) async fn converge(&self, team: &[Bot]) -> Result<()> {
         let images = self.prepare(team).await?;
         let names = self.container_names(team);
-        self.engine.remove_where(|found| !names.contains(&found.name)).await?;
+        self.remove_where(|found| !names.contains(&found.name)).await?;
         let mut wanted = Vec::new();
         for bot in team {
             wanted.extend([self.sandbox(bot, &images.bot)?, self.door(bot, &images.bot)?]);
@@ -124,10 +124,10 @@ impl<'a> Docker<'a> {
     /// Removes these bots with their files, and tells those that stay. None of them is restarted.
     pub(crate) async fn remove(&self, leaving: &BTreeSet<BotName>, staying: &[Bot]) -> Result<()> {
         let is_leaving = |bot: &String| leaving.iter().any(|name| name.as_str() == bot);
-        self.engine.remove_where(|found| found.bot.as_ref().is_some_and(is_leaving)).await?;
+        self.remove_where(|found| found.bot.as_ref().is_some_and(is_leaving)).await?;
         // The gateway holds a volume of each bot's, so it goes or is replaced before they do.
         if staying.is_empty() {
-            self.engine.remove_where(|found| found.name.ends_with(services::GATEWAY)).await?;
+            self.remove_where(|found| found.name.ends_with(services::GATEWAY)).await?;
         } else {
             let images = self.prepare(staying).await?;
             self.ensure(&self.gateway(staying, &images.service)?).await?;
@@ -138,8 +138,14 @@ impl<'a> Docker<'a> {
 
     /// Removes the collector, and whatever else of ours is left.
     pub(crate) async fn remove_services(&self) -> Result<()> {
-        self.engine.remove_where(|_| true).await?;
+        self.remove_where(|_| true).await?;
         files::remove(&self.collector_settings_file())
+    }
+
+    async fn remove_where(&self, select: impl Fn(&Found) -> bool) -> Result<()> {
+        let removed = self.engine.remove_where(select).await?;
+        let had_store = removed.iter().any(|name| name.ends_with(services::COLLECTOR));
+        if had_store { traces::release_store(self.setup) } else { Ok(()) }
     }
 
     /// Makes the images, files and volumes that the containers need.

@@ -23,6 +23,7 @@ use crate::state::Item;
 use crate::{BotName, reach};
 
 pub(super) const GATEWAY: &str = "swarm-gateway";
+pub(super) const COLLECTOR: &str = "swarm-otel";
 const BINARY: &str = "/usr/local/bin/swarm";
 const INGEST_PORT: u16 = 4318;
 const UI_PORT: u16 = 4320;
@@ -33,7 +34,7 @@ impl Docker<'_> {
     }
 
     pub(super) fn collector_name(&self) -> String {
-        format!("{}swarm-otel", self.setup.settings.sandbox_prefix)
+        format!("{}{COLLECTOR}", self.setup.settings.sandbox_prefix)
     }
 
     /// Where the host offers the collector's ports for spans and for the operator.

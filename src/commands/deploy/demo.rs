@@ -7,10 +7,12 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use swarm_deploy::{Fleet, Images, Key, Progress, ScriptedModel, Settings, Setup};
+use swarm_server::Client;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::options::show;
-use crate::terminal;
+use crate::commands::traces;
+use crate::terminal::{self, Interrupt};
 
 /// Far from the usual one, where a stopped bot may have a port that it will want again.
 const API_PORT_BASE: u16 = 28477;
@@ -27,14 +29,13 @@ pub async fn demo(once: bool) -> anyhow::Result<ExitCode> {
     let folder = tempfile::Builder::new().prefix("swarm-demo-").tempdir()?;
     let model = ScriptedModel::start().await?;
     let fleet = Fleet::open(setup(folder.path(), &model)?, Box::new(show))?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
+    let interrupt = Interrupt::listen()?;
+    // The containers would outlast a closed terminal, and even a reboot.
     let mut hangup = signal(SignalKind::hangup())?;
     let shown = tokio::select! {
         shown = perform(&fleet, once) => shown,
-        _ = interrupt.recv() => Ok(()),
+        () = interrupt.arrival() => Ok(()),
         _ = hangup.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
     };
     show(Progress::Step("cleaning up"));
     shown.and(fleet.remove_all().await.map_err(Into::into)).map(|()| ExitCode::SUCCESS)
@@ -46,14 +47,15 @@ async fn perform(fleet: &Fleet, once: bool) -> anyhow::Result<()> {
     let conversation = fleet.conversation(&"researcher".parse()?)?;
     show(Progress::Step(&format!("to researcher: {REQUEST}")));
     conversation.say(REQUEST).await?;
-    //TREE
+    let Setup { state, store, .. } = fleet.setup();
+    let id = conversation.tree_with_handoff(fleet.setup(), &"reviewer".parse()?).await?;
+    traces::draw(&Client::connect(store).await?.tree(&id, false).await?, false)?;
     if once {
         return Ok(());
     }
-    let Setup { state, store, .. } = fleet.setup();
     let (state, store) = (state.display(), store.display());
     terminal::note(format_args!(
-        "\nThe bots keep running until you press Ctrl-C. In another terminal, try:\n  \
+        "The bots keep running until you press Ctrl-C. In another terminal, try:\n  \
          swarm chat --state {state} researcher 'Ask reviewer: Run `uname -a`'\n  \
          swarm traces --data {store}\n  \
          swarm ui --data {store}"

@@ -1,4 +1,3 @@
-use comfy_table::{Table, presets};
 use itertools::Itertools;
 use swarm_deploy::{Fleet, Listing};
 
@@ -28,15 +27,5 @@ pub async fn print(fleet: &Fleet) -> anyhow::Result<()> {
         [name.to_string(), sandbox, phase, api_port.to_string(), gateway, peers]
     };
     let header = ["BOT", "SANDBOX", "PHASE", "API", "GATEWAY", "PEERS"];
-    print_table(header, fleet.list().await?.into_iter().map(row))
-}
-
-pub fn print_table<const COLUMNS: usize>(
-    header: [&str; COLUMNS],
-    rows: impl Iterator<Item = [String; COLUMNS]>,
-) -> anyhow::Result<()> {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    Ok(terminal::print(table.trim_fmt())?)
+    Ok(terminal::print_table(header, fleet.list().await?.into_iter().map(row))?)
 }

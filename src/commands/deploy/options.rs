@@ -9,7 +9,22 @@ use anyhow::{Context, ensure};
 use swarm_deploy::{Fleet, Progress, Settings, Setup};
 use swarm_model::text::inert;
 
+use crate::commands::collect::Collect;
 use crate::{settings, terminal};
+
+/// The vendors' own variables, which need not be flags of ours.
+const EXPORT_PREFIXES: [&str; 3] = ["LANGCHAIN_", "LANGSMITH_", "PHOENIX_"];
+/// The settings of `swarm collect` that say where it listens and stores.
+const CHOSEN_BY_UP: [&str; 8] = [
+    "SWARM_ADVERTISE",
+    "SWARM_DATA",
+    "SWARM_GRPC",
+    "SWARM_HTTP",
+    "SWARM_TLS_CERT",
+    "SWARM_TLS_KEY",
+    "SWARM_UI",
+    "SWARM_UNVERIFIED_HTTP",
+];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Settings (best kept in swarm.env)")]
@@ -55,8 +70,24 @@ fn inputs() -> anyhow::Result<PathBuf> {
     }
 }
 
+/// Whatever is set that `swarm collect` would read, with each path made absolute.
 fn collector_settings() -> anyhow::Result<BTreeMap<String, String>> {
-    Ok(BTreeMap::new())
+    let collect = <Collect as clap::Args>::augment_args(clap::Command::new("collect"));
+    let mut passed = BTreeMap::new();
+    for (name, mut value) in variables().filter(|(_, value)| !value.is_empty()) {
+        let flag = collect.get_arguments().find(|flag| flag.get_env() == Some(name.as_ref()));
+        let is_passed = flag.is_some() || EXPORT_PREFIXES.iter().any(|it| name.starts_with(it));
+        if !is_passed || CHOSEN_BY_UP.contains(&name.as_str()) {
+            continue;
+        }
+        let kinds = flag.and_then(clap::Arg::get_value_names).unwrap_or_default();
+        if name.ends_with("_FILE") || kinds.iter().any(|kind| kind.starts_with("FILE")) {
+            let locate = |text| Ok(absolute(settings::path(text)?)?.display().to_string());
+            value = value.split(',').map(locate).collect::<anyhow::Result<Vec<_>>>()?.join(",");
+        }
+        passed.insert(name, value);
+    }
+    Ok(passed)
 }
 
 pub fn show(progress: Progress) {

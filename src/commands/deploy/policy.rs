@@ -6,7 +6,6 @@ use swarm_deploy::{BotName, Change, Fleet, Progress};
 use swarm_gateway::{Access, Enforcer, Policy, Reach};
 use swarm_model::text::{counted, inert};
 
-use super::list::print_table;
 use super::options::{Options, show};
 use crate::terminal;
 
@@ -99,8 +98,7 @@ async fn change(options: Options, bot: &BotName, change: Change<'_>) -> anyhow::
 }
 
 fn list(fleet: &Fleet, bot: &BotName) -> anyhow::Result<()> {
-    let row = |Reach { rule, host, ports, access }| {
-        [rule, host, ports.iter().join(","), access].map(|cell| inert(&cell))
-    };
-    print_table(["RULE", "HOST", "PORTS", "ACCESS"], fleet.reach(bot)?.into_iter().map(row))
+    let row = |Reach { rule, host, ports, access }| [rule, host, ports.iter().join(","), access];
+    let rows = fleet.reach(bot)?.into_iter().map(row);
+    Ok(terminal::print_table(["RULE", "HOST", "PORTS", "ACCESS"], rows)?)
 }
