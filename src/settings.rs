@@ -4,6 +4,8 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::Context;
+use chrono::{DateTime, TimeDelta, Utc};
+use swarm_model::time::{LATEST, Nanos};
 
 const FILE_NAME: &str = "swarm.env";
 
@@ -31,19 +33,36 @@ pub fn load() -> anyhow::Result<()> {
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Parses a path as a shell would, since `swarm.env` may start one with `~`.
+/// Parses a path as a shell would.
 pub fn path(text: &str) -> anyhow::Result<PathBuf> {
-    match text.strip_prefix("~/") {
-        Some(rest) => Ok(dirs::home_dir().context("no home folder")?.join(rest)),
-        None => Ok(text.into()),
-    }
+    swarm_server::settings::path(text).map_err(anyhow::Error::msg)
+}
+
+/// Parses how long ago, a date or a time. One with no zone is in UTC.
+pub fn instant(text: &str) -> anyhow::Result<Nanos> {
+    let ago = || {
+        Utc::now()
+            .checked_sub_signed(TimeDelta::from_std(humantime::parse_duration(text).ok()?).ok()?)
+    };
+    let zoned = || text.parse::<DateTime<Utc>>().ok();
+    let unzoned = ["Z", ":00Z", "T00:00:00Z"]
+        .into_iter()
+        .find_map(|rest| format!("{text}{rest}").parse().ok());
+    let time = ago()
+        .or_else(zoned)
+        .or(unzoned)
+        .context("write a time such as 2h, 2027-01-31 or 2027-01-31T09:00:00Z")?;
+    Ok(time
+        .timestamp_nanos_opt()
+        .unwrap_or(if time < Utc::now() { 0 } else { LATEST })
+        .clamp(0, LATEST))
 }
 
 /// Where the spans are kept.
 #[derive(clap::Args, Clone)]
 pub struct Data {
     /// The store's folder [default: swarm in your data folder]
-    #[arg(long = "data", env = "SWARM_DATA", value_name = "DIR", value_parser = path)]
+    #[arg(long = "data", env = "SWARM_DATA", value_name = "DIR", value_parser = path, global = true)]
     folder: Option<PathBuf>,
 }
 

@@ -5,9 +5,13 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anstyle::AnsiColor;
+use swarm_model::text::one_line;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+const CELL_WIDTH: usize = 300;
 
 /// Prints one result. Styles are dropped where the output is no terminal, or `NO_COLOR` is set.
 pub fn print(result: impl Display) -> io::Result<()> {
@@ -16,6 +20,18 @@ pub fn print(result: impl Display) -> io::Result<()> {
 
 pub fn print_json(result: &impl serde::Serialize) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout().lock(), "{}", serde_json::to_string_pretty(result)?)?)
+}
+
+/// Prints rows under a heading, each cell as one inert line.
+pub fn print_table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [impl AsRef<str>; N]>,
+) -> io::Result<()> {
+    let mut table = comfy_table::Table::new();
+    table.load_preset(comfy_table::presets::NOTHING).set_header(heading);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| one_line(cell.as_ref(), CELL_WIDTH))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    print(table.trim_fmt())
 }
 
 /// Tells the user something that is not a result.
@@ -39,4 +55,21 @@ pub fn show_logs() {
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
     let ours = Targets::new().with_target("swarm", Level::INFO);
     tracing_subscriber::registry().with(lines.with_filter(ours)).init();
+}
+
+/// Ctrl-C or SIGTERM, caught from when this is made, so that the process can end cleanly.
+pub struct Interrupt([Signal; 2]);
+
+impl Interrupt {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    pub async fn arrival(self) {
+        let Self([mut interrupt, mut terminate]) = self;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
 }

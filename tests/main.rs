@@ -1,5 +1,10 @@
 //! End-to-end tests of the `swarm` binary. They share one executable, to link only once.
 #![allow(clippy::unwrap_used)]
 
+mod corpus;
+mod dashboard;
 mod deploy;
+mod export;
+mod formats;
 mod gateway;
+mod support;

@@ -1,1 +1,157 @@
-//! Keeps the stitcher's results up to date on disk.
+//! Keeps the stitcher's results up to date on disk, in SQLite.
+//!
+//! Invariants:
+//! - Everything here is derived. The file can be deleted, and is then rebuilt to the same result.
+//! - It is committed with the number of the next record to stitch, so a restart resumes there.
+//! - A [`View`] first stitches whatever is new, and so always agrees with the store.
+//! - New records are stitched with their neighbourhood only: their traces, and the handoffs near
+//!   them in time.
+
+mod causes;
+mod members;
+mod regroup;
+mod rows;
+#[cfg(test)]
+mod tests;
+mod trees;
+mod update;
+mod view;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fs, io};
+
+use parking_lot::Mutex;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+use swarm_stitcher::Rules;
+use swarm_store::{Seq, Snapshot, Store, files};
+
+pub use members::{Member, load, restore_texts};
+pub use rows::StoredTurn;
+pub use view::{Revision, View};
+
+use crate::update::{Progress, Update};
+
+const FILE_NAME: &str = "index.sqlite";
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] swarm_store::Error),
+    #[error("{FILE_NAME}: {0}\nhint: if it is damaged, stop swarm and delete it; it is rebuilt")]
+    Sqlite(rusqlite::Error),
+    #[error("{FILE_NAME}: {0}")]
+    Io(io::Error),
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(cause: rusqlite::Error) -> Self {
+        Self::Sqlite(cause)
+    }
+}
+
+pub struct Index {
+    writer: Mutex<Connection>,
+    path: PathBuf,
+    rules: Arc<Rules>,
+    store: Store,
+}
+
+impl Index {
+    /// Takes charge of a store that nothing was appended to since it was opened.
+    pub fn open(store: Store, rules: Rules) -> Result<Self> {
+        let path = store.folder().join(FILE_NAME);
+        let connect = || {
+            files::private().create(true).append(true).open(&path).map_err(Error::Io)?;
+            update::connect(&path, &rules, store.snapshot().end())
+        };
+        let writer = match connect() {
+            Err(Error::Sqlite(cause)) if is_corruption(&cause) => {
+                tracing::warn!(%cause, "rebuilding the damaged index");
+                fs::remove_file(&path).map_err(Error::Io)?;
+                connect()?
+            }
+            other => other?,
+        };
+        Ok(Self { writer: Mutex::new(writer), path, rules: Arc::new(rules), store })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Every acknowledged span, stitched.
+    pub fn view(&self) -> Result<View> {
+        let mut writer = self.writer.lock();
+        let snapshot = match self.catch_up(&mut writer) {
+            // Reading what was stitched before is better than no reading at all.
+            Err(Error::Sqlite(cause)) if cause.sqlite_error_code() == Some(ErrorCode::DiskFull) => {
+                tracing::warn!("the disk is full, so the newest spans are in no tree yet");
+                self.store.snapshot()
+            }
+            other => other?,
+        };
+        let reader = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        View::begin(reader, snapshot, self.rules.clone())
+    }
+
+    /// Writes the newest records to Parquet, and stitches them while they are still in memory.
+    pub fn flush(&self) -> Result<()> {
+        let snapshot = self.store.flush()?;
+        let mut writer = self.writer.lock();
+        let progress = Progress::read(&writer)?;
+        if progress.epoch == snapshot.epoch() && progress.next_seq < snapshot.end() {
+            match self.stitch(&mut writer, &snapshot) {
+                Err(Error::Store(swarm_store::Error::Damaged(_))) => {}
+                other => other?,
+            }
+        }
+        self.catch_up(&mut writer).map(drop)
+    }
+
+    /// Deletes records, given in order, from the store and from every turn.
+    pub fn remove(&self, seqs: &[Seq]) -> Result<()> {
+        let mut writer = self.writer.lock();
+        let traces = regroup::traces_of(&self.catch_up(&mut writer)?, seqs)?;
+        // A crash from here on leaves the epochs unequal, and the index is rebuilt.
+        self.store.remove(seqs)?;
+        let snapshot = self.store.snapshot();
+        let mut update = Update::begin(&mut writer, &snapshot, &self.rules)?;
+        update.restitch(traces)?;
+        update.commit()
+    }
+
+    /// Rewrites the file, so that no free page keeps deleted text and its space is returned.
+    pub fn vacuum(&self) -> Result<()> {
+        Ok(self.writer.lock().execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")?)
+    }
+
+    fn catch_up(&self, writer: &mut Connection) -> Result<Snapshot> {
+        loop {
+            self.store.set_damaged_aside()?;
+            let snapshot = self.store.snapshot();
+            if Progress::read(writer)?.epoch != snapshot.epoch() {
+                update::reset(writer, &self.rules, snapshot.epoch())?;
+            }
+            match self.stitch(writer, &snapshot) {
+                Err(Error::Store(swarm_store::Error::Damaged(_))) => {}
+                other => return other.map(|()| snapshot),
+            }
+        }
+    }
+
+    fn stitch(&self, writer: &mut Connection, snapshot: &Snapshot) -> Result<()> {
+        while Progress::read(writer)?.next_seq < snapshot.end() {
+            let mut update = Update::begin(writer, snapshot, &self.rules)?;
+            update.take_new_records()?;
+            update.commit()?;
+        }
+        Ok(())
+    }
+}
+
+fn is_corruption(error: &rusqlite::Error) -> bool {
+    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+}

@@ -10,6 +10,9 @@ use crate::time::{LATEST, Nanos};
 use crate::wire::{self, Attribute, Value};
 use crate::{Head, Kind, Source, SpanId, Status, TraceId, Usage};
 
+/// Marks a span whose format does not give its trace id.
+pub const TRACE_ID_GUESSED: &str = "swarm.trace_id_guessed";
+
 /// Longer bot names are cut, since every row repeats one.
 const MAX_NAME_BYTES: usize = 256;
 /// A larger count is no real count, and could overflow a sum.
@@ -19,6 +22,8 @@ const MAX_TOKENS: i64 = 1 << 40;
 enum Field {
     Kind,
     Agent,
+    Entity,
+    Metadata,
     Session,
     TurnKey,
     RequestKey,
@@ -38,12 +43,14 @@ enum Field {
 }
 
 #[rustfmt::skip]
-const KEYS: [(Field, &[&str]); 18] = [
+const KEYS: [(Field, &[&str]); 20] = [
     (Field::Kind, &[
         "openinference.span.kind", "gen_ai.operation.name", "langsmith.span.kind",
         "traceloop.span.kind", "llm.request.type", "ai.operationId", "nemo_relay.scope_type",
     ]),
-    (Field::Agent, &["gen_ai.agent.name", "agent.name", "graph.node.id"]),
+    (Field::Agent, &["gen_ai.agent.name", "agent.name", "graph.node.id", "ai.telemetry.functionId"]),
+    (Field::Entity, &["traceloop.entity.name"]),
+    (Field::Metadata, &["metadata"]),
     (Field::Session, &[
         "gen_ai.conversation.id", "session.id", "openinference.metadata.session_id",
         "nemo_relay.start.metadata.session_id", "langsmith.metadata.thread_id",
@@ -78,18 +85,18 @@ const KEYS: [(Field, &[&str]); 18] = [
     (Field::CacheWriteTokens, &[
         "gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation.input_tokens",
         "gen_ai.usage.cache_creation_input_tokens", "llm.token_count.prompt_details.cache_write",
-        "ai.usage.inputTokenDetails.cacheWriteTokens",
+        "ai.usage.inputTokenDetails.cacheWriteTokens", "gen_ai.usage.cache_write_input_tokens",
     ]),
     (Field::UsageJson, &["nemo_relay.end.output.usage"]),
     (Field::Cost, &["llm.cost.total", "nemo_relay.llm.cost.total"]),
-    (Field::ToolName, &["gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name"]),
+    (Field::ToolName, &["gen_ai.tool.name", "tool.name", "ai.toolCall.name"]),
     (Field::ToolCallId, &[
         "gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id", "nemo_relay.tool_call_id",
         "openinference.metadata.tool_call_id", "nemo_relay.start.metadata.tool_call_id",
     ]),
     (Field::Outcome, &["nemo_relay.end.output.outcome"]),
     (Field::TimeEstimated, &["swarm.time_estimated"]),
-    (Field::TraceIdGuessed, &["swarm.trace_id_guessed"]),
+    (Field::TraceIdGuessed, &[TRACE_ID_GUESSED]),
 ];
 
 /// The values of [`Field::Kind`], in any letter case.
@@ -111,6 +118,9 @@ const KINDS: [(Kind, &[&str]); 6] = [
         "embedding", "embeddings", "embedder", "ai.embed.doEmbed", "ai.embedMany.doEmbed",
     ]),
 ];
+
+/// Exceptions that LangGraph raises to hand over or to pause, and that are no failures.
+const CONTROL_FLOW: [&str; 2] = ["ParentCommand", "GraphInterrupt"];
 
 static FIELD_OF_KEY: LazyLock<HashMap<&str, (Field, usize)>> = LazyLock::new(|| {
     let ranked = |(field, keys): (Field, &'static [&str])| {
@@ -174,7 +184,11 @@ impl<'a> Origin<'a> {
             end_time: instant(span.end_time)?,
             time_estimated: found.is_true(Field::TimeEstimated),
             trace_id_guessed: found.is_true(Field::TraceIdGuessed),
-            status: found.status(span.status_code),
+            status: if is_control_flow(span) {
+                Status::Unset
+            } else {
+                found.status(span.status_code)
+            },
             session_id: found.text(Field::Session).or(turn_key.and_then(session_of_turn)),
             turn_key,
             model: found.text(Field::Model),
@@ -199,13 +213,18 @@ impl<'a> Origin<'a> {
 
     /// Names the agent and the tool of a span that has no fixed role.
     fn identify(&self, head: &mut Head<&'a str>, found: &Found<'_, 'a>) {
-        let agent = found.text(Field::Agent).map(|name| clip(name, MAX_NAME_BYTES));
+        let subgraph =
+            found.text(Field::Metadata).and_then(|json| read_langgraph(json, head, found));
+        let entity = found.text(Field::Entity);
+        let agent =
+            found.text(Field::Agent).or(subgraph).or(entity.filter(|_| head.kind == Kind::Agent));
+        let agent = agent.map(|name| clip(name, MAX_NAME_BYTES));
         head.bot = self.bot.or(agent).unwrap_or(self.service);
         if found.get(Field::Kind).is_none() && head.model.is_some() {
             head.kind = Kind::Llm;
         }
         if head.kind == Kind::Tool {
-            head.tool_name = found.text(Field::ToolName).or(Some(head.name));
+            head.tool_name = found.text(Field::ToolName).or(entity).or(Some(head.name));
             head.tool_call_id = found.text(Field::ToolCallId);
         }
     }
@@ -278,6 +297,42 @@ impl<'v, 'a> Found<'v, 'a> {
             _ => usage,
         }
     }
+}
+
+/// Corrects the kind of a LangGraph span, and names the agent that it is in.
+///
+/// OpenInference calls any span an agent that has the word in its name: a tool, or the node that
+/// makes one model call. What LangGraph runs as an agent is a subgraph.
+fn read_langgraph<'a>(
+    metadata: &'a str,
+    head: &mut Head<&'a str>,
+    found: &Found<'_, 'a>,
+) -> Option<&'a str> {
+    let member = |quoted_key| {
+        let value = metadata.split_once(quoted_key)?.1.trim_start_matches([':', ' ']);
+        Some(value.strip_prefix('"')?.split_once('"')?.0)
+    };
+    // The nodes from the outermost graph down, as `name:id|name:id`.
+    let path = member(r#""langgraph_checkpoint_ns""#)?;
+    let mut nodes = path.rsplit('|').filter_map(|node| node.split(':').next());
+    let node = nodes.next()?;
+    if matches!(head.kind, Kind::Agent | Kind::Chain) {
+        if member(r#""checkpoint_ns""#) == Some(path) && [node, "LangGraph"].contains(&head.name) {
+            head.kind = Kind::Agent;
+            return Some(node);
+        }
+        head.kind = if found.get(Field::ToolName).is_some() { Kind::Tool } else { Kind::Chain };
+    }
+    nodes.next()
+}
+
+fn is_control_flow(span: &wire::Span<'_>) -> bool {
+    let details = span.events.iter().flat_map(|event| &event.attributes);
+    let thrown =
+        details.filter(|(key, _)| *key == "exception.type").filter_map(|(_, value)| text(value));
+    let mut names = thrown.filter_map(|path| path.rsplit('.').next()).chain([span.status_message]);
+    span.status_code == 2
+        && names.any(|name| CONTROL_FLOW.iter().any(|flow| name.starts_with(flow)))
 }
 
 /// Reads the usage object of a provider's reply.

@@ -165,6 +165,15 @@ impl<S> Head<S> {
 }
 
 impl Head {
+    /// What to call the span, the same in each of Relay's projections.
+    pub fn label(&self) -> String {
+        match (self.kind, &self.tool_name, &self.model) {
+            (Kind::Tool, Some(tool), _) => tool.clone(),
+            (Kind::Llm, _, Some(model)) => format!("chat {model}"),
+            _ => self.name.clone(),
+        }
+    }
+
     pub fn borrowed(&self) -> Head<&str> {
         self.map(String::as_str)
     }
@@ -190,6 +199,7 @@ impl Head<&str> {
         copies.sort_by(Self::precedence);
         copies.into_iter().reduce(|best, next| Self {
             parent_span_id: best.parent_span_id.or(next.parent_span_id),
+            name: if best.name.is_empty() { next.name } else { best.name },
             kind: if best.kind == Kind::Other { next.kind } else { best.kind },
             start_time: best.start_time.or(next.start_time),
             end_time: best.end_time.or(next.end_time),

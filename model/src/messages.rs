@@ -37,7 +37,7 @@ const INPUT: Side = Side {
     ],
     values: &[
         "gen_ai.tool.call.arguments", "ai.toolCall.args", "input.value", "traceloop.entity.input",
-        "nemo_relay.start.input", "gen_ai.prompt", "ai.prompt",
+        "nemo_relay.start.input", "gen_ai.prompt", "ai.prompt", "gcp.vertex.agent.tool_call_args",
     ],
     spread: "nemo_relay.start.input.",
 };
@@ -55,6 +55,7 @@ const OUTPUT: Side = Side {
     values: &[
         "gen_ai.tool.call.result", "ai.toolCall.result", "output.value", "traceloop.entity.output",
         "nemo_relay.end.output", "gen_ai.completion", "ai.response.text", "ai.response.object",
+        "ai.response.toolCalls", "gcp.vertex.agent.tool_response",
     ],
     spread: "nemo_relay.end.output.",
 };
@@ -116,6 +117,17 @@ impl Payload {
                 messages.iter().rev().filter(|message| message.role == role).find_map(Message::text)
             }
         }
+    }
+
+    /// Everything that was said, part by part.
+    pub fn texts(&self) -> impl Iterator<Item = String> {
+        let whole = if let Self::Text(text) = self { Some(text.clone()) } else { None };
+        whole.into_iter().chain(self.parts().map(|part| match part {
+            Part::Text { content } | Part::Reasoning { content } => content.clone(),
+            Part::ToolCall { name, arguments, .. } => format!("{name} {}", plain(arguments)),
+            Part::ToolCallResponse { response, .. } => response.clone(),
+            Part::Other(value) => value.to_string(),
+        }))
     }
 
     /// The text itself, or the messages as JSON.

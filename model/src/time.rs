@@ -13,6 +13,11 @@ pub const DAY: Nanos = 24 * HOUR;
 /// The latest instant that a span may carry, in 2200. Sums of instants and margins cannot overflow.
 pub const LATEST: Nanos = 230 * 365 * DAY;
 
+/// The wall clock. Code that reasons about time is given its result, and never calls it.
+pub fn now() -> Nanos {
+    chrono::Utc::now().timestamp_nanos_opt().unwrap_or(LATEST)
+}
+
 pub fn as_millis(duration: Nanos) -> f64 {
     duration as f64 / MILLISECOND as f64
 }

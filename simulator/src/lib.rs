@@ -20,6 +20,7 @@
 mod author;
 mod batcher;
 mod demo;
+pub mod handmade;
 mod scene;
 mod script;
 mod shape;

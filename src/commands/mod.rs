@@ -1,22 +1,55 @@
 //! One thin file per command.
 
+mod collect;
+mod completions;
+mod demo;
 mod deploy;
+mod findings;
 mod gateway;
+mod import;
+mod purge;
+mod sql;
+mod store;
+mod token;
+mod traces;
+mod ui;
 
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Demo(demo::Demo),
+    Collect(Box<collect::Collect>),
+    Import(import::Import),
+    Traces(traces::Traces),
+    Sql(sql::Sql),
+    Findings(findings::Findings),
+    Ui(ui::Ui),
+    Store(store::Store),
+    Purge(purge::Purge),
+    Token(token::Token),
     #[command(flatten)]
     Deploy(deploy::Command),
     Gateway(gateway::Gateway),
+    Completions(completions::Completions),
 }
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Demo(command) => command.run().await,
+            Self::Collect(command) => command.run().await,
+            Self::Import(command) => command.run().await,
+            Self::Traces(command) => command.run().await,
+            Self::Sql(command) => command.run().await,
+            Self::Findings(command) => command.run().await,
+            Self::Ui(command) => command.run().await,
+            Self::Store(command) => command.run().await,
+            Self::Purge(command) => command.run().await,
+            Self::Token(command) => command.run(),
             Self::Deploy(command) => command.run().await,
             Self::Gateway(command) => command.run().await,
+            Self::Completions(command) => command.run(),
         }
     }
 }

@@ -184,6 +184,7 @@ fn call(turn: &Turn, span: &Span, tool: &HandoffTool, neighbours: &Neighbours<'_
         tool_call_id: span.head.tool_call_id.clone(),
         start_time: span.head.start(),
         end_time: span.head.end_time.map(|_| span.head.end()),
+        time_estimated: span.head.time_estimated || span.head.start_time.is_none(),
         message: argument(&tool.text).map(Text::from).filter(|text| !text.text.is_empty()),
         reply: reply.map(Text::from).filter(|text| !text.text.is_empty()),
         outcome,

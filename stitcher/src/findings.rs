@@ -11,7 +11,8 @@ use swarm_model::time::{self, HOUR, MINUTE, Nanos};
 use swarm_model::{Kind, Span, SpanId, Status, named_enum};
 
 use crate::{
-    Budget, Form, Handoff, Link, Outcome, Placed, Text, Totals, Tree, Turn, TurnId, TurnStatus,
+    Budget, Denial, Form, Handoff, Link, Outcome, Placed, Text, Totals, Tree, Turn, TurnId,
+    TurnStatus,
 };
 
 /// How long a turn may take to appear after a call that did not wait.
@@ -107,8 +108,7 @@ pub fn examine(tree: &Tree, budget: Budget) -> Vec<Finding> {
         ]
     });
     let of_tree = [case.looping(), over_budget(tree, budget)];
-    let denials = tree.spans.iter().filter_map(|placed| denial(&placed.span));
-    let findings = of_handoffs.chain(of_tree).flatten().chain(denials).chain(case.repeated_work());
+    let findings = of_handoffs.chain(of_tree).flatten().chain(case.repeated_work());
     let findings = findings
         .chain(repeated_tool_calls(tree))
         .chain(retry_storms(tree))
@@ -118,17 +118,17 @@ pub fn examine(tree: &Tree, budget: Budget) -> Vec<Finding> {
     in_tree.sorted_by_key(|finding| (finding.time, finding.rule, finding.span_id)).collect()
 }
 
-/// The finding for a span that records a denial.
-pub fn denial(span: &Span) -> Option<Finding> {
-    let field = |key| span.body.text(key).map_or("?".into(), |text| one_line(text, QUOTE_WIDTH));
-    (span.head.role() == Some(Role::Denial)).then(|| {
-        let detail =
-            format!("refused {}: {}", field("swarm.denial.host"), field("swarm.denial.reason"));
-        Finding::at_span(Rule::PolicyDenial, span, detail)
-    })
+pub fn of_denial(denial: &Denial) -> Finding {
+    let shown = |field: &Option<String>| one_line(field.as_deref().unwrap_or("?"), QUOTE_WIDTH);
+    let detail = format!("refused {}: {}", shown(&denial.host), shown(&denial.reason));
+    Finding {
+        tree_id: denial.tree_id,
+        ..Finding::new(Rule::PolicyDenial, (&denial.bot, denial.span_id, denial.time), detail)
+    }
 }
 
 /// How a bot has worked so far.
+#[derive(Clone, Debug, Default)]
 pub struct Rhythm {
     pub bot: String,
     pub turns: i64,

@@ -43,6 +43,7 @@ pub struct Call {
     pub start_time: Nanos,
     /// Unknown while the sender is still waiting.
     pub end_time: Option<Nanos>,
+    pub time_estimated: bool,
     pub message: Option<Text>,
     /// The answer, or the error.
     pub reply: Option<Text>,
@@ -61,6 +62,10 @@ pub struct Handoff {
 }
 
 impl Call {
+    pub fn duration(&self) -> Option<Nanos> {
+        Some(self.end_time.filter(|_| !self.time_estimated)? - self.start_time)
+    }
+
     /// Whether `bot` can be the receiver that the call names.
     pub fn may_go_to(&self, bot: &str) -> bool {
         self.to_bot.as_ref().is_none_or(|name| bot_key(name) == bot_key(bot))
@@ -77,6 +82,7 @@ impl Call {
             tool_call_id: None,
             start_time: to.start_time,
             end_time: to.is_complete().then_some(to.end_time),
+            time_estimated: to.time_estimated,
             message: to.message.clone(),
             reply: to.reply.clone(),
             outcome: match to.status {

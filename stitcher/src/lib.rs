@@ -8,6 +8,7 @@
 //! the caller for the few bodies that they need.
 
 mod copies;
+mod denial;
 mod describe;
 mod exchange;
 pub mod findings;
@@ -23,6 +24,7 @@ mod turn;
 use swarm_model::Span;
 
 pub use copies::{Merged, merge};
+pub use denial::Denial;
 pub use describe::describe;
 pub use exchange::Verdict;
 pub use group::{Group, group};

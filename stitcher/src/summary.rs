@@ -48,9 +48,4 @@ impl Summary {
             totals: turns.iter().map(|turn| turn.totals).sum(),
         }
     }
-
-    /// Whether anything in the tree went wrong, even if the root then succeeded.
-    pub fn has_failure(&self) -> bool {
-        self.status == TurnStatus::Error || self.totals.errors > 0
-    }
 }

@@ -8,7 +8,7 @@ use swarm_model::{Body, Kind, Span, SpanId};
 
 use crate::exchange::Neighbours;
 use crate::findings::Finding;
-use crate::{Call, Form, Handoff, Rules, Summary, Turn, TurnId, Verdict};
+use crate::{Call, Denial, Form, Handoff, Rules, Summary, Turn, TurnId, Verdict};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tree {
@@ -24,6 +24,8 @@ pub struct Tree {
     pub spans: Vec<Placed>,
     /// The tree as a person should see it, depth first, without Hermes's bookkeeping spans.
     pub lines: Vec<Line>,
+    /// These two depend on more than the tree, so its reader adds them.
+    pub denials: Vec<Denial>,
     pub findings: Vec<Finding>,
 }
 
@@ -89,6 +91,7 @@ impl Tree {
             handoffs,
             spans,
             lines,
+            denials: Vec::new(),
             findings: Vec::new(),
         }
     }
@@ -166,8 +169,9 @@ impl<'t> Layout<'t> {
                 ((placed.turn_id, placed.span.head.span_id), Node::Span(turn, at))
             }));
         }
-        let own =
-            Vec::from_iter(turns.iter().zip(&spans).map(|(turn, spans)| own_span(turn, spans)));
+        let own = Vec::from_iter(turns.iter().zip(&spans).map(|(turn, spans)| {
+            turn.own_span(&Vec::from_iter(spans.iter().map(|placed| placed.span.head.borrowed())))
+        }));
         let mut children = HashMap::<_, Vec<_>>::default();
         for (position, turn) in turns.iter().enumerate() {
             if let Some(cause) = turn.cause.filter(|_| position > 0) {
@@ -242,23 +246,4 @@ impl<'t> Layout<'t> {
             None => !is_turn_itself || matches!(head.kind, Kind::Llm | Kind::Tool),
         }
     }
-}
-
-/// The span that stands for a turn. Its id is the turn's, unless that was taken.
-fn own_span(turn: &Turn, spans: &[Placed]) -> Option<usize> {
-    if matches!(turn.form, Form::Derived | Form::Awaited) {
-        return None;
-    }
-    let ids = foldhash::HashSet::from_iter(spans.iter().map(|placed| placed.span.head.span_id));
-    let rank = |placed: &Placed| {
-        let head = &placed.span.head;
-        let has_parent_here = head.parent_span_id.is_some_and(|id| ids.contains(&id));
-        (
-            head.span_id != turn.turn_id,
-            head.kind != Kind::Agent,
-            head.parent_span_id.is_some(),
-            has_parent_here,
-        )
-    };
-    (0..spans.len()).min_by_key(|at| rank(&spans[*at]))
 }

@@ -5,7 +5,7 @@ use std::iter::Sum;
 use serde::{Deserialize, Serialize};
 use swarm_model::hermes::{self, HandoffToken};
 use swarm_model::time::Nanos;
-use swarm_model::{SpanId, TraceId, Usage, named_enum};
+use swarm_model::{Head, Kind, SpanId, TraceId, Usage, named_enum};
 
 use crate::Link;
 
@@ -63,6 +63,22 @@ pub struct Turn {
 impl Turn {
     pub fn is_complete(&self) -> bool {
         self.status != TurnStatus::Incomplete
+    }
+
+    /// Which of its spans stands for the turn. That has the turn's id, unless the id was contested.
+    pub(crate) fn own_span(&self, spans: &[Head<&str>]) -> Option<usize> {
+        if matches!(self.form, Form::Derived | Form::Awaited) {
+            return None;
+        }
+        spans.iter().position(|span| span.span_id == self.turn_id).or_else(|| {
+            let ids = foldhash::HashSet::from_iter(spans.iter().map(|span| span.span_id));
+            let has_parent_here =
+                |span: &Head<&str>| span.parent_span_id.is_some_and(|id| ids.contains(&id));
+            let rank = |span: &Head<&str>| {
+                (span.kind != Kind::Agent, span.parent_span_id.is_some(), has_parent_here(span))
+            };
+            (0..spans.len()).min_by_key(|at| rank(&spans[*at]))
+        })
     }
 
     /// Known once the turn has ended, if its times were really measured.

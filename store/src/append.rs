@@ -23,7 +23,11 @@ impl Batch {
         Ok(Self { packed: pack::pack(&request, &envelope)?, request, envelope })
     }
 
-    /// The spans that will be stored.
+    /// How many spans will be stored.
+    pub fn spans(&self) -> usize {
+        self.packed.rows.num_rows()
+    }
+
     pub fn rows(&self) -> Rows {
         Rows::new(&self.packed.rows)
     }
@@ -51,7 +55,7 @@ impl Store {
     /// Stores a request. Once this returns `Ok`, its spans are readable and survive power loss.
     /// Any error is worth retrying.
     pub fn append(&self, batch: Batch) -> Result<()> {
-        if batch.packed.rows.num_rows() == 0 {
+        if batch.spans() == 0 {
             return Ok(());
         }
         self.wait_for_room()?;

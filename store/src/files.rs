@@ -33,7 +33,7 @@ pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
 }
 
 /// Makes the file's entry in its folder durable.
-pub(crate) fn sync_name(path: &Path) -> io::Result<()> {
+pub fn sync_name(path: &Path) -> io::Result<()> {
     File::open(folder_of(path))?.sync_all()
 }
 

@@ -25,6 +25,10 @@ pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     Arc::new(Schema::new(Vec::from_iter(columns.iter().map(field))))
 });
 
+pub(crate) fn head_columns() -> Vec<usize> {
+    Vec::from_iter(0..SCHEMA.fields().len() - 2)
+}
+
 /// Declares each column of a head once: its name, its builder and its array.
 macro_rules! columns {
     ($($name:ident: $array:ty = $builder:ty,)+) => {
@@ -213,6 +217,13 @@ impl<'a> Bodies<'a> {
     pub fn all_references(&self) -> &'a [u32] {
         self.pieces.values().as_primitive::<UInt32Type>().values()
     }
+}
+
+/// Heads in the stored columns, with empty bodies.
+pub fn of_heads<'a>(heads: impl Iterator<Item = Head<&'a str>>) -> RecordBatch {
+    let mut rows = RowsBuilder::for_request_of(0);
+    heads.for_each(|head| rows.push(&head, 0, "", &[]));
+    rows.finish()
 }
 
 /// The `seq` column of a batch that starts with it.

@@ -67,7 +67,7 @@ impl Snapshot {
 
     /// The heads of those of `seqs`, which are in order, that are stored.
     pub fn heads(&self, seqs: &[Seq]) -> Result<Heads> {
-        let columns = Vec::from_iter(0..SCHEMA.fields().len() - 2);
+        let columns = rows::head_columns();
         let mut heads = Heads::default();
         for part in self.parts() {
             let found = part.select(&columns, seqs)?;
@@ -141,10 +141,15 @@ impl Part {
         })
     }
 
-    /// Reads every record's head.
-    pub fn rows(&self) -> Result<impl Iterator<Item = Result<Rows>> + use<>> {
-        let columns = Vec::from_iter(0..SCHEMA.fields().len() - 2);
-        Ok(self.scan(&columns)?.map_ok(|batch| Rows::new(&batch)))
+    /// The records whose heads pass a test, in order.
+    pub fn matching(&self, test: impl Fn(&Rows, usize) -> bool) -> Result<Vec<Seq>> {
+        let mut found = Vec::new();
+        for batch in self.scan(&rows::head_columns())? {
+            let rows = Rows::new(&batch?);
+            found
+                .extend((0..rows.count()).filter(|row| test(&rows, *row)).map(|row| rows.seq(row)));
+        }
+        Ok(found)
     }
 
     /// Batches that hold the wanted records, each with the positions of those records in it.

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use self::prompts::Prompt;
 use self::trace::Trace;
-use crate::{Cause, Form, Load, Merged, TurnId};
+use crate::{Cause, Form, Load, Merged, Turn, TurnId};
 
 /// The spans of one turn.
 pub struct Group<'s, 'a> {
@@ -26,6 +26,13 @@ pub struct Group<'s, 'a> {
 }
 
 impl<'s, 'a> Group<'s, 'a> {
+    /// The group that a turn was described from, given its spans in order of start.
+    pub fn of(turn: &Turn, members: Vec<(&'s Merged<'a>, bool)>) -> Option<Self> {
+        let own = turn.own_span(&Vec::from_iter(members.iter().map(|(span, _)| span.head.clone())));
+        let first = members.get(own.unwrap_or(0))?.0;
+        Some(Self { id: turn.turn_id, form: turn.form, first, members, cause: None })
+    }
+
     /// The spans that did the turn's work. A session outlasts it.
     pub(crate) fn heads(&self) -> impl DoubleEndedIterator<Item = &'s Head<&'a str>> + Clone {
         let heads = self.members.iter().map(|(span, _)| &span.head);

@@ -13,12 +13,13 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use swarm_model::hermes::HandoffToken;
 use swarm_model::time::{MINUTE, Nanos, SECOND};
+use swarm_model::{Head, Kind, Source};
 
 use self::candidates::Receivers;
 use self::clocks::Clocks;
 use self::fit::Fit;
 use self::likeness::Likeness;
-use crate::{Call, Link, Outcome, Turn, TurnId};
+use crate::{Call, Cause, Link, Outcome, Turn, TurnId};
 
 /// The most by which two bots' clocks may differ.
 pub const MAX_SKEW: Nanos = 15 * SECOND;
@@ -57,6 +58,18 @@ pub fn by_token<'c>(token: &HandoffToken, turn: &Turn, calls: &'c [Call]) -> Opt
         // The true call ends after its turn does, so an earlier one with its id may arrive first.
         let is_named_turn = token.from_turn.is_some() && !is_other_turn;
         is_named_turn || !(has_ended && (is_other_turn || is_other_text))
+    })
+}
+
+/// The cause that a turn's span link gives, if the linked span of `from` can be one.
+pub fn by_span_link(turn: &Turn, from: &Turn, linked: &Head<&str>) -> Option<Cause> {
+    let is_handoff = linked.kind == Kind::Tool || from.bot != turn.bot;
+    // Otherwise a link within one bot only points at earlier work. ATIF's are all causes.
+    let is_cause = from.turn_id != turn.turn_id && (is_handoff || linked.source == Source::Atif);
+    is_cause.then(|| Cause {
+        turn_id: from.turn_id,
+        span_id: linked.span_id,
+        link: is_handoff.then_some(Link::Context),
     })
 }
 

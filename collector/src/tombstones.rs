@@ -1,0 +1,78 @@
+//! The ids of purged spans, so that a resend cannot bring one back.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use swarm_model::dialect::TRACE_ID_GUESSED;
+use swarm_model::{Head, SpanId, TraceId};
+use swarm_store::{Batch, files};
+
+use crate::{Error, Result};
+
+/// Stands for any trace, where the purged span's was only a guess.
+const ANY_TRACE: SpanId = SpanId(0);
+
+/// A span id, and the tail of its trace id.
+pub(crate) type Tombstone = (SpanId, SpanId);
+
+pub(crate) fn tombstone(span: &Head<&str>) -> Tombstone {
+    (span.span_id, if span.trace_id_guessed { ANY_TRACE } else { span.trace_id.tail() })
+}
+
+pub(crate) struct Tombstones {
+    path: PathBuf,
+    ids: BTreeSet<Tombstone>,
+}
+
+impl Tombstones {
+    pub fn load(store: &Path) -> Result<Self> {
+        let path = store.join("purged");
+        let bytes = files::read_if_present(&path).map_err(Error::at(&path))?.unwrap_or_default();
+        let ids = bytes.as_chunks().0.iter().map(|id| SpanId(u64::from_be_bytes(*id)));
+        Ok(Self {
+            ids: Vec::from_iter(ids)
+                .as_chunks()
+                .0
+                .iter()
+                .map(|[span, trace]| (*span, *trace))
+                .collect(),
+            path,
+        })
+    }
+
+    /// Once this returns, the tombstones survive power loss.
+    pub fn add(&mut self, more: impl IntoIterator<Item = Tombstone>) -> Result<()> {
+        self.ids.extend(more);
+        let bytes = self.ids.iter().flat_map(|(span, trace)| [span.to_bytes(), trace.to_bytes()]);
+        files::replace(&self.path, Vec::from_iter(bytes).as_flattened())
+            .map_err(Error::at(&self.path))
+    }
+
+    pub fn cover_any(&self, batch: &Batch) -> bool {
+        !self.ids.is_empty() && {
+            let rows = batch.rows();
+            (0..rows.count()).any(|row| self.covers(tombstone(&rows.head(row))))
+        }
+    }
+
+    pub fn drop_covered(&self, request: &mut ExportTraceServiceRequest) {
+        for scope in
+            request.resource_spans.iter_mut().flat_map(|resource| &mut resource.scope_spans)
+        {
+            scope.spans.retain(|span| {
+                let is_guess =
+                    span.attributes.iter().any(|attribute| attribute.key == TRACE_ID_GUESSED);
+                let trace = TraceId::from_bytes(&span.trace_id)
+                    .filter(|_| !is_guess)
+                    .map_or(ANY_TRACE, TraceId::tail);
+                !SpanId::from_bytes(&span.span_id).is_some_and(|id| self.covers((id, trace)))
+            });
+        }
+    }
+
+    fn covers(&self, (span, trace): Tombstone) -> bool {
+        let mut with_span_id = self.ids.range((span, ANY_TRACE)..=(span, SpanId(u64::MAX)));
+        with_span_id.any(|(_, purged)| trace == ANY_TRACE || [ANY_TRACE, trace].contains(purged))
+    }
+}

@@ -1,0 +1,139 @@
+//! The records that a turn is made of, which is how a tree is read without a scan.
+
+use foldhash::HashMap;
+use itertools::Itertools;
+use prost::encoding::{decode_varint, encode_varint};
+use swarm_model::{Head, Span};
+use swarm_stitcher::{Call, Group, Merged, Rules, Text};
+use swarm_store::{Seq, Snapshot};
+
+use crate::{Result, StoredTurn};
+
+/// Each has a few whole spans in memory while it is described.
+pub(crate) const TURNS_AT_ONCE: usize = 128;
+
+const IS_MODEL_CALL: u64 = 1;
+const IS_FURTHER_COPY: u64 = 2;
+
+/// One span of a turn.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// One for each copy of the span, in order.
+    pub records: Vec<Seq>,
+    pub is_model_call: bool,
+}
+
+/// One varint for each record: its distance from the last, zigzagged, and two flags.
+pub(crate) fn encode(group: &Group<'_, '_>) -> Vec<u8> {
+    let (mut bytes, mut last) = (Vec::new(), 0);
+    for (span, is_model_call) in &group.members {
+        for (copy, seq) in span.records().enumerate() {
+            let step = seq.wrapping_sub(last).cast_signed();
+            let flags = if copy > 0 { IS_FURTHER_COPY } else { u64::from(*is_model_call) };
+            encode_varint(((step << 1) ^ (step >> 63)).cast_unsigned() << 2 | flags, &mut bytes);
+            last = seq;
+        }
+    }
+    bytes
+}
+
+pub(crate) fn decode(mut bytes: &[u8]) -> Vec<Member> {
+    let (mut members, mut seq) = (Vec::<Member>::new(), 0_u64);
+    while !bytes.is_empty()
+        && let Ok(word) = decode_varint(&mut bytes)
+    {
+        let zigzag = word >> 2;
+        seq = seq.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
+        match members.last_mut().filter(|_| word & IS_FURTHER_COPY != 0) {
+            Some(member) => member.records.push(seq),
+            None => members
+                .push(Member { records: vec![seq], is_model_call: word & IS_MODEL_CALL != 0 }),
+        }
+    }
+    members
+}
+
+/// Reads spans with their copies merged. Each is given as its records, and whether its body is
+/// wanted.
+pub fn load(snapshot: &Snapshot, wanted: &[(&[Seq], bool)]) -> Result<Vec<Span>> {
+    let seqs = |with_body: bool| {
+        let chosen = wanted.iter().filter(|(_, has_body)| *has_body == with_body);
+        Vec::from_iter(chosen.flat_map(|(records, _)| *records).copied().sorted_unstable())
+    };
+    let mut whole = HashMap::from_iter(snapshot.spans(&seqs(true))?);
+    let heads = snapshot.heads(&seqs(false))?;
+    let mut heads = HashMap::from_iter(heads.iter());
+    let spans = wanted.iter().map(|(records, has_body)| {
+        let span = if *has_body {
+            Span::merge(records.iter().filter_map(|seq| whole.remove(seq)).collect())
+        } else {
+            let head = Head::merge(records.iter().filter_map(|seq| heads.remove(seq)));
+            head.map(|head| Span { head: head.owned(), ..Span::default() })
+        };
+        span.unwrap_or_default()
+    });
+    Ok(spans.collect())
+}
+
+pub(crate) fn loader(snapshot: &Snapshot) -> impl FnMut(&[&Merged<'_>]) -> Result<Vec<Span>> {
+    move |spans| {
+        let records = Vec::from_iter(spans.iter().map(|span| Vec::from_iter(span.records())));
+        load(snapshot, &Vec::from_iter(records.iter().map(|records| (&records[..], true))))
+    }
+}
+
+/// Replaces the excerpts in turns and their calls by the whole texts, which only their spans have.
+pub fn restore_texts(
+    snapshot: &Snapshot,
+    rules: &Rules,
+    turns: &mut [(StoredTurn, Vec<Call>)],
+) -> Result<()> {
+    let has_excerpt = |(stored, calls): &&mut (StoredTurn, Vec<Call>)| {
+        let of_calls = calls.iter().flat_map(|call| [&call.message, &call.reply]);
+        [&stored.turn.message, &stored.turn.reply]
+            .into_iter()
+            .chain(of_calls)
+            .flatten()
+            .any(Text::may_be_cut)
+    };
+    for turns in Vec::from_iter(turns.iter_mut().filter(has_excerpt)).chunks_mut(TURNS_AT_ONCE) {
+        let members = Vec::from_iter(turns.iter().map(|(stored, _)| stored.members()));
+        let seqs =
+            members.iter().flatten().flat_map(|member| &member.records).copied().sorted_unstable();
+        let heads = snapshot.heads(&Vec::from_iter(seqs))?;
+        let mut heads = HashMap::from_iter(heads.iter());
+        let mut merge = |Member { records, is_model_call }: &Member| {
+            let head = Head::merge(records.iter().filter_map(|seq| heads.remove(seq)))?;
+            Some((
+                Merged { head, first_record: records[0], other_records: records[1..].to_vec() },
+                *is_model_call,
+            ))
+        };
+        let spans = Vec::from_iter(
+            members.iter().map(|members| Vec::from_iter(members.iter().filter_map(&mut merge))),
+        );
+        let regrouped = turns.iter_mut().zip(&spans).filter_map(|(stored, spans)| {
+            Some((
+                Group::of(
+                    &stored.0.turn,
+                    spans.iter().map(|(span, counts)| (span, *counts)).collect(),
+                )?,
+                stored,
+            ))
+        });
+        let (groups, turns): (Vec<_>, Vec<_>) = regrouped.unzip();
+        let described =
+            swarm_stitcher::describe(&Vec::from_iter(&groups), rules, loader(snapshot))?;
+        for ((stored, calls), (turn, whole_calls)) in turns.into_iter().zip(described) {
+            (stored.turn.message, stored.turn.reply) = (turn.message, turn.reply);
+            let mut whole_calls =
+                HashMap::from_iter(whole_calls.into_iter().map(|call| (call.call_span_id, call)));
+            for call in calls {
+                if let Some(whole) = whole_calls.remove(&call.call_span_id) {
+                    (call.message, call.reply) = (whole.message, whole.reply);
+                }
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! One transaction that brings the index forward.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use rusqlite::{Connection, Transaction};
+use swarm_model::time::Nanos;
+use swarm_stitcher::{Rules, TurnId};
+use swarm_store::{Seq, Snapshot};
+
+use crate::regroup::Traces;
+use crate::rows::{self, sql};
+use crate::{Result, Revision};
+
+const SCHEMA: &str = include_str!("schema.sql");
+/// Few enough that their heads stay in the processor's cache.
+const RECORDS_AT_ONCE: u64 = 8192;
+const RECORDS_PER_COMMIT: u64 = 32 * RECORDS_AT_ONCE;
+const TRACES_AT_ONCE: usize = 512;
+
+/// How far the index has come.
+#[derive(Clone, Copy)]
+pub(crate) struct Progress {
+    pub epoch: u64,
+    pub next_seq: Seq,
+    pub revision: Revision,
+}
+
+impl Progress {
+    pub fn read(db: &Connection) -> Result<Self> {
+        let mut query = db.prepare_cached("SELECT epoch, next_seq, revision FROM progress")?;
+        let (epoch, next_seq, revision): (i64, i64, _) =
+            query.query_one([], |row| row.try_into())?;
+        Ok(Self { epoch: epoch.cast_unsigned(), next_seq: next_seq.cast_unsigned(), revision })
+    }
+}
+
+/// Opens the index, and empties it if it was made by other rules or from other records.
+pub(crate) fn connect(path: &Path, rules: &Rules, store_end: Seq) -> Result<Connection> {
+    let mut db = Connection::open(path)?;
+    db.set_prepared_statement_cache_capacity(64);
+    // A commit that power loss undoes is only stitched again, so commits are not synced.
+    db.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;
+         PRAGMA cache_size = -8192; PRAGMA journal_size_limit = 4194304",
+    )?;
+    let is_usable = db.table_exists(None, "progress")?
+        && db.query_one("SELECT fingerprint = ? FROM progress", [fingerprint(rules)], |row| {
+            row.get(0)
+        })?
+        && Progress::read(&db)?.next_seq <= store_end;
+    if !is_usable {
+        reset(&mut db, rules, 0)?;
+    }
+    Ok(db)
+}
+
+pub(crate) fn reset(db: &mut Connection, rules: &Rules, epoch: u64) -> Result<()> {
+    let db = db.transaction()?;
+    // Revisions go on rising, so that every tree looks changed to those who follow them.
+    let revision = Progress::read(&db).map_or(0, |progress| progress.revision);
+    let tables = "SELECT name FROM sqlite_schema WHERE type = 'table'";
+    for table in rows::select(&db, tables, [], |row| row.get::<_, String>(0))? {
+        db.execute(&format!("DROP TABLE \"{table}\""), [])?;
+    }
+    db.execute_batch(SCHEMA)?;
+    db.execute(
+        "INSERT INTO progress VALUES (?, ?, 0, ?)",
+        (fingerprint(rules), epoch.cast_signed(), revision),
+    )?;
+    Ok(db.commit()?)
+}
+
+fn fingerprint(rules: &Rules) -> String {
+    format!("{:x} {}", swarm_model::hermes::digest(SCHEMA), rules.fingerprint())
+}
+
+pub(crate) struct Update<'a> {
+    pub db: Transaction<'a>,
+    pub snapshot: &'a Snapshot,
+    pub rules: &'a Rules,
+    pub stale: Stale,
+    progress: Progress,
+    /// Turns with a later revision were already written by this update.
+    base_revision: Revision,
+}
+
+/// What the changes so far oblige the later stages to work out again.
+#[derive(Default)]
+pub(crate) struct Stale {
+    /// Turns whose token or span link must be looked up.
+    pub claims: BTreeSet<TurnId>,
+    /// Periods whose links must be inferred.
+    pub periods: BTreeSet<Nanos>,
+    /// Turns that may have gained or lost an inferred cause.
+    pub inferred: BTreeSet<TurnId>,
+    /// Turns that may be in another tree.
+    pub moved: BTreeSet<TurnId>,
+}
+
+impl<'a> Update<'a> {
+    pub fn begin(db: &'a mut Connection, snapshot: &'a Snapshot, rules: &'a Rules) -> Result<Self> {
+        let db = db.transaction()?;
+        let progress = Progress::read(&db)?;
+        Ok(Self {
+            db,
+            snapshot,
+            rules,
+            stale: Stale::default(),
+            progress,
+            base_revision: progress.revision,
+        })
+    }
+
+    pub fn take_new_records(&mut self) -> Result<()> {
+        let snapshot = self.snapshot;
+        let held = snapshot
+            .parts()
+            .iter()
+            .flat_map(|part| part.seqs().start.max(self.progress.next_seq)..part.seqs().end);
+        let seqs = Vec::from_iter(held.take(RECORDS_PER_COMMIT as usize));
+        for seqs in seqs.chunks(RECORDS_AT_ONCE as usize) {
+            let heads = snapshot.heads(seqs)?;
+            self.regroup(Traces::default(), heads.iter().collect())?;
+        }
+        self.progress.next_seq = seqs.last().map_or(snapshot.end(), |last| last + 1);
+        Ok(())
+    }
+
+    /// Stitches traces again, from the records that they still have.
+    pub fn restitch(&mut self, traces: Traces) -> Result<()> {
+        for traces in Vec::from_iter(traces).chunks(TRACES_AT_ONCE) {
+            self.regroup(traces.iter().copied().collect(), Vec::new())?;
+        }
+        Ok(())
+    }
+
+    pub fn commit(mut self) -> Result<()> {
+        self.resolve_claims()?;
+        self.infer_links()?;
+        self.settle_trees()?;
+        let Progress { next_seq, revision, .. } = self.progress;
+        let values = (self.snapshot.epoch().cast_signed(), next_seq.cast_signed(), revision);
+        self.db.execute("UPDATE progress SET epoch = ?, next_seq = ?, revision = ?", values)?;
+        Ok(self.db.commit()?)
+    }
+
+    pub fn next_revision(&mut self) -> Revision {
+        self.progress.revision += 1;
+        self.progress.revision
+    }
+
+    /// Marks a turn, and so its tree, as changed.
+    pub fn touch(&mut self, turn_id: TurnId) -> Result<()> {
+        let values = (self.next_revision(), sql(turn_id), self.base_revision);
+        rows::run(&self.db, "UPDATE turns SET revision = ? WHERE id = ? AND revision <= ?", values)
+            .map(drop)
+    }
+}

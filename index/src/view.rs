@@ -1,0 +1,171 @@
+//! Reads the index and the store as they were at one moment.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rusqlite::Connection;
+use swarm_model::TraceId;
+use swarm_model::time::Nanos;
+use swarm_stitcher::findings::Rhythm;
+use swarm_stitcher::{Call, Rules, TurnId};
+use swarm_store::{Seq, Snapshot};
+
+use crate::Result;
+use crate::rows::{self, StoredTurn, sql};
+use crate::update::Progress;
+
+/// Rises with every change to a turn. It starts again from zero only if the index is deleted.
+pub type Revision = i64;
+
+pub struct View {
+    db: Connection,
+    snapshot: Snapshot,
+    rules: Arc<Rules>,
+    revision: Revision,
+}
+
+impl View {
+    pub(crate) fn begin(db: Connection, snapshot: Snapshot, rules: Arc<Rules>) -> Result<Self> {
+        db.execute_batch("PRAGMA temp_store = MEMORY; BEGIN")?;
+        // The first read fixes what the transaction sees.
+        let revision = Progress::read(&db)?.revision;
+        Ok(Self { db, snapshot, rules, revision })
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.revision
+    }
+
+    pub fn turn(&self, id: TurnId) -> Result<Option<StoredTurn>> {
+        rows::turn(&self.db, id)
+    }
+
+    /// The newest first.
+    pub fn turns_of_trace(&self, trace: TraceId) -> Result<Vec<StoredTurn>> {
+        rows::turns(
+            &self.db,
+            "trace_head = ? AND trace_tail = ? ORDER BY start DESC, id",
+            rows::halves(trace),
+        )
+    }
+
+    /// The turns that began in a period, oldest first.
+    pub fn turns_between(&self, period: Range<Nanos>) -> Result<Vec<StoredTurn>> {
+        let condition = "start >= ? AND start < ? AND form != 'denial' ORDER BY start, id";
+        rows::turns(&self.db, condition, [period.start, period.end])
+    }
+
+    pub fn incomplete_turns(&self) -> Result<Vec<StoredTurn>> {
+        rows::turns(&self.db, "status = 'incomplete' ORDER BY start, id", [])
+    }
+
+    pub fn denials_between(&self, period: Range<Nanos>) -> Result<Vec<StoredTurn>> {
+        rows::turns(
+            &self.db,
+            "form = 'denial' AND start >= ? AND start < ? ORDER BY start, id",
+            [period.start, period.end],
+        )
+    }
+
+    /// The turns of a bot that were running at an instant and began after `since`, newest first.
+    pub fn turns_running(
+        &self,
+        bot: &str,
+        instant: Nanos,
+        since: Nanos,
+    ) -> Result<Vec<StoredTurn>> {
+        let condition = "start BETWEEN ?3 AND ?2 AND bot = ?1 AND form != 'denial'
+                         AND (start + length >= ?2 OR status = 'incomplete') ORDER BY start DESC, id";
+        rows::turns(&self.db, condition, (bot, instant, since))
+    }
+
+    /// The root, then the others in order of start. Empty if `id` is not a root's.
+    pub fn turns_of_tree(&self, id: TurnId) -> Result<Vec<StoredTurn>> {
+        let mut turns = rows::turns(&self.db, "id = ? AND tree IS NULL", [sql(id)])?;
+        turns.extend(rows::turns(&self.db, "tree = ? ORDER BY start, id", [sql(id)])?);
+        Ok(turns)
+    }
+
+    pub fn calls_of(&self, turn: TurnId) -> Result<Vec<Call>> {
+        let calls = rows::calls(&self.db, "from_turn = ?", [sql(turn)])?;
+        Ok(calls.into_iter().map(|(call, _)| call).collect())
+    }
+
+    /// Up to `limit` trees that began in a period, newest first, after the last of the page before.
+    pub fn roots(
+        &self,
+        period: Range<Nanos>,
+        after: Option<(Nanos, TurnId)>,
+        limit: u32,
+    ) -> Result<Vec<(Nanos, TurnId)>> {
+        let query = "SELECT start, id FROM turns INDEXED BY turns_by_start
+                     WHERE start >= ?1 AND start <= ?2 AND (start < ?2 OR id < ?3)
+                     AND tree IS NULL AND form != 'denial' ORDER BY start DESC, id DESC LIMIT ?4";
+        let (start, id) = after.map_or((period.end, i64::MIN), |(start, id)| (start, sql(id)));
+        rows::select(&self.db, query, (period.start, start, id, limit), |row| {
+            Ok((row.get(0)?, rows::id(row.get(1)?)))
+        })
+    }
+
+    /// Every tree with a span in a period, roughly in the order of its records; and every denial
+    /// there, if asked.
+    pub fn trees_active(&self, period: Range<Nanos>, with_denials: bool) -> Result<Vec<TurnId>> {
+        let query = "SELECT coalesce(tree, id) FROM turns
+                     WHERE start + length + after >= ? AND start - before < ? AND (? OR form != 'denial')";
+        Ok(rows::ids(&self.db, query, (period.start, period.end, with_denials))?
+            .into_iter()
+            .unique()
+            .collect())
+    }
+
+    /// The trees in which something went wrong since an instant, some more than once.
+    pub fn trees_with_failure(&self, since: Nanos) -> Result<Vec<TurnId>> {
+        let query = "SELECT coalesce(tree, id) FROM turns
+                     WHERE (errors > 0 OR status = 'error') AND start >= ? AND form != 'denial'";
+        rows::ids(&self.db, query, [since])
+    }
+
+    /// The trees that have changed since a revision, each with its latest, in that order.
+    pub fn trees_changed_since(&self, revision: Revision) -> Result<Vec<(TurnId, Revision)>> {
+        let query = "SELECT coalesce(tree, id), max(revision) FROM turns WHERE revision > ? AND form != 'denial'
+                     GROUP BY 1 ORDER BY 2";
+        rows::select(&self.db, query, [revision], |row| Ok((rows::id(row.get(0)?), row.get(1)?)))
+    }
+
+    /// The records of each span that has several.
+    pub fn copies(&self) -> Result<Vec<Vec<Seq>>> {
+        let query = "SELECT first_seq, seq FROM copies ORDER BY 1, 2";
+        let pairs: Vec<(i64, i64)> = rows::select(&self.db, query, [], |row| row.try_into())?;
+        let spans = pairs.chunk_by(|left, right| left.0 == right.0);
+        Ok(spans
+            .map(|copies| copies.iter().map(|(_, seq)| seq.cast_unsigned()).collect_vec())
+            .collect())
+    }
+
+    /// How each bot has worked since an instant, by name.
+    pub fn rhythms(&self, since: Nanos) -> Result<Vec<Rhythm>> {
+        let query = "SELECT bot, id, start, start + length FROM turns
+                     WHERE start >= ? AND form != 'denial' AND NOT estimated ORDER BY start";
+        let mut team = std::collections::BTreeMap::<String, Rhythm>::new();
+        rows::select(&self.db, query, [since], |row| {
+            let (bot, id, start, end): (String, _, Nanos, Nanos) = row.try_into()?;
+            let first =
+                |bot: &String| Rhythm { bot: bot.clone(), last_heard: start, ..Rhythm::default() };
+            let rhythm = team.entry(bot).or_insert_with_key(first);
+            rhythm.turns += 1;
+            rhythm.longest_pause = rhythm.longest_pause.max(start - rhythm.last_heard);
+            (rhythm.last_turn, rhythm.last_heard) = (rows::id(id), rhythm.last_heard.max(end));
+            Ok(())
+        })?;
+        Ok(team.into_values().collect())
+    }
+}

@@ -1,0 +1,106 @@
+//! Reads trees, in no more detail than is needed.
+
+use itertools::Itertools;
+use swarm_index::{StoredTurn, View};
+use swarm_model::{Head, Kind, Span, Status};
+use swarm_stitcher::{Call, Member, Tree, TurnId};
+use swarm_store::Seq;
+
+use crate::Result;
+
+/// Each level holds those before it, except that `Heads` leaves texts as excerpts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    /// Turns and handoffs, from the index alone, with excerpts of their texts.
+    #[default]
+    Totals,
+    /// Their whole texts.
+    Texts,
+    /// Every span, with no body.
+    Heads,
+    /// The bodies that say what tools did and what failed.
+    Outline,
+    /// Every body.
+    Whole,
+}
+
+/// Reads the trees with these roots. An id that is no root's gives nothing.
+pub fn load(view: &View, roots: &[TurnId], detail: Detail) -> Result<Vec<Tree>> {
+    let mut turns = Vec::<(StoredTurn, Vec<Call>)>::new();
+    for root in roots {
+        for stored in view.turns_of_tree(*root)? {
+            let calls = view.calls_of(stored.turn.turn_id)?;
+            turns.push((stored, calls));
+        }
+    }
+    if !matches!(detail, Detail::Totals | Detail::Heads) {
+        swarm_index::restore_texts(view.snapshot(), view.rules(), &mut turns)?;
+    }
+    let members = members(view, turns.iter().map(|(stored, _)| stored), detail)?;
+    let by_tree = turns.into_iter().zip(members).chunk_by(|((stored, _), _)| stored.tree_id);
+    let trees = by_tree.into_iter().map(|(_, turns)| {
+        let (turns, calls): (Vec<_>, Vec<_>) =
+            turns.map(|((stored, calls), members)| ((stored.turn, members), calls)).unzip();
+        Tree::new(turns, calls.into_iter().flatten().collect(), view.rules())
+    });
+    Ok(trees.collect())
+}
+
+/// The spans of each turn, in order of start.
+pub(crate) fn members<'t>(
+    view: &View,
+    turns: impl IntoIterator<Item = &'t StoredTurn>,
+    detail: Detail,
+) -> Result<Vec<Vec<Member>>> {
+    let listed =
+        |turn: &StoredTurn| if detail >= Detail::Heads { turn.members() } else { Vec::new() };
+    let listed = Vec::from_iter(turns.into_iter().map(listed));
+    let wanted =
+        listed.iter().flatten().map(|member| (&member.records[..], detail == Detail::Whole));
+    let mut spans = swarm_index::load(view.snapshot(), &Vec::from_iter(wanted))?.into_iter();
+    let mut turns = Vec::from_iter(listed.iter().map(|members| {
+        let with_spans = members.iter().zip(&mut spans);
+        Vec::from_iter(
+            with_spans.map(|(member, span)| Member { span, is_model_call: member.is_model_call }),
+        )
+    }));
+    if detail == Detail::Outline {
+        let is_telling = |head: &Head| head.kind == Kind::Tool || head.status == Status::Error;
+        add_bodies(view, &listed, &mut turns, |members| {
+            members.iter().positions(|member| is_telling(&member.span.head)).collect()
+        })?;
+        add_bodies(view, &listed, &mut turns, last_prompt_if_needed)?;
+    }
+    Ok(turns)
+}
+
+/// A turn's last prompt repeats the calls and results that its tools' spans lack.
+fn last_prompt_if_needed(members: &[Member]) -> Vec<usize> {
+    let is_bare = |span: &Span| span.head.kind == Kind::Tool && span.output().is_none();
+    let last_call = members.iter().rposition(|member| member.span.head.kind == Kind::Llm);
+    Vec::from_iter(last_call.filter(|_| members.iter().any(|member| is_bare(&member.span))))
+}
+
+fn add_bodies(
+    view: &View,
+    listed: &[Vec<swarm_index::Member>],
+    turns: &mut [Vec<Member>],
+    choose: impl Fn(&[Member]) -> Vec<usize>,
+) -> Result<()> {
+    let chosen = turns
+        .iter()
+        .enumerate()
+        .flat_map(|(turn, members)| choose(members).into_iter().map(move |at| (turn, at)));
+    let chosen = Vec::from_iter(chosen);
+    let wanted: Vec<(&[Seq], _)> =
+        chosen.iter().map(|(turn, at)| (&listed[*turn][*at].records[..], true)).collect();
+    for ((turn, at), span) in chosen.iter().zip(swarm_index::load(view.snapshot(), &wanted)?) {
+        turns[*turn][*at].span = span;
+    }
+    Ok(())
+}
+
+/// Reads many trees a few at a time, so that memory stays bounded.
+pub(crate) fn batches(roots: &[TurnId], detail: Detail) -> std::slice::Chunks<'_, TurnId> {
+    roots.chunks(if detail >= Detail::Outline { 32 } else { 512 })
+}

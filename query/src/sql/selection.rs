@@ -1,0 +1,109 @@
+//! What a query's filters say about which trees need reading. DataFusion still applies them all, so
+//! to read too much is only slow.
+
+use std::ops::Range;
+
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use datafusion::scalar::ScalarValue;
+use itertools::Itertools;
+use swarm_index::View;
+use swarm_model::time::{LATEST, Nanos};
+use swarm_stitcher::TurnId;
+
+use crate::{Result, find};
+
+#[derive(Clone, Debug)]
+pub(super) struct Selection {
+    /// Bounds `start_time` or `time`.
+    pub period: Range<Nanos>,
+    /// An id column, and the only values that it may have.
+    ids: Option<(IdKind, Vec<String>)>,
+}
+
+/// The cheapest to look up first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum IdKind {
+    Turn,
+    Trace,
+    Span,
+}
+
+impl Selection {
+    pub fn of(filters: &[Expr]) -> Self {
+        let mut period = 0..LATEST + 1;
+        for (operator, instant) in filters.iter().filter_map(time_bound) {
+            if matches!(operator, Operator::Gt | Operator::GtEq | Operator::Eq) {
+                period.start = period.start.max(instant);
+            }
+            if matches!(operator, Operator::Lt | Operator::LtEq | Operator::Eq) {
+                period.end = period.end.min(instant.saturating_add(1));
+            }
+        }
+        Self { period, ids: filters.iter().filter_map(id_list).min() }
+    }
+
+    /// Whether few enough trees are selected that reading them beats a scan.
+    pub fn is_narrow(&self) -> bool {
+        self.ids.is_some()
+    }
+
+    pub fn roots(&self, view: &View, with_denials: bool) -> Result<Vec<TurnId>> {
+        let Some((kind, ids)) = &self.ids else {
+            return Ok(view.trees_active(self.period.clone(), with_denials)?);
+        };
+        let short_ids = Vec::from_iter(ids.iter().filter_map(|id| id.parse().ok()));
+        let mut roots = Vec::new();
+        match kind {
+            IdKind::Turn => {
+                for id in short_ids {
+                    roots.extend(view.turn(id)?.map(|stored| stored.tree_id));
+                }
+            }
+            IdKind::Trace => {
+                for id in ids.iter().filter_map(|id| id.parse().ok()) {
+                    roots.extend(view.turns_of_trace(id)?.iter().map(|stored| stored.tree_id));
+                }
+            }
+            IdKind::Span => {
+                for part in view.snapshot().parts() {
+                    roots.extend(find::trees_of_records(
+                        view,
+                        &find::records_with(part, "span_id", &short_ids)?,
+                    )?);
+                }
+            }
+        }
+        Ok(roots.into_iter().unique().collect())
+    }
+}
+
+fn time_bound(filter: &Expr) -> Option<(Operator, Nanos)> {
+    let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
+    let is_start = matches!(left.try_as_col()?.name(), "start_time" | "time");
+    match right.as_literal()? {
+        ScalarValue::TimestampNanosecond(Some(instant), _) if is_start => Some((*op, *instant)),
+        _ => None,
+    }
+}
+
+fn id_list(filter: &Expr) -> Option<(IdKind, Vec<String>)> {
+    let (column, values) = match filter {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {
+            (left, std::slice::from_ref(&**right))
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+            let ((kind, left), (other_kind, right)) = (id_list(left)?, id_list(right)?);
+            return (kind == other_kind).then(|| (kind, [left, right].concat()));
+        }
+        Expr::InList(list) if !list.negated => (&list.expr, &list.list[..]),
+        _ => return None,
+    };
+    let kind = match column.try_as_col()?.name() {
+        "tree_id" | "turn_id" | "from_turn_id" | "to_turn_id" => IdKind::Turn,
+        "trace_id" => IdKind::Trace,
+        "span_id" => IdKind::Span,
+        _ => return None,
+    };
+    let texts = values.iter().map(|value| Some(value.as_literal()?.try_as_str()??.to_owned()));
+    Some((kind, texts.collect::<Option<_>>()?))
+}

@@ -1,0 +1,323 @@
+//! The tables and their columns.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use swarm_model::time::{LATEST, as_millis};
+use swarm_model::{Body, Head};
+use swarm_stitcher::findings::Finding;
+use swarm_stitcher::{Call, Denial, Placed, Text, Tree, Turn};
+
+use super::column::Cell::{self, Bool, Float, Int, Time};
+use super::column::{Column, Row, column, maybe, shown, text};
+use super::provider::{ListTable, Table, TreeTable};
+use crate::Detail::{Heads, Texts, Totals, Whole};
+use crate::{Activity, denials};
+
+#[rustfmt::skip]
+pub(super) static ALL: LazyLock<[Box<dyn Table>; 9]> = LazyLock::new(|| [
+    Box::new(TreeTable {
+        name: "spans", row: "one span, its copies merged", detail: Heads, is_every_span: true,
+        rows: |tree| (0..tree.spans.len()).collect(), columns: spans(),
+    }),
+    Box::new(TreeTable {
+        name: "tree_spans", row: "a span in its stitched place", detail: Heads, is_every_span: false,
+        rows: |tree| (0..tree.spans.len()).collect(), columns: tree_spans(),
+    }),
+    Box::new(TreeTable {
+        name: "llm_calls", row: "one physical model call, counted once", detail: Heads, is_every_span: false,
+        rows: |tree| (0..tree.spans.len()).filter(|at| tree.spans[*at].is_model_call).collect(), columns: llm_calls(),
+    }),
+    Box::new(TreeTable {
+        name: "turns", row: "one bot working on one incoming message", detail: Totals, is_every_span: false,
+        rows: |tree| (0..tree.turns.len()).collect(), columns: turns(),
+    }),
+    Box::new(TreeTable {
+        name: "handoffs", row: "a call that passes work on, with the turn that it caused", detail: Totals, is_every_span: false,
+        rows: |tree| (0..tree.handoffs.len()).collect(), columns: handoffs(),
+    }),
+    Box::new(TreeTable {
+        name: "trees", row: "a turn that no handoff caused, with everything below it", detail: Totals, is_every_span: false,
+        rows: |_| vec![0], columns: trees(),
+    }),
+    Box::new(ListTable {
+        name: "findings", row: "something wrong that a fixed rule shows", columns: findings(),
+        list: |source, since| source.reader.examined.lock().findings(&source.view.lock(), since, source.now),
+    }),
+    Box::new(ListTable {
+        name: "activity", row: "a turn that is open now, as ATOF reports it", columns: activity(),
+        list: |source, _| crate::activity::open_work(&source.view.lock()),
+    }),
+    Box::new(ListTable {
+        name: "denials", row: "a request that a bot's policy refused", columns: denial_columns(),
+        list: |source, since| denials::between(&source.view.lock(), since..LATEST, None),
+    }),
+]);
+
+fn placed<'a>((tree, at): Row<'a, Tree>) -> &'a Placed {
+    &tree.spans[at]
+}
+
+fn head<'a>(row: Row<'a, Tree>) -> &'a Head {
+    &placed(row).span.head
+}
+
+fn body<'a>(row: Row<'a, Tree>) -> &'a Body {
+    &placed(row).span.body
+}
+
+fn turn<'a>((tree, at): Row<'a, Tree>) -> &'a Turn {
+    &tree.turns[at]
+}
+
+fn call<'a>((tree, at): Row<'a, Tree>) -> &'a Call {
+    &tree.handoffs[at].call
+}
+
+fn item<'a, T>((list, at): Row<'a, Vec<T>>) -> &'a T {
+    &list[at]
+}
+
+fn json<'a>(value: &impl serde::Serialize) -> Option<Cow<'a, str>> {
+    serde_json::to_string(value).ok().map(Cow::from)
+}
+
+fn said(said: &Option<Text>) -> Option<Cow<'_, str>> {
+    text(&said.as_ref()?.text)
+}
+
+fn tree_id() -> Column<Tree> {
+    column(
+        "tree_id",
+        "The id of the tree's root turn.",
+        Cell::Text(|(tree, _)| shown(tree.summary.tree_id)),
+    )
+}
+
+/// The four token columns, of whatever `$usage` gives for a row.
+macro_rules! tokens {
+    (|$row:ident| $usage:expr) => {
+        [
+            column(
+                "input_tokens",
+                "Prompt tokens, cached ones included.",
+                Int(|$row| $usage.input_tokens),
+            ),
+            column(
+                "output_tokens",
+                "Answer tokens, reasoning included.",
+                Int(|$row| $usage.output_tokens),
+            ),
+            column(
+                "cache_read_tokens",
+                "Prompt tokens read from a cache.",
+                Int(|$row| $usage.cache_read_tokens),
+            ),
+            column(
+                "cache_write_tokens",
+                "Prompt tokens written to a cache.",
+                Int(|$row| $usage.cache_write_tokens),
+            ),
+        ]
+    };
+}
+
+/// The columns of a `Totals`.
+macro_rules! totals {
+    (|$row:ident| $totals:expr) => {
+        tokens!(|$row| $totals.usage).into_iter().chain([
+            column(
+                "cost_usd",
+                "The cost of the calls whose price is known.",
+                Float(|$row| $totals.cost_usd),
+            ),
+            column("llm_calls", "Model calls.", Int(|$row| Some($totals.llm_calls))),
+            column(
+                "calls_without_usage",
+                "Served calls whose tokens the totals lack.",
+                Int(|$row| Some($totals.calls_without_usage)),
+            ),
+            column(
+                "calls_without_cost",
+                "Served calls whose cost the total lacks.",
+                Int(|$row| Some($totals.calls_without_cost)),
+            ),
+            column("spans", "Spans.", Int(|$row| Some($totals.spans))),
+            column(
+                "errors",
+                "Spans with status `error`, and handoffs that failed.",
+                Int(|$row| Some($totals.errors)),
+            ),
+        ])
+    };
+}
+
+#[rustfmt::skip]
+fn spans() -> Vec<Column<Tree>> {
+    let heads = [
+        column("trace_id", "As sent. Hermes has one for a whole session.", Cell::Text(|row| shown(head(row).trace_id))),
+        column("span_id", "As sent.", Cell::Text(|row| shown(head(row).span_id))),
+        column("parent_span_id", "As sent. That span may never arrive.", Cell::Text(|row| shown(head(row).parent_span_id?))),
+        column("bot", "The token's owner, else `agent.name`, else the span's agent, else `service.name`.", Cell::Text(|row| text(&head(row).bot))),
+        column("name", "As sent.", Cell::Text(|row| text(&head(row).name))),
+        column("kind", "`llm`, `tool`, `agent`, `chain`, `retriever`, `embedding` or `other`.", Cell::Text(|row| text(head(row).kind.name()))),
+        column("start_time", "In UTC.", Time(|row| head(row).start_time)),
+        column("end_time", "NULL while the span is open.", Time(|row| head(row).end_time)),
+        column("duration_ms", "NULL unless both times were really measured.", Float(|row| head(row).duration().map(as_millis))),
+        column("time_estimated", "Whether the times were made up, as for most ATIF.", Bool(|row| head(row).time_estimated)),
+        column("status", "`ok`, `error` or `unset`.", Cell::Text(|row| text(head(row).status.name()))),
+        column("session_id", "The conversation.", Cell::Text(|row| maybe(&head(row).session_id))),
+        column("model", "The model that answered, else the one asked for.", Cell::Text(|row| maybe(&head(row).model))),
+        column("provider", "As the producer names it.", Cell::Text(|row| maybe(&head(row).provider))),
+    ];
+    let rest = [
+        column("tool_name", "Of a tool span.", Cell::Text(|row| maybe(&head(row).tool_name))),
+        column("tool_call_id", "The model's id for the call.", Cell::Text(|row| maybe(&head(row).tool_call_id))),
+        column("source", "`otlp`, `atof` or `atif`: the format of the most trusted copy.", Cell::Text(|row| text(head(row).source.name()))),
+        column("sender", "The owner of the ingest token. NULL means that `bot` is unverified.", Cell::Text(|row| maybe(&head(row).sender))),
+    ];
+    let bodies = [
+        column("input", "A tool's arguments, or messages as GenAI JSON.", Cell::Text(|row| shown(placed(row).input()?.to_text()))),
+        column("output", "A tool's result, or messages as GenAI JSON.", Cell::Text(|row| shown(placed(row).output()?.to_text()))),
+        column("verdict", "`failed`, `blocked` or `timed out`, by the status or by a tool's result.", Cell::Text(|row| text(placed(row).verdict?.name()))),
+        column("error", "The words that the verdict rests on.", Cell::Text(|row| maybe(&placed(row).error))),
+        column("attributes", "A JSON object: `attributes->>'gen_ai.request.model'`.", Cell::Text(|row| json(&body(row).attributes))),
+        column("resource", "A JSON object.", Cell::Text(|row| json(&body(row).resource))),
+        column("scope", "The instrumentation scope, as a JSON object.", Cell::Text(|row| json(&body(row).scope))),
+        column("events", "A JSON array of `name`, `time` in nanoseconds and `attributes`.", Cell::Text(|row| json(&body(row).events))),
+        column("links", "A JSON array of `trace_id`, `span_id` and `attributes`.", Cell::Text(|row| json(&body(row).links))),
+    ];
+    let bodies = bodies.map(|column| column.needing(Whole));
+    heads.into_iter().chain(tokens!(|row| head(row).usage)).chain(rest).chain(bodies).collect()
+}
+
+#[rustfmt::skip]
+fn tree_spans() -> Vec<Column<Tree>> {
+    let place = [
+        tree_id(),
+        column("turn_id", "The turn that the span is part of.", Cell::Text(|row| shown(placed(row).turn_id))),
+        column("tree_parent_id", "The span above it, across bots and over gaps.", Cell::Text(|row| shown(head((row.0, placed(row).parent?)).span_id))),
+        column("depth", "How many spans are above it.", Int(|row| Some(placed(row).depth as i64))),
+        column("follows_gap", "Whether its own parent is missing.", Bool(|row| placed(row).follows_gap)),
+    ];
+    place.into_iter().chain(spans()).collect()
+}
+
+#[rustfmt::skip]
+fn llm_calls() -> Vec<Column<Tree>> {
+    let kept = ["tree_id", "turn_id", "span_id", "bot", "start_time", "duration_ms", "status", "model", "provider"];
+    let shared = tree_spans().into_iter().filter(|column| kept.contains(&column.name) || column.name.ends_with("_tokens"));
+    shared.chain([column("cost_usd", "NULL for an unknown model or unknown usage.", Float(|row| placed(row).cost_usd))]).collect()
+}
+
+#[rustfmt::skip]
+fn turns() -> Vec<Column<Tree>> {
+    let own = [
+        column("turn_id", "The id of its own span, or of its first if it has none.", Cell::Text(|row| shown(turn(row).turn_id))),
+        tree_id(),
+        column("parent_turn_id", "The turn above it.", Cell::Text(|row| shown(turn(row).cause.filter(|_| row.1 > 0)?.turn_id))),
+        column("trace_id", "As sent.", Cell::Text(|row| shown(turn(row).trace_id))),
+        column("bot", "The bot that did the work.", Cell::Text(|row| text(&turn(row).bot))),
+        column("verified", "Whether an ingest token vouches for `bot`.", Bool(|row| turn(row).verified)),
+        column("session_id", "The conversation.", Cell::Text(|row| maybe(&turn(row).session_id))),
+        column("start_time", "In UTC.", Time(|row| Some(turn(row).start_time))),
+        column("end_time", "NULL until the turn is known to have ended.", Time(|row| turn(row).is_complete().then_some(turn(row).end_time))),
+        column("duration_ms", "NULL unless both times were really measured.", Float(|row| turn(row).duration().map(as_millis))),
+        column("message", "What the bot was asked, trimmed.", Cell::Text(|row| said(&turn(row).message))).needing(Texts),
+        column("reply", "What it answered, trimmed.", Cell::Text(|row| said(&turn(row).reply))).needing(Texts),
+        column("status", "`ok`, `error` or `incomplete`.", Cell::Text(|row| text(turn(row).status.name()))),
+    ];
+    own.into_iter().chain(totals!(|row| turn(row).totals)).collect()
+}
+
+#[rustfmt::skip]
+fn handoffs() -> Vec<Column<Tree>> {
+    vec![
+        column("call_span_id", "The span of the call.", Cell::Text(|row| shown(call(row).call_span_id))),
+        tree_id(),
+        column("from_bot", "The sender.", Cell::Text(|row| text(&call(row).from_bot))),
+        column("to_bot", "The receiver; as the call names it, if no turn is linked.", Cell::Text(|row| maybe(&call(row).to_bot))),
+        column("from_turn_id", "The turn that made the call.", Cell::Text(|row| shown(call(row).from_turn_id))),
+        column("to_turn_id", "NULL if `link` is `ambiguous` or `none`.", Cell::Text(|(tree, at)| shown(tree.handoffs[at].to_turn_id?))),
+        column("tool_name", "NULL where only a parent id or span link shows the handoff.", Cell::Text(|row| maybe(&call(row).tool_name))),
+        column("start_time", "In UTC.", Time(|row| Some(call(row).start_time))),
+        column("end_time", "NULL while the sender waits.", Time(|row| call(row).end_time)),
+        column("duration_ms", "How long the sender waited.", Float(|row| call(row).duration().map(as_millis))),
+        column("message", "What was sent, trimmed.", Cell::Text(|row| said(&call(row).message))).needing(Texts),
+        column("reply", "The answer or the error that came back, trimmed.", Cell::Text(|row| said(&call(row).reply))).needing(Texts),
+        column("link", "`context`, `token`, `content`, `timing`, `ambiguous` or `none`.", Cell::Text(|row| text(call(row).link.name()))),
+        column("evidence", "Why, with the candidates that lost.", Cell::Text(|row| text(&call(row).evidence))),
+        column("outcome", "What the sender saw: `answered`, `failed`, `timed_out`, `sent` or `unknown`.", Cell::Text(|row| text(call(row).outcome.name()))),
+    ]
+}
+
+#[rustfmt::skip]
+fn trees() -> Vec<Column<Tree>> {
+    let own: [Column<Tree>; 12] = [
+        tree_id(),
+        column("root_bot", "The bot that was asked first.", Cell::Text(|(tree, _)| text(&tree.summary.root_bot))),
+        column("message", "What it was asked.", Cell::Text(|(tree, _): Row<'_, Tree>| said(&tree.summary.message))).needing(Texts),
+        column("reply", "What it answered.", Cell::Text(|(tree, _): Row<'_, Tree>| said(&tree.summary.reply))).needing(Texts),
+        column("status", "The root turn's: `ok`, `error` or `incomplete`.", Cell::Text(|(tree, _)| text(tree.summary.status.name()))),
+        column("start_time", "In UTC.", Time(|(tree, _)| Some(tree.summary.start_time))),
+        column("end_time", "The latest end of any of its turns.", Time(|(tree, _)| Some(tree.summary.end_time))),
+        column("duration_ms", "NULL unless the root's times were really measured.", Float(|(tree, _)| tree.summary.duration_ms)),
+        column("bots", "How many bots took part.", Int(|(tree, _)| Some(tree.summary.bots.len() as i64))),
+        column("bot_names", "Their names, with commas between.", Cell::Text(|(tree, _)| shown(tree.summary.bots.join(",")))),
+        column("turns", "Turns.", Int(|(tree, _)| Some(tree.summary.turns))),
+        column("handoffs", "Handoffs, linked or not.", Int(|(tree, _)| Some(tree.summary.handoffs))),
+    ];
+    own.into_iter().chain(totals!(|row| summary(row).totals)).collect()
+}
+
+fn summary<'a>((tree, _): Row<'a, Tree>) -> &'a swarm_stitcher::Summary {
+    &tree.summary
+}
+
+#[rustfmt::skip]
+fn findings() -> Vec<Column<Vec<Finding>>> {
+    vec![
+        column("rule", "Which rule fired.", Cell::Text(|row| text(item(row).rule.name()))),
+        column("tree_id", "NULL if it concerns no one tree.", Cell::Text(|row| shown(item(row).tree_id?))),
+        column("bot", "The bot that it concerns.", Cell::Text(|row| text(&item(row).bot))),
+        column("span_id", "The span or turn that shows it.", Cell::Text(|row| shown(item(row).span_id))),
+        column("time", "When that began, in UTC.", Time(|row| Some(item(row).time))),
+        column("detail", "What happened.", Cell::Text(|row| text(&item(row).detail))),
+        column("wasted_tokens", "The tokens that it wasted, where known.", Int(|row| item(row).wasted_tokens)),
+        column("wasted_usd", "Their cost.", Float(|row| item(row).wasted_usd)),
+    ]
+}
+
+#[rustfmt::skip]
+fn activity() -> Vec<Column<Vec<Activity>>> {
+    vec![
+        column("bot", "The bot that is working.", Cell::Text(|row| text(&item(row).bot))),
+        column("tree_id", "The id of the tree's root turn.", Cell::Text(|row| shown(item(row).tree_id))),
+        column("turn_id", "The open turn.", Cell::Text(|row| shown(item(row).turn_id))),
+        column("turn_start_time", "When the turn began, in UTC.", Time(|row| Some(item(row).turn_start_time))),
+        column("message", "The start of what the bot was asked.", Cell::Text(|row| maybe(&item(row).message))),
+        column("span_id", "The latest of its spans to open.", Cell::Text(|row| shown(item(row).span_id))),
+        column("kind", "That span's kind.", Cell::Text(|row| text(item(row).kind.name()))),
+        column("name", "Its tool, model or name.", Cell::Text(|row| text(&item(row).name))),
+        column("since", "When it began, in UTC.", Time(|row| Some(item(row).since))),
+        column("waiting_on", "The bot whose answer it waits for.", Cell::Text(|row| maybe(&item(row).waiting_on))),
+    ]
+}
+
+#[rustfmt::skip]
+fn denial_columns() -> Vec<Column<Vec<Denial>>> {
+    vec![
+        column("bot", "The bot that was refused.", Cell::Text(|row| text(&item(row).bot))),
+        column("time", "In UTC.", Time(|row| Some(item(row).time))),
+        column("host", "What it tried to reach.", Cell::Text(|row| maybe(&item(row).host))),
+        column("port", "On which port.", Int(|row| item(row).port)),
+        column("method", "Where the request was inspected.", Cell::Text(|row| maybe(&item(row).method))),
+        column("path", "Likewise, without its query.", Cell::Text(|row| maybe(&item(row).path))),
+        column("rule", "The rule that refused it.", Cell::Text(|row| maybe(&item(row).rule))),
+        column("reason", "Why.", Cell::Text(|row| maybe(&item(row).reason))),
+        column("span_id", "The span that records it.", Cell::Text(|row| shown(item(row).span_id))),
+        column("tree_id", "The tree that the bot was working on, inferred from time.", Cell::Text(|row| shown(item(row).tree_id?))),
+        column("turn_id", "The turn, likewise.", Cell::Text(|row| shown(item(row).turn_id?))),
+        column("tool_span_id", "The tool call that was running, likewise.", Cell::Text(|row| shown(item(row).tool_span_id?))),
+    ]
+}

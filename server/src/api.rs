@@ -1,0 +1,134 @@
+//! The operator's API. An error's body is a message for a person.
+
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use serde::{Deserialize, Serialize};
+use swarm_collector::{MAX_REQUEST_BYTES, Purge};
+use swarm_model::Source;
+use swarm_model::time::{Nanos, now};
+use swarm_query::sql::Format;
+use swarm_query::{Revision, TreeFilter};
+use swarm_stitcher::Summary;
+
+use crate::node::Node;
+use crate::{Error, Result, blocking};
+
+pub(crate) fn routes(node: Node) -> Router {
+    Router::new()
+        .route("/api/trees", get(trees))
+        .route("/api/trees/{id}", get(tree))
+        .route("/api/findings", get(findings))
+        .route("/api/status", get(status))
+        .route("/api/sql", post(sql))
+        .route("/api/import", post(import).layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)))
+        .route("/api/purge", post(purge))
+        .with_state(node)
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let status = match &self {
+            Self::Query(swarm_query::Error::NotFound(_)) => StatusCode::NOT_FOUND,
+            Self::Query(swarm_query::Error::BadQuery(_))
+            | Self::Collector(swarm_collector::Error::BadInput(_)) => StatusCode::BAD_REQUEST,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        (status, self.to_string()).into_response()
+    }
+}
+
+/// Does blocking work, and serialises its result on the same thread.
+pub(crate) async fn answer<T: Serialize>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Response {
+    blocking(|| work().map(Json).into_response()).await
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Listing {
+    /// To give as `changed_since`, to follow changes.
+    pub revision: Revision,
+    pub trees: Vec<Summary>,
+}
+
+async fn trees(State(node): State<Node>, Query(filter): Query<TreeFilter>) -> Response {
+    answer(move || {
+        // First, so that a change in between is listed twice, and never missed.
+        let revision = node.reader.view()?.revision();
+        Ok(Listing { revision, trees: node.reader.trees(&filter, now())? })
+    })
+    .await
+}
+
+/// Every option of the requests that have few.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Options {
+    pub bodies: bool,
+    pub since: Nanos,
+    pub format: Format,
+    pub source: Source,
+}
+
+async fn tree(
+    State(node): State<Node>,
+    Path(id): Path<String>,
+    Query(options): Query<Options>,
+) -> Response {
+    answer(move || Ok(node.reader.tree(&id, options.bodies, now())?)).await
+}
+
+async fn findings(State(node): State<Node>, Query(options): Query<Options>) -> Response {
+    answer(move || Ok(node.reader.findings(options.since, now())?)).await
+}
+
+async fn status(State(node): State<Node>) -> Response {
+    answer(move || node.status()).await
+}
+
+async fn sql(
+    State(node): State<Node>,
+    Query(Options { format, .. }): Query<Options>,
+    query: String,
+) -> Result<Response> {
+    let answer = node.reader.sql(&query, now()).await?;
+    let content_type = match format {
+        Format::Table => "text/plain; charset=utf-8",
+        Format::Json => "application/json",
+        Format::Csv => "text/csv; charset=utf-8",
+        Format::Parquet => "application/vnd.apache.parquet",
+    };
+    Ok(([(CONTENT_TYPE, content_type)], blocking(move || answer.write(format)).await?)
+        .into_response())
+}
+
+/// A request that is at fault is told so in its receipt, so that the rest of an import goes on.
+async fn import(
+    State(node): State<Node>,
+    Query(options): Query<Options>,
+    request: Bytes,
+) -> Response {
+    answer(move || {
+        let receipt = match node.collector.ingest(request, None, options.source, now()) {
+            Ok(receipt) => receipt,
+            Err(swarm_collector::Refusal::Storage(cause)) => return Err(cause.into()),
+            Err(refusal) => {
+                swarm_collector::Receipt { accepted: 0, rejected: 1, message: refusal.to_string() }
+            }
+        };
+        if node.index.store().is_full() {
+            node.collector.upkeep(now())?;
+        }
+        Ok(receipt)
+    })
+    .await
+}
+
+async fn purge(State(node): State<Node>, Json(purge): Json<Purge>) -> Response {
+    answer(move || Ok(node.collector.purge(&purge)?)).await
+}

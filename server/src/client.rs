@@ -1,0 +1,218 @@
+//! The operator's API, wherever the store is open.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use bytes::Bytes;
+use http::{Method, StatusCode};
+use reqwest::RequestBuilder;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use swarm_model::Source;
+use swarm_model::time::Nanos;
+use swarm_stitcher::Tree;
+use swarm_stitcher::findings::Finding;
+use tower::ServiceExt;
+use url::Url;
+
+use crate::api::{self, Listing, Options};
+use crate::discovery::{self, Announcement};
+use crate::node::Node;
+use crate::{Error, Format, Purge, Receipt, Result, Settings, Status, TreeFilter};
+
+pub(crate) const LOCK_POLL: Duration = Duration::from_millis(20);
+const PATIENT_POLLS: u32 = 100;
+
+/// Drop it soon: while it has a store open itself, no other process can.
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    way: Way,
+}
+
+enum Way {
+    Remote { token: String, in_container: bool },
+    Local { node: Node, api: Router, has_written: AtomicBool },
+}
+
+impl Client {
+    /// Waits for as long as another command has the store open.
+    pub async fn connect(folder: &Path) -> Result<Self> {
+        let mut polls = 0;
+        loop {
+            if let Some(found) = Announcement::read(folder)?.filter(|found| found.in_container) {
+                return Self::remote(folder, found);
+            }
+            if let Some(node) =
+                Node::try_open(folder, &Settings::from_env()?.without_retention()).await?
+            {
+                let way =
+                    Way::Local { api: api::routes(node.clone()), node, has_written: false.into() };
+                return Self::new(Url::parse("http://localhost").expect("a valid URL"), way);
+            }
+            // What a killed collector left may stand for a moment longer than its lock.
+            if let Some(found) = Announcement::read(folder)?
+                && tokio::net::TcpStream::connect(
+                    &*found.api.socket_addrs(|| None).unwrap_or_default(),
+                )
+                .await
+                .is_ok()
+            {
+                return Self::remote(folder, found);
+            }
+            polls += 1;
+            if polls == PATIENT_POLLS {
+                tracing::info!("waiting for another swarm command to finish with the store");
+            }
+            tokio::time::sleep(LOCK_POLL).await;
+        }
+    }
+
+    fn remote(folder: &Path, found: Announcement) -> Result<Self> {
+        Self::new(
+            found.api,
+            Way::Remote {
+                token: discovery::operator_token(folder)?,
+                in_container: found.in_container,
+            },
+        )
+    }
+
+    fn new(base: Url, way: Way) -> Result<Self> {
+        // The token must not go to a proxy, and loading root certificates takes longer than a query.
+        let http =
+            reqwest::Client::builder().no_proxy().tls_built_in_root_certs(base.scheme() == "https");
+        Ok(Self {
+            http: http.build().map_err(|cause| Error::Setting(cause.to_string()))?,
+            base,
+            way,
+        })
+    }
+
+    /// Whether a collector answers, rather than this process.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.way, Way::Remote { .. })
+    }
+
+    /// Leaves what was imported in Parquet. It is safe in the log without this.
+    pub async fn close(self) -> Result<()> {
+        match self.way {
+            Way::Local { node, has_written, .. } if has_written.load(Ordering::Relaxed) => {
+                node.flush().await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn trees(&self, filter: &TreeFilter) -> Result<Listing> {
+        self.json(self.request(Method::GET, &["trees"], filter)).await
+    }
+
+    /// `id` is any tree, turn, trace or span id.
+    pub async fn tree(&self, id: &str, bodies: bool) -> Result<Tree> {
+        self.json(self.request(
+            Method::GET,
+            &["trees", id],
+            &Options { bodies, ..Options::default() },
+        ))
+        .await
+    }
+
+    pub async fn findings(&self, since: Nanos) -> Result<Vec<Finding>> {
+        self.json(self.request(
+            Method::GET,
+            &["findings"],
+            &Options { since, ..Options::default() },
+        ))
+        .await
+    }
+
+    pub async fn status(&self) -> Result<Status> {
+        self.json(self.request(Method::GET, &["status"], &())).await
+    }
+
+    pub async fn sql(&self, query: &str, format: Format) -> Result<Bytes> {
+        let request =
+            self.request(Method::POST, &["sql"], &Options { format, ..Options::default() });
+        self.send(request.body(query.to_owned())).await
+    }
+
+    pub async fn sql_rows<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>> {
+        serde_json::from_slice(&self.sql(query, Format::Json).await?).map_err(Error::Answer)
+    }
+
+    /// Stores an OTLP protobuf request.
+    pub async fn import(&self, request: Bytes, source: Source) -> Result<Receipt> {
+        if let Way::Local { has_written, .. } = &self.way {
+            has_written.store(true, Ordering::Relaxed);
+        }
+        self.json(
+            self.request(Method::POST, &["import"], &Options { source, ..Options::default() })
+                .body(request),
+        )
+        .await
+    }
+
+    /// Returns how many spans were deleted.
+    pub async fn purge(&self, purge: &Purge) -> Result<usize> {
+        self.json(self.request(Method::POST, &["purge"], &()).json(purge)).await
+    }
+
+    pub(crate) fn request(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &impl Serialize,
+    ) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().push("api").extend(path);
+        }
+        self.http.request(method, url).query(query)
+    }
+
+    pub(crate) async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        serde_json::from_slice(&self.send(request).await?).map_err(Error::Answer)
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Bytes> {
+        let (status, body) = match &self.way {
+            Way::Local { api, .. } => send_locally(api, request)
+                .await
+                .map_err(|cause| Error::Refused(cause.to_string()))?,
+            Way::Remote { token, in_container } => {
+                send_remotely(request.bearer_auth(token)).await.map_err(|_| {
+                    let hint = match in_container {
+                        true => "the store belongs to a container; `swarm up` starts it",
+                        false => "it may have just stopped; try again",
+                    };
+                    Error::Unreachable { url: self.base.to_string(), hint }
+                })?
+            }
+        };
+        match status {
+            StatusCode::OK => Ok(body),
+            _ if body.is_empty() => Err(Error::Refused(status.to_string())),
+            _ => {
+                Err(Error::Refused(swarm_model::text::inert(String::from_utf8_lossy(&body).trim())))
+            }
+        }
+    }
+}
+
+async fn send_remotely(request: RequestBuilder) -> reqwest::Result<(StatusCode, Bytes)> {
+    let response = request.send().await?;
+    Ok((response.status(), response.bytes().await?))
+}
+
+async fn send_locally(
+    api: &Router,
+    request: RequestBuilder,
+) -> std::result::Result<(StatusCode, Bytes), axum::BoxError> {
+    let request = http::Request::try_from(request.build()?)?.map(Body::new);
+    let response = api.clone().oneshot(request).await?;
+    Ok((response.status(), axum::body::to_bytes(response.into_body(), usize::MAX).await?))
+}

@@ -1,0 +1,222 @@
+//! The settings of a store and of a collector. Each is a flag, and a name in the environment.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+use std::{env, fs};
+
+use bytesize::ByteSize;
+use clap::{Args, Command, FromArgMatches};
+use regex::bytes::Regex;
+use swarm_collector::{Retention, Secrets};
+use swarm_model::Prices;
+use swarm_model::time::Nanos;
+use swarm_query::sql::Limits;
+use swarm_stitcher::{Budget, HandoffTool, Rules};
+use url::Url;
+
+use crate::{Error, Result};
+
+/// Settings that name a file with one of this deployment's keys, or hold one.
+const KEY_FILES: [&str; 4] =
+    ["INFERENCE_KEY_FILE", "LANGSMITH_KEY_FILE", "NGC_KEY_FILE", "VSS_KEY_FILE"];
+const KEYS: [&str; 3] = ["LANGSMITH_API_KEY", "LANGCHAIN_API_KEY", "PHOENIX_API_KEY"];
+
+/// What applies to a store, whichever command has it open.
+#[derive(Args, Clone, Debug)]
+pub struct Settings {
+    /// Your own handoff tools, each as TOOL:TARGET_ARGUMENT:TEXT_ARGUMENT[:nowait]
+    #[arg(long, env = "SWARM_HANDOFF_TOOLS", value_name = "TOOLS", value_delimiter = ',')]
+    handoff_tools: Vec<HandoffTool>,
+    /// A TOML file of your own model prices
+    #[arg(long, env = "SWARM_PRICES", value_name = "FILE", value_parser = path)]
+    prices: Option<PathBuf>,
+    /// Report a tree that uses more tokens than this
+    #[arg(long, env = "SWARM_TOKEN_BUDGET", value_name = "TOKENS")]
+    token_budget: Option<i64>,
+    /// Report a tree that costs more US dollars than this
+    #[arg(long, env = "SWARM_COST_BUDGET", value_name = "USD")]
+    cost_budget: Option<f64>,
+    /// A file of regular expressions, one a line, whose matches are masked as secrets
+    #[arg(long, env = "SWARM_MASK_PATTERNS", value_name = "FILE", value_parser = path)]
+    mask_patterns: Option<PathBuf>,
+    /// Files that each hold a secret to mask
+    #[arg(long, env = "SWARM_SECRET_FILES", value_name = "FILES", value_delimiter = ',', value_parser = path)]
+    secret_files: Vec<PathBuf>,
+    /// Delete spans older than this, such as 90d
+    #[arg(long, env = "SWARM_RETAIN", value_name = "AGE", value_parser = humantime::parse_duration)]
+    retain: Option<Duration>,
+    /// Delete the earliest spans when the store is larger than this, such as 20GB
+    #[arg(long, env = "SWARM_RETAIN_SIZE", value_name = "SIZE", value_parser = size)]
+    retain_size: Option<u64>,
+    /// The memory that one SQL query may use
+    #[arg(long, env = "SWARM_SQL_MEMORY", value_name = "SIZE", default_value = "512MiB", value_parser = size)]
+    sql_memory: u64,
+    /// The time that one SQL query may take
+    #[arg(long, env = "SWARM_SQL_TIMEOUT", value_name = "TIME", default_value = "60s", value_parser = humantime::parse_duration)]
+    sql_timeout: Duration,
+    /// How much of the newest spans memory holds before they are written as Parquet
+    #[arg(long, env = "SWARM_SEGMENT_SIZE", value_name = "SIZE", default_value = "32MiB", value_parser = size)]
+    segment_size: u64,
+}
+
+/// Where a collector listens, and whom it tells.
+#[derive(Args, Clone, Debug)]
+pub struct Listen {
+    /// The address for OTLP/HTTP, ATIF and ATOF, or off
+    #[arg(long, env = "SWARM_HTTP", value_name = "ADDR", default_value = "127.0.0.1:4318")]
+    pub http: Address,
+    /// The address for OTLP/gRPC, or off
+    #[arg(long, env = "SWARM_GRPC", value_name = "ADDR", default_value = "127.0.0.1:4317")]
+    pub grpc: Address,
+    /// The operator's address: the dashboard, the API, /health and /metrics; or off
+    #[arg(long, env = "SWARM_UI", value_name = "ADDR", default_value = "127.0.0.1:4320")]
+    pub ui: Address,
+    /// A further HTTP address that takes spans with no token, wherever it is
+    #[arg(long, env = "SWARM_UNVERIFIED_HTTP", value_name = "ADDR", default_value = "off")]
+    pub unverified_http: Address,
+    /// In a container: the URL at which the host reaches --ui
+    #[arg(long, env = "SWARM_ADVERTISE", value_name = "URL")]
+    pub advertise: Option<Url>,
+    /// A PEM certificate chain, to serve every address over TLS
+    #[arg(long, env = "SWARM_TLS_CERT", value_name = "FILE", value_parser = path, requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, env = "SWARM_TLS_KEY", value_name = "FILE", value_parser = path, requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// A URL to which each new finding is posted, once
+    #[arg(long, env = "SWARM_WEBHOOK", value_name = "URL", hide_env_values = true)]
+    pub webhook: Option<Url>,
+}
+
+/// An address to listen on, unless it is off.
+#[derive(Clone, Copy, Debug)]
+pub struct Address(pub Option<SocketAddr>);
+
+impl Address {
+    pub const OFF: Self = Self(None);
+    pub const ANY_LOCAL_PORT: Self =
+        Self(Some(SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 0)));
+}
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        if text.eq_ignore_ascii_case("off") {
+            return Ok(Self::OFF);
+        }
+        let is_only_port = text.trim_start_matches(':').parse::<u16>().is_ok();
+        let text = if is_only_port {
+            format!("127.0.0.1:{}", text.trim_start_matches(':'))
+        } else {
+            text.into()
+        };
+        let found =
+            text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+        found.map(|address| Self(Some(address))).ok_or("write HOST:PORT, a port, or off")
+    }
+}
+
+impl Listen {
+    /// Listens nowhere.
+    pub fn off() -> Self {
+        let off = Address::OFF;
+        Self {
+            http: off,
+            grpc: off,
+            ui: off,
+            unverified_http: off,
+            advertise: None,
+            tls_cert: None,
+            tls_key: None,
+            webhook: None,
+        }
+    }
+}
+
+impl Settings {
+    /// For the commands that do not take these as flags.
+    pub fn from_env() -> Result<Self> {
+        let matches = Self::augment_args(Command::new("swarm")).try_get_matches_from(["swarm"]);
+        matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(|error| {
+            let message = error.to_string();
+            Error::Setting(format!(
+                "bad setting: {}",
+                message.lines().next().unwrap_or_default().trim_start_matches("error: ")
+            ))
+        })
+    }
+
+    pub fn without_retention(self) -> Self {
+        Self { retain: None, retain_size: None, ..self }
+    }
+
+    pub(crate) fn rules(&self) -> Result<Rules> {
+        let read = |path: &PathBuf| toml::from_str(&text_of(path)?).map_err(Error::file(path));
+        let own: Option<BTreeMap<_, _>> = self.prices.as_ref().map(read).transpose()?;
+        let budget = Budget { tokens: self.token_budget, usd: self.cost_budget };
+        Ok(Rules::new(self.handoff_tools.clone(), Prices::new(own.unwrap_or_default()), budget))
+    }
+
+    pub(crate) fn secrets(&self) -> Result<Secrets> {
+        let mut secrets = Secrets::default();
+        // A deployment names its key files before `swarm key` has written them.
+        let key_files = KEY_FILES
+            .iter()
+            .filter_map(|name| path(&env::var(name).ok()?).ok())
+            .filter(|file| file.is_file());
+        for file in self.secret_files.iter().cloned().chain(key_files) {
+            secrets.values.push(text_of(&file)?.trim().to_owned());
+        }
+        secrets.values.extend(KEYS.iter().filter_map(|name| env::var(name).ok()));
+        if let Some(file) = &self.mask_patterns {
+            for (line, pattern) in text_of(file)?.lines().map(str::trim).enumerate() {
+                if !pattern.is_empty() && !pattern.starts_with('#') {
+                    let at_line = |cause| Error::file(file)(format!("line {}: {cause}", line + 1));
+                    secrets.patterns.push(Regex::new(pattern).map_err(at_line)?);
+                }
+            }
+        }
+        Ok(secrets)
+    }
+
+    pub(crate) fn retention(&self) -> Retention {
+        let max_age = self.retain.map(|age| Nanos::try_from(age.as_nanos()).unwrap_or(Nanos::MAX));
+        Retention { max_age, max_bytes: self.retain_size }
+    }
+
+    pub(crate) fn sql_limits(&self) -> Limits {
+        Limits { memory_bytes: self.sql_memory as usize, time: self.sql_timeout }
+    }
+
+    pub(crate) fn store_options(&self) -> swarm_store::Options {
+        swarm_store::Options {
+            segment_bytes: self.segment_size.min(512 << 20) as usize,
+            ..Default::default()
+        }
+    }
+}
+
+/// Parses a path as a shell would, since `swarm.env` may start one with `~`.
+pub fn path(text: &str) -> std::result::Result<PathBuf, &'static str> {
+    match text.strip_prefix("~/") {
+        Some(rest) => Ok(dirs::home_dir().ok_or("no home folder")?.join(rest)),
+        None => Ok(text.into()),
+    }
+}
+
+/// A bare number is refused: `SWARM_RETAIN_SIZE=20` would delete nearly everything.
+fn size(text: &str) -> std::result::Result<u64, &'static str> {
+    let size = text.parse::<ByteSize>().ok().filter(|_| text.contains(char::is_alphabetic));
+    size.map(|size| size.0)
+        .filter(|bytes| *bytes > 0)
+        .ok_or("write a size with its unit, such as 500MB")
+}
+
+fn text_of(path: &Path) -> Result<String> {
+    let text = fs::read_to_string(path).map_err(Error::file(path))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}

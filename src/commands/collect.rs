@@ -1,0 +1,42 @@
+//! `swarm collect`
+
+use std::process::ExitCode;
+
+use swarm_server::{Listen, Server, Settings};
+
+use crate::settings::Data;
+use crate::terminal::{self, Interrupt};
+
+/// Runs the collector
+///
+/// On any address but loopback, senders need a token from `swarm token issue`.
+#[derive(clap::Args)]
+pub struct Collect {
+    #[command(flatten)]
+    data: Data,
+    #[command(flatten)]
+    listen: Listen,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Collect {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let (interrupt, folder) = (Interrupt::listen()?, self.data.folder()?);
+        let server = Server::start(&folder, self.listen, &self.settings).await?;
+        let addresses = server.addresses.clone();
+        let listeners = [
+            ("http", addresses.http),
+            ("grpc", addresses.grpc),
+            ("unverified-http", addresses.unverified_http),
+            ("ui", addresses.ui),
+        ];
+        for (name, url) in listeners.into_iter().filter_map(|(name, url)| Some((name, url?))) {
+            terminal::note(format_args!("{name}: {}", url.origin().ascii_serialization()));
+        }
+        terminal::note(format_args!("collecting into {}", folder.display()));
+        interrupt.arrival().await;
+        server.stop().await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

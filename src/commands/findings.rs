@@ -1,0 +1,59 @@
+//! `swarm findings`
+
+use std::process::ExitCode;
+
+use swarm_model::text::{counted, dollars};
+use swarm_model::time::{self, Nanos};
+use swarm_server::Client;
+
+use crate::settings::{Data, instant};
+use crate::terminal;
+
+/// Lists what went wrong, the newest first
+///
+/// The exit code is 1 if there is any finding. If there is none, nothing is printed.
+#[derive(clap::Args)]
+pub struct Findings {
+    /// Only this bot's
+    bot: Option<String>,
+    /// Only those since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    since: Option<Nanos>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    data: Data,
+}
+
+impl Findings {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let mut findings =
+            Client::connect(&self.data.folder()?).await?.findings(self.since.unwrap_or(0)).await?;
+        findings.retain(|finding| {
+            self.bot.as_ref().is_none_or(|bot| bot.eq_ignore_ascii_case(&finding.bot))
+        });
+        if self.json {
+            terminal::print_json(&findings)?;
+        } else if !findings.is_empty() {
+            let rows = findings.iter().map(|finding| {
+                let waste = finding
+                    .wasted_tokens
+                    .map(|tokens| counted(tokens, "token"))
+                    .into_iter()
+                    .chain(finding.wasted_usd.map(dollars));
+                let tree = finding.tree_id.map(|id| id.to_string()).unwrap_or_default();
+                [
+                    time::instant(finding.time),
+                    finding.rule.to_string(),
+                    finding.bot.clone(),
+                    tree,
+                    Vec::from_iter(waste).join(", "),
+                    finding.detail.clone(),
+                ]
+            });
+            terminal::print_table(["TIME", "RULE", "BOT", "TREE", "WASTED", "DETAIL"], rows)?;
+        }
+        Ok(if findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}

@@ -1,0 +1,82 @@
+//! `swarm purge`
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use anyhow::bail;
+use swarm_model::text::counted;
+use swarm_model::time::Nanos;
+use swarm_server::Client;
+
+use crate::settings::{Data, instant};
+use crate::terminal;
+
+/// Deletes spans for good, from every file
+///
+/// It deletes the spans that meet every condition given. A resend cannot bring them back.
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+pub struct Purge {
+    /// In the tree that holds this tree, turn, trace or span id
+    #[arg(long, value_name = "ID", group = "what")]
+    tree: Option<String>,
+    /// Of this bot
+    #[arg(long, value_name = "NAME", group = "what")]
+    bot: Option<String>,
+    /// Begun at or after then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = instant, group = "what")]
+    since: Option<Nanos>,
+    /// Begun before then
+    #[arg(long, visible_alias = "before", value_name = "TIME", value_parser = instant, group = "what")]
+    until: Option<Nanos>,
+    /// Holding this text, in any letter case
+    #[arg(long, group = "what")]
+    text: Option<String>,
+    /// Only count them
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    data: Data,
+}
+
+impl Purge {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let Self { tree, bot, since, until, text, dry_run, yes, data } = self;
+        let client = Client::connect(&data.folder()?).await?;
+        let tree = match tree {
+            Some(id) => Some(client.tree(&id, false).await?.summary.tree_id),
+            None => None,
+        };
+        let mut purge = swarm_server::Purge { tree, bot, since, until, text, dry_run: true };
+        if dry_run || !yes {
+            let spans = client.purge(&purge).await?;
+            let question = format!("would delete {}", counted(spans as i64, "span"));
+            if dry_run || spans == 0 {
+                terminal::print(question)?;
+                return Ok(ExitCode::SUCCESS);
+            }
+            confirm(&question)?;
+        }
+        purge.dry_run = false;
+        terminal::print(format_args!(
+            "deleted {}",
+            counted(client.purge(&purge).await? as i64, "span")
+        ))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn confirm(question: &str) -> anyhow::Result<()> {
+    if !io::stdin().is_terminal() {
+        bail!("this {question} for good\nhint: add --yes to go ahead");
+    }
+    terminal::note(format_args!("This {question} for good. Go ahead? [y/N]"));
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+        bail!("nothing was deleted");
+    }
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! `swarm sql`
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::bail;
+use itertools::Itertools;
+use rustyline::error::ReadlineError;
+use swarm_model::text::inert;
+use swarm_server::{Client, Format};
+
+use crate::settings::Data;
+use crate::terminal;
+
+const PROMPT_HELP: &str =
+    r"End a query with ; to run it. \d lists the tables, \d TABLE describes one, \q quits.";
+
+/// Runs read-only SQL
+///
+/// With no query, it reads one from standard input, or opens a prompt on a terminal.
+#[derive(clap::Args)]
+pub struct Sql {
+    query: Option<String>,
+    /// table, json, csv or parquet
+    #[arg(long, default_value = "table", value_parser = format)]
+    format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// Describe the tables and their columns, as Markdown
+    #[arg(long, conflicts_with = "query")]
+    schema: bool,
+    #[command(flatten)]
+    data: Data,
+}
+
+fn format(name: &str) -> Result<Format, &'static str> {
+    Format::from_name(&name.to_lowercase()).ok_or("choose table, json, csv or parquet")
+}
+
+impl Sql {
+    pub async fn run(mut self) -> anyhow::Result<ExitCode> {
+        let folder = self.data.folder()?;
+        if self.json {
+            self.format = Format::Json;
+        }
+        if self.format == Format::Parquet && io::stdout().is_terminal() {
+            bail!("Parquet is not text\nhint: redirect it to a file");
+        }
+        match &self.query {
+            _ if self.schema => terminal::print(swarm_query::sql::tables().iter().join("\n\n"))?,
+            Some(query) => self.answer(&folder, query).await?,
+            None if io::stdin().is_terminal() => self.prompt(&folder).await?,
+            None => self.answer(&folder, &io::read_to_string(io::stdin())?).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn answer(&self, folder: &Path, query: &str) -> anyhow::Result<()> {
+        let answer = Client::connect(folder).await?.sql(query, self.format).await?;
+        let mut stdout = io::stdout().lock();
+        match stdout.is_terminal() {
+            true => stdout.write_all(inert(&String::from_utf8_lossy(&answer)).as_bytes())?,
+            false => stdout.write_all(&answer)?,
+        }
+        Ok(stdout.flush()?)
+    }
+
+    async fn prompt(&self, folder: &Path) -> anyhow::Result<()> {
+        terminal::note(PROMPT_HELP);
+        let (mut editor, mut query) = (rustyline::DefaultEditor::new()?, String::new());
+        loop {
+            let line = match editor.readline(if query.is_empty() { "swarm> " } else { "   ... " }) {
+                Err(ReadlineError::Eof) => return Ok(()),
+                Err(ReadlineError::Interrupted) => r"\c".into(),
+                line => line?,
+            };
+            match Vec::from_iter(line.split_whitespace())[..] {
+                [] => {}
+                [r"\q"] => return Ok(()),
+                [r"\c"] => query.clear(),
+                [r"\d", ref names @ ..] => describe(names)?,
+                _ => query = format!("{query}{line}\n"),
+            }
+            if query.trim_end().ends_with(';') {
+                editor.add_history_entry(query.trim_end())?;
+                if let Err(error) = self.answer(folder, &std::mem::take(&mut query)).await {
+                    terminal::report(&error);
+                }
+            }
+        }
+    }
+}
+
+fn describe(names: &[&str]) -> io::Result<()> {
+    let tables = swarm_query::sql::tables();
+    match tables.iter().find(|table| names.contains(&table.name.as_str())) {
+        Some(table) => {
+            let columns = table
+                .columns
+                .iter()
+                .map(|column| [&column.name, &column.type_name, &column.description]);
+            terminal::print_table(["COLUMN", "TYPE", "MEANING"], columns)
+        }
+        None => terminal::print_table(
+            ["TABLE", "A ROW IS"],
+            tables.iter().map(|table| [&table.name, &table.row]),
+        ),
+    }
+}

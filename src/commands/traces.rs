@@ -1,0 +1,126 @@
+//! `swarm traces`
+
+use std::io;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use swarm_model::time::Nanos;
+use swarm_query::outline::Outline;
+use swarm_server::{Client, TreeFilter};
+use swarm_stitcher::{Summary, Tree, TurnStatus};
+
+use crate::settings::{Data, instant};
+use crate::terminal;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Draws recent trees across bots, the newest last
+#[derive(clap::Args)]
+pub struct Traces {
+    /// Only the trees in which this bot took part
+    bot: Option<String>,
+    /// Only the tree that holds this tree, turn, trace or span id
+    #[arg(long, value_name = "ID", conflicts_with_all = ["bot", "since", "search", "failed", "follow"])]
+    tree: Option<String>,
+    /// Only the trees that began since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    since: Option<Nanos>,
+    /// Only the trees with this text in a message, argument, result or error
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only the trees in which something failed
+    #[arg(long)]
+    failed: bool,
+    /// Go on to draw each tree as it ends
+    #[arg(long, short)]
+    follow: bool,
+    /// How many trees to draw
+    #[arg(long, short = 'n', default_value_t = 10)]
+    limit: usize,
+    /// Give the evidence for each link, and where the time and the tokens went
+    #[arg(long)]
+    explain: bool,
+    /// Print JSON: a summary of each tree, or with --tree, all of it
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    data: Data,
+}
+
+impl Traces {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let folder = self.data.folder()?;
+        let client = Client::connect(&folder).await?;
+        if let Some(id) = &self.tree {
+            let tree = client.tree(id, self.json).await?;
+            if self.json {
+                terminal::print_json(&tree)?
+            } else {
+                draw(&tree, self.explain)?
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
+        let listing = client.trees(&self.filter()).await?;
+        if self.json && !self.follow {
+            terminal::print_json(&listing.trees)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        if listing.trees.is_empty() && !self.follow {
+            terminal::note(format_args!("no such trees in {}", folder.display()));
+        }
+        self.show(client, listing.trees).await?;
+        if self.follow {
+            self.follow(&folder, listing.revision).await?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn filter(&self) -> TreeFilter {
+        let Self { bot, since, search, failed, limit, .. } = self;
+        TreeFilter {
+            bot: bot.clone(),
+            since: *since,
+            search: search.clone(),
+            failed: *failed,
+            limit: *limit,
+            ..TreeFilter::default()
+        }
+    }
+
+    async fn follow(&self, folder: &Path, mut revision: i64) -> anyhow::Result<()> {
+        loop {
+            tokio::time::sleep(FOLLOW_INTERVAL).await;
+            let client = Client::connect(folder).await?;
+            let filter =
+                TreeFilter { changed_since: Some(revision), limit: usize::MAX, ..self.filter() };
+            let mut listing = client.trees(&filter).await?;
+            listing.trees.retain(|summary| summary.status != TurnStatus::Incomplete);
+            revision = listing.revision;
+            self.show(client, listing.trees).await?;
+        }
+    }
+
+    /// Lets go of the store before it prints, since a pager may take its time.
+    async fn show(&self, client: Client, newest_first: Vec<Summary>) -> anyhow::Result<()> {
+        let mut texts = Vec::new();
+        for summary in newest_first.iter().rev() {
+            texts.push(match self.json {
+                true => serde_json::to_string(summary)?,
+                false => format!(
+                    "{}\n",
+                    Outline::new(
+                        &client.tree(&summary.tree_id.to_string(), false).await?,
+                        self.explain
+                    )
+                ),
+            });
+        }
+        drop(client);
+        Ok(texts.iter().try_for_each(terminal::print)?)
+    }
+}
+
+pub fn draw(tree: &Tree, explains: bool) -> io::Result<()> {
+    terminal::print(format_args!("{}\n", Outline::new(tree, explains)))
+}
