@@ -59,7 +59,7 @@ def aggregate(report: Report, client: Client) -> None:
 def search(report: Report, client: Client) -> None:
     workload = report.workload
     reply = report.time(Measure.SEARCH, lambda: client.call(f"/api/trees?search={workload.needle}"))
-    found = sorted(tree["tree_id"] for tree in json.loads(reply))
+    found = sorted(tree["tree_id"] for tree in json.loads(reply)["trees"])
     report.check("trees found", found, workload.needle_tree_ids)
 
 
