@@ -54,9 +54,7 @@ def turn_began(session_id: str = "", **_: Any) -> None:
             agent = import_module("agent.subagent_lifecycle").get_active_subagent_parent()
             agent._disable_streaming = True
     with if_hermes_allows("close a handoff's session"):
-        if hermes_is("0.19"):
-            hold_exporters_open()
-        elif session_id.startswith(("ho.", "handoff-")):
+        if session_id.startswith(("ho.", "handoff-")) and not hermes_is("0.19"):
             # Started now, because no hook runs after a turn that fails.
             runtime = import_module("agent.relay_runtime")
             session = {"profile_key": runtime.current_profile_key(), "session_id": session_id}
@@ -76,16 +74,7 @@ def turn_ended(session_id: str = "", **_: Any) -> None:
         # 0.19 stacks sessions by thread. Only that thread can close one, and any that stays
         # open becomes the parent of the next, so each is closed here, handoff or not.
         if is_traced() and hermes_is("0.19"):
-            call_hook("on_session_finalize", session_id)
-
-
-@cache
-def hold_exporters_open() -> None:
-    """0.19 stops Relay's exporters with its last session, even as another one starts."""
-    opener = Thread(target=call_hook, args=("on_session_start", "swarm-never-closed"))
-    opener.start()
-    opener.join()
-
-
-def call_hook(hook: str, session_id: str) -> None:
-    import_module("hermes_cli.plugins").invoke_hook(hook, session_id=session_id)
+            plugin = import_module("hermes_plugins.observability__nemo_relay")
+            # It would stop Relay's exporters with its last session, even as another one starts.
+            plugin._get_runtime()._clear_plugins_toml = lambda: None
+            plugin.on_session_finalize(session_id=session_id)

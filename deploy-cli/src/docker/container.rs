@@ -9,6 +9,7 @@ use bollard::models::{
     ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, MountType, PortBinding,
     RestartPolicy, RestartPolicyNameEnum,
 };
+use itertools::Itertools;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
@@ -18,6 +19,8 @@ use crate::error::{Error, Result};
 pub(super) const OWNER_LABEL: &str = "swarm.owner";
 pub(super) const BOT_LABEL: &str = "swarm.bot";
 pub(super) const FINGERPRINT_LABEL: &str = "swarm.config";
+/// Docker itself lists a container's ports only some time after it has taken them.
+pub(super) const PORTS_LABEL: &str = "swarm.ports";
 /// What a container on a bridge calls the machine that runs it.
 pub(super) const DOCKER_HOST: &str = "host.docker.internal";
 
@@ -96,6 +99,7 @@ impl Container {
     pub fn to_request(&self, owner: &str) -> ContainerCreateBody {
         let mut labels = labels(owner, self.bot.as_ref());
         labels.insert(FINGERPRINT_LABEL.into(), self.fingerprint());
+        labels.insert(PORTS_LABEL.into(), self.published.values().map(SocketAddr::port).join(" "));
         let environment = self.environment.iter().map(|(name, value)| format!("{name}={value}"));
         ContainerCreateBody {
             image: Some(self.image.clone()),

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use bollard::Docker;
 use bollard::errors::Error::DockerResponseServerError;
 use bollard::exec::StartExecResults;
@@ -19,7 +20,7 @@ use itertools::Itertools;
 use swarm_model::text::one_line;
 use tokio::time::{Instant, sleep};
 
-use super::container::{BOT_LABEL, Container, FINGERPRINT_LABEL, OWNER_LABEL, labels};
+use super::container::{BOT_LABEL, Container, FINGERPRINT_LABEL, OWNER_LABEL, PORTS_LABEL, labels};
 use crate::error::{Error, Result, root_cause};
 use crate::{BotName, Output, Phase};
 
@@ -74,7 +75,7 @@ impl Engine {
         let found = self.api.list_containers(Some(all)).await?.into_iter().map(|summary| {
             let mut labels = summary.labels.unwrap_or_default();
             let name = summary.names.iter().flatten().next();
-            let ports = summary.ports.iter().flatten();
+            let ports = labels.remove(PORTS_LABEL).unwrap_or_default();
             Found {
                 id: summary.id.unwrap_or_default(),
                 name: name.map_or("", |name| name.trim_start_matches('/')).into(),
@@ -87,7 +88,7 @@ impl Engine {
                     Some(Status::CREATED | Status::EXITED) => Phase::Stopped,
                     _ => Phase::Stuck,
                 },
-                published: ports.filter_map(|port| port.public_port).collect(),
+                published: ports.split(' ').filter_map(|port| port.parse().ok()).collect(),
             }
         });
         Ok(found.collect())
@@ -103,6 +104,15 @@ impl Engine {
 
     /// Does the least that leaves this container running, and says what that was.
     pub async fn ensure(&self, wanted: &Container) -> Result<Option<&'static str>> {
+        // Docker may still be creating or removing it for a command that was interrupted.
+        let is_conflict = |error: &Error| {
+            matches!(error, Error::Docker(DockerResponseServerError { status_code: 409, .. }))
+        };
+        let patience = ConstantBuilder::new().with_max_times(20);
+        (|| self.ensure_once(wanted)).retry(patience).when(is_conflict).await
+    }
+
+    async fn ensure_once(&self, wanted: &Container) -> Result<Option<&'static str>> {
         let found = self.ours(&wanted.name).await?;
         let is_current = |found: &Found| found.fingerprint == Some(wanted.fingerprint());
         let action = match found {

@@ -14,7 +14,8 @@ mod sandbox;
 mod services;
 
 use std::collections::BTreeSet;
-use std::net::TcpListener;
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener};
 
 use futures::Stream;
 use futures::future::try_join_all;
@@ -76,23 +77,34 @@ impl<'a> Docker<'a> {
         self.check_ports(team, &ours.into_iter().flat_map(|it| it.published).collect::<Vec<_>>())
     }
 
-    fn check_ports(&self, team: &[Bot], already_ours: &[u16]) -> Result<()> {
+    /// The host's ports that the team needs, each with the setting that chooses it.
+    fn ports(&self, team: &[Bot]) -> impl Iterator<Item = (SocketAddr, String)> {
         let doors = team.iter().map(|bot| {
             let file = self.state.path(&bot.name, Item::Port);
             (self.setup.api_address(bot.api_port), format!("the port in {}", file.display()))
         });
-        let collector = self.collector_addresses().into_iter().zip(["OTLP_PORT", "UI_PORT"]);
-        let collector = collector.filter(|_| self.setup.settings.tracing);
-        // Each is held until the end, so that two settings that name one port are caught too.
-        let _held = doors
-            .chain(collector.map(|(address, setting)| (address, setting.into())))
-            .filter(|(address, _)| !already_ours.contains(&address.port()))
-            .map(|(address, setting)| {
-                let taken = |problem| Error::Port { address, problem, setting };
-                TcpListener::bind(address).map_err(|error| taken(error.kind()))
-            })
-            .collect::<Result<Vec<_>>>()?;
-        Ok(())
+        let settings = ["OTLP_PORT", "UI_PORT"].map(String::from);
+        let collector = self.collector_addresses().into_iter().zip(settings);
+        doors.chain(collector.filter(|_| self.setup.settings.tracing))
+    }
+
+    fn check_ports(&self, team: &[Bot], already_ours: &[u16]) -> Result<()> {
+        let new = self.ports(team).filter(|(address, _)| !already_ours.contains(&address.port()));
+        let listeners = new.map(|(address, setting)| {
+            let taken = |problem| Error::Port { address, problem, setting };
+            TcpListener::bind(address).map_err(|error| taken(error.kind()))
+        });
+        // Held together, so that two settings that name one port are caught too.
+        listeners.collect::<Result<Vec<_>>>().map(drop)
+    }
+
+    /// Rewords Docker's complaint that a stopped container's port has since been taken.
+    fn blame_port(&self, team: &[Bot], error: Error) -> Error {
+        let Error::Docker(complaint) = &error else { return error };
+        let is_named = |address: &SocketAddr| complaint.to_string().contains(&address.to_string());
+        let port = self.ports(team).find(|(address, _)| is_named(address));
+        let problem = ErrorKind::AddrInUse;
+        port.map_or(error, |(address, setting)| Error::Port { address, problem, setting })
     }
 
     fn container_names(&self, team: &[Bot]) -> Vec<String> {
@@ -117,7 +129,8 @@ impl<'a> Docker<'a> {
         tokio::try_join!(
             try_join_all(wanted.iter().map(|container| self.ensure(container))),
             self.ensure_collector(&images.service),
-        )?;
+        )
+        .map_err(|error| self.blame_port(team, error))?;
         self.wait_for_gateway(team).await
     }
 
