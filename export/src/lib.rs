@@ -1,1 +1,50 @@
 //! Sends whole trees to other tracing tools.
+//!
+//! ```text
+//! changed trees ─settle→ nodes ─place→ ids ─encode→ OTLP ─deliver→ target
+//! ```
+//!
+//! Targets keep the first copy of a span id for good. So a span's trace and parent are recorded
+//! before it is first sent and never change, parents go before their children, and a tree leaves
+//! the queue only once the target has taken all of it.
+
+pub mod atif;
+mod deliver;
+mod encode;
+mod exporter;
+mod gather;
+mod job;
+mod ledger;
+mod node;
+mod place;
+mod settle;
+mod target;
+mod transport;
+
+pub use crate::exporter::Exporter;
+pub use crate::job::{Failure, Job, Obstacle, Step, Tally, backoff};
+pub use crate::ledger::TargetStatus;
+pub use crate::settle::Patience;
+pub use crate::target::{Dialect, Target};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the {0} endpoint is not a URL\nhint: write one such as http://localhost:6006")]
+    Endpoint(Dialect),
+    #[error("a key or header for {0} has a character that HTTP does not allow")]
+    Header(Dialect),
+    #[error("cannot make an HTTP client: {0}")]
+    Client(reqwest::Error),
+    #[error("{file}: {0}", file = ledger::FILE_NAME)]
+    Ledger(String),
+    #[error(transparent)]
+    Query(#[from] swarm_query::Error),
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(cause: rusqlite::Error) -> Self {
+        Self::Ledger(cause.to_string())
+    }
+}

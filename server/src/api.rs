@@ -9,6 +9,7 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde::{Deserialize, Serialize};
 use swarm_collector::{MAX_REQUEST_BYTES, Purge};
+use swarm_export::{Job, Step};
 use swarm_model::Source;
 use swarm_model::time::{Nanos, now};
 use swarm_query::sql::Format;
@@ -26,6 +27,7 @@ pub(crate) fn routes(node: Node) -> Router {
         .route("/api/status", get(status))
         .route("/api/sql", post(sql))
         .route("/api/import", post(import).layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)))
+        .route("/api/export", post(export))
         .route("/api/purge", post(purge))
         .with_state(node)
 }
@@ -127,6 +129,10 @@ async fn import(
         Ok(receipt)
     })
     .await
+}
+
+async fn export(State(node): State<Node>, Json(job): Json<Job>) -> Result<Json<Step>> {
+    Ok(Json(node.exporter.step(&job).await?))
 }
 
 async fn purge(State(node): State<Node>, Json(purge): Json<Purge>) -> Response {

@@ -11,6 +11,7 @@ use http::{Method, StatusCode};
 use reqwest::RequestBuilder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use swarm_export::{Job, Step};
 use swarm_model::Source;
 use swarm_model::time::Nanos;
 use swarm_stitcher::Tree;
@@ -154,6 +155,15 @@ impl Client {
                 .body(request),
         )
         .await
+    }
+
+    /// Makes one step of an export. Whichever process has the store open does the sending.
+    pub async fn export(&self, job: &Job) -> Result<Step> {
+        let mut job = job.clone();
+        if let Way::Remote { in_container: true, .. } = self.way {
+            job.target.replace_loopback("host.docker.internal")?;
+        }
+        self.json(self.request(Method::POST, &["export"], &()).json(&job)).await
     }
 
     /// Returns how many spans were deleted.

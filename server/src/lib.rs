@@ -9,6 +9,7 @@ mod alerts;
 mod api;
 mod client;
 mod discovery;
+mod exports;
 mod listen;
 mod node;
 mod server;
@@ -26,6 +27,7 @@ pub use swarm_query::sql::Format;
 pub use crate::api::Listing;
 pub use crate::client::Client;
 pub use crate::discovery::dashboard_url;
+pub use crate::exports::Exports;
 pub use crate::server::{Addresses, Server};
 pub use crate::settings::{Listen, Settings};
 pub use crate::status::{BotStatus, Status};
@@ -61,6 +63,8 @@ pub enum Error {
     Collector(#[from] swarm_collector::Error),
     #[error(transparent)]
     Query(#[from] swarm_query::Error),
+    #[error(transparent)]
+    Export(#[from] swarm_export::Error),
 }
 
 impl Error {

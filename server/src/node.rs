@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use swarm_collector::Collector;
+use swarm_export::Exporter;
 use swarm_index::Index;
 use swarm_query::Reader;
 use swarm_store::Store;
@@ -15,6 +16,7 @@ pub(crate) struct Node {
     pub index: Arc<Index>,
     pub collector: Arc<Collector>,
     pub reader: Reader,
+    pub exporter: Arc<Exporter>,
 }
 
 impl Node {
@@ -32,7 +34,8 @@ impl Node {
             let collector =
                 Collector::new(index.clone(), settings.secrets()?, settings.retention())?;
             let reader = Reader::new(index.clone(), settings.sql_limits());
-            Ok(Some(Self { index, collector: Arc::new(collector), reader }))
+            let exporter = Arc::new(Exporter::new(&folder, reader.clone()));
+            Ok(Some(Self { index, collector: Arc::new(collector), reader, exporter }))
         })
         .await
     }

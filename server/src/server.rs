@@ -9,6 +9,7 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Router, middleware};
 use http::header::CONTENT_TYPE;
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -23,7 +24,7 @@ use crate::discovery::{self, Announcement};
 use crate::listen::{self, Tasks};
 use crate::node::Node;
 use crate::settings::Address;
-use crate::{Error, Listen, Result, Settings, alerts, api, blocking};
+use crate::{Error, Listen, Result, Settings, alerts, api, blocking, exports};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// How long to wait for a command that has the store open.
@@ -54,6 +55,7 @@ impl Server {
             .zip(listen.tls_key.as_ref())
             .map(|(cert, key)| listen::tls(cert, key))
             .transpose()?;
+        let export_jobs = listen.exports.continuous()?;
         // Before recovery: a connection then waits in the backlog, where a refused one would lose
         // Relay's batch.
         let (http, grpc) = (bind(listen.http, "http").await?, bind(listen.grpc, "grpc").await?);
@@ -109,6 +111,10 @@ impl Server {
             }
         };
         tasks.spawn(upkeep(node.clone()));
+        for job in export_jobs {
+            let exporter = node.exporter.clone();
+            tasks.spawn(async move { exporter.watch(job).await });
+        }
         if let Some(webhook) = listen.webhook {
             tasks.spawn(alerts::job(node.clone(), webhook)?);
         }
@@ -192,7 +198,8 @@ fn operator_routes(node: &Node, operator: Operator, stands_in_for_otelcol: bool)
             store_bytes.set(swarm_collector::bytes_in(measured.folder()).cast_signed());
             free_bytes.set(measured.index.store().disk_space()?.0.cast_signed());
             let mut text = String::new();
-            prometheus_client::encoding::text::encode(&mut text, &registry)
+            encode_registry(&mut text, &exports::metrics(measured.exporter.status()?))
+                .and_then(|()| encode(&mut text, &registry))
                 .map_err(|cause| Error::Refused(cause.to_string()))?;
             Ok::<_, Error>(
                 (

@@ -17,7 +17,7 @@ use swarm_query::sql::Limits;
 use swarm_stitcher::{Budget, HandoffTool, Rules};
 use url::Url;
 
-use crate::{Error, Result};
+use crate::{Error, Exports, Result};
 
 /// Settings that name a file with one of this deployment's keys, or hold one.
 const KEY_FILES: [&str; 4] =
@@ -26,6 +26,7 @@ const KEYS: [&str; 3] = ["LANGSMITH_API_KEY", "LANGCHAIN_API_KEY", "PHOENIX_API_
 
 /// What applies to a store, whichever command has it open.
 #[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Store")]
 pub struct Settings {
     /// Your own handoff tools, each as TOOL:TARGET_ARGUMENT:TEXT_ARGUMENT[:nowait]
     #[arg(long, env = "SWARM_HANDOFF_TOOLS", value_name = "TOOLS", value_delimiter = ',')]
@@ -89,6 +90,8 @@ pub struct Listen {
     /// A URL to which each new finding is posted, once
     #[arg(long, env = "SWARM_WEBHOOK", value_name = "URL", hide_env_values = true)]
     pub webhook: Option<Url>,
+    #[command(flatten)]
+    pub exports: Exports,
 }
 
 /// An address to listen on, unless it is off.
@@ -133,6 +136,7 @@ impl Listen {
             tls_cert: None,
             tls_key: None,
             webhook: None,
+            exports: Exports::default(),
         }
     }
 }
@@ -216,7 +220,7 @@ fn size(text: &str) -> std::result::Result<u64, &'static str> {
         .ok_or("write a size with its unit, such as 500MB")
 }
 
-fn text_of(path: &Path) -> Result<String> {
+pub(crate) fn text_of(path: &Path) -> Result<String> {
     let text = fs::read_to_string(path).map_err(Error::file(path))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }

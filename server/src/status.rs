@@ -1,6 +1,7 @@
 //! How a store is doing.
 
 use serde::{Deserialize, Serialize};
+use swarm_export::TargetStatus;
 use swarm_model::time::Nanos;
 
 use crate::Result;
@@ -16,6 +17,7 @@ pub struct Status {
     /// The size of the files that were set aside as damaged.
     pub damaged_bytes: u64,
     pub bots: Vec<BotStatus>,
+    pub exports: Vec<TargetStatus>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +38,7 @@ impl Node {
             free_bytes: self.index.store().disk_space()?.0,
             is_disk_low: self.collector.is_disk_low()?,
             damaged_bytes: swarm_collector::bytes_in(&self.folder().join("damaged")),
+            exports: self.exporter.status()?,
             bots: bots
                 .map(|bot| BotStatus { bot: bot.bot, turns: bot.turns, last_heard: bot.last_heard })
                 .collect(),

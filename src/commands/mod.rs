@@ -4,9 +4,11 @@ mod collect;
 mod completions;
 mod demo;
 mod deploy;
+mod export;
 mod findings;
 mod gateway;
 mod import;
+mod mcp;
 mod purge;
 mod sql;
 mod store;
@@ -23,8 +25,10 @@ pub enum Command {
     Import(import::Import),
     Traces(traces::Traces),
     Sql(sql::Sql),
+    Export(Box<export::Export>),
     Findings(findings::Findings),
     Ui(ui::Ui),
+    Mcp(mcp::Mcp),
     Store(store::Store),
     Purge(purge::Purge),
     Token(token::Token),
@@ -42,8 +46,10 @@ impl Command {
             Self::Import(command) => command.run().await,
             Self::Traces(command) => command.run().await,
             Self::Sql(command) => command.run().await,
+            Self::Export(command) => command.run().await,
             Self::Findings(command) => command.run().await,
             Self::Ui(command) => command.run().await,
+            Self::Mcp(command) => command.run().await,
             Self::Store(command) => command.run().await,
             Self::Purge(command) => command.run().await,
             Self::Token(command) => command.run(),

@@ -10,7 +10,7 @@ use swarm_server::Client;
 use crate::settings::Data;
 use crate::terminal;
 
-/// Shows the store's size, and when each bot was last heard
+/// Shows the store's size, when each bot was last heard, and how each export is doing
 #[derive(clap::Args)]
 pub struct Store {
     /// Print JSON
@@ -44,6 +44,15 @@ impl Store {
                 ]
             });
             terminal::print_table(["BOT", "TURNS", "LAST HEARD"], rows)?;
+        }
+        if !status.exports.is_empty() {
+            let rows = status.exports.into_iter().map(|export| {
+                let [sent, backlog, set_aside] =
+                    [export.spans_sent, export.backlog, export.set_aside].map(count);
+                [export.target, sent, backlog, set_aside, export.last_error.unwrap_or_default()]
+            });
+            let heading = ["EXPORT", "SPANS SENT", "TREES WAITING", "SET ASIDE", "LAST ERROR"];
+            terminal::print_table(heading, rows)?;
         }
         if status.is_disk_low {
             terminal::note(

@@ -1,0 +1,130 @@
+//! Takes the next settled trees from the queue, and encodes what is new in them.
+
+use swarm_model::time::Nanos;
+use swarm_query::{Detail, View, load};
+use swarm_stitcher::{Summary, Tree, Turn, TurnId};
+
+use crate::encode::{Encoder, Outgoing};
+use crate::ledger::{Ledger, Queued};
+use crate::node::nodes;
+use crate::place::{Planned, plan};
+use crate::{Job, Obstacle, Result, Step, Target, settle};
+
+/// A step ends with the tree that takes it past either of these.
+const STEP_TREES: usize = 200;
+const STEP_BYTES: usize = 8 << 20;
+
+/// One step's work.
+#[derive(Default)]
+pub(crate) struct Load {
+    pub spans: Vec<Outgoing>,
+    /// The trees that are done with once those are delivered.
+    pub trees: Vec<(Queued, Option<Obstacle>)>,
+    pub step: Step,
+}
+
+pub(crate) struct Gatherer<'a> {
+    pub job: &'a Job,
+    pub only_tree: Option<TurnId>,
+    pub view: View,
+    pub ledger: &'a Ledger,
+    /// Whether changes are noticed as they happen. If not, the spans' own times must do.
+    pub is_watched: bool,
+    pub now: Nanos,
+}
+
+enum Verdict {
+    Unwanted,
+    Unsettled,
+    Blocked(Obstacle),
+    Ready(Vec<Outgoing>),
+}
+
+impl Gatherer<'_> {
+    pub fn gather(&self) -> Result<Load> {
+        let running = self.view.incomplete_turns().map_err(swarm_query::Error::from)?;
+        let running = Vec::from_iter(running.into_iter().map(|stored| stored.turn));
+        let (mut load, mut after, mut bytes) = (Load::default(), self.job.after, 0);
+        while let Some(queued) = self.ledger.next_queued(after, self.job.revisits)? {
+            if load.trees.len() >= STEP_TREES || bytes >= STEP_BYTES {
+                load.step.next = Some(after);
+                break;
+            }
+            after = queued.revision;
+            let tally = &mut load.step.tally;
+            match self.examine(&queued, &running)? {
+                Verdict::Unwanted => {}
+                Verdict::Unsettled => tally.trees_unsettled += 1,
+                Verdict::Blocked(obstacle) if self.job.is_dry_run => tally.set_aside(obstacle),
+                Verdict::Blocked(obstacle) => load.trees.push((queued, Some(obstacle))),
+                Verdict::Ready(spans) if self.job.is_dry_run => {
+                    tally.trees += i64::from(!spans.is_empty());
+                    tally.spans += spans.len() as i64;
+                }
+                Verdict::Ready(spans) => {
+                    bytes += spans.iter().map(Outgoing::bytes).sum::<usize>();
+                    load.spans.extend(spans);
+                    load.trees.push((queued, None));
+                }
+            }
+        }
+        load.step.trees_left = self.ledger.queued_after(after)?;
+        Ok(load)
+    }
+
+    /// Reads no more of a tree than its verdict needs.
+    fn examine(&self, queued: &Queued, running: &[Turn]) -> Result<Verdict> {
+        if self.only_tree.is_some_and(|only| only != queued.tree) {
+            return Ok(Verdict::Unwanted);
+        }
+        let read = |detail| load(&self.view, &[queued.tree], detail).map(|mut found| found.pop());
+        let Some(totals) = read(Detail::Totals)? else { return Ok(Verdict::Ready(Vec::new())) };
+        let Summary { start_time, end_time, .. } = totals.summary;
+        if !self.job.period.contains(&start_time) {
+            return Ok(Verdict::Unwanted);
+        }
+        match queued.obstacle {
+            Some(Obstacle::TooOld) if self.job.target.shifts_old => {}
+            Some(Obstacle::Refused) | None => {}
+            Some(lasting) => return Ok(Verdict::Blocked(lasting)),
+        }
+        let changed = if self.is_watched { queued.noticed } else { queued.noticed.min(end_time) };
+        let (idle, patience) = ((self.now - changed).max(0), self.job.patience);
+        let is_complete = |tree: &Tree| settle::is_complete(tree, running);
+        let is_settled = idle >= patience.hold
+            || idle >= patience.quiet
+                && is_complete(&totals)
+                && read(Detail::Heads)?.as_ref().is_some_and(is_complete);
+        if !is_settled {
+            return Ok(Verdict::Unsettled);
+        }
+        self.prepare(&read(Detail::Whole)?.unwrap_or(totals))
+    }
+
+    fn prepare(&self, tree: &Tree) -> Result<Verdict> {
+        // A target that forwards to this collector would otherwise be sent its own spans for ever.
+        if self.ledger.place(tree.summary.tree_id)?.is_some() {
+            return Ok(Verdict::Ready(Vec::new()));
+        }
+        let target = &self.job.target;
+        let mut planned = plan(&nodes(tree), |id| self.ledger.place(id))?;
+        if planned.len() > target.limits().trace_spans {
+            return Ok(Verdict::Blocked(Obstacle::TooLarge));
+        }
+        planned.retain(|planned| !planned.place.is_delivered);
+        if target.shifts_old && is_too_old(&planned, target, self.now) {
+            let shift = self.now - tree.summary.end_time;
+            planned.iter_mut().for_each(|planned| planned.place.shift = shift);
+        }
+        if is_too_old(&planned, target, self.now) {
+            return Ok(Verdict::Blocked(Obstacle::TooOld));
+        }
+        let encoder = Encoder::new(tree, target);
+        Ok(Verdict::Ready(planned.iter().map(|planned| encoder.encode(planned)).collect()))
+    }
+}
+
+fn is_too_old(planned: &[Planned<'_>], target: &Target, now: Nanos) -> bool {
+    let age = |Planned { node, place, .. }: &Planned<'_>| now - node.times().0 - place.shift;
+    planned.iter().any(|planned| age(planned).abs() > target.limits().age)
+}

@@ -1,0 +1,116 @@
+//! What to export, and how it went.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use serde::{Deserialize, Serialize};
+use swarm_model::named_enum;
+use swarm_model::time::Nanos;
+use swarm_query::Revision;
+
+use crate::{Patience, Target};
+
+/// One pass over the trees that a target has not had, which is made in steps.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub target: Target,
+    pub patience: Patience,
+    /// Only the tree that holds this id.
+    pub tree: Option<String>,
+    /// Only the trees that began in this period.
+    pub period: Range<Nanos>,
+    /// Counts, in one step, and neither sends nor records.
+    pub is_dry_run: bool,
+    /// First takes all that was sent to be lost.
+    pub starts_over: bool,
+    /// Also looks at the trees that met an [`Obstacle`] before.
+    pub revisits: bool,
+    /// How far the pass has come.
+    pub after: Revision,
+}
+
+impl Job {
+    pub fn everything(target: Target, patience: Patience) -> Self {
+        Self {
+            target,
+            patience,
+            tree: None,
+            period: 0..Nanos::MAX,
+            is_dry_run: false,
+            starts_over: false,
+            revisits: true,
+            after: 0,
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Step {
+    pub tally: Tally,
+    /// The next step's [`Job::after`], unless the pass is over.
+    pub next: Option<Revision>,
+    /// How many trees the pass has yet to look at.
+    pub trees_left: i64,
+    pub failure: Option<Failure>,
+}
+
+named_enum! {
+    /// Why a tree is set aside.
+    Obstacle {
+        TooOld = "too_old",
+        TooLarge = "too_large",
+        Refused = "refused",
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub trees: i64,
+    pub spans: i64,
+    /// Of `spans`, those that the target took only without their content.
+    pub spans_bare: i64,
+    /// The target said that it had these already.
+    pub spans_known: i64,
+    /// The target dropped these from requests that it took, and did not say which they were.
+    pub spans_dropped: i64,
+    pub trees_unsettled: i64,
+    pub trees_set_aside: BTreeMap<Obstacle, i64>,
+    /// The target's last words on something that it would not take.
+    pub complaint: Option<String>,
+}
+
+impl Tally {
+    pub fn add(&mut self, step: Self) {
+        self.trees += step.trees;
+        self.spans += step.spans;
+        self.spans_bare += step.spans_bare;
+        self.spans_known += step.spans_known;
+        self.spans_dropped += step.spans_dropped;
+        self.trees_unsettled += step.trees_unsettled;
+        for (obstacle, trees) in step.trees_set_aside {
+            *self.trees_set_aside.entry(obstacle).or_default() += trees;
+        }
+        self.complaint = step.complaint.or(self.complaint.take());
+    }
+
+    pub(crate) fn set_aside(&mut self, obstacle: Obstacle) {
+        *self.trees_set_aside.entry(obstacle).or_default() += 1;
+    }
+}
+
+/// The target takes nothing at present. The message holds no key and no trace text.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub message: String,
+    /// Whether it may pass with no change of settings.
+    pub is_transient: bool,
+    pub retry_after: Duration,
+}
+
+/// The pauses between failures, without end.
+pub fn backoff() -> impl Iterator<Item = Duration> {
+    let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(500));
+    pauses.with_max_delay(Duration::from_secs(30)).with_jitter().without_max_times().build()
+}

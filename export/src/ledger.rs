@@ -1,0 +1,239 @@
+//! What each target has had. Every change is durable on return.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::backup::Backup;
+use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior};
+use serde::{Deserialize, Serialize};
+use swarm_model::time::Nanos;
+use swarm_model::{SpanId, TraceId};
+use swarm_query::{Revision, View};
+use swarm_stitcher::TurnId;
+use swarm_store::files;
+
+use crate::place::Place;
+use crate::{Error, Obstacle, Result};
+
+pub(crate) const FILE_NAME: &str = "exports.sqlite";
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TargetStatus {
+    pub target: String,
+    /// Trees that are yet to be sent, settled or not.
+    pub backlog: i64,
+    /// Trees that are too old or too large for the target, or that it refused.
+    pub set_aside: i64,
+    pub spans_sent: i64,
+    /// Why the latest request failed, if it did.
+    pub last_error: Option<String>,
+}
+
+pub(crate) struct Queued {
+    pub tree: TurnId,
+    pub revision: Revision,
+    pub noticed: Nanos,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// One target's part of the file.
+pub(crate) struct Ledger {
+    db: Connection,
+    target: i64,
+}
+
+impl Ledger {
+    pub fn open(folder: &Path, target: &str) -> Result<Self> {
+        Self::of(connect(folder)?, target)
+    }
+
+    /// A copy that is thrown away.
+    pub fn scratch(folder: &Path, target: &str) -> Result<Self> {
+        let mut copy = Connection::open("")?;
+        Backup::new(&connect(folder)?, &mut copy)?.step(-1)?;
+        Self::of(copy, target)
+    }
+
+    fn of(db: Connection, name: &str) -> Result<Self> {
+        db.execute("INSERT OR IGNORE INTO targets (name) VALUES (?)", [name])?;
+        let target = db.query_row("SELECT id FROM targets WHERE name = ?", [name], first)?;
+        Ok(Self { db, target })
+    }
+
+    pub fn targets(folder: &Path) -> Result<Vec<String>> {
+        if !folder.join(FILE_NAME).exists() {
+            return Ok(Vec::new());
+        }
+        let db = connect(folder)?;
+        let mut names = db.prepare("SELECT name FROM targets ORDER BY name")?;
+        Ok(names.query_map([], first)?.collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// Queues the trees that have changed. `view` is called once others are locked out, so that it
+    /// is no older than what they queued.
+    pub fn catch_up(
+        &self,
+        view: impl FnOnce() -> swarm_query::Result<View>,
+        now: Nanos,
+    ) -> Result<View> {
+        let change = self.begin()?;
+        let view = view()?;
+        let mut seen = self.row("SELECT revision FROM targets WHERE id = ?", first)?;
+        if seen > view.revision() {
+            // The index was deleted, and counts from zero again.
+            self.run("DELETE FROM queue WHERE target = ?", [self.target])?;
+            seen = 0;
+        }
+        for (tree, revision) in view.trees_changed_since(seen).map_err(swarm_query::Error::from)? {
+            // A turn that has found its caller is no longer a tree.
+            for stored in view.turns_of_tree(tree).map_err(swarm_query::Error::from)? {
+                self.dequeue(stored.turn.turn_id, Revision::MAX)?;
+            }
+            let values = (self.target, signed(tree), revision, now);
+            self.run("REPLACE INTO queue VALUES (?, ?, ?, ?, NULL)", values)?;
+        }
+        let values = (self.target, view.revision());
+        self.run("UPDATE targets SET revision = ?2 WHERE id = ?1 AND revision != ?2", values)?;
+        change.commit()?;
+        Ok(view)
+    }
+
+    pub fn start_over(&self) -> Result<()> {
+        let change = self.begin()?;
+        self.run("UPDATE spans SET delivered = 0 WHERE target = ?", [self.target])?;
+        self.run("UPDATE targets SET revision = 0, spans_sent = 0 WHERE id = ?", [self.target])?;
+        Ok(change.commit()?)
+    }
+
+    pub fn next_queued(&self, after: Revision, with_set_aside: bool) -> Result<Option<Queued>> {
+        let query = format!(
+            "SELECT tree, revision, noticed, obstacle FROM queue
+             WHERE target = ? AND revision > ? {} ORDER BY revision LIMIT 1",
+            if with_set_aside { "" } else { "AND obstacle IS NULL" }
+        );
+        let found = self.db.prepare_cached(&query)?.query_row([self.target, after], |row| {
+            let (tree, revision, noticed, obstacle): (_, _, _, Option<String>) = row.try_into()?;
+            let obstacle = obstacle.as_deref().and_then(Obstacle::from_name);
+            Ok(Queued { tree: unsigned(tree), revision, noticed, obstacle })
+        });
+        Ok(found.optional()?)
+    }
+
+    pub fn queued_after(&self, after: Revision) -> Result<i64> {
+        let query = "SELECT count(*) FROM queue WHERE target = ? AND revision > ?";
+        Ok(self.db.query_row(query, [self.target, after], first)?)
+    }
+
+    /// Takes trees off the queue or sets them aside, unless they have changed again.
+    pub fn conclude(&self, trees: &[(Queued, Option<Obstacle>)]) -> Result<()> {
+        let change = self.begin()?;
+        for (Queued { tree, revision, .. }, obstacle) in trees {
+            match obstacle {
+                Some(obstacle) => self.run(
+                    "UPDATE queue SET obstacle = ? WHERE target = ? AND tree = ? AND revision = ?",
+                    (obstacle.name(), self.target, signed(*tree), revision),
+                )?,
+                None => self.dequeue(*tree, *revision)?,
+            }
+        }
+        Ok(change.commit()?)
+    }
+
+    fn dequeue(&self, tree: TurnId, up_to: Revision) -> Result<()> {
+        let statement = "DELETE FROM queue WHERE target = ? AND tree = ? AND revision <= ?";
+        self.run(statement, [self.target, signed(tree), up_to])
+    }
+
+    pub fn place(&self, id: SpanId) -> Result<Option<Place>> {
+        let query = "SELECT trace, parent, stand_in, shift, delivered FROM spans
+                     WHERE target = ? AND id = ?";
+        let found = self.db.prepare_cached(query)?.query_row([self.target, signed(id)], |row| {
+            let (trace, parent, stand_in, shift, is_delivered) = row.try_into()?;
+            let [parent, stand_in] = [parent, stand_in].map(|id: Option<i64>| id.map(unsigned));
+            let trace = TraceId(u128::from_be_bytes(trace));
+            Ok(Place { id, trace, parent, stand_in, shift, is_delivered })
+        });
+        Ok(found.optional()?)
+    }
+
+    /// To be called before these are sent.
+    pub fn record(&self, places: impl Iterator<Item = Place>) -> Result<()> {
+        let change = self.begin()?;
+        for Place { id, trace, parent, stand_in, shift, .. } in places {
+            let (parent, stand_in) = (parent.map(signed), stand_in.map(signed));
+            let values = (self.target, signed(id), trace.to_bytes(), parent, stand_in, shift);
+            self.run("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, 0)", values)?;
+        }
+        Ok(change.commit()?)
+    }
+
+    /// None of these is to be sent again, and the target took `taken` of them just now.
+    pub fn mark_delivered(&self, ids: impl Iterator<Item = SpanId>, taken: i64) -> Result<()> {
+        let change = self.begin()?;
+        for id in ids {
+            let statement = "UPDATE spans SET delivered = 1 WHERE target = ? AND id = ?";
+            self.run(statement, [self.target, signed(id)])?;
+        }
+        let statement =
+            "UPDATE targets SET spans_sent = spans_sent + ?, last_error = NULL WHERE id = ?";
+        self.run(statement, [taken, self.target])?;
+        Ok(change.commit()?)
+    }
+
+    pub fn note_error(&self, message: &str, not_before: Nanos) -> Result<()> {
+        let statement = "UPDATE targets SET last_error = ?, not_before = ? WHERE id = ?";
+        self.run(statement, (message, not_before, self.target))
+    }
+
+    pub fn not_before(&self) -> Result<Nanos> {
+        self.row("SELECT not_before FROM targets WHERE id = ?", first)
+    }
+
+    pub fn status(&self) -> Result<TargetStatus> {
+        let query =
+            "SELECT name, count(tree) - count(obstacle), count(obstacle), spans_sent, last_error
+                     FROM targets LEFT JOIN queue ON target = id WHERE id = ?";
+        self.row(query, |row| {
+            let (target, backlog, set_aside, spans_sent, last_error) = row.try_into()?;
+            Ok(TargetStatus { target, backlog, set_aside, spans_sent, last_error })
+        })
+    }
+
+    fn begin(&self) -> Result<Transaction<'_>> {
+        Ok(Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?)
+    }
+
+    fn run(&self, statement: &str, values: impl Params) -> Result<()> {
+        Ok(self.db.prepare_cached(statement)?.execute(values).map(drop)?)
+    }
+
+    fn row<T>(&self, query: &str, read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>) -> Result<T> {
+        Ok(self.db.query_row(query, [self.target], read)?)
+    }
+}
+
+fn connect(folder: &Path) -> Result<Connection> {
+    let path = folder.join(FILE_NAME);
+    // Closing any handle of a file ends the process's locks on it, so one that exists is left alone.
+    if !path.exists() {
+        let made = files::private().create(true).append(true).open(&path);
+        made.map_err(|cause| Error::Ledger(cause.to_string()))?;
+    }
+    let db = Connection::open(path)?;
+    db.busy_timeout(BUSY_TIMEOUT)?;
+    db.execute_batch(include_str!("schema.sql"))?;
+    Ok(db)
+}
+
+fn first<T: rusqlite::types::FromSql>(row: &Row<'_>) -> rusqlite::Result<T> {
+    row.get(0)
+}
+
+fn signed(id: SpanId) -> i64 {
+    id.0.cast_signed()
+}
+
+fn unsigned(id: i64) -> SpanId {
+    SpanId(id.cast_unsigned())
+}

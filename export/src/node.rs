@@ -1,0 +1,104 @@
+//! The spans to export: a tree as a person sees it, with one span for each turn.
+
+use swarm_model::messages::Payload;
+use swarm_model::time::Nanos;
+use swarm_model::{Kind, Usage};
+use swarm_stitcher::{Placed, Text, Tree, Turn, TurnStatus};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Node<'t> {
+    pub turn: &'t Turn,
+    /// Absent in a stand-in, which is made for a turn that has no span to itself.
+    pub placed: Option<&'t Placed>,
+    pub is_turn: bool,
+    /// An earlier position.
+    pub parent: Option<usize>,
+}
+
+/// Depth first.
+pub(crate) fn nodes(tree: &Tree) -> Vec<Node<'_>> {
+    let (mut nodes, mut path) = (Vec::new(), Vec::new());
+    for line in &tree.lines {
+        path.truncate(line.depth);
+        let (position, placed) = (nodes.len(), line.span.map(|at| &tree.spans[at]));
+        let (turn, parent) = (&tree.turns[line.turn], path.last().copied());
+        let node = Node { turn, placed, is_turn: line.is_turn, parent };
+        match placed.filter(|_| line.is_turn) {
+            // This has the next line to itself.
+            Some(own) if matches!(own.span.head.kind, Kind::Llm | Kind::Tool) => {
+                nodes.push(node.stand_in());
+            }
+            // Targets count the tokens of model calls only.
+            Some(own) if own.is_model_call => {
+                let call = Node { is_turn: false, parent: Some(position), ..node };
+                nodes.extend([node.stand_in(), call]);
+            }
+            _ => nodes.push(node),
+        }
+        path.push(position);
+    }
+    nodes
+}
+
+impl<'t> Node<'t> {
+    pub fn stand_in(self) -> Self {
+        Self { placed: None, ..self }
+    }
+
+    /// Only a physical model call is one here, however many spans describe it.
+    pub fn kind(&self) -> Kind {
+        let Some(placed) = self.placed else { return Kind::Agent };
+        match placed.span.head.kind {
+            kind @ (Kind::Embedding | Kind::Retriever) => kind,
+            _ if self.is_turn => Kind::Agent,
+            _ if placed.is_model_call => Kind::Llm,
+            Kind::Llm | Kind::Other => Kind::Chain,
+            kind => kind,
+        }
+    }
+
+    pub fn name(&self) -> String {
+        let work = self.placed.filter(|_| !self.is_turn);
+        work.map_or_else(|| self.turn.bot.clone(), |placed| placed.span.head.label())
+    }
+
+    pub fn model_call(&self) -> Option<&'t Placed> {
+        self.placed.filter(|placed| placed.is_model_call)
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.model_call().map(|call| call.span.head.usage).unwrap_or_default()
+    }
+
+    pub fn times(&self) -> (Nanos, Nanos) {
+        match self.placed.map(|placed| &placed.span.head) {
+            Some(head) if !self.is_turn => (head.start(), head.end()),
+            _ => (self.turn.start_time, self.turn.end_time),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        match self.is_turn {
+            true => !self.turn.is_complete(),
+            false => self.placed.is_some_and(|placed| placed.span.head.is_open()),
+        }
+    }
+
+    pub fn input(&self) -> Option<Payload> {
+        self.said(self.turn.message.as_ref()).or_else(|| self.placed?.input())
+    }
+
+    pub fn output(&self) -> Option<Payload> {
+        self.said(self.turn.reply.as_ref()).or_else(|| self.placed?.output())
+    }
+
+    fn said(&self, by_turn: Option<&Text>) -> Option<Payload> {
+        by_turn.filter(|_| self.is_turn).map(|said| Payload::Text(said.text.clone()))
+    }
+
+    /// What went wrong, if anything did.
+    pub fn error(&self) -> Option<&'t str> {
+        let own = self.placed.and_then(|own| own.error.as_deref().or(Some(own.verdict?.name())));
+        own.or((self.is_turn && self.turn.status == TurnStatus::Error).then_some("failed"))
+    }
+}

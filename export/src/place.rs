@@ -1,0 +1,105 @@
+//! Gives each node its ids at a target, around what was sent there before.
+
+use foldhash::HashMap;
+use itertools::Itertools;
+use sha2::{Digest, Sha256};
+use swarm_model::time::Nanos;
+use swarm_model::{Head, SpanId, TraceId};
+use swarm_stitcher::TurnId;
+
+use crate::Result;
+use crate::node::Node;
+
+/// Where a span is at a target.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub id: SpanId,
+    pub trace: TraceId,
+    pub parent: Option<SpanId>,
+    /// The stand-in for its turn, if that has one.
+    pub stand_in: Option<SpanId>,
+    /// What is added to its times.
+    pub shift: Nanos,
+    pub is_delivered: bool,
+}
+
+pub(crate) struct Planned<'t> {
+    pub node: Node<'t>,
+    pub place: Place,
+    /// The turns that it caused, where they were sent before it in traces of their own.
+    pub caused_elsewhere: Vec<Place>,
+}
+
+/// Parents come before their children.
+pub(crate) fn plan<'t>(
+    nodes: &[Node<'t>],
+    recorded: impl Fn(SpanId) -> Result<Option<Place>>,
+) -> Result<Vec<Planned<'t>>> {
+    let find = |node| ids(node).into_iter().find_map(|id| recorded(id).transpose()).transpose();
+    let known: Vec<_> = nodes.iter().map(find).try_collect()?;
+    // A turn that has since gained its span, or another id, keeps the stand-ins that it had.
+    let mut stand_ins = HashMap::<TurnId, Vec<Place>>::default();
+    let sent_under = nodes.iter().zip(&known);
+    let sent_under =
+        sent_under.filter_map(|(node, at)| Some((node.turn.turn_id, (*at)?.stand_in?)));
+    for (turn, id) in sent_under.unique() {
+        stand_ins.entry(turn).or_default().extend(recorded(id)?);
+    }
+
+    let (mut planned, mut positions) = (Vec::<Planned>::new(), Vec::<usize>::new());
+    for (node, known) in nodes.iter().zip(known) {
+        let above = node.parent.map(|parent| positions[parent]);
+        let parent = above.map(|above| planned[above].place);
+        // A turn's node is the first of its nodes.
+        let earlier = stand_ins.remove(&node.turn.turn_id).unwrap_or_default();
+        let place = known.unwrap_or_else(|| match earlier.first() {
+            Some(stand_in) if node.placed.is_none() => *stand_in,
+            Some(stand_in) => Place { stand_in: stand_in.stand_in, ..below(Some(*stand_in), node) },
+            None => below(parent, node),
+        });
+        if let Some(above) = above.filter(|above| planned[*above].place.trace != place.trace) {
+            planned[above].caused_elsewhere.push(place);
+        }
+        let spare = earlier.into_iter().filter(|stand_in| stand_in.id != place.id);
+        let new = spare.map(|stand_in| (node.stand_in(), stand_in)).chain([(*node, place)]);
+        planned.extend(new.map(|(node, place)| Planned { node, place, caused_elsewhere: vec![] }));
+        positions.push(planned.len() - 1);
+    }
+    Ok(planned.into_iter().unique_by(|planned| planned.place.id).collect())
+}
+
+/// A new place: under a parent, or else at the root of a new trace.
+fn below(parent: Option<Place>, node: &Node<'_>) -> Place {
+    let id = ids(node)[0];
+    Place {
+        id,
+        trace: parent.map_or_else(|| hash(&format!("trace {id}")), |parent| parent.trace),
+        parent: parent.map(|parent| parent.id),
+        stand_in: match node.is_turn {
+            true => node.placed.is_none().then_some(id),
+            false => parent.and_then(|parent| parent.stand_in),
+        },
+        shift: parent.map_or(0, |parent| parent.shift),
+        is_delivered: false,
+    }
+}
+
+/// A node's id, then those that it had if a copy with no sender or no trace id came first.
+fn ids(node: &Node<'_>) -> Vec<SpanId> {
+    let Some(placed) = node.placed else {
+        let turn = node.turn;
+        return vec![hash(&format!("turn {} {} {}", turn.trace_id, turn.turn_id, turn.bot)).tail()];
+    };
+    let Head { sender, trace_id, span_id, trace_id_guessed, .. } = &placed.span.head;
+    let senders = [sender.as_deref().unwrap_or_default(), ""];
+    let traces = [if *trace_id_guessed { TraceId(0) } else { *trace_id }, TraceId(0)];
+    let spellings = senders.into_iter().cartesian_product(traces).unique();
+    spellings
+        .map(|(sender, trace)| hash(&format!("span {trace} {span_id} {sender}")).tail())
+        .collect()
+}
+
+/// A cryptographic hash, so that no bot can choose ids that hide another's spans.
+fn hash(text: &str) -> TraceId {
+    TraceId(Sha256::digest(text).first_chunk().copied().map_or(1, u128::from_be_bytes))
+}

@@ -1,0 +1,251 @@
+//! `swarm export`
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Deserialize;
+use swarm_export::{Dialect, Job, Obstacle, Patience, Step, Tally, atif, backoff};
+use swarm_model::text::counted;
+use swarm_model::time::{self, LATEST, Nanos};
+use swarm_server::{Client, Exports};
+use swarm_store::files;
+
+use crate::settings::{Data, instant, path};
+use crate::terminal;
+
+/// Sends whole trees to another tool, each as one trace
+///
+/// Only settled trees are sent, and only what the target has not had. `swarm collect` does the same
+/// continuously.
+#[derive(clap::Args)]
+pub struct Export {
+    #[command(subcommand)]
+    to: To,
+    #[command(flatten)]
+    data: Data,
+}
+
+#[derive(clap::Subcommand)]
+enum To {
+    /// Sends to Arize Phoenix [default address: http://localhost:6006]
+    Phoenix(Sending),
+    /// Sends to LangSmith
+    Langsmith(Sending),
+    /// Sends to any OTLP/HTTP receiver, in the GenAI conventions
+    Otlp(Sending),
+    /// Writes each tree as one ATIF trajectory, with the other bots as subagents
+    Atif(Writing),
+}
+
+#[derive(clap::Args)]
+struct Selection {
+    /// Only the tree that holds this tree, turn, trace or span id
+    #[arg(long, value_name = "ID", conflicts_with_all = ["since", "until"])]
+    tree: Option<String>,
+    /// Only the trees that began since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    since: Option<Nanos>,
+    /// Only the trees that began before then
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    until: Option<Nanos>,
+    /// Only count what would be exported
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(clap::Args)]
+struct Sending {
+    /// The target's address, in place of its setting
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+    /// Do not wait for any tree to settle
+    #[arg(long)]
+    now: bool,
+    /// Send everything again with the same ids, to a target that has lost it
+    #[arg(long, conflicts_with_all = ["tree", "since", "until"])]
+    again: bool,
+    /// How long to keep trying while the target is away
+    #[arg(long, value_name = "TIME", default_value = "20s", value_parser = humantime::parse_duration)]
+    retry_for: Duration,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    settings: Exports,
+}
+
+#[derive(clap::Args)]
+struct Writing {
+    #[command(flatten)]
+    selection: Selection,
+    /// The folder for the files, each named after its tree. Without it, one tree is printed
+    #[arg(long, short, value_name = "DIR", value_parser = path, required_unless_present_any = ["tree", "dry_run"])]
+    output: Option<PathBuf>,
+}
+
+impl Export {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let folder = self.data.folder()?;
+        match self.to {
+            To::Phoenix(sending) => sending.run(Dialect::Phoenix, &folder).await,
+            To::Langsmith(sending) => sending.run(Dialect::LangSmith, &folder).await,
+            To::Otlp(sending) => sending.run(Dialect::Otlp, &folder).await,
+            To::Atif(writing) => writing.run(&folder).await,
+        }
+    }
+}
+
+impl Selection {
+    fn period(&self) -> std::ops::Range<Nanos> {
+        self.since.unwrap_or(0)..self.until.unwrap_or(LATEST + 1)
+    }
+}
+
+impl Sending {
+    async fn run(self, dialect: Dialect, folder: &Path) -> anyhow::Result<ExitCode> {
+        let usual = self.settings.job(dialect, self.endpoint.as_deref())?;
+        let job = Job {
+            tree: self.selection.tree.clone(),
+            period: self.selection.period(),
+            is_dry_run: self.selection.dry_run,
+            starts_over: self.again,
+            patience: if self.now { Patience::default() } else { usual.patience },
+            ..usual
+        };
+        let (target, mut tally, progress) = (job.target.name(), Tally::default(), progress_bar()?);
+        let outcome = self.send(job, folder, &mut tally, &progress).await;
+        progress.finish_and_clear();
+        if self.json {
+            terminal::print_json(&tally)?;
+        } else if outcome.is_ok() || tally.spans > 0 {
+            let verb = if self.selection.dry_run { "would send" } else { "sent" };
+            let (trees, spans) = (counted(tally.trees, "tree"), counted(tally.spans, "span"));
+            terminal::print(format_args!("{verb} {trees} ({spans}) to {target}"))?;
+        }
+        explain(&tally);
+        outcome?;
+        let is_whole = tally.trees_set_aside.is_empty() && tally.spans_dropped == 0;
+        Ok(if is_whole || self.selection.dry_run { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    async fn send(
+        &self,
+        mut job: Job,
+        folder: &Path,
+        tally: &mut Tally,
+        progress: &ProgressBar,
+    ) -> anyhow::Result<()> {
+        let (mut pauses, mut last_success) = (backoff(), Instant::now());
+        loop {
+            // The store is free between steps, so that a collector can start meanwhile.
+            let Step { tally: done, next, trees_left, failure } =
+                Client::connect(folder).await?.export(&job).await?;
+            if failure.is_none() || done.spans > 0 {
+                (pauses, last_success) = (backoff(), Instant::now());
+            }
+            job.starts_over = false;
+            tally.add(done);
+            progress.set_length((tally.trees + trees_left).cast_unsigned());
+            progress.set_position(tally.trees.cast_unsigned());
+            let Some(failure) = failure else {
+                let Some(next) = next else { return Ok(()) };
+                job.after = next;
+                continue;
+            };
+            let problem = format!("cannot export to {}: {}", job.target.name(), failure.message);
+            let pause = pauses.next().unwrap_or_default().max(failure.retry_after);
+            if !failure.is_transient || last_success.elapsed() + pause > self.retry_for {
+                bail!("{problem}\nhint: nothing is lost; the next export goes on from here");
+            }
+            let wait = time::duration(pause.as_nanos() as Nanos);
+            progress.suspend(|| terminal::note(format_args!("{problem}; trying again in {wait}")));
+            tokio::time::sleep(pause).await;
+        }
+    }
+}
+
+/// Says what was not sent, and why.
+fn explain(tally: &Tally) {
+    let set_aside = tally.trees_set_aside.iter().map(|(obstacle, trees)| {
+        let reason = match obstacle {
+            Obstacle::TooOld => "not sent: more than a day old; --shift-old moves old trees to now",
+            Obstacle::TooLarge => "not sent: too large, with over 25,000 spans",
+            Obstacle::Refused => "refused by the target",
+        };
+        (*trees, "tree", reason)
+    });
+    let others = [
+        (tally.trees_unsettled, "tree", "not settled yet; --now does not wait"),
+        (tally.spans_known, "span", "already at the target"),
+        (tally.spans_bare, "span", "sent without content, which the target would not take"),
+        (tally.spans_dropped, "span", "dropped by the target"),
+    ];
+    for (number, noun, what) in set_aside.chain(others).filter(|(number, ..)| *number > 0) {
+        terminal::note(format_args!("note: {} {what}", counted(number, noun)));
+    }
+    if let Some(words) = &tally.complaint {
+        terminal::note(format_args!("note: the target said: {words}"));
+    }
+}
+
+impl Writing {
+    async fn run(self, folder: &Path) -> anyhow::Result<ExitCode> {
+        let client = Client::connect(folder).await?;
+        let ids = self.tree_ids(&client).await?;
+        if self.selection.dry_run {
+            terminal::print(format_args!("would write {}", counted(ids.len() as i64, "tree")))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let (progress, mut written) = (progress_bar()?, 0);
+        progress.set_length(ids.len() as u64);
+        for id in progress.wrap_iter(ids.iter()) {
+            let tree = client.tree(id, true).await?;
+            match (atif::trajectory(&tree), &self.output) {
+                (Ok(trajectory), Some(output)) => {
+                    let file = output.join(format!("{id}.json"));
+                    let json = serde_json::to_vec_pretty(&trajectory)?;
+                    let saved =
+                        files::create_folder(output).and_then(|()| files::replace(&file, &json));
+                    saved.with_context(|| format!("cannot write {}", file.display()))?;
+                }
+                (Ok(trajectory), None) => progress.suspend(|| terminal::print_json(&trajectory))?,
+                (Err(cause), _) => {
+                    progress.suspend(|| terminal::note(format_args!("left out {id}: {cause}")));
+                    continue;
+                }
+            }
+            written += 1;
+        }
+        progress.finish_and_clear();
+        if let Some(output) = &self.output {
+            let trees = counted(written as i64, "tree");
+            terminal::print(format_args!("wrote {trees} to {}", output.display()))?;
+        }
+        Ok(if written == ids.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    async fn tree_ids(&self, client: &Client) -> anyhow::Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Row {
+            tree_id: String,
+        }
+        if let Some(id) = &self.selection.tree {
+            return Ok(vec![client.tree(id, false).await?.summary.tree_id.to_string()]);
+        }
+        let std::ops::Range { start, end } = self.selection.period();
+        let query = format!(
+            "SELECT tree_id FROM trees WHERE start_time >= to_timestamp_nanos({start}) \
+             AND start_time < to_timestamp_nanos({end}) ORDER BY start_time"
+        );
+        Ok(client.sql_rows::<Row>(&query).await?.into_iter().map(|row| row.tree_id).collect())
+    }
+}
+
+fn progress_bar() -> anyhow::Result<ProgressBar> {
+    Ok(ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} trees")?))
+}
