@@ -17,6 +17,8 @@ struct Side {
     flattened: &'static [&'static str],
     /// Events that are one message each, and that message's role.
     events: &'static [(&'static str, &'static str)],
+    /// The key that holds a graph's state, which may be nothing but messages.
+    state: &'static str,
     /// Keys that hold any other value.
     values: &'static [&'static str],
     /// The prefix under which Relay's `full` projection spreads an object.
@@ -35,6 +37,7 @@ const INPUT: Side = Side {
         ("gen_ai.system.message", "system"), ("gen_ai.user.message", "user"),
         ("gen_ai.assistant.message", "assistant"), ("gen_ai.tool.message", "tool"),
     ],
+    state: "input.value",
     values: &[
         "gen_ai.tool.call.arguments", "ai.toolCall.args", "input.value", "traceloop.entity.input",
         "nemo_relay.start.input", "gen_ai.prompt", "ai.prompt", "gcp.vertex.agent.tool_call_args",
@@ -52,6 +55,7 @@ const OUTPUT: Side = Side {
     ],
     flattened: &["llm.output_messages.", "gen_ai.completion."],
     events: &[("gen_ai.choice", "assistant")],
+    state: "output.value",
     values: &[
         "gen_ai.tool.call.result", "ai.toolCall.result", "output.value", "traceloop.entity.output",
         "nemo_relay.end.output", "gen_ai.completion", "ai.response.text", "ai.response.object",
@@ -178,8 +182,14 @@ impl Side {
         let value = || self.read_value(&span.body).map(Payload::Text);
         match span.head.kind {
             Kind::Tool => value().or_else(messages),
-            _ => messages().or_else(value),
+            Kind::Llm => messages().or_else(value),
+            _ => self.read_state(&span.body).or_else(messages).or_else(value),
         }
+    }
+
+    fn read_state(&self, body: &Body) -> Option<Payload> {
+        let state = attribute(body, self.state).map(parsed).filter(is_only_messages)?;
+        Some(Payload::Messages(self.conversation(state)))
     }
 
     fn read_messages(&self, body: &Body) -> Option<Vec<Message>> {
@@ -224,7 +234,11 @@ impl Side {
 
     fn message(&self, mut value: Value) -> Option<Message> {
         let mut value = take(&mut value, &["message"]).filter(Value::is_object).unwrap_or(value);
-        let role = take_text(&mut value, &["role"]);
+        // LangChain wraps a message, and calls its role a type.
+        let role = match take(&mut value, &["data"]).filter(Value::is_object) {
+            Some(inner) => take_text(&mut std::mem::replace(&mut value, inner), &["type"]),
+            None => take_text(&mut value, &["role"]),
+        };
         let reasoning = take_text(&mut value, &["reasoning_content"]);
         let content = take(&mut value, &["parts", "content", "contents"]);
         let calls = take(&mut value, &["tool_calls"]);
@@ -243,6 +257,13 @@ impl Side {
         }
         Some(Message { role, parts: said })
     }
+}
+
+fn is_only_messages(state: &Value) -> bool {
+    let is_message = |item: &Value| item["role"].is_string() || item["data"].is_object();
+    let messages = state["messages"].as_array();
+    state.as_object().is_some_and(|members| members.len() == 1)
+        && messages.is_some_and(|messages| messages.iter().all(is_message))
 }
 
 fn usual_role(role: &str) -> &str {

@@ -12,7 +12,6 @@ use serde_json::Value;
 use crate::json::into_text;
 
 pub(crate) const TIME_ESTIMATED: &str = "swarm.time_estimated";
-pub(crate) const TRACE_ID_GUESSED: &str = "swarm.trace_id_guessed";
 
 /// Adds JSON values to a list of attributes.
 pub(crate) trait Attributes {

@@ -4,6 +4,7 @@ It stops in the middle of its tool call until standard input closes.
 """
 
 import asyncio
+import os
 import sys
 
 from nemo_relay import LLMRequest, ScopeType, llm, plugin, scope, subscribers, tools
@@ -13,7 +14,8 @@ collector, *outputs = sys.argv[1:]
 
 def configuration():
     transports = [output for output in outputs if output in ("http_post", "ndjson")]
-    sinks = [{"type": "stream", "url": f"{collector}/v1/atof", "transport": t} for t in transports]
+    url = f"{collector}/v1/atof?bot=researcher"
+    sinks = [{"type": "stream", "url": url, "transport": transport} for transport in transports]
     storage = [{"type": "http", "endpoint": f"{collector}/v1/atif"}]
     endpoint = {
         "type": "gen_ai",
@@ -57,3 +59,5 @@ async def main():
 
 
 asyncio.run(main())
+# All is sent by now, and Relay's threads sometimes crash an interpreter that is shutting down.
+os._exit(0)

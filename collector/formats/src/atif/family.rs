@@ -43,7 +43,7 @@ impl Names {
     pub fn read(document: &Value) -> Self {
         let owned = |pointer| text(document, pointer).map(str::to_owned);
         let session = text(document, "/session_id");
-        let suffix = session.and_then(|id| id.rsplit_once("-cont-")?.1.parse().ok());
+        let suffix = session.and_then(segment_in);
         let index = document["agent"]["extra"]["continuation_index"].as_u64();
         Self {
             trajectory_id: owned("/trajectory_id"),
@@ -81,6 +81,8 @@ struct Reference {
     from: usize,
     /// The keys that the target may have, the surest first.
     keys: Vec<Id>,
+    /// A continuation's number finds it only if no other run has the same names: both their keys.
+    by_number: Option<(Id, Id)>,
     parent: span::Link,
 }
 
@@ -97,31 +99,28 @@ impl Family {
         let new = self.members.len();
         let from = *self.by_trace.entry(last_turn.trace_id.clone()).or_insert(new);
         let folder = path.parent().unwrap_or(path);
+        let segment = names.segment.max(segment_in(&path.to_string_lossy()).unwrap_or(0));
+        let segment_key = |segment| names.segment_key(folder, bot.as_deref(), segment);
         let own_keys = [
             Some(path_key(path)),
             names.trajectory_id.as_deref().map(|id| id_key("trajectory", folder, id)),
             names.session_id.as_deref().map(|id| id_key("session", folder, id)),
-            names.segment_key(folder, bot.as_deref(), names.segment),
+            segment_key(segment),
         ];
         own_keys.into_iter().flatten().for_each(|key| self.by_key.insert(key, from));
 
-        let mut refer = |keys: &[Option<Id>], span_id| {
-            let mut parent =
-                span::Link { trace_id: last_turn.trace_id.clone(), span_id, ..Default::default() };
+        let mut refer = |keys, by_number, span_id| {
+            let trace_id = last_turn.trace_id.clone();
+            let mut parent = span::Link { trace_id, span_id, ..Default::default() };
             parent.attributes.put("swarm.link", "parent");
-            self.references.push(Reference {
-                from,
-                keys: keys.iter().flatten().copied().collect(),
-                parent,
-            });
+            self.references.push(Reference { from, keys, by_number, parent });
         };
         for (reference, caller) in &subagents {
-            refer(&subagent_keys(reference, folder), caller.span_id());
+            refer(subagent_keys(reference, folder), None, caller.span_id());
         }
         if let Some(next) = &names.continued_in {
-            let by_number =
-                names.segment_key(folder, bot.as_deref(), names.segment.saturating_add(1));
-            refer(&[Some(path_key(&folder.join(next))), by_number], last_turn.span_id.clone());
+            let by_number = segment_key(segment).zip(segment_key(segment.saturating_add(1)));
+            refer(vec![path_key(&folder.join(next))], by_number, last_turn.span_id.clone());
         }
         if from == new {
             self.members.push(Member { bot, turns });
@@ -131,7 +130,8 @@ impl Family {
     /// The copies that hold the links, and how many references found nothing.
     pub fn into_links(mut self) -> (SpansByBot, usize) {
         let (mut copies, mut unanswered) = (SpansByBot::default(), 0);
-        for Reference { from, keys, parent } in self.references {
+        for Reference { from, mut keys, by_number, parent } in self.references {
+            keys.extend(by_number.and_then(|(own, next)| self.by_key.get(&own).and(Some(next))));
             let target = keys.iter().find_map(|key| self.by_key.get(key).filter(|&to| to != from));
             let Some(member) = target.map(|to| &mut self.members[to]) else {
                 unanswered += 1;
@@ -145,7 +145,7 @@ impl Family {
     }
 }
 
-fn subagent_keys(reference: &Value, folder: &Path) -> [Option<Id>; 3] {
+fn subagent_keys(reference: &Value, folder: &Path) -> Vec<Id> {
     let field = |pointer| text(reference, pointer);
     // Before version 1.7 the session id was the key. A shared one is not unique, so finds nothing.
     let session = field("/session_id").filter(|_| field("/trajectory_id").is_none());
@@ -154,6 +154,14 @@ fn subagent_keys(reference: &Value, folder: &Path) -> [Option<Id>; 3] {
         field("/trajectory_id").map(|id| id_key("trajectory", folder, id)),
         session.map(|id| id_key("session", folder, id)),
     ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+/// The number in a session id such as `run-cont-2`, or a name such as `trajectory.cont-2.json`.
+fn segment_in(name: &str) -> Option<u32> {
+    name.rsplit_once("cont-")?.1.split('.').next()?.parse().ok()
 }
 
 /// An id that a person may have picked means something only within its folder.

@@ -11,12 +11,13 @@ use std::mem;
 use opentelemetry_proto::tonic::trace::v1::{Span, span};
 use prost::Message;
 use serde_json::Value;
+use swarm_model::dialect::TRACE_ID_GUESSED;
 use swarm_model::text::clip;
 
 use self::event::{Event, Phase};
 use crate::ids::Id;
 use crate::notes::Notes;
-use crate::spans::{Attributes, SpansByBot, TRACE_ID_GUESSED};
+use crate::spans::{Attributes, SpansByBot};
 use crate::{DecodeError, Decoded, json};
 
 /// A scope is forgotten once this many others, at least, have been mentioned since it last was.

@@ -11,7 +11,7 @@ use swarm_model::Source;
 use super::batch::{BATCH_BYTES, encode_in_parts};
 use super::pieces::{Piece, Pieces};
 use super::sniff::{format_of, resembles_trace};
-use super::{Importer, Item, Stopped};
+use super::{Importer, Item, NO_TRACE, Stopped};
 use crate::notes::Notes;
 use crate::otlp_json::{self, OtherIds};
 use crate::spans::SpansByBot;
@@ -109,8 +109,11 @@ impl<'a, 'i> File<'a, 'i> {
             other => at_line(&other),
         };
         let text = json::text(&piece.text).map_err(located)?;
-        let source = format_of(&text).map_err(|error| located(error.into()))?;
-        let source = source.ok_or_else(|| at_line(&"not OTLP, ATIF or ATOF"))?;
+        let Some(source) = format_of(&text).map_err(|error| located(error.into()))? else {
+            // Sound JSON of another kind does not make a file a trace, whatever it mentions.
+            self.problem(at_line(&NO_TRACE));
+            return Ok(None);
+        };
         self.is_trace = true;
         let request = self.decode_as(source, &text).map_err(located)?;
         Ok(request.map(|request| (request, source)))

@@ -27,6 +27,7 @@ use crate::atif::Family;
 pub const STANDARD_INPUT: &str = "-";
 /// How many layers of compression and archive are opened: a `.tar.gz` of `.gz` files has three.
 const MAX_LAYERS: usize = 4;
+const NO_TRACE: &str = "not OTLP, ATIF or ATOF";
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// Something that came of reading a file.
@@ -164,7 +165,7 @@ impl<'a> Importer<'a> {
             (Container::Utf16Json, _) => self.problem(path, "UTF-16 text\nhint: save it as UTF-8"),
             (_, Chosen::Found) => self.emit(path, Item::Skipped),
             (Container::Empty, _) => self.problem(path, "empty"),
-            _ => self.problem(path, "not OTLP, ATIF or ATOF"),
+            _ => self.problem(path, NO_TRACE),
         }
     }
 

@@ -53,6 +53,8 @@ struct Keys {
     result: Option<IgnoredAny>,
     trace: Option<IgnoredAny>,
     steps: Option<IgnoredAny>,
+    agent: Option<IgnoredAny>,
+    schema_version: Option<IgnoredAny>,
     atof_version: Option<IgnoredAny>,
     uuid: Option<IgnoredAny>,
     kind: Option<IgnoredAny>,
@@ -65,7 +67,9 @@ pub fn format_of(text: &str) -> serde_json::Result<Option<Source>> {
     let wrapper = keys.batches.or(keys.result).or(keys.trace);
     Ok(if keys.resource_spans.is_some() || wrapper.is_some() && has(OTLP_WORDS) {
         Some(Source::Otlp)
-    } else if keys.steps.is_some() && has(ATIF_WORDS) {
+    } else if keys.steps.or(keys.schema_version).is_some() && has(ATIF_WORDS)
+        || keys.steps.and(keys.agent).and(keys.schema_version).is_some()
+    {
         Some(Source::Atif)
     } else if keys.atof_version.is_some() || keys.uuid.and(keys.kind).is_some() && has(ATOF_WORDS) {
         Some(Source::Atof)

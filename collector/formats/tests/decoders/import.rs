@@ -121,7 +121,7 @@ fn problems_are_named_and_only_a_named_file_has_to_be_a_trace() {
         ("cut-list", format!("[{},", line(1)).into_bytes()),
         ("deep.gz", (0..5).fold(line(1).into_bytes(), |bytes, _| gzip(bytes))),
         ("logs", br#"{"resourceLogs": [{"spanId": ""}]}"#.to_vec()),
-        ("settings.json", br#"[{"steps": []}]"#.to_vec()),
+        ("settings.json", br#"[{"steps": []}, {"reads": "ATIF-v1.7"}]"#.to_vec()),
         ("README", b"Traces.".to_vec()),
         ("empty", Vec::new()),
     ];
@@ -216,4 +216,20 @@ fn files_that_refer_to_one_another_join_in_any_order() {
     );
     files.reverse();
     assert_eq!(outline(&import(Chosen::Found, &files).spans), outline(&forwards.spans));
+}
+
+#[test]
+fn a_renamed_continuation_is_found_by_its_number_unless_two_runs_fit() {
+    let part = |task, more| {
+        with(with(exchange("bot", task), json!({ "session_id": "s" })), more).to_string()
+    };
+    let first = |task| part(task, json!({ "continued_trajectory_ref": "trajectory.cont-1.json" }));
+    let files = [
+        ("a.cont-1.json", part("more", json!({}))),
+        ("a.json", first("a")),
+        ("b.json", first("b")),
+    ];
+    let links =
+        |files| import(Chosen::Found, files).spans.iter().flat_map(|span| &span.links).count();
+    assert_eq!([links(&files[..2]), links(&files)], [1, 0]);
 }
