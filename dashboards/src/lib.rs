@@ -1,9 +1,78 @@
 //! The web pages and their saved queries.
+//!
+//! Invariants:
+//! - All markup is made here, by `maud`, which escapes every text. The script only moves it about.
+//! - A page reads the index alone, or one tree. Whatever takes longer is a panel, which the script
+//!   fetches from `/panels/` after the first paint, and again whenever `/revision` changes.
+//! - Nothing here writes to the store.
 
-use axum::Router;
+mod chart;
+mod layout;
+mod pages;
+mod parts;
+mod period;
+mod rows;
+pub mod saved;
+mod site;
+
+use axum::http::HeaderName;
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::response::Response;
+use axum::routing::{MethodRouter, get};
+use axum::{Router, middleware};
 use swarm_query::Reader;
+
+use crate::pages::{findings, handoffs, sql, team, tree, trees};
+use crate::site::Site;
+
+const STYLE: &str = concat!(
+    include_str!("../assets/base.css"),
+    include_str!("../assets/pages.css"),
+    include_str!("../assets/tree.css"),
+);
+
+const HEADERS: [(HeaderName, &str); 4] = [
+    (
+        CONTENT_SECURITY_POLICY,
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+         connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (REFERRER_POLICY, "same-origin"),
+    // Trace text must not outlive a purge in a browser's cache.
+    (CACHE_CONTROL, "no-store"),
+];
 
 /// The pages. The server lets only the operator reach them.
 pub fn routes(reader: Reader) -> Router {
-    Router::new().with_state(reader)
+    Router::new()
+        .route("/", get(team::page))
+        .route("/trees", get(trees::page))
+        .route("/trees/{id}", get(tree::page))
+        .route("/handoffs", get(handoffs::page))
+        .route("/findings", get(findings::page))
+        .route("/sql", get(sql::page))
+        .route("/sql.csv", get(sql::csv))
+        .route("/panels/bots", get(team::bots))
+        .route("/panels/charts", get(team::charts))
+        .route("/panels/graph", get(team::graph))
+        .route("/panels/findings", get(findings::panel))
+        .route("/panels/trees", get(trees::panel))
+        .route("/panels/trees/{id}", get(tree::panel))
+        .route("/panels/step", get(tree::step::panel))
+        .route("/panels/handoffs", get(handoffs::panel))
+        .route("/panels/sql", get(sql::panel))
+        .route("/revision", get(site::revision))
+        .route("/style.css", asset("text/css; charset=utf-8", STYLE))
+        .route("/script.js", asset("text/javascript", include_str!("../assets/script.js")))
+        .route("/icon.svg", asset("image/svg+xml", include_str!("../assets/icon.svg")))
+        .fallback(async || site::Error::NoSuchPage)
+        .layer(middleware::map_response(async |response: Response| (HEADERS, response)))
+        .with_state(Site::new(reader))
+}
+
+fn asset(content_type: &'static str, text: &'static str) -> MethodRouter<Site> {
+    get(([(CONTENT_TYPE, content_type)], text))
 }

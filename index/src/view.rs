@@ -1,5 +1,7 @@
 //! Reads the index and the store as they were at one moment.
 
+mod overview;
+
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -6,10 +6,12 @@ mod activity;
 mod denials;
 mod find;
 mod findings;
+mod handoffs;
 mod list;
 mod load;
 pub mod outline;
 pub mod sql;
+mod step;
 
 use std::sync::Arc;
 
@@ -22,8 +24,10 @@ use swarm_stitcher::{Summary, Tree, TurnId};
 
 pub use crate::activity::Activity;
 use crate::findings::Examined;
+pub use crate::handoffs::{HandoffFilter, ListedHandoff};
 pub use crate::list::TreeFilter;
 pub use crate::load::{Detail, load};
+pub use crate::step::Step;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -51,6 +55,11 @@ pub struct Reader {
 impl Reader {
     pub fn new(index: Arc<Index>, limits: sql::Limits) -> Self {
         Self { index, examined: Arc::default(), limits }
+    }
+
+    /// The store's folder.
+    pub fn folder(&self) -> &std::path::Path {
+        self.index.store().folder()
     }
 
     /// The store as it is now, for several reads that must agree.

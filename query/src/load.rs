@@ -81,7 +81,7 @@ fn last_prompt_if_needed(members: &[Member]) -> Vec<usize> {
     Vec::from_iter(last_call.filter(|_| members.iter().any(|member| is_bare(&member.span))))
 }
 
-fn add_bodies(
+pub(crate) fn add_bodies(
     view: &View,
     listed: &[Vec<swarm_index::Member>],
     turns: &mut [Vec<Member>],

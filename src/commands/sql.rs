@@ -7,10 +7,12 @@ use std::process::ExitCode;
 use anyhow::bail;
 use itertools::Itertools;
 use rustyline::error::ReadlineError;
+use swarm_dashboards::saved;
 use swarm_model::text::inert;
+use swarm_model::time::Nanos;
 use swarm_server::{Client, Format};
 
-use crate::settings::Data;
+use crate::settings::{Data, instant};
 use crate::terminal;
 
 const PROMPT_HELP: &str =
@@ -22,6 +24,15 @@ const PROMPT_HELP: &str =
 #[derive(clap::Args)]
 pub struct Sql {
     query: Option<String>,
+    /// Run a saved query: one of ours, or NAME.sql in the store's `queries` folder
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["query", "schema"])]
+    saved: Option<String>,
+    /// Have the saved query look back to then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = instant, requires = "saved", conflicts_with = "query")]
+    since: Option<Nanos>,
+    /// List the saved queries
+    #[arg(long, conflicts_with_all = ["query", "schema", "saved", "format"])]
+    list: bool,
     /// table, json, csv or parquet
     #[arg(long, default_value = "table", value_parser = format)]
     format: Format,
@@ -48,13 +59,31 @@ impl Sql {
         if self.format == Format::Parquet && io::stdout().is_terminal() {
             bail!("Parquet is not text\nhint: redirect it to a file");
         }
+        if let Some(name) = &self.saved {
+            let saved = saved::find(&folder, name)?;
+            self.query = Some(self.since.into_iter().try_fold(saved, saved::Saved::since)?.sql);
+        }
         match &self.query {
+            _ if self.list => self.list_saved(&folder)?,
             _ if self.schema => terminal::print(swarm_query::sql::tables().iter().join("\n\n"))?,
             Some(query) => self.answer(&folder, query).await?,
             None if io::stdin().is_terminal() => self.prompt(&folder).await?,
             None => self.answer(&folder, &io::read_to_string(io::stdin())?).await?,
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn list_saved(&self, folder: &Path) -> anyhow::Result<()> {
+        let (queries, unreadable): (Vec<_>, Vec<_>) =
+            saved::all(folder)?.into_values().partition_result();
+        unreadable.iter().for_each(|cause| terminal::note(format_args!("warning: {cause}")));
+        if self.json {
+            return terminal::print_json(&queries);
+        }
+        let rows = queries.iter().map(|query| [&query.name, &query.title]);
+        terminal::print_table(["NAME", "ANSWERS"], rows)?;
+        terminal::note(format_args!("Add your own to {}", saved::folder(folder).display()));
+        Ok(())
     }
 
     async fn answer(&self, folder: &Path, query: &str) -> anyhow::Result<()> {

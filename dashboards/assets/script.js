@@ -1,0 +1,184 @@
+// Fetches panels, keeps them current, and adds the keys. It makes no markup of its own.
+"use strict";
+
+const POLL_MS = 1000;
+// "5 min ago" and the findings that fall due change with the clock alone.
+const STALE_MS = 30_000;
+// A panel rests for this many times as long as it took, so that a page cannot hog the collector.
+const REST_FACTOR = 5;
+const STEPS = "a[data-depth]";
+
+const root = document.documentElement;
+const one = (selector) => document.querySelector(selector);
+const all = (selector) => [...document.querySelectorAll(selector)];
+const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
+
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+// Panels
+
+let revision;
+const shown = new WeakMap();
+
+async function fetchPanel(source) {
+  const response = await fetch(source);
+  const text = await response.text();
+  const isMarkup = response.headers.get("content-type")?.startsWith("text/html");
+  const holder = document.createElement("template");
+  if (isMarkup) holder.innerHTML = text;
+  if (!response.ok) throw new Error(holder.content.querySelector(".problem")?.textContent ?? text);
+  return holder;
+}
+
+function problem(message) {
+  const holder = document.createElement("template");
+  const properties = { className: "problem", role: "alert", textContent: message };
+  holder.content.append(Object.assign(document.createElement("pre"), properties));
+  return holder;
+}
+
+async function load(panel) {
+  const { source } = panel.dataset;
+  let holder;
+  try {
+    holder = await fetchPanel(source);
+  } catch (error) {
+    // What a live panel last showed is worth more than the news that the collector is away.
+    if (error instanceof TypeError && "live" in panel.dataset && !panel.ariaBusy) return;
+    holder = problem(error.message);
+  }
+  if (source === panel.dataset.source) show(panel, holder);
+}
+
+function show(panel, holder) {
+  panel.ariaBusy = null;
+  if (holder.innerHTML === shown.get(panel)) return;
+  shown.set(panel, holder.innerHTML);
+  const focused = panel.contains(document.activeElement) && document.activeElement.href;
+  const scrolled = panel.querySelector(".scroll")?.scrollTop;
+  panel.replaceChildren(holder.content);
+  panel.querySelector(".scroll")?.scrollTo({ top: scrolled });
+  [...panel.querySelectorAll("a")].find((link) => link.href === focused)?.focus({ preventScroll: true });
+  markChosenStep();
+}
+
+async function keepCurrent(panel) {
+  let [seen, loaded] = [revision, panel.ariaBusy ? -Infinity : performance.now()];
+  for (;;) {
+    const began = performance.now();
+    const isDue = seen !== revision || began - loaded > STALE_MS;
+    const isBeingRead = !getSelection().isCollapsed && getSelection().containsNode(panel, true);
+    if (panel.ariaBusy || (isDue && !document.hidden && !isBeingRead)) {
+      [seen, loaded] = [revision, began];
+      await load(panel);
+    }
+    await sleep(POLL_MS / 4 + REST_FACTOR * (performance.now() - began));
+  }
+}
+
+async function watchRevision() {
+  for (const status = one("#connection"); ; await sleep(POLL_MS)) {
+    if (document.hidden) continue;
+    const response = await fetch("/revision").catch(() => null);
+    const latest = response?.ok ? await response.text().catch(() => null) : null;
+    const [tone, label] = latest ? ["good", "Live"] : ["bad", "Not connected"];
+    if (status.className !== tone) Object.assign(status, { className: tone, textContent: label });
+    if (latest && latest !== revision && one("#welcome")) return location.reload();
+    revision = latest ?? revision;
+  }
+}
+
+// The steps of a tree
+
+function markChosenStep() {
+  const query = one("#step [data-source]")?.dataset.source.split("?")[1];
+  if (!query) return;
+  all(".chosen").forEach((step) => step.classList.remove("chosen"));
+  const step = one(`${STEPS}[href="?${CSS.escape(query)}"]`);
+  step?.classList.add("chosen");
+  return step;
+}
+
+function choose(step) {
+  const [panel, url] = [one("#step [data-source]"), new URL(step.href)];
+  panel.dataset.source = `/panels/step${url.search}`;
+  load(panel).then(() => one("#step").scrollTo(0, 0));
+  all(".chosen").forEach((other) => other.classList.remove("chosen"));
+  step.classList.add("chosen");
+  const view = new URLSearchParams(location.search).get("view");
+  if (view) url.searchParams.set("view", view);
+  history.replaceState(null, "", url);
+}
+
+function fold(row, isOpen) {
+  if (!row.ariaExpanded) return;
+  row.ariaExpanded = String(isOpen);
+  let foldedAt = Infinity;
+  for (const other of all(STEPS)) {
+    const depth = Number(other.dataset.depth);
+    other.hidden = depth > foldedAt;
+    if (!other.hidden) foldedAt = other.ariaExpanded === "false" ? depth : Infinity;
+  }
+}
+
+function move(from, by) {
+  const steps = all(`${STEPS}:not([hidden])`);
+  const next = steps[steps.indexOf(from) + by];
+  if (!next) return;
+  next.focus({ preventScroll: true });
+  next.scrollIntoView({ block: "nearest" });
+  choose(next);
+}
+
+// Events
+
+function switchTheme() {
+  const usual = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  localStorage.theme = root.dataset.theme = (root.dataset.theme ?? usual) === "dark" ? "light" : "dark";
+}
+
+function insert(text) {
+  const editor = one("#editor");
+  editor.setRangeText(text, editor.selectionStart, editor.selectionEnd, "end");
+  editor.focus();
+}
+
+addEventListener("click", (event) => {
+  const hit = (selector) => event.target.closest(selector);
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+  if (hit("#theme")) switchTheme();
+  if (hit("[data-insert]")) insert(hit("[data-insert]").dataset.insert);
+  const step = hit(STEPS);
+  if (!step || !one("#step")) return;
+  event.preventDefault();
+  if (hit("i") && step.ariaExpanded) fold(step, step.ariaExpanded === "false");
+  else choose(step);
+});
+
+addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  const isCommand = event.ctrlKey || event.metaKey;
+  if (key === "Enter" && isCommand && target.id === "editor") target.form.requestSubmit();
+  if (isCommand || event.altKey || target.matches("input, select, textarea")) return;
+  const step = target === document.body ? one(".chosen") : target.closest(STEPS);
+  const stepKeys = step && {
+    ArrowDown: () => move(step, 1),
+    ArrowUp: () => move(step, -1),
+    ArrowLeft: () => fold(step, false),
+    ArrowRight: () => fold(step, true),
+  };
+  const action = { "/": () => one("#search").focus(), ...stepKeys }[key];
+  if (!action) return;
+  event.preventDefault();
+  action();
+});
+
+addEventListener("DOMContentLoaded", () => {
+  revision = document.body.dataset.revision;
+  for (const panel of all("[data-source]")) {
+    if (!panel.ariaBusy) shown.set(panel, panel.innerHTML);
+    ("live" in panel.dataset ? keepCurrent : load)(panel);
+  }
+  markChosenStep()?.scrollIntoView({ block: "nearest" });
+  if (revision) watchRevision();
+});

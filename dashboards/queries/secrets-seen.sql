@@ -1,0 +1,18 @@
+-- Which secrets were seen
+-- One secret always has the same mask, so each row follows one secret across the team.
+WITH pieces AS (
+    SELECT bot, tree_id, span_id, start_time,
+           unnest(string_to_array(concat(attributes, events, resource, error), '[masked:')) AS piece
+    FROM tree_spans
+    WHERE start_time >= now() - INTERVAL '24 hours'
+)
+SELECT '[masked:' || left(piece, 13) AS secret,
+       array_to_string(array_sort(array_agg(DISTINCT bot)), ', ') AS bots,
+       count(DISTINCT span_id) AS spans,
+       min(start_time) AS first_seen,
+       max(start_time) AS last_seen,
+       first_value(tree_id ORDER BY start_time) AS tree_id
+FROM pieces
+WHERE piece ~ '^[0-9a-f]{12}\]'
+GROUP BY 1
+ORDER BY last_seen DESC

@@ -1,0 +1,126 @@
+//! What is wrong, as far as the rules can show.
+
+use axum::extract::{Query, State};
+use itertools::Itertools;
+use maud::{Markup, html};
+use serde::Deserialize;
+use swarm_model::text::{count, counted, dollars};
+use swarm_model::time::now;
+use swarm_stitcher::findings::{Finding, Rule};
+
+use crate::layout::{self, Section, live};
+use crate::parts::{self, Tone, href};
+use crate::period::{Period, Since};
+use crate::site::{Reply, Site};
+
+const BRIEF_LENGTH: usize = 6;
+const FULL_LENGTH: usize = 200;
+
+pub const RULES: [Rule; 12] = [
+    Rule::HandoffFailed,
+    Rule::HandoffUnanswered,
+    Rule::LostReply,
+    Rule::RepeatedWork,
+    Rule::Loop,
+    Rule::RepeatedToolCall,
+    Rule::RetryStorm,
+    Rule::PolicyDenial,
+    Rule::SecretCrossed,
+    Rule::OpenTooLong,
+    Rule::BotSilent,
+    Rule::OverBudget,
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    since: Option<Period>,
+    rule: String,
+    brief: bool,
+}
+
+pub async fn page(State(site): State<Site>, Query(filter): Query<Filter>) -> Reply {
+    site.render(move |reader| {
+        let view = reader.view()?;
+        layout::page_of_trees(Section::Findings, &view, "Findings", || {
+            let period = Since { since: filter.since }.or_latest(&view)?;
+            let source =
+                href("/panels/findings", &[("since", period.name()), ("rule", &filter.rule)]);
+            Ok(html! {
+                header.heading { h1 { "Findings" } (period.tabs("/findings")) }
+                section.card { (live(&source, None)) }
+            })
+        })
+    })
+    .await
+}
+
+pub async fn panel(State(site): State<Site>, Query(filter): Query<Filter>) -> Reply {
+    site.render(move |reader| {
+        let period = filter.since.unwrap_or_default();
+        let mut findings = reader.findings(period.start(), now())?;
+        if findings.is_empty() {
+            return Ok(parts::nothing("No rule found anything wrong in this period."));
+        }
+        let chosen = Rule::from_name(&filter.rule);
+        let tally = tally(&findings, chosen, period);
+        findings.retain(|finding| chosen.is_none_or(|rule| rule == finding.rule));
+        let length = if filter.brief { BRIEF_LENGTH } else { FULL_LENGTH };
+        Ok(html! {
+            (tally)
+            (list(findings.iter().take(length)))
+            @if findings.len() > length {
+                (parts::nothing(&format!("The newest {length} of {}.", count(findings.len() as i64))))
+            }
+        })
+    })
+    .await
+}
+
+pub fn title(rule: Rule) -> String {
+    rule.name().replace('_', " ")
+}
+
+fn tone(rule: Rule) -> Tone {
+    match rule {
+        Rule::HandoffFailed | Rule::PolicyDenial | Rule::SecretCrossed | Rule::BotSilent => {
+            Tone::Bad
+        }
+        _ => Tone::Odd,
+    }
+}
+
+fn tally(findings: &[Finding], chosen: Option<Rule>, period: Period) -> Markup {
+    let by_rule = findings.iter().map(|finding| finding.rule).sorted().dedup_with_count();
+    let tabs = [(findings.len(), None)]
+        .into_iter()
+        .chain(by_rule.map(|(found, rule)| (found, Some(rule))));
+    html! {
+        nav.tally aria-label="Rules" {
+            @for (found, rule) in tabs {
+                a href=(href("/findings", &[("since", period.name()), ("rule", rule.map_or("", Rule::name))]))
+                    aria-current=[(rule == chosen).then_some("true")] {
+                    (rule.map_or("all".into(), title)) strong { (count(found as i64)) }
+                }
+            }
+        }
+    }
+}
+
+/// Each finding, as a link to the span that shows it.
+pub fn list<'f>(findings: impl Iterator<Item = &'f Finding>) -> Markup {
+    html! {
+        ul.findings {
+            @for finding in findings {
+                @let waste = finding.wasted_tokens.map(|tokens| counted(tokens, "token")).into_iter()
+                    .chain(finding.wasted_usd.map(dollars)).join(", ");
+                li { a href={ "/trees/" (finding.tree_id.unwrap_or(finding.span_id)) "?span=" (finding.span_id) } {
+                    (tone(finding.rule).badge(title(finding.rule)))
+                    (parts::bot(&finding.bot))
+                    span.when.faint { @if !waste.is_empty() { "wasted " (waste) " · " } (parts::instant(finding.time)) }
+                    span.detail { (parts::prose(&finding.detail)) }
+                } }
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! How far back a page looks.
+
+use maud::{Markup, html};
+use serde::Deserialize;
+use swarm_model::named_enum;
+use swarm_model::time::{DAY, HOUR, Nanos, now};
+use swarm_query::View;
+
+use crate::parts;
+use crate::site::Result;
+
+named_enum! {
+    #[derive(Default)]
+    Period {
+        Hour = "1h",
+        Day = "24h",
+        Week = "7d",
+        Month = "30d",
+        #[default]
+        All = "all",
+    }
+}
+
+const PERIODS: [(Period, &str); 5] = [
+    (Period::Hour, "Last hour"),
+    (Period::Day, "Last 24 hours"),
+    (Period::Week, "Last 7 days"),
+    (Period::Month, "Last 30 days"),
+    (Period::All, "All time"),
+];
+
+/// The query of a page that takes a period and nothing else.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Since {
+    pub since: Option<Period>,
+}
+
+impl Since {
+    /// The period that was asked for, else the shortest from a day up in which anything happened.
+    pub fn or_latest(self, view: &View) -> Result<Period> {
+        let latest = view.starts_since(0)?.map_or(0, |starts| *starts.end());
+        let mut usual = [Period::Day, Period::Week, Period::Month].into_iter();
+        Ok(self.since.or(usual.find(|period| period.start() <= latest)).unwrap_or_default())
+    }
+}
+
+impl Period {
+    pub fn start(self) -> Nanos {
+        match self {
+            Self::Hour => now() - HOUR,
+            Self::Day => now() - DAY,
+            Self::Week => now() - 7 * DAY,
+            Self::Month => now() - 30 * DAY,
+            Self::All => 0,
+        }
+    }
+
+    /// The field of a form.
+    pub fn select(self) -> Markup {
+        let options = PERIODS.map(|(period, label)| (period.name(), label.to_owned()));
+        parts::select("Time", "since", self.name(), options)
+    }
+
+    /// Links to a page over each period.
+    pub fn tabs(self, path: &str) -> Markup {
+        html! {
+            nav.tabs aria-label="Period" {
+                @for (period, label) in PERIODS {
+                    (parts::tab(label.trim_start_matches("Last "), &format!("{path}?since={period}"), period == self))
+                }
+            }
+        }
+    }
+}

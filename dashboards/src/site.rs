@@ -1,0 +1,125 @@
+//! What every page shares: the reader, and how a failure is shown.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+use maud::{Markup, html};
+use parking_lot::Mutex;
+use swarm_model::text::inert;
+use swarm_model::time::now;
+use swarm_query::{Reader, View};
+
+use crate::rows::Rows;
+use crate::{layout, saved};
+
+/// How many answers are kept for one revision.
+const REMEMBERED_ANSWERS: usize = 16;
+
+pub type Result<T> = std::result::Result<T, Error>;
+pub type Reply = Result<Html<String>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no such page")]
+    NoSuchPage,
+    #[error(transparent)]
+    Saved(#[from] saved::Error),
+    #[error(transparent)]
+    Query(#[from] swarm_query::Error),
+    #[error(transparent)]
+    Index(#[from] swarm_index::Error),
+    #[error("the result cannot be shown: {0}")]
+    Arrow(#[from] arrow::error::ArrowError),
+    #[error("the page could not be made: {0}")]
+    Task(#[from] tokio::task::JoinError),
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let status = match &self {
+            Self::NoSuchPage
+            | Self::Saved(saved::Error::Unknown(_))
+            | Self::Query(swarm_query::Error::NotFound(_)) => StatusCode::NOT_FOUND,
+            Self::Query(swarm_query::Error::BadQuery(_)) => StatusCode::BAD_REQUEST,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let title = status.canonical_reason().unwrap_or_default();
+        let content = html! {
+            header.heading { h1 { (title) } }
+            pre.problem role="alert" { (inert(&self.to_string())) }
+        };
+        (status, Html(layout::page(None, title, content).into_string())).into_response()
+    }
+}
+
+#[derive(Clone)]
+pub struct Site {
+    pub reader: Reader,
+    answers: Arc<Mutex<Answers>>,
+}
+
+/// Answers by their query, all as of one revision.
+#[derive(Default)]
+struct Answers {
+    revision: String,
+    by_query: HashMap<String, Arc<Rows>>,
+}
+
+impl Answers {
+    fn get(&self, revision: &str, query: &str) -> Option<Arc<Rows>> {
+        self.by_query.get(query).filter(|_| self.revision == revision).cloned()
+    }
+}
+
+impl Site {
+    pub fn new(reader: Reader) -> Self {
+        Self { reader, answers: Arc::default() }
+    }
+
+    /// Reads off the async threads.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Reader) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let reader = self.reader.clone();
+        tokio::task::spawn_blocking(move || work(&reader)).await?
+    }
+
+    pub async fn render(
+        &self,
+        draw: impl FnOnce(&Reader) -> Result<Markup> + Send + 'static,
+    ) -> Reply {
+        Ok(Html(self.read(draw).await?.into_string()))
+    }
+
+    pub async fn rows(&self, query: &str) -> Result<Rows> {
+        Ok(Rows::new(&self.reader.sql(query, now()).await?)?)
+    }
+
+    /// Answers a query that does not depend on the clock, and runs it only if the store changed.
+    pub async fn remembered_rows(&self, query: &str) -> Result<Arc<Rows>> {
+        let revision = revision(State(self.clone())).await?;
+        if let Some(rows) = self.answers.lock().get(&revision, query) {
+            return Ok(rows);
+        }
+        let rows = Arc::new(self.rows(query).await?);
+        let mut answers = self.answers.lock();
+        if answers.revision != revision || answers.by_query.len() >= REMEMBERED_ANSWERS {
+            *answers = Answers { revision, by_query: HashMap::new() };
+        }
+        answers.by_query.insert(query.to_owned(), rows.clone());
+        Ok(rows)
+    }
+}
+
+/// A text that changes whenever a tree changes or spans are deleted.
+pub fn revision_of(view: &View) -> String {
+    format!("{}.{}", view.snapshot().epoch(), view.revision())
+}
+
+pub async fn revision(State(site): State<Site>) -> Result<String> {
+    site.read(|reader| Ok(revision_of(&reader.view()?))).await
+}
