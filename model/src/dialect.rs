@@ -335,13 +335,16 @@ fn is_control_flow(span: &wire::Span<'_>) -> bool {
         && names.any(|name| CONTROL_FLOW.iter().any(|flow| name.starts_with(flow)))
 }
 
+/// A count in JSON, which may be written as a float or in quotes.
+pub fn token_count(value: &serde_json::Value) -> Option<i64> {
+    let count = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
+    (0.0..=MAX_TOKENS as f64).contains(&count).then_some(count as i64)
+}
+
 /// Reads the usage object of a provider's reply.
 fn provider_usage(json: &str) -> Option<Usage> {
     let reply: serde_json::Value = serde_json::from_str(json).ok()?;
-    let count = |pointers: &[&str]| {
-        let count = pointers.iter().find_map(|pointer| reply.pointer(pointer)?.as_i64());
-        count.filter(|count| (0..=MAX_TOKENS).contains(count))
-    };
+    let count = |pointers: &[&str]| pointers.iter().find_map(|at| token_count(reply.pointer(at)?));
     // Anthropic alone leaves cached tokens out of its input count.
     let read_apart = count(&["/cache_read_input_tokens"]);
     let written_apart = count(&["/cache_creation_input_tokens"]);

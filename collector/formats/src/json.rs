@@ -25,7 +25,7 @@ pub(crate) fn body_text(body: &[u8]) -> Result<Cow<'_, str>, DecodeError> {
 pub(crate) fn text(bytes: &[u8]) -> Result<Cow<'_, str>, DecodeError> {
     let text = str::from_utf8(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes))
         .map_err(DecodeError::Encoding)?;
-    Ok(without_half_characters(text))
+    Ok(with_quoted_infinities(without_half_characters(text)))
 }
 
 fn count_values(bytes: &[u8]) -> usize {
@@ -45,16 +45,32 @@ fn without_half_characters(text: &str) -> Cow<'_, str> {
         let half = r"\\u[dD][89a-fA-F][[:xdigit:]]{2}";
         Regex::new(&format!(r"\\\\|{pair}|({half})")).expect("the pattern is valid")
     });
-    if [r"\ud", r"\uD"]
-        .iter()
-        .all(|start| memmem::find(text.as_bytes(), start.as_bytes()).is_none())
-    {
+    if !mentions(text.as_bytes(), &[r"\ud", r"\uD"]) {
         return text.into();
     }
     ESCAPES.replace_all(text, |found: &Captures| match found.get(1) {
         Some(_) => r"\ufffd".to_owned(),
         None => found[0].to_owned(),
     })
+}
+
+/// Python writes `NaN` and `-Infinity` bare, as in a list of log probabilities. JSON has neither.
+fn with_quoted_infinities(text: Cow<'_, str>) -> Cow<'_, str> {
+    static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(?:[^"\\\n]|\\.)*"?|NaN|-?Infinity"#).expect("the pattern is valid")
+    });
+    if !mentions(text.as_bytes(), &["NaN", "Infinity"]) {
+        return text;
+    }
+    let quoted = |found: &Captures| match &found[0] {
+        string if string.starts_with('"') => string.to_owned(),
+        number => format!("\"{number}\""),
+    };
+    TOKENS.replace_all(&text, quoted).into_owned().into()
+}
+
+pub(crate) fn mentions(text: &[u8], words: &[&str]) -> bool {
+    words.iter().any(|word| memmem::find(text, word.as_bytes()).is_some())
 }
 
 /// Moves fields out of an object, so that what is left is what nothing has used.

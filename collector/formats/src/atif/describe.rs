@@ -4,6 +4,7 @@ use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use serde_json::{Value, json};
+use swarm_model::dialect::token_count;
 use swarm_model::text::clip;
 
 use super::content::{flattened, message};
@@ -69,12 +70,11 @@ pub fn model_call(mut step: Step, prompt: Vec<Value>, span: &mut Span) {
 }
 
 fn usage(metrics: &mut Value, attributes: &mut Vec<KeyValue>) {
-    let whole = |value: &Value| value.as_i64().or_else(|| value.as_f64().map(|count| count as i64));
     for (key, names) in COUNTS {
-        let stated = names.iter().find_map(|name| metrics.take_as(name, whole));
+        let stated = names.iter().find_map(|name| metrics.take_as(name, token_count));
         attributes.put(
             key,
-            stated.or_else(|| names.iter().find_map(|name| whole(&metrics["extra"][name]))),
+            stated.or_else(|| names.iter().find_map(|name| token_count(&metrics["extra"][name]))),
         );
     }
     // Producers write 0 for a model whose price they do not know.

@@ -1,9 +1,10 @@
 //! Telling formats by their content.
 
-use memchr::memmem;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use swarm_model::Source;
+
+use crate::json::mentions;
 
 /// How much of a file [`Container::of`] wants to see.
 pub const HEAD_BYTES: u64 = 1024;
@@ -90,8 +91,4 @@ const ATOF_WORDS: &[&str] = &[r#""atof_version""#, r#""parent_uuid""#];
 /// Whether JSON that does not parse was meant to be a trace.
 pub fn resembles_trace(text: &[u8]) -> bool {
     [OTLP_WORDS, ATIF_WORDS, ATOF_WORDS].iter().any(|words| mentions(text, words))
-}
-
-fn mentions(text: &[u8], words: &[&str]) -> bool {
-    words.iter().any(|word| memmem::find(text, word.as_bytes()).is_some())
 }

@@ -54,6 +54,8 @@ fn values_follow_protobufs_rules() {
         (r#"{"intValue": 5.0}"#, Some(Any::IntValue(5))),
         (r#"{"intValue": "many"}"#, Some(Any::StringValue("many".into()))),
         (r#"{"doubleValue": "-Infinity"}"#, Some(Any::DoubleValue(f64::NEG_INFINITY))),
+        (r#"{"doubleValue": Infinity}"#, Some(Any::DoubleValue(f64::INFINITY))),
+        (r#"{"stringValue": "\" NaN"}"#, Some(Any::StringValue("\" NaN".into()))),
         (r#"{"boolValue": false}"#, Some(Any::BoolValue(false))),
         (r#"{"bytesValue": "-_8"}"#, Some(Any::BytesValue(vec![0xfb, 0xff]))),
         (r#"{"arrayValue": {}}"#, Some(Any::ArrayValue(ArrayValue::default()))),
