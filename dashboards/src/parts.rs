@@ -1,6 +1,7 @@
 //! The small pieces that pages are made of.
 
 use chrono::DateTime;
+use itertools::Itertools;
 use maud::{Markup, html};
 use parking_lot::Mutex;
 use swarm_model::text::{self, count, counted, dollars, inert, one_line};
@@ -155,7 +156,9 @@ pub fn clock(instant: Nanos, pattern: &str) -> String {
 
 pub fn instant(instant: Nanos) -> Markup {
     let exact = time::instant(instant);
-    html! { time datetime=(exact) title=(exact) { (clock(instant, "%b %-d, %H:%M:%S")) } }
+    let is_this_year = clock(instant, "%Y") == clock(time::now(), "%Y");
+    let pattern = if is_this_year { "%b %-d, %H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" };
+    html! { time datetime=(exact) title=(exact) { (clock(instant, pattern)) } }
 }
 
 /// Trace text, with each masked secret marked.
@@ -223,7 +226,7 @@ pub fn select<'a>(
 /// A choice of bots, where `any` stands for no choice.
 pub fn select_bot(any: &str, name: &str, chosen: &str, bots: &[String]) -> Markup {
     let names = bots.iter().map(String::as_str).chain([chosen]).filter(|bot| !bot.is_empty());
-    let options = itertools::Itertools::unique(names).map(|bot| (bot, one_line(bot, NAME_WIDTH)));
+    let options = names.unique().map(|bot| (bot, one_line(bot, NAME_WIDTH)));
     select(name, name, chosen, [("", any.to_owned())].into_iter().chain(options))
 }
 

@@ -22,10 +22,10 @@ named_enum! {
 }
 
 const PERIODS: [(Period, &str); 5] = [
-    (Period::Hour, "Last hour"),
-    (Period::Day, "Last 24 hours"),
-    (Period::Week, "Last 7 days"),
-    (Period::Month, "Last 30 days"),
+    (Period::Hour, "1 hour"),
+    (Period::Day, "24 hours"),
+    (Period::Week, "7 days"),
+    (Period::Month, "30 days"),
     (Period::All, "All time"),
 ];
 
@@ -66,7 +66,7 @@ impl Period {
         html! {
             nav.tabs aria-label="Period" {
                 @for (period, label) in PERIODS {
-                    (parts::tab(label.trim_start_matches("Last "), &format!("{path}?since={period}"), period == self))
+                    (parts::tab(label, &format!("{path}?since={period}"), period == self))
                 }
             }
         }

@@ -47,7 +47,8 @@ pub async fn page(
     let page = site.render(move |reader| {
         let view = reader.view()?;
         layout::page_of_trees(Section::Trees, &view, "Trees", || {
-            let is_quick = filter.search.is_empty() && filter.finding.is_empty();
+            // What a filter wants may be rare, and so take long to find.
+let is_quick = [&filter.search, &filter.bot, &filter.status, &filter.finding].iter().all(|field| field.is_empty());
             let listed = is_quick.then(|| list(reader, &filter)).transpose()?;
             Ok(html! {
                 header.heading { h1 { "Trees" } (form(&filter, &view.bots()?)) }
@@ -116,7 +117,10 @@ fn row(tree: &Summary, longest_ms: f64) -> Markup {
     html! {
         tr {
             td.faint { (parts::instant(tree.start_time)) }
-            td.wide.cut { a.whole href={ "/trees/" (tree.tree_id) } { (parts::excerpt(tree.message.as_ref())) } }
+            td.wide.cut {
+                a.whole href={ "/trees/" (tree.tree_id) } { (parts::excerpt(tree.message.as_ref())) }
+                @if tree.reply.is_some() { span.reply { (parts::excerpt(tree.reply.as_ref())) } }
+            }
             td { span.route {
                 @for bot in tree.bots.iter().take(BOTS_NAMED) { (parts::bot(bot)) }
                 @if tree.bots.len() > BOTS_NAMED { span.faint { "+" (tree.bots.len() - BOTS_NAMED) } }

@@ -11,14 +11,14 @@ use crate::parts::{self, href};
 use crate::period::Period;
 use crate::rows::Rows;
 
-const SIZE: Point = Point(560.0, 330.0);
-const RING: Point = Point(205.0, 115.0);
+const SIZE: Point = Point(640.0, 320.0);
+const RING: Point = Point(190.0, 115.0);
 const NODE_RADIUS: f64 = 17.0;
 /// How far an arrow bows, so that it clears the one that comes back.
 const BOW: f64 = 30.0;
 /// The table has every pair. More arrows, or more numbers on them, could not be told apart.
-const MAX_ARROWS: usize = 40;
-const MAX_LABELS: usize = 16;
+const MAX_ARROWS: usize = 18;
+const MAX_LABELS: usize = 12;
 
 struct Edge<'r> {
     from: &'r str,
@@ -39,6 +39,9 @@ pub fn draw(rows: &Rows, period: Period) -> Markup {
     }
     html! {
         (ring(&edges, period))
+        @if edges.len() > MAX_ARROWS {
+            p.caption.partial { "The " (MAX_ARROWS) " busiest of " (rows.total) " pairs are drawn." }
+        }
         div.scroll.pairs { table {
             thead { tr {
                 th { "From and to" } th.number { "Handoffs" } th.number { "Failed" }
@@ -79,11 +82,21 @@ fn ring(edges: &[Edge<'_>], period: Period) -> Markup {
                 g.node.(parts::colour(bot)) transform={ "translate(" (x) " " (y) ")" } {
                     circle r=(NODE_RADIUS) {}
                     text.initial y="5" { (parts::initial(bot)) }
-                    text y=(if y < SIZE.1 / 2.0 - 1.0 { -25 } else { 34 }) { (one_line(bot, 18)) }
+                    (name_outside(bot, Point(x, y)))
                 }
             }
         }
     }
+}
+
+/// A bot's name, on the side of its node that no arrow comes from.
+fn name_outside(bot: &str, Point(x, y): Point) -> Markup {
+    let (anchor, offset) = match (x - SIZE.0 / 2.0) / RING.0 {
+        ..-0.7 => ("end", Point(-24.0, 4.0)),
+        0.7.. => ("start", Point(24.0, 4.0)),
+        _ => ("middle", Point(0.0, if y < SIZE.1 / 2.0 { -25.0 } else { 34.0 })),
+    };
+    html! { text text-anchor=(anchor) x=(offset.0) y=(offset.1) { (one_line(bot, 15)) } }
 }
 
 fn arrow(from: Point, to: Point, weight: f64, label: Option<String>) -> Markup {

@@ -44,7 +44,7 @@ pub fn draw(tree: &Tree, path: &CriticalPath) -> Markup {
             .denials
             .iter()
             .into_group_map_by(|denial| (denial.turn_id, denial.tool_span_id)),
-        critical: critical_stretches(tree, path),
+        critical: critical_stretches(tree, path, ((end - start) as f64 * MIN_WIDTH) as Nanos),
     };
     html! {
         section.card.timeline aria-label="Timeline" {
@@ -68,7 +68,12 @@ pub fn draw(tree: &Tree, path: &CriticalPath) -> Markup {
 }
 
 /// For each line on the critical path, when the path ran through it and through none of its children.
-fn critical_stretches(tree: &Tree, path: &CriticalPath) -> HashMap<usize, Vec<Interval>> {
+/// Stretches up to `too_short` would be specks.
+fn critical_stretches(
+    tree: &Tree,
+    path: &CriticalPath,
+    too_short: Nanos,
+) -> HashMap<usize, Vec<Interval>> {
     let mut stretches = HashMap::<usize, Vec<Interval>>::default();
     let mut ancestors = Vec::new();
     for &position in &path.lines {
@@ -84,7 +89,7 @@ fn critical_stretches(tree: &Tree, path: &CriticalPath) -> HashMap<usize, Vec<In
         stretches.insert(position, vec![(start, end)]);
         ancestors.push(position);
     }
-    stretches.values_mut().for_each(|own| own.retain(|(start, end)| start < end));
+    stretches.values_mut().for_each(|own| own.retain(|(start, end)| end - start > too_short));
     stretches
 }
 

@@ -1,0 +1,211 @@
+//! What the pages say, read without a browser.
+
+use itertools::Itertools;
+use regex::Regex;
+use serde_json::json;
+use swarm_simulator::handmade::{agent, chat, handoff, request, span};
+
+use super::scene::{self, ANSWERED_TREE, FAILED_TREE, HOSTILE_TREE, ago};
+use crate::support::{Collector, Store};
+
+struct Dashboard {
+    collector: Collector,
+    store: Store,
+}
+
+impl Dashboard {
+    fn empty() -> Self {
+        let store = Store::new();
+        Self { collector: store.collect(), store }
+    }
+
+    fn of_scene() -> Self {
+        let store = Store::new();
+        Self { collector: scene::collect(&store), store }
+    }
+
+    fn get(&self, path: &str) -> reqwest::blocking::Response {
+        self.collector.get(path).bearer_auth(self.store.operator_token()).send().unwrap()
+    }
+
+    #[track_caller]
+    fn markup(&self, path: &str) -> String {
+        self.get(path).error_for_status().unwrap().text().unwrap()
+    }
+
+    /// Checks the words of a page, without its tags.
+    #[track_caller]
+    fn says(&self, path: &str, phrases: &[&str]) {
+        let markup = self.markup(path);
+        let text =
+            Regex::new("<[^>]*>").unwrap().replace_all(&markup, " ").split_whitespace().join(" ");
+        for phrase in phrases {
+            assert!(text.contains(phrase), "{path} lacks {phrase:?}: {text}");
+        }
+    }
+
+    /// The tree that each row of a list leads to.
+    fn listed(&self, path: &str) -> Vec<String> {
+        matches(r#"class="whole[^"]*" href="/trees/(\w+)"#, &self.markup(path))
+    }
+}
+
+fn matches(pattern: &str, text: &str) -> Vec<String> {
+    Regex::new(pattern)
+        .unwrap()
+        .captures_iter(text)
+        .map(|found| found[1].replace("&amp;", "&"))
+        .collect()
+}
+
+#[test]
+fn every_page_needs_the_token_and_has_the_policy() {
+    let dashboard = Dashboard::of_scene();
+    for path in
+        ["/", "/trees", "/handoffs", "/findings", "/sql", "/panels/bots", "/revision", "/nowhere"]
+    {
+        assert_eq!(dashboard.collector.get(path).send().unwrap().status(), 401, "{path}");
+        let policy =
+            dashboard.get(path).headers()["content-security-policy"].to_str().unwrap().to_owned();
+        assert!(
+            policy.starts_with("default-src 'none';") && !policy.contains("unsafe"),
+            "{policy}"
+        );
+    }
+}
+
+#[test]
+fn an_empty_store_says_how_to_send_a_span() {
+    let dashboard = Dashboard::empty();
+    for path in ["/", "/trees", "/handoffs", "/findings"] {
+        dashboard.says(path, &["No spans yet", "OTEL_EXPORTER_OTLP_ENDPOINT"]);
+    }
+}
+
+#[test]
+fn a_wrong_id_or_query_is_explained() {
+    let dashboard = Dashboard::empty();
+    for (path, status, cause) in [
+        ("/trees/00000000000000ff", 404, "no tree, turn, trace or span has the id"),
+        ("/panels/step?turn=00000000000000ff", 404, "no tree, turn, trace or span has the id"),
+        ("/sql?saved=../secret", 404, "no saved query is called"),
+        ("/panels/sql?query=SELECT+nothing+FROM+trees", 400, "nothing"),
+    ] {
+        let response = dashboard.get(path);
+        assert_eq!(response.status(), status, "{path}");
+        assert!(response.text().unwrap().contains(cause), "{path}");
+    }
+}
+
+#[test]
+fn the_team_page_adds_up_and_follows_the_store() {
+    let dashboard = Dashboard::of_scene();
+    dashboard.says("/panels/charts", &["Requests 3", "Tokens ≥ 3,110"]);
+    dashboard
+        .says("/panels/graph", &["researcher → reviewer 1 0 6.0 s", "reviewer → critic 1 1 1.0 s"]);
+    dashboard
+        .collector
+        .send(&request(&[agent(0x30, "More.", "Done.").in_trace(5).during(ago(9.0), ago(8.0))]));
+    dashboard.says("/panels/charts", &["Requests 4"]);
+}
+
+#[test]
+fn a_bot_is_working_waiting_idle_or_silent() {
+    let mut lead = agent(1, "Plan it.", "").of("lead").during(ago(9.0), 0.0);
+    let mut call = handoff(2, "worker", "Do it.", &json!(null)).under(&lead).during(ago(8.0), 0.0);
+    (lead.otlp.end_time_unix_nano, call.otlp.end_time_unix_nano) = (0, 0);
+    let unended = agent(3, "Do it.", "").of("worker").in_trace(2);
+    let turn = |bot, id: u64, age| {
+        agent(id, "Hi.", "Hi.").of(bot).in_trace(id.into()).during(ago(age), ago(age - 1.0))
+    };
+    let mut spans = vec![
+        lead,
+        call,
+        chat(4).under(&unended).during(ago(7.0), ago(6.0)),
+        turn("rested", 5, 600.0),
+    ];
+    spans.extend((10..40).map(|id| turn("gone", id, 20_000.0 + id as f64)));
+    let dashboard = Dashboard::empty();
+    dashboard.collector.send(&request(&spans));
+    dashboard
+        .says("/", &["lead waiting on worker", "worker working", "rested idle", "gone silent"]);
+}
+
+#[test]
+fn lists_are_filtered() {
+    let dashboard = Dashboard::of_scene();
+    for (path, trees) in [
+        ("/trees", &[HOSTILE_TREE, FAILED_TREE, ANSWERED_TREE][..]),
+        ("/panels/trees?bot=reviewer&search=&status=", &[FAILED_TREE, ANSWERED_TREE]),
+        ("/panels/trees?bot=reviewer&status=failed", &[FAILED_TREE]),
+        ("/panels/trees?finding=policy_denial", &[ANSWERED_TREE]),
+        ("/panels/trees?search=PUT+BUYERS", &[FAILED_TREE]),
+        ("/handoffs?from=researcher", &[ANSWERED_TREE]),
+        ("/handoffs?to=critic", &[FAILED_TREE]),
+        ("/handoffs?status=failed&since=1h", &[HOSTILE_TREE, FAILED_TREE]),
+    ] {
+        assert_eq!(dashboard.listed(path), trees, "{path}");
+    }
+}
+
+#[test]
+fn older_pages_list_everything_once() {
+    let dashboard = Dashboard::empty();
+    let spans = (1..=120).flat_map(|id: u64| {
+        let root =
+            agent(id, "Ask.", "Done.").in_trace(id.into()).during(id as f64, id as f64 + 0.5);
+        let below = agent(1000 + id, "Help.", "Helped.").under(&root).of("helper");
+        [below.during(id as f64, id as f64 + 0.4), root]
+    });
+    dashboard.collector.send(&request(&Vec::from_iter(spans)));
+    let newest_first = Vec::from_iter((1..=120).rev().map(|id| format!("{id:016x}")));
+    for first in ["/trees", "/handoffs"] {
+        let older =
+            |path: &String| matches(r#"class="more" href="([^"]+)"#, &dashboard.markup(path)).pop();
+        let pages = std::iter::successors(Some(first.to_owned()), older);
+        assert_eq!(
+            Vec::from_iter(pages.flat_map(|path| dashboard.listed(&path))),
+            newest_first,
+            "{first}"
+        );
+    }
+}
+
+#[test]
+fn a_tree_shows_links_gaps_denials_and_unknown_usage_but_no_bodies() {
+    let dashboard = Dashboard::of_scene();
+    let root = agent(1, "", "").of("researcher");
+    let orphan = span(9, "stray").under(&span(0x99, "lost").under(&root));
+    dashboard.collector.send(&request(&[orphan.during(ago(295.0), ago(294.0))]));
+    let path = format!("/trees/{ANSWERED_TREE}");
+    dashboard.says(
+        &path,
+        &["to reviewer by content", "tokens unknown", "denied paste.example", "gap stray"],
+    );
+    assert!(!dashboard.markup(&path).contains("report.md"));
+    dashboard.says(
+        "/panels/step?turn=0000000000000004&span=0000000000000006",
+        &["path report.md", "[masked:"],
+    );
+    dashboard.says("/panels/step?turn=0000000000000008", &["paste.example", "no rule allows it"]);
+}
+
+#[test]
+fn a_conversation_is_in_the_order_that_it_was_said() {
+    let markup = Dashboard::of_scene().markup(&format!("/trees/{ANSWERED_TREE}?view=conversation"));
+    assert_eq!(
+        matches(r#"class="text">([^<]*)"#, &markup),
+        [
+            "Get the report signed off.",
+            "Please sign off the report.",
+            "Signed, with one remark.",
+            "It is signed."
+        ]
+    );
+}
+
+#[test]
+fn csv_holds_no_formula() {
+    let query = format!("SELECT reply FROM trees WHERE tree_id = '{HOSTILE_TREE}'");
+    assert_eq!(Dashboard::of_scene().markup(&format!("/sql.csv?query={query}")), "reply\n'=1+1\n");
+}
