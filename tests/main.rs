@@ -1,10 +1,13 @@
 //! End-to-end tests of the `swarm` binary. They share one executable, to link only once.
 #![allow(clippy::unwrap_used)]
 
+mod collector;
+mod commands;
 mod corpus;
 mod dashboard;
 mod deploy;
 mod export;
 mod formats;
 mod gateway;
+mod stitching;
 mod support;

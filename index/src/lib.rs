@@ -11,8 +11,6 @@ mod causes;
 mod members;
 mod regroup;
 mod rows;
-#[cfg(test)]
-mod tests;
 mod trees;
 mod update;
 mod view;

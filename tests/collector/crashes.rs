@@ -1,0 +1,166 @@
+//! `kill -9` under load. `SWARM_KILLS` sets how many times.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc;
+use std::{env, fs, thread};
+
+use prost::Message;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use serde_json::{Value, json};
+use swarm_simulator::handmade::{Request, agent, chat, handoff, request};
+
+use crate::support::{PROTOBUF, Store};
+
+const SENDERS: usize = 3;
+const KILLS_PER_STORE: usize = 10;
+const SPANS_PER_REQUEST: usize = 4;
+
+/// One whole tree across two bots.
+fn conversation(number: u64) -> Request {
+    let (id, start, message) = (
+        number * 10 + 10,
+        number as f64 * 7.0,
+        format!("task {number}. {}", "Some words. ".repeat(20)),
+    );
+    let asker = agent(id, "go", "done").of("a").in_trace(id.into()).during(start, start + 5.0);
+    let call = handoff(id + 1, "b", &message, &json!({"reply": "ok"}))
+        .under(&asker)
+        .during(start + 1.0, start + 4.0);
+    let answerer = agent(id + 2, &message, "ok")
+        .of("b")
+        .in_trace((id + 2).into())
+        .during(start + 2.0, start + 3.98);
+    request([
+        &chat(id + 3).under(&answerer).during(start + 2.0, start + 3.0).tokens(9, 1),
+        &asker,
+        &call,
+        &answerer,
+    ])
+}
+
+/// Sends from several threads while trees are read, and kills the collector in the middle of that.
+/// Returns the conversations that were acknowledged.
+fn load_and_kill(store: &Store, next: &AtomicU64, random: &mut StdRng) -> Vec<u64> {
+    let collector = store.collect();
+    let (client, token) = (collector.client.clone(), store.operator_token());
+    let (ingest, listing) =
+        (format!("{}/v1/traces", collector.http), format!("{}/api/trees?limit=1", collector.ui));
+    let (acknowledge, acknowledged) = mpsc::channel();
+    thread::scope(|scope| {
+        for acknowledge in vec![acknowledge; SENDERS] {
+            let (client, ingest) = (&client, &ingest);
+            scope.spawn(move || {
+                for number in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)) {
+                    let post = client
+                        .post(ingest)
+                        .header("content-type", PROTOBUF)
+                        .body(conversation(number).encode_to_vec());
+                    let Ok(response) = post.send() else { return };
+                    assert_eq!(response.status(), 200);
+                    acknowledge.send(number).unwrap();
+                }
+            });
+        }
+        scope.spawn(|| {
+            while let Ok(response) = client.get(&listing).bearer_auth(&token).send() {
+                assert_eq!(response.status(), 200);
+            }
+        });
+        let early = Vec::from_iter(acknowledged.iter().take(random.random_range(1..40)));
+        drop(collector);
+        early.into_iter().chain(acknowledged).collect()
+    })
+}
+
+#[test]
+fn every_acknowledged_span_is_there_once_and_the_trees_are_those_of_a_rebuild() {
+    let kills: usize = env::var("SWARM_KILLS").map_or(20, |kills| kills.parse().unwrap());
+    let mut random = StdRng::seed_from_u64(4);
+    for _ in 0..kills.div_ceil(KILLS_PER_STORE) {
+        // Segments are tiny, so that most kills land in a flush, a compaction or a stitch.
+        let (store, next) = (Store::new().with("SWARM_SEGMENT_SIZE", "16KiB"), AtomicU64::new(0));
+        let acknowledged = Vec::from_iter(
+            (0..KILLS_PER_STORE).flat_map(|_| load_and_kill(&store, &next, &mut random)),
+        );
+
+        let trees = "SELECT tree_id, turns, spans, input_tokens FROM trees ORDER BY tree_id";
+        let found = store.sql(trees);
+        let roots: HashSet<_> =
+            found.iter().map(|tree| tree["tree_id"].as_str().unwrap()).collect();
+        assert!(
+            acknowledged
+                .iter()
+                .all(|number| roots.contains(&*format!("{:016x}", number * 10 + 10)))
+        );
+        assert!(
+            found
+                .iter()
+                .all(|tree| [&tree["turns"], &tree["spans"], &tree["input_tokens"]] == [2, 4, 9]),
+            "{found:?}"
+        );
+        let status: Value = serde_json::from_str(&store.run(&["store", "--json"])).unwrap();
+        assert_eq!(
+            (&status["records"], &status["damaged_bytes"]),
+            (&json!(found.len() * SPANS_PER_REQUEST), &json!(0))
+        );
+        fs::remove_file(store.folder().join("index.sqlite")).unwrap();
+        assert_eq!(store.sql(trees), found);
+    }
+}
+
+#[test]
+fn a_damaged_segment_is_set_aside_and_the_rest_stays_readable() {
+    let store = Store::new();
+    for number in 0..2 {
+        let collector = store.collect();
+        collector.send(&conversation(number));
+        collector.stop();
+    }
+    fs::write(store.folder().join("spans/00000000.parquet"), "bit rot").unwrap();
+    assert!(
+        store.fail(&["sql", "SELECT count(*) FROM spans"]).contains("00000000.parquet is damaged")
+    );
+    assert_eq!(store.value("SELECT count(*) FROM tree_spans"), SPANS_PER_REQUEST);
+    assert_eq!(
+        fs::read(store.folder().join("damaged/spans/00000000.parquet")).unwrap(),
+        b"bit rot"
+    );
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_full_disk_refuses_retryably_keeps_reading_and_recovers() {
+    struct Mounted(std::path::PathBuf);
+    impl Drop for Mounted {
+        fn drop(&mut self) {
+            let _ = std::process::Command::new("umount").arg(&self.0).status();
+        }
+    }
+    let store = Store::new();
+    fs::create_dir(store.folder()).unwrap();
+    let mount = std::process::Command::new("mount")
+        .args(["-t", "tmpfs", "-o", "size=140m", "tmpfs"])
+        .arg(store.folder())
+        .status();
+    assert!(mount.unwrap().success());
+    let _mounted = Mounted(store.folder());
+    let collector = store.collect();
+    collector.send(&conversation(0));
+
+    let filler = store.folder().join("filler");
+    assert!(
+        std::io::copy(&mut std::io::repeat(1), &mut fs::File::create(&filler).unwrap()).is_err()
+    );
+    let refused = collector.request(&conversation(1)).send().unwrap();
+    assert_eq!(
+        (refused.status().as_u16(), refused.headers().contains_key("retry-after")),
+        (503, true)
+    );
+    assert_eq!(store.value("SELECT count(*) FROM spans"), SPANS_PER_REQUEST);
+
+    fs::remove_file(filler).unwrap();
+    collector.send(&conversation(1));
+    assert_eq!(store.value("SELECT count(*) FROM trees"), 2);
+}

@@ -1,0 +1,178 @@
+//! Each rule, with a case that fires it and a near miss that does not.
+
+use serde_json::json;
+use swarm_model::Prices;
+use swarm_model::time::{HOUR, MINUTE};
+use swarm_simulator::handmade::{agent, chat, handoff, span, tool};
+use swarm_stitcher::Budget;
+use swarm_stitcher::findings::{Finding, Rule};
+
+use super::*;
+
+fn findings(stitched: &Stitched, after: Nanos) -> Vec<Finding> {
+    stitched.reader.findings(0, EPOCH + after).unwrap()
+}
+
+fn rules(spans: &[Span]) -> Vec<Rule> {
+    let mut rules =
+        Vec::from_iter(findings(&Stitched::of(spans), DAY).iter().map(|finding| finding.rule));
+    rules.sort();
+    rules
+}
+
+/// A turn of `a` that makes these calls.
+fn caller(calls: impl IntoIterator<Item = Span>) -> Vec<Span> {
+    let own = agent(1, "go", "done").of("a").during(0.0, 900.0);
+    calls.into_iter().map(|call| call.under(&own)).chain([own.clone()]).collect()
+}
+
+#[test]
+fn a_handoff_that_failed() {
+    assert_eq!(
+        rules(&caller([handoff(2, "b", "hi", &json!({"error": "b is unreachable"}))])),
+        [Rule::HandoffFailed]
+    );
+    assert_eq!(rules(&caller([handoff(2, "b", "hi", &json!({"reply": "no error found"}))])), []);
+}
+
+#[test]
+fn a_resend_after_a_timeout_is_a_lost_reply_and_repeated_work() {
+    let attempt = |result| {
+        caller([
+            handoff(2, "b", "do X", &result).during(1.0, 301.0),
+            handoff(3, "b", "do X", &json!({"reply": "X"})).during(302.0, 700.0),
+        ])
+    };
+    let work = |first_end| {
+        [
+            turn(10, "b", ("do X", "X"), (2.0, first_end)),
+            turn(20, "b", ("do X", "X"), (303.0, 699.98)),
+        ]
+        .concat()
+    };
+    let stitched =
+        Stitched::of(&[attempt(json!({"error": "b timed out after 300s"})), work(400.0)].concat());
+    let found = findings(&stitched, DAY);
+    let found = Vec::from_iter(
+        found.iter().map(|finding| (finding.rule, finding.span_id.0, finding.wasted_tokens)),
+    );
+    assert_eq!(found, [(Rule::RepeatedWork, 3, Some(100)), (Rule::LostReply, 2, Some(100))]);
+    assert_eq!(stitched.trees().len(), 1);
+    assert_eq!(rules(&[attempt(json!({"reply": "X"})), work(300.98)].concat()), []);
+}
+
+#[test]
+fn a_message_that_no_turn_took_up_is_found_after_a_grace_period_and_clears() {
+    let sent = tool(
+        2,
+        "message_agent",
+        &json!({"target": "b", "message": "do X"}),
+        &json!({"status": "sent"}),
+    );
+    let stitched =
+        Stitched::of(&[caller([sent]), turn(10, "b", ("unrelated", "ok"), (2.0, 3.0))].concat());
+    assert_eq!(findings(&stitched, MINUTE), []);
+    assert_eq!(findings(&stitched, HOUR)[0].rule, Rule::HandoffUnanswered);
+    stitched.add(&turn(20, "b", ("do X", "ok"), (20.0, 30.0)));
+    assert_eq!(findings(&stitched, HOUR), []);
+}
+
+#[test]
+fn bots_in_a_loop() {
+    let exchange = |turns: u64| {
+        Vec::from_iter((0..turns).flat_map(|round| {
+            let ([from, to], start) =
+                (if round % 2 == 0 { ["a", "b"] } else { ["b", "a"] }, round as f64 * 10.0);
+            let mut spans = turn(
+                10 * round + 10,
+                from,
+                (&format!("note {round}."), "ok"),
+                (start, start + 2.0),
+            );
+            let call = tool(
+                10 * round + 11,
+                "message_agent",
+                &json!({"target": to, "message": format!("note {}.", round + 1)}),
+                &json!({"status": "sent"}),
+            );
+            spans.extend(
+                (round + 1 < turns).then(|| call.under(&spans[0]).during(start + 1.0, start + 1.1)),
+            );
+            spans
+        }))
+    };
+    assert_eq!(rules(&exchange(131)), [Rule::Loop]);
+    assert_eq!(rules(&exchange(4)), []);
+}
+
+#[test]
+fn a_tool_call_repeated_with_the_same_result() {
+    let calls = |result: fn(u64) -> u64| {
+        caller((2..6).map(move |id| tool(id, "ls", &json!({}), &json!(result(id)))))
+    };
+    assert_eq!(rules(&calls(|_| 0)), [Rule::RepeatedToolCall]);
+    assert_eq!(rules(&calls(|id| id)), []);
+}
+
+#[test]
+fn a_storm_of_retries() {
+    let failures = |count: u64| caller((2..2 + count).map(|id| chat(id).failed("429")));
+    assert_eq!(rules(&failures(5)), [Rule::RetryStorm]);
+    assert_eq!(rules(&failures(4)), []);
+}
+
+#[test]
+fn a_policy_denial() {
+    assert_eq!(rules(&[span(1, "swarm.denial")]), [Rule::PolicyDenial]);
+    assert_eq!(rules(&[span(1, "denial of service report")]), []);
+}
+
+#[test]
+fn a_secret_that_crossed_between_bots() {
+    let secret = json!({"reply": "it is [masked:0123456789ab]"});
+    assert_eq!(rules(&caller([handoff(2, "b", "the key?", &secret)])), [Rule::SecretCrossed]);
+    assert_eq!(rules(&caller([tool(2, "read_file", &json!({}), &secret)])), []);
+}
+
+#[test]
+fn work_open_for_too_long_until_it_ends() {
+    let mut open = agent(1, "go", "");
+    open.otlp.end_time_unix_nano = 0;
+    let stitched = Stitched::of(&[open]);
+    assert_eq!(findings(&stitched, 29 * MINUTE), []);
+    assert_eq!(findings(&stitched, 31 * MINUTE)[0].rule, Rule::OpenTooLong);
+    stitched.add(&[agent(1, "go", "done").during(0.0, 2000.0)]);
+    assert_eq!(findings(&stitched, HOUR), []);
+}
+
+#[test]
+fn a_bot_gone_silent_while_the_team_works_on() {
+    let team = |pause: f64| {
+        let regular = (1..=20).flat_map(|id| {
+            turn(id, "a", ("go", "done"), (id as f64 * pause, id as f64 * pause + 1.0))
+        });
+        Vec::from_iter(regular.chain(turn(
+            99,
+            "b",
+            ("go", "done"),
+            (20.0 * pause + 7200.0, 20.0 * pause + 7201.0),
+        )))
+    };
+    assert_eq!(rules(&team(60.0)), [Rule::BotSilent]);
+    assert_eq!(rules(&team(3000.0)), []);
+}
+
+#[test]
+fn a_tree_over_its_budget() {
+    let waste = |tokens, usd| {
+        let stitched =
+            Stitched::new(Rules::new(Vec::new(), Prices::default(), Budget { tokens, usd }));
+        stitched.add(&caller([chat(2).tokens(90, 10).with("llm.cost.total", 1.5)]));
+        findings(&stitched, DAY)
+            .pop()
+            .map(|finding| (finding.rule, finding.wasted_tokens, finding.wasted_usd))
+    };
+    assert_eq!(waste(Some(60), None), Some((Rule::OverBudget, Some(40), None)));
+    assert_eq!(waste(None, Some(1.0)), Some((Rule::OverBudget, None, Some(0.5))));
+    assert_eq!(waste(Some(100), Some(1.5)), None);
+}
