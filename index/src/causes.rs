@@ -22,7 +22,7 @@ const MARGIN: Nanos = MAX_DELAY + MAX_SKEW;
 const UNCLAIMED_CALLS: &str = "start >= ? AND start < ? AND NOT EXISTS (
     SELECT 1 FROM turns WHERE cause_turn = from_turn AND cause_span = span
     AND cause_link IN ('context', 'token')) ORDER BY start, span, from_turn";
-const UNCAUSED: &str = "token_key IS NULL AND form != 'denial'
+const UNCAUSED: &str = "token_key IS NULL AND NOT nested AND form != 'denial'
     AND (cause_turn IS NULL OR cause_link IN ('content', 'timing'))";
 
 impl Update<'_> {

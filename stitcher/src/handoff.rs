@@ -128,6 +128,9 @@ pub fn handoffs(turns: &[Turn], calls: Vec<Call>) -> Vec<Handoff> {
         match link {
             Link::Context => call.evidence = "the turn's span names this call as its cause".into(),
             Link::Token => call.evidence = "the turn's session id names this call".into(),
+            _ if call.evidence.is_empty() => {
+                call.evidence = "the call names this bot, whose turn came next in the trace".into()
+            }
             _ => {}
         }
         handoffs.push(Handoff { call, to_turn_id: Some(to.turn_id) });

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_model::time::{self, Nanos};
 
-use crate::{Handoff, Text, Totals, Turn, TurnId, TurnStatus};
+use crate::{Form, Handoff, Text, Totals, Turn, TurnId, TurnStatus};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -32,11 +32,17 @@ impl Summary {
         let root = &turns[0];
         let timed = turns.iter().filter(|turn| !turn.time_estimated);
         let end_time = timed.map(|turn| turn.end_time).fold(root.end_time, Nanos::max);
+        // A workflow that makes no model call itself is asked, and answers, through its agents.
+        let is_workflow = root.form == Form::Span && root.totals.llm_calls == 0;
+        let steps = turns.iter().filter(|_| is_workflow);
         Self {
             tree_id: root.turn_id,
             root_bot: root.bot.clone(),
-            message: root.message.clone(),
-            reply: root.reply.clone(),
+            message: root
+                .message
+                .clone()
+                .or_else(|| steps.clone().find_map(|turn| turn.message.clone())),
+            reply: root.reply.clone().or_else(|| steps.rev().find_map(|turn| turn.reply.clone())),
             status: root.status,
             start_time: root.start_time,
             end_time,

@@ -42,6 +42,8 @@ pub struct Placed {
     #[serde(flatten)]
     pub span: Span,
     pub turn_id: TurnId,
+    /// Its turn's position in [`Tree::turns`].
+    pub turn: usize,
     /// The position of the span above it. Only the top spans of a root turn have none.
     pub parent: Option<usize>,
     pub depth: usize,
@@ -125,6 +127,7 @@ fn enrich(turn: &Turn, members: Vec<Member>, rules: &Rules) -> Vec<Placed> {
         let (verdict, error) = Verdict::of(&span, result.as_deref()).unzip();
         Placed {
             turn_id: turn.turn_id,
+            turn: 0,
             parent: None,
             depth: 0,
             follows_gap: false,
@@ -224,6 +227,7 @@ impl<'t> Layout<'t> {
                     let Some(mut placed) = self.spans[turn][at].take() else { continue };
                     (placed.parent, placed.depth) =
                         (parent, parent.map_or(0, |parent| spans[parent].depth + 1));
+                    placed.turn = turn;
                     parent = Some(spans.len());
                     if self.has_line(turn, at, &placed) {
                         lines.push(Line { depth, turn, span: parent, is_turn: false });

@@ -205,9 +205,12 @@ fn tree_spans() -> Vec<Column<Tree>> {
 
 #[rustfmt::skip]
 fn llm_calls() -> Vec<Column<Tree>> {
-    let kept = ["tree_id", "turn_id", "span_id", "bot", "start_time", "duration_ms", "status", "model", "provider"];
+    let kept = ["tree_id", "turn_id", "span_id", "start_time", "duration_ms", "status", "model", "provider"];
     let shared = tree_spans().into_iter().filter(|column| kept.contains(&column.name) || column.name.ends_with("_tokens"));
-    shared.chain([column("cost_usd", "NULL for an unknown model or unknown usage.", Float(|row| placed(row).cost_usd))]).collect()
+    shared.chain([
+        column("cost_usd", "NULL for an unknown model or unknown usage.", Float(|row| placed(row).cost_usd)),
+        column("bot", "The bot whose turn it was.", Cell::Text(|row| text(&turn((row.0, placed(row).turn)).bot))),
+    ]).collect()
 }
 
 #[rustfmt::skip]

@@ -3,6 +3,7 @@
 mod forest;
 mod prompts;
 mod trace;
+mod transfers;
 
 use foldhash::HashMap;
 use swarm_model::hermes::Role;

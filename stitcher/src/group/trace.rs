@@ -85,6 +85,7 @@ impl<'s, 'a> Trace<'s, 'a> {
         for (turn, &(_, top)) in self.turns.iter().enumerate() {
             groups[turn].cause = self.cause(top, &groups).filter(|(from, _)| *from != turn);
         }
+        super::transfers::follow(&mut groups);
         groups
     }
 
@@ -253,7 +254,11 @@ impl<'s, 'a> Trace<'s, 'a> {
         };
         let delegation = session.and_then(|_| groups[turn].heads().rfind(is_delegation));
         let caller = delegation.unwrap_or(self.head(parent));
-        let is_handoff = caller.kind == Kind::Tool || groups[turn].first.head.bot != child.bot;
+        // A workflow that runs an agent is no bot, and passes no work.
+        let from = &groups[turn].first.head;
+        let is_other_bot =
+            from.service != child.service || from.bot != child.bot && from.bot != from.service;
+        let is_handoff = caller.kind == Kind::Tool || is_other_bot;
         let link = is_handoff.then_some(Link::Context);
         Some((turn, Cause { turn_id: groups[turn].id, span_id: caller.span_id, link }))
     }

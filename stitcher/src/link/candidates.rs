@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use swarm_model::time::Nanos;
 
-use super::fit;
+use super::{MAX_SKEW, fit};
 use crate::handoff::bot_key;
 use crate::{Call, Turn};
 
@@ -25,6 +25,11 @@ impl Timeline {
     pub fn ending(&self, from: Nanos, to: Nanos) -> &[(Nanos, usize)] {
         let ends = &self.ends[self.ends.partition_point(|(end, _)| *end < from)..];
         &ends[..ends.partition_point(|(end, _)| *end <= to)]
+    }
+
+    /// Whether several turns end so close to a call that a wrong clock could mix them up.
+    pub fn is_crowded_at(&self, call: &Call) -> bool {
+        call.end_time.is_some_and(|end| self.ending(end - MAX_SKEW, end + MAX_SKEW).len() > 1)
     }
 
     fn near(&self, call: &Call, ahead: Nanos) -> &[(Nanos, usize)] {

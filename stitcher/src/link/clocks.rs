@@ -10,8 +10,11 @@ const MIN_SAMPLES: usize = 3;
 const SAME_CLOCK: Nanos = 80 * MILLISECOND;
 const ROUNDS: usize = 4;
 
-#[derive(Default)]
-pub(super) struct Clocks<'a>(BTreeMap<&'a str, Clock<'a>>);
+pub(super) struct Clocks<'a> {
+    by_bot: BTreeMap<&'a str, Clock<'a>>,
+    /// Whether the team seems to share one clock, which then goes for its rarely heard bots too.
+    is_shared: bool,
+}
 
 #[derive(Clone, Copy)]
 struct Clock<'a> {
@@ -19,6 +22,8 @@ struct Clock<'a> {
     reference: &'a str,
     ahead: Nanos,
     samples: usize,
+    /// Whether some sure handoff showed it agreeing with another bot's.
+    is_in_step: bool,
 }
 
 impl<'a> Clocks<'a> {
@@ -29,21 +34,24 @@ impl<'a> Clocks<'a> {
             against.entry(first).or_default().push((second, ahead));
             against.entry(second).or_default().push((first, -ahead));
         }
-        let mut clocks = Self::default();
+        let offsets = Vec::from_iter(against.values().flatten().map(|(_, ahead)| ahead.abs()));
+        let apart = offsets.iter().filter(|ahead| **ahead >= SAME_CLOCK).count();
+        let is_shared = offsets.len() >= 4 * MIN_SAMPLES && 8 * apart <= offsets.len();
+        let mut clocks = Self { by_bot: BTreeMap::new(), is_shared };
         for &reference in against.keys() {
-            if clocks.0.contains_key(reference) {
+            if clocks.by_bot.contains_key(reference) {
                 continue;
             }
             let mut reached = std::collections::VecDeque::from([reference]);
             while let Some(bot) = reached.pop_front() {
-                if !clocks.0.contains_key(bot) {
+                if !clocks.by_bot.contains_key(bot) {
                     clocks.set(bot, reference, &against[bot]);
                     reached.extend(against[bot].iter().map(|(other, _)| *other));
                 }
             }
         }
         for (bot, samples) in std::iter::repeat_n(&against, ROUNDS).flatten() {
-            clocks.set(bot, clocks.0[bot].reference, samples);
+            clocks.set(bot, clocks.by_bot[bot].reference, samples);
         }
         clocks
     }
@@ -51,11 +59,12 @@ impl<'a> Clocks<'a> {
     /// Sets a clock to the median of what the clocks already set say about it.
     fn set(&mut self, bot: &'a str, reference: &'a str, samples: &[(&str, Nanos)]) {
         let said =
-            samples.iter().filter_map(|(other, ahead)| Some(self.0.get(other)?.ahead + ahead));
+            samples.iter().filter_map(|(other, ahead)| Some(self.by_bot.get(other)?.ahead + ahead));
         let mut said = Vec::from_iter(said);
         said.sort_unstable();
         let ahead = said.get(said.len() / 2).copied().unwrap_or(0);
-        self.0.insert(bot, Clock { reference, ahead, samples: samples.len() });
+        let is_in_step = samples.iter().any(|(_, ahead)| ahead.abs() < SAME_CLOCK);
+        self.by_bot.insert(bot, Clock { reference, ahead, samples: samples.len(), is_in_step });
     }
 
     /// How far the first bot's clock is ahead of the second's, if that is known.
@@ -63,8 +72,12 @@ impl<'a> Clocks<'a> {
         if first == second {
             return Some(0);
         }
-        let trusted = |bot| self.0.get(bot).filter(|clock| clock.samples >= MIN_SAMPLES);
-        let (first, second) = (trusted(first)?, trusted(second)?);
+        let trusted = |bot| self.by_bot.get(bot).filter(|clock| clock.samples >= MIN_SAMPLES);
+        let Some((first, second)) = trusted(first).zip(trusted(second)) else {
+            // A bot on another host shows in even one sure handoff.
+            let is_in_step = |bot| self.by_bot.get(bot).is_none_or(|clock| clock.is_in_step);
+            return (self.is_shared && is_in_step(first) && is_in_step(second)).then_some(0);
+        };
         let ahead = first.ahead - second.ahead;
         (first.reference == second.reference).then_some(if ahead.abs() < SAME_CLOCK {
             0

@@ -5,7 +5,7 @@ use swarm_model::time::{self, MILLISECOND, Nanos, SECOND};
 
 use super::likeness::Likeness;
 use super::{MAX_DELAY, MAX_SKEW};
-use crate::{Call, Outcome, Turn};
+use crate::{Call, Outcome, Text, Turn};
 
 /// How long a reply usually takes from the end of a turn to the end of its call.
 pub(super) const USUAL_LAG: Nanos = 20 * MILLISECOND;
@@ -58,7 +58,8 @@ pub(super) fn digest(turn: &Turn) -> Option<u64> {
 
 impl Fit {
     /// `ahead` is how far the caller's clock is ahead of the turn's, if that is known.
-    pub fn of(call: &Call, turn: &Turn, ahead: Option<Nanos>) -> Option<Self> {
+    /// `is_common` says that other handoffs have the call's message too.
+    pub fn of(call: &Call, turn: &Turn, ahead: Option<Nanos>, is_common: bool) -> Option<Self> {
         let slack = if ahead.is_some() { TIGHT } else { MAX_SKEW };
         let delay = turn.start_time + ahead.unwrap_or(0) - call.start_time;
         let lag = call.end_time.map(|end| end - turn.end_time - ahead.unwrap_or(0));
@@ -68,7 +69,7 @@ impl Fit {
         let fit = match lag.filter(|_| awaited_end(call).is_some()) {
             // The sum is how much longer the call lasted than the turn, whatever the clocks say.
             Some(lag) if lag < -slack || delay + lag < -TIGHT => return None,
-            Some(lag) => Self::by_end(call, turn, lag, ahead.is_some()),
+            Some(lag) => Self::by_end(call, turn, lag, ahead.is_some(), is_common),
             // A turn that had ended would have been waited for.
             None if call.outcome == Outcome::TimedOut
                 && turn.is_complete()
@@ -81,7 +82,7 @@ impl Fit {
         (fit.message != Likeness::Different).then_some(fit)
     }
 
-    fn by_end(call: &Call, turn: &Turn, lag: Nanos, is_clock_known: bool) -> Self {
+    fn by_end(call: &Call, turn: &Turn, lag: Nanos, is_clock_known: bool, is_common: bool) -> Self {
         use Likeness::{Altered, Different, Same, Unknown};
         let message = message_likeness(call, turn);
         let answer = call.reply.as_ref().filter(|_| call.outcome == Outcome::Answered);
@@ -89,13 +90,20 @@ impl Fit {
         // On one clock, a turn cannot end after its call.
         let error = (lag - USUAL_LAG).abs() + 4 * (-lag).max(0);
         let is_tight = (-USUAL_LAG..=TIGHT).contains(&lag);
-        let is_near = lag <= LOOSE || !turn.is_complete() || !is_clock_known && lag <= MAX_SKEW;
+        // Where Hermes left the true turn untraced, one with the same words is often close by.
+        let lags = match (is_common, is_clock_known) {
+            (true, _) => -3 * USUAL_LAG..=2 * TIGHT,
+            (false, true) => -TIGHT..=LOOSE,
+            (false, false) => -MAX_SKEW..=MAX_SKEW,
+        };
+        let is_near = lags.contains(&lag) || !turn.is_complete() && lag > 0;
         let is_convincing = match (message, reply) {
             _ if call.outcome == Outcome::Failed => {
                 message == Same && is_tight && turn.start_time >= call.start_time
             }
-            (Same | Altered, Same) => true,
-            (Same, Altered | Unknown) | (Altered, Altered) => is_near,
+            // No two turns give one long reply by chance.
+            (Same | Altered, Same) if !is_common && answer.is_some_and(Text::may_be_cut) => true,
+            (Same | Altered, Same | Altered) | (Same, Unknown) => is_near,
             (Same, Different) | (Altered, Unknown) => lag.abs() <= TIGHT,
             (Unknown, Same | Altered | Unknown) => {
                 is_tight && call.from_turn_ended && turn.is_complete()

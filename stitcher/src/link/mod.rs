@@ -96,7 +96,7 @@ fn sure_offsets<'a>(
         else {
             return None;
         };
-        let fit = Fit::of(call, turns[turn], None)?;
+        let fit = Fit::of(call, turns[turn], None, false)?;
         (fit.is_convincing && turns[turn].is_complete()).then_some((turn, (*call, end)))
     });
     let mut by_turn = Vec::from_iter(pairs.into_group_map());
@@ -129,7 +129,11 @@ impl<'a> Matching<'a> {
             let fits = receivers.of(call).into_iter().flat_map(|receiver| {
                 let ahead = clocks.ahead(&call.from_bot, receiver.bot);
                 let near = receiver.near(call, ahead.unwrap_or(0));
-                near.filter_map(move |turn| Some((turn, Fit::of(call, turns[turn], ahead)?)))
+                let is_common =
+                    receiver.with_message_of(call).is_some_and(|alike| alike.is_crowded_at(call));
+                near.filter_map(move |turn| {
+                    Some((turn, Fit::of(call, turns[turn], ahead, is_common)?))
+                })
             });
             Vec::from_iter(fits.sorted_by_key(|(turn, fit)| (fit.cost, *turn)))
         }));
@@ -225,11 +229,14 @@ fn distrust_coincidences(calls: &[&Call], inferences: &mut [Inference]) {
         *linked += usize::from(inference.to_turn_id.is_some());
         *all += 1;
     }
+    let (linked, all) =
+        tallies.values().fold((0, 0), |sum, tally| (sum.0 + tally.0, sum.1 + tally.1));
+    let is_rare_in_team = 8 * linked < all;
     for (call, inference) in
         calls.iter().zip(inferences).filter(|(_, inference)| inference.link == Link::Timing)
     {
         let (linked, all) = tallies[&(&call.from_bot, &call.to_bot)];
-        if 3 * linked < 2 * all {
+        if 3 * linked < 2 * all || is_rare_in_team {
             let evidence = "only time fits, and too few of this bot's calls fit to rule out chance";
             *inference =
                 Inference { link: Link::Ambiguous, to_turn_id: None, evidence: evidence.into() };
