@@ -1,9 +1,9 @@
 //! A tree as one ATIF trajectory, with each other turn embedded as a subagent.
 
 use serde_json::{Map, Value, json};
-use swarm_model::Kind;
 use swarm_model::messages::{Part, Payload};
 use swarm_model::time::{Nanos, SECOND};
+use swarm_model::{Kind, Status};
 use swarm_stitcher::{Placed, Totals, Tree, Turn};
 
 use crate::node::{Node, nodes};
@@ -209,7 +209,7 @@ fn extra(node: &Node<'_>, placed: &Placed) -> Value {
     let invocation = known(json!({
         "start_timestamp": seconds(head.start()),
         "end_timestamp": seconds(head.end()),
-        "status": if node.error().is_some() { "failed" } else { "completed" },
+        "status": if head.status == Status::Error { "failed" } else { "completed" },
     }));
     json!({"invocation": invocation, "swarm": known(json!({"span_id": head.span_id, "error": node.error()}))})
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use swarm_model::time::{self, HOUR, now};
+use swarm_model::time::{self, HOUR, Nanos, now};
 use swarm_query::Reader;
 use tokio::task::block_in_place;
 
@@ -26,7 +26,7 @@ pub struct Exporter {
 /// Whoever holds a target's lane is its only sender.
 #[derive(Default)]
 struct Lane {
-    is_watched: bool,
+    watched_since: Option<Nanos>,
 }
 
 impl Exporter {
@@ -37,7 +37,7 @@ impl Exporter {
     /// Sends the next few trees. It can be cancelled at any point, and made again.
     pub async fn step(&self, job: &Job) -> Result<Step> {
         let lane = self.lane(job).lock_owned().await;
-        let (mut ledger, load) = block_in_place(|| self.gather(job, lane.is_watched))?;
+        let (mut ledger, load) = block_in_place(|| self.gather(job, lane.watched_since))?;
         match load.step.failure {
             None => deliver(load, &job.target, &mut ledger).await,
             Some(_) => Ok(load.step),
@@ -46,7 +46,7 @@ impl Exporter {
 
     /// Sends each tree as it settles, for ever.
     pub async fn watch(&self, mut job: Job) {
-        self.lane(&job).lock().await.is_watched = true;
+        self.lane(&job).lock().await.watched_since = Some(now());
         let target = job.target.name();
         tracing::info!("exporting to {target}");
         let (mut pauses, mut last_error, mut revisited) = (backoff(), None, 0);
@@ -80,32 +80,38 @@ impl Exporter {
     pub fn status(&self) -> Result<Vec<TargetStatus>> {
         let status = |name: &String| {
             let ledger = Ledger::open(&self.folder, name)?;
-            ledger.catch_up(|| self.reader.view(), now())?;
+            // A full disk must not hide the status.
+            if let Err(cause) = ledger.catch_up(|| self.reader.view(), now()) {
+                tracing::warn!(%cause, "the backlog of {name} may be out of date");
+            }
             ledger.status()
         };
         Ledger::targets(&self.folder)?.iter().map(status).collect()
     }
 
     async fn pass(&self, mut job: Job) -> Result<Option<Failure>> {
-        loop {
+        let mut all = Tally::default();
+        let failure = loop {
             let Step { tally, next, failure, .. } = self.step(&job).await?;
-            let Tally { trees_set_aside, spans_bare, spans_dropped, .. } = tally;
-            if !job.revisits && !trees_set_aside.is_empty() || spans_bare + spans_dropped > 0 {
-                let to = job.target.name();
-                tracing::warn!(?trees_set_aside, spans_bare, spans_dropped, "not all went to {to}");
-            }
+            all.add(tally);
             match next.filter(|_| failure.is_none()) {
                 Some(next) => job.after = next,
-                None => return Ok(failure),
+                None => break failure,
             }
+        };
+        let Tally { trees_set_aside, spans_bare, spans_dropped, .. } = all;
+        if !trees_set_aside.is_empty() || spans_bare + spans_dropped > 0 {
+            let target = job.target.name();
+            tracing::warn!(?trees_set_aside, spans_bare, spans_dropped, "not all went to {target}");
         }
+        Ok(failure)
     }
 
     fn lane(&self, job: &Job) -> Arc<tokio::sync::Mutex<Lane>> {
         self.lanes.lock().entry(job.target.name()).or_default().clone()
     }
 
-    fn gather(&self, job: &Job, is_watched: bool) -> Result<(Ledger, Load)> {
+    fn gather(&self, job: &Job, watched_since: Option<Nanos>) -> Result<(Ledger, Load)> {
         let only_tree = job.tree.as_ref().map(|id| self.reader.tree_id(id)).transpose()?;
         let open = if job.is_dry_run { Ledger::scratch } else { Ledger::open };
         let (ledger, now) = (open(&self.folder, &job.target.name())?, now());
@@ -123,7 +129,8 @@ impl Exporter {
             let step = Step { failure, ..Step::default() };
             return Ok((ledger, Load { step, ..Load::default() }));
         }
-        let load = Gatherer { job, only_tree, view, ledger: &ledger, is_watched, now }.gather()?;
+        let load =
+            Gatherer { job, only_tree, view, ledger: &ledger, watched_since, now }.gather()?;
         Ok((ledger, load))
     }
 }

@@ -28,8 +28,8 @@ pub(crate) struct Gatherer<'a> {
     pub only_tree: Option<TurnId>,
     pub view: View,
     pub ledger: &'a Ledger,
-    /// Whether changes are noticed as they happen. If not, the spans' own times must do.
-    pub is_watched: bool,
+    /// Since when changes are noticed as they happen. If they are not, the spans' times must do.
+    pub watched_since: Option<Nanos>,
     pub now: Nanos,
 }
 
@@ -46,7 +46,9 @@ impl Gatherer<'_> {
         let running = Vec::from_iter(running.into_iter().map(|stored| stored.turn));
         let (mut load, mut after, mut bytes) = (Load::default(), self.job.after, 0);
         while let Some(queued) = self.ledger.next_queued(after, self.job.revisits)? {
-            if load.trees.len() >= STEP_TREES || bytes >= STEP_BYTES {
+            // A request for the status may have queued a change that this view lacks.
+            let is_newer = queued.revision > self.view.revision();
+            if is_newer || load.trees.len() >= STEP_TREES || bytes >= STEP_BYTES {
                 load.step.next = Some(after);
                 break;
             }
@@ -88,7 +90,10 @@ impl Gatherer<'_> {
             Some(Obstacle::Refused) | None => {}
             Some(lasting) => return Ok(Verdict::Blocked(lasting)),
         }
-        let changed = if self.is_watched { queued.noticed } else { queued.noticed.min(end_time) };
+        let changed = match self.watched_since {
+            Some(since) => queued.noticed.max(since),
+            None => queued.noticed.min(end_time),
+        };
         let (idle, patience) = ((self.now - changed).max(0), self.job.patience);
         let is_complete = |tree: &Tree| settle::is_complete(tree, running);
         let is_settled = idle >= patience.hold

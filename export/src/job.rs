@@ -112,5 +112,5 @@ pub struct Failure {
 /// The pauses between failures, without end.
 pub fn backoff() -> impl Iterator<Item = Duration> {
     let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(500));
-    pauses.with_max_delay(Duration::from_secs(30)).with_jitter().without_max_times().build()
+    pauses.with_max_delay(Duration::from_secs(10)).with_jitter().without_max_times().build()
 }

@@ -1,0 +1,90 @@
+//! Trajectories, checked by Harbor and by importing them again.
+
+use std::path::PathBuf;
+
+use swarm_simulator::handmade::{Span, agent, tool};
+
+use super::{import, recording, team, venv_program};
+use crate::support::{Store, corpus, entries, stdout_of};
+
+/// What must survive the trip, without any id.
+const SHAPE: [&str; 4] = [
+    "SELECT root_bot, message, reply, turns, handoffs, input_tokens, output_tokens FROM trees",
+    "SELECT bot, session_id, message, reply, input_tokens, output_tokens FROM turns",
+    "SELECT bot, model, input_tokens, output_tokens, cache_read_tokens FROM llm_calls",
+    "SELECT from_bot, to_bot, h.message, h.reply, outcome, t.message AS received
+     FROM handoffs h LEFT JOIN turns t ON t.turn_id = h.to_turn_id",
+];
+
+/// Returns the files, having checked that they import as the same trees.
+#[track_caller]
+fn round_trip(store: &Store) -> Vec<PathBuf> {
+    let (folder, again) = (store.folder().with_file_name("atif"), Store::new());
+    store.run(&["export", "atif", "--output", folder.to_str().unwrap()]);
+    again.import(&folder);
+    for query in SHAPE {
+        let [mut before, mut after] = [store, &again].map(|store| store.sql(query));
+        [&mut before, &mut after]
+            .into_iter()
+            .for_each(|rows| rows.sort_by_key(ToString::to_string));
+        assert_eq!(after, before);
+    }
+    entries(&folder)
+}
+
+#[test]
+fn a_tree_imports_again_as_the_same_tree() {
+    let (store, mut spans) = (Store::new(), team(60.0));
+    spans[3] = spans[3].clone().with("session.id", "team/2");
+    import(&store, &spans);
+    assert_eq!(round_trip(&store).len(), 1);
+}
+
+#[test]
+fn a_tree_too_deep_to_read_back_is_refused() {
+    let (store, mut spans) = (Store::new(), Vec::<Span>::new());
+    for id in (1..120).step_by(2) {
+        let turn = agent(id, "Go.", "Done.");
+        let turn = spans.last().map_or(turn.clone(), |call| turn.under(call)).of(&format!("b{id}"));
+        spans.extend([turn.clone(), tool(id + 1, "ask", &0.into(), &0.into()).under(&turn)]);
+    }
+    import(&store, &spans);
+    assert!(store.fail(&["export", "atif", "--tree", "0000000000000001"]).contains("50 deep"));
+}
+
+#[test]
+#[ignore = "needs the corpus and Harbor"]
+fn recordings_pass_harbors_validator_and_import_as_the_same_trees() {
+    let recordings = [
+        recording("0.20.0", "gen_ai/storm"),
+        recording("0.20.0", "full/chain"),
+        recording("0.20.0", "openinference/fail_down"),
+        recording("0.19.0", "openinference/callback"),
+    ];
+    for recording in recordings {
+        let store = Store::new();
+        store.import(&recording);
+        validate(round_trip(&store));
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus and Harbor"]
+fn other_producers_trees_pass_harbors_validator() {
+    let store = Store::new();
+    store.import(&corpus().join("public"));
+    let folder = store.folder().with_file_name("atif");
+    store.run(&["export", "atif", "--output", folder.to_str().unwrap()]);
+    assert_eq!(store.value("SELECT count(*) FROM trees"), entries(&folder).len());
+    validate(entries(&folder));
+}
+
+#[track_caller]
+fn validate(files: Vec<PathBuf>) {
+    let script = "import sys
+from harbor.utils.trajectory_validator import TrajectoryValidator
+for path in sys.argv[1:]:
+    validator = TrajectoryValidator()
+    assert validator.validate(path), (path, validator.errors)";
+    stdout_of(venv_program("python").args(["-c", script]).args(files).output().unwrap());
+}

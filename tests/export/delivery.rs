@@ -1,0 +1,179 @@
+//! Limits, refusals and outages.
+
+use std::fs;
+
+use axum::response::IntoResponse;
+use http::StatusCode;
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTracePartialSuccess, ExportTraceServiceResponse,
+};
+use prost::Message;
+use swarm_simulator::handmade::{agent, request, span};
+
+use super::stand_in::{KEY, POISON, StandIn, attribute};
+use super::{TEAM, import, status, team};
+use crate::support::{Store, wait_until};
+
+const EXPORT: &[&str] = &["export", "langsmith"];
+
+fn with_team() -> (StandIn, Store) {
+    let target = StandIn::start();
+    let store = target.store();
+    import(&store, &team(60.0));
+    (target, store)
+}
+
+#[test]
+fn a_dry_run_and_a_selection_leave_the_rest_to_be_sent() {
+    let (target, store) = with_team();
+    let export = |flags: &[&str]| store.run(&[EXPORT, flags].concat());
+    assert!(export(&["--dry-run"]).starts_with("would send 1 tree (5 spans)"));
+    assert!(status(&store).is_null());
+    assert!(export(&["--since", "1s"]).starts_with("sent 0 trees"));
+    assert!(export(&["--until", "1h"]).starts_with("sent 0 trees"));
+    assert!(target.held.lock().requests.is_empty());
+    import(&store, &[agent(9, "Hello.", "Hi.").in_trace(9)]);
+    assert!(export(&["--tree", "0000000000000005"]).starts_with("sent 1 tree (5 spans)"));
+    assert_eq!(status(&store)["backlog"], 1);
+}
+
+#[test]
+fn retry_after_is_honoured_within_a_command_and_by_the_next() {
+    let (target, store) = with_team();
+    target.use_up_rate(3);
+    assert!(store.fail(&[EXPORT, &["--retry-for", "0s"]].concat()).contains("429"));
+    store.run(EXPORT);
+    assert_eq!(target.outline(), TEAM);
+    target.assert_no_breach();
+}
+
+#[test]
+fn an_old_tree_is_reported_and_can_be_shifted() {
+    let target = StandIn::start();
+    let store = target.store();
+    import(&store, &team(90_000.0));
+    assert!(store.fail(EXPORT).contains("1 tree not sent: more than a day old"));
+    assert_eq!((&status(&store)["set_aside"], &status(&store)["backlog"]), (&1.into(), &0.into()));
+
+    store.run(&[EXPORT, &["--shift-old"]].concat());
+    assert_eq!(target.outline(), TEAM);
+    let [ann, bob] = ["ann", "bob"].map(|name| target.span(name));
+    assert_eq!(bob.start_time_unix_nano - ann.start_time_unix_nano, 4_000_000_000);
+    assert!(attribute(&bob, "langsmith.metadata.swarm.original_start").is_some());
+    target.assert_no_breach();
+}
+
+#[test]
+fn a_tree_of_too_many_spans_is_reported_and_holds_up_no_other() {
+    let (target, store) = with_team();
+    let turn = agent(10, "Go.", "Done.").in_trace(9);
+    let steps = (11..25_011).map(|id| span(id, "step").under(&turn));
+    import(&store, &Vec::from_iter(steps.chain([turn.clone()])));
+    assert!(
+        store.fail(&[EXPORT, &["--shift-old"]].concat()).contains("1 tree not sent: too large")
+    );
+    assert_eq!(target.outline(), TEAM);
+    target.assert_no_breach();
+}
+
+#[test]
+fn a_refused_or_oversized_span_goes_without_its_content() {
+    for content in [POISON.to_owned(), "word ".repeat(4_400_000)] {
+        let target = StandIn::start();
+        let (store, mut spans) = (target.store(), team(60.0));
+        spans[3] = spans[3].clone().with("note", content);
+        import(&store, &spans);
+        assert!(store.run(&[EXPORT, &["--json"]].concat()).contains(r#""spans_bare": 1,"#));
+        assert_eq!(target.outline(), TEAM);
+        assert!(
+            attribute(&target.span("bob"), "langsmith.metadata.swarm.content_refused").is_some()
+        );
+        assert!(attribute(&target.span("ann"), "input.value").is_some());
+        assert!(!target.held.lock().breaches.contains(&StatusCode::PAYLOAD_TOO_LARGE));
+    }
+}
+
+#[test]
+fn nothing_is_sent_below_a_span_that_is_refused_outright() {
+    let target = StandIn::start();
+    let (store, mut spans) = (target.store(), team(60.0));
+    spans[0].bot = POISON.into();
+    spans[1..3].iter_mut().for_each(|span| span.bot = POISON.into());
+    import(&store, spans.iter().chain([&agent(9, "Hello.", "Hi.").in_trace(9)]));
+    let notes = store.fail(&[EXPORT, &["--shift-old"]].concat());
+    assert!(notes.contains("1 tree refused") && !notes.contains(KEY), "{notes}");
+    assert_eq!(target.outline(), "solo\n");
+    assert_eq!(target.held.lock().spans.len(), 1);
+}
+
+#[test]
+fn a_repeat_has_the_same_ids_and_is_not_counted_as_sent() {
+    let (target, store) = with_team();
+    store.run(EXPORT);
+    target.held.lock().spans.truncate(2);
+    assert!(store.run(&[EXPORT, &["--again"]].concat()).starts_with("sent 1 tree (3 spans)"));
+    assert_eq!(target.outline(), TEAM);
+}
+
+#[test]
+fn spans_that_the_target_drops_are_not_counted_as_sent() {
+    let (target, store) = with_team();
+    let partial = ExportTracePartialSuccess { rejected_spans: 2, error_message: "no room".into() };
+    let answer = ExportTraceServiceResponse { partial_success: Some(partial) };
+    target.held.lock().script.push_back(answer.encode_to_vec().into_response());
+    assert!(store.fail(EXPORT).contains("2 spans dropped by the target"));
+    assert_eq!(status(&store)["spans_sent"], 3);
+}
+
+#[test]
+fn a_web_page_or_a_redirect_is_no_success() {
+    let (target, store) = with_team();
+    let redirect = axum::response::Redirect::temporary("/otel/v1/traces").into_response();
+    for answer in [axum::response::Html("Welcome").into_response(), redirect] {
+        target.held.lock().script.push_back(answer);
+        assert!(store.fail(EXPORT).contains("check the endpoint"));
+    }
+    assert_eq!(status(&store)["backlog"], 1);
+}
+
+#[test]
+fn a_rebuilt_index_repeats_nothing_and_skips_nothing() {
+    let target = StandIn::start();
+    let store = target.store().with("SWARM_EXPORT_SHIFT_OLD", "true");
+    for span in team(60.0).iter().rev() {
+        import(&store, [span]);
+        store.run(&["traces"]);
+    }
+    store.run(EXPORT);
+    import(&store, &[agent(9, "Hello.", "Hi.").in_trace(9)]);
+    fs::remove_file(store.folder().join("index.sqlite")).unwrap();
+    store.run(EXPORT);
+    assert_eq!(target.outline(), format!("{TEAM}solo\n"));
+    target.assert_no_breach();
+}
+
+#[test]
+fn a_dead_target_shows_in_the_metrics_holds_up_no_other_and_catches_up() {
+    let (dead, alive) = (StandIn::start(), StandIn::start());
+    dead.held.lock().is_down = true;
+    let store = dead.store().with("SWARM_EXPORT_QUIET", "0s");
+    let store = store.with("SWARM_EXPORT_OTLP", format!("{}/otel", alive.url));
+    let store = store.with("SWARM_EXPORT_HEADERS", format!("x-api-key={KEY}"));
+    let collector = store.collect();
+    collector.send(&request(&team(60.0)));
+    let metrics = || collector.get("/metrics").send().unwrap().text().unwrap();
+    let label = format!(r#"target="langsmith {}/otel/v1/traces""#, dead.url);
+
+    let failing = format!(r#"{{{label},error="it answered 503 Service Unavailable"}} 1"#);
+    wait_until("the failure shows", || metrics().contains(&failing) && alive.outline() == TEAM);
+    assert!(metrics().contains(&format!("swarm_export_backlog_trees{{{label}}} 1")));
+    assert!(store.run(&["store"]).contains("it answered 503"));
+
+    dead.held.lock().is_down = false;
+    // These race the collector's own retry.
+    std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(|| store.run(EXPORT)))));
+    assert!(metrics().contains(&format!("swarm_export_spans_total{{{label}}} 5")));
+    assert_eq!(dead.outline(), TEAM);
+    assert!(status(&store)["last_error"].is_null());
+    dead.assert_no_breach();
+}

@@ -1,0 +1,168 @@
+//! One tree is one trace, whenever its spans arrive.
+
+use serde_json::json;
+use swarm_simulator::handmade::{agent, request, tool};
+
+use super::stand_in::{KEY, StandIn, attribute};
+use super::{TEAM, import, status, team};
+use crate::support::{Store, wait_until};
+
+const NOW: &[&str] = &["export", "langsmith", "--now"];
+
+#[test]
+fn a_handoff_is_one_trace_in_langsmiths_dialect() {
+    let target = StandIn::start();
+    let store = target.store();
+    import(&store, &team(60.0));
+
+    assert!(store.run(&["export", "langsmith"]).starts_with("sent 1 tree (5 spans)"));
+    assert!(store.run(&["export", "langsmith"]).starts_with("sent 0 trees"));
+
+    assert_eq!(target.outline(), TEAM);
+    assert_eq!(target.sum("gen_ai.usage.input_tokens"), 150);
+    assert_eq!(target.held.lock().project, "hermes-swarm");
+    let expected = [
+        ("bob", "langsmith.span.kind", "chain"),
+        ("bob", "input.value", "Please sign."),
+        ("bob", "langsmith.metadata.thread_id", "team_1"),
+        ("bob", "langsmith.metadata.swarm.span_id", "0000000000000004"),
+        ("bob", "langsmith.metadata.swarm.handoff.link", "content"),
+        ("message_teammate", "langsmith.span.kind", "tool"),
+        ("message_teammate", "output.value", r#"{"reply":"Signed."}"#),
+        ("chat small", "langsmith.span.kind", "llm"),
+    ];
+    for (name, key, value) in expected {
+        assert_eq!(attribute(&target.span(name), key).as_deref(), Some(value), "{name} {key}");
+    }
+    assert!(
+        attribute(&target.span("chat small"), "gen_ai.output.messages")
+            .unwrap()
+            .contains("Asking.")
+    );
+    target.assert_no_breach();
+}
+
+#[test]
+fn a_receiver_waits_for_the_call_that_is_still_running() {
+    let target = StandIn::start();
+    let store = target.store().with("SWARM_EXPORT_QUIET", "0s");
+    let [ann, ann_chat, call, bob, bob_chat] = team(3600.0);
+    let mut bystander = team(7200.0)[3].clone().of("cat").in_trace(3);
+    bystander.otlp.span_id.fill(9);
+    let collector = store.collect();
+
+    collector.send(&request([&ann_chat, &bob, &bob_chat]));
+    collector.send(&request([&bystander]));
+    wait_until("a later, unrelated tree is sent", || status(&store)["spans_sent"] == 1);
+    assert!(store.run(&["export", "langsmith"]).starts_with("sent 0 trees"));
+    assert_eq!(status(&store)["backlog"], 2);
+
+    collector.send(&request([&call, &ann]));
+    wait_until("the backlog is gone", || status(&store)["backlog"] == 0);
+    assert_eq!(target.outline(), format!("cat\n{TEAM}"));
+    target.assert_no_breach();
+}
+
+#[test]
+fn an_incomplete_tree_is_sent_once_its_hold_is_over() {
+    let target = StandIn::start();
+    let store = target.store();
+    import(&store, &team(600.0)[1..3]);
+    assert!(store.run(&["export", "langsmith"]).starts_with("sent 0 trees"));
+    store.run(&["export", "langsmith", "--export-hold", "5m"]);
+    assert_eq!(target.outline(), "ann\n  chat small\n  message_teammate\n");
+}
+
+#[test]
+fn later_spans_join_the_trace_that_was_sent() {
+    let target = StandIn::start();
+    let store = target.store();
+    let [ann, ann_chat, call, bob, bob_chat] = team(60.0);
+    for spans in [vec![ann_chat], vec![call], vec![ann], vec![bob, bob_chat]] {
+        import(&store, &spans);
+        store.run(NOW);
+    }
+    assert_eq!(target.outline(), format!("{TEAM}  ann\n"));
+    assert_eq!(target.sum("gen_ai.usage.input_tokens"), 150);
+    target.assert_no_breach();
+}
+
+#[test]
+fn a_stand_in_that_never_arrived_is_still_sent_as_the_parent() {
+    let target = StandIn::start();
+    let (store, spans) = (target.store(), team(60.0));
+    import(&store, &spans[1..2]);
+    target.held.lock().is_down = true;
+    store.fail(&[NOW, &["--retry-for", "0s"]].concat());
+    target.held.lock().is_down = false;
+    import(&store, &spans[..1]);
+    store.run(NOW);
+    assert_eq!(target.outline(), "ann\n  ann\n  chat small\n");
+}
+
+#[test]
+fn a_late_caller_refers_to_the_turn_that_went_as_a_root() {
+    let target = StandIn::start();
+    let (store, spans) = (target.store(), team(60.0));
+    for spans in [&spans[3..], &spans[..3]] {
+        import(&store, spans);
+        store.run(NOW);
+    }
+    assert_eq!(target.outline(), "bob\n  chat small\nann\n  chat small\n  message_teammate\n");
+    let (call, bob) = (target.span("message_teammate"), target.span("bob"));
+    assert_eq!(call.links[0].span_id, bob.span_id);
+    let reference = attribute(&call, "langsmith.metadata.swarm.handoff.to_trace_id");
+    assert_eq!(reference, Some(hex::encode(bob.trace_id)));
+    target.assert_no_breach();
+}
+
+#[test]
+fn one_span_id_in_two_traces_is_two_spans_and_an_agents_own_tokens_count() {
+    let target = StandIn::start();
+    let store = target.store();
+    let solo = agent(1, "Hello.", "Hi.").tokens(100, 50);
+    import(&store, &[solo.clone(), solo.in_trace(2)]);
+    store.run(&[NOW, &["--shift-old"]].concat());
+    assert_eq!(target.outline(), "solo\n  agent\n".repeat(2));
+    assert_eq!(target.sum("gen_ai.usage.total_tokens"), 300);
+    target.assert_no_breach();
+}
+
+#[test]
+fn a_failure_shows_and_a_secret_does_not() {
+    const SECRET: &str = "sk-proj-abcdefghijklmnopqrstuvwxyz0123456789ABCD";
+    let target = StandIn::start();
+    let store = target.store().with("SWARM_EXPORT_SHIFT_OLD", "yes");
+    let turn = agent(1, &format!("Use {SECRET} and {KEY}."), "No.");
+    let result = json!({"error": format!("blocked: {SECRET}"), "nested": {"key": SECRET}});
+    import(&store, &[tool(2, "fetch", &json!({}), &result).under(&turn), turn]);
+    store.run(NOW);
+    let fetch = target.span("fetch");
+    assert_eq!((fetch.status.unwrap().code, &*fetch.events[0].name), (2, "exception"));
+    let sent = format!("{:?}", target.held.lock().spans)
+        + &store.run(&["export", "atif", "--tree", "0000000000000001"]);
+    assert!(sent.contains("[masked:") && !sent.contains(SECRET) && !sent.contains(KEY));
+    let ledger = std::fs::read(store.folder().join("exports.sqlite")).unwrap();
+    assert!(memchr::memmem::find(&ledger, b"blocked").is_none());
+}
+
+#[test]
+fn another_collector_reads_the_same_tree_from_plain_otlp() {
+    let (near, far) = (Store::new(), Store::new());
+    import(&near, &team(60.0));
+    let collector = far.collect();
+    near.run(&["export", "otlp", "--endpoint", &collector.http]);
+    let query =
+        "SELECT root_bot, message, reply, turns, handoffs, input_tokens, duration_ms FROM trees";
+    assert_eq!(far.sql(query), near.sql(query));
+}
+
+#[test]
+fn a_collector_that_is_its_own_target_does_not_feed_on_itself() {
+    let store = Store::new();
+    let collector = store.collect();
+    collector.send(&request(&team(60.0)));
+    let export = || store.run(&["export", "otlp", "--now", "--endpoint", &collector.http]);
+    assert!(export().starts_with("sent 1 tree"));
+    assert!(export().starts_with("sent 0 trees"));
+}
