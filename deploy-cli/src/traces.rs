@@ -101,5 +101,12 @@ pub(crate) async fn health(setup: &Setup) -> Result<Vec<Check>> {
     let store = format!("the store holds {size}, with {free} free, in {}", setup.store.display());
     let is_sound = expect(!status.is_disk_low, "the disk is too full to take spans")
         .and(expect(damaged.0 == 0, format!("{damaged} of it was set aside as damaged")));
-    Ok(vec![Check::that(store, is_sound)])
+    let exports = status.exports.into_iter().map(|export| {
+        let claim = format!(
+            "export to {} (spans sent: {}, trees waiting: {}, set aside: {})",
+            export.target, export.spans_sent, export.backlog, export.set_aside
+        );
+        Check::that(claim, export.last_error.map_or(Ok(()), Err))
+    });
+    Ok([Check::that(store, is_sound)].into_iter().chain(exports).collect())
 }

@@ -12,6 +12,17 @@ use tokio::runtime::Runtime;
 /// Bots are heavy, and the first deployment builds the image for the rest.
 static ENGINE: Mutex<()> = Mutex::new(());
 
+const WEB_SERVER: &str = r#"
+from http.server import BaseHTTPRequestHandler, HTTPServer
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        print(self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"] or 0)))
+        self.send_response(200)
+        self.end_headers()
+    do_POST = do_GET
+HTTPServer(("", 80), Handler).serve_forever()
+"#;
+
 /// A `swarm.env` of two bots in a folder of its own, with a model that knows its key.
 pub struct Deployment {
     folder: TempDir,
@@ -138,13 +149,13 @@ pub fn docker(arguments: &[&str]) -> String {
     succeeds(Command::new("docker").args(arguments))
 }
 
-/// A container that is not the deployment's: a web server that answers GET with 200.
+/// A container that is not the deployment's: a web server that allows and logs everything.
 pub struct StandIn(pub String);
 
 impl StandIn {
     pub fn start(name: &str) -> Self {
         let image = std::env::var("BASE_IMAGE").unwrap_or("python:3.13-slim-trixie".into());
-        Self(docker(&["run", "-d", "--name", name, &image, "python3", "-m", "http.server", "80"]))
+        Self(docker(&["run", "-d", "--name", name, &image, "python3", "-uc", WEB_SERVER]))
     }
 
     pub fn address(&self) -> String {

@@ -6,8 +6,9 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use super::harness::{Deployment, docker, fails, succeeds};
+use super::harness::{Deployment, StandIn, docker, fails, succeeds};
 use super::walls;
+use crate::support::wait_until;
 
 const EVERYTHING: [&str; 4] = ["researcher", "reviewer", "swarm-gateway", "swarm-otel"];
 
@@ -23,6 +24,7 @@ fn a_team_lives_through_crashes_and_changes() {
     a_handoff_during_an_outage_is_whole_afterwards(&deployment);
     up_repairs_killed_containers_and_bots_keep_their_files(&deployment);
     a_bot_joins_and_leaves_without_restarting_the_others(&deployment);
+    export_settings_reach_the_collector_unseen(&deployment);
     down_keeps_the_traces(&deployment);
 }
 
@@ -119,6 +121,21 @@ fn a_bot_joins_and_leaves_without_restarting_the_others(deployment: &Deployment)
     assert!(deployment.chat("reviewer", "Ask qa: Still there?").contains("no teammate 'qa'"));
     assert!(!deployment.run("policy ls reviewer").contains("peer-qa"));
     assert_eq!(deployment.started(&others), before);
+}
+
+fn export_settings_reach_the_collector_unseen(deployment: &Deployment) {
+    let target = StandIn::start(&format!("target-{}1", deployment.prefix));
+    let settings = [
+        ("SWARM_EXPORT_OTLP", format!("http://{}", target.address())),
+        ("SWARM_EXPORT_HEADERS", "x-key=it's $unseen".into()),
+        ("SWARM_EXPORT_QUIET", "0s".into()),
+    ];
+    succeeds(deployment.command("up").envs(settings));
+
+    wait_until("a tree is exported", || docker(&["logs", &target.0]).contains("echo outage"));
+    assert!(docker(&["logs", &target.0]).contains("x-key: it's $unseen"));
+    assert!(!docker(&["inspect", &deployment.container("swarm-otel")]).contains("unseen"));
+    assert!(deployment.run("status").contains("ok    export to "));
 }
 
 fn down_keeps_the_traces(deployment: &Deployment) {
