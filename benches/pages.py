@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
-
 from common import argument_parser, markdown_table, progress, run
 from contenders.server import Client, Server, free_address
+from playwright.sync_api import sync_playwright
 from workload import Workload
 
 PAGE_LIMIT_MS = 100
@@ -75,7 +74,7 @@ def time_path(client: Client, path: str) -> list[float]:
 
 
 def time_large_tree(origin: str, token: str) -> list[float]:
-    """From asking for the page until all its rows are there and a key press has opened a span."""
+    """From asking for the page until a key press has opened one of its spans."""
     times = []
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()

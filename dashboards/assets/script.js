@@ -60,6 +60,7 @@ function show(panel, holder) {
   panel.querySelector(".scroll")?.scrollTo({ top: scrolled });
   [...panel.querySelectorAll("a")].find((link) => link.href === focused)?.focus({ preventScroll: true });
   markChosenStep();
+  unpackRows();
 }
 
 async function keepCurrent(panel) {
@@ -97,6 +98,17 @@ function markChosenStep() {
   const step = one(`${STEPS}[href="?${CSS.escape(query)}"]`);
   step?.classList.add("chosen");
   return step;
+}
+
+// A long timeline's later rows come unparsed, so that its first ones can be used at once.
+async function unpackRows() {
+  for (const packed of all(".block noscript")) {
+    await sleep(0);
+    const block = packed.parentElement;
+    if (!block?.isConnected) return;
+    block.innerHTML = packed.innerHTML;
+    if (!one(".chosen")) markChosenStep()?.scrollIntoView({ block: "center" });
+  }
 }
 
 function choose(step) {
@@ -151,8 +163,10 @@ addEventListener("click", (event) => {
   const step = hit(STEPS);
   if (!step || !one("#step")) return;
   event.preventDefault();
-  if (hit("i") && step.ariaExpanded) fold(step, step.ariaExpanded === "false");
-  else choose(step);
+  if (hit("i") && step.ariaExpanded) return fold(step, step.ariaExpanded === "false");
+  choose(step);
+  const isByKeyboard = event.detail === 0;
+  if (isByKeyboard) one("#step").focus({ preventScroll: true });
 });
 
 addEventListener("keydown", (event) => {
@@ -167,7 +181,8 @@ addEventListener("keydown", (event) => {
     ArrowLeft: () => fold(step, false),
     ArrowRight: () => fold(step, true),
   };
-  const action = { "/": () => one("#search").focus(), ...stepKeys }[key];
+  const pageKeys = { "/": () => one("#search").focus(), Escape: () => one(".chosen")?.focus() };
+  const action = { ...pageKeys, ...stepKeys }[key];
   if (!action) return;
   event.preventDefault();
   action();
@@ -180,5 +195,6 @@ addEventListener("DOMContentLoaded", () => {
     ("live" in panel.dataset ? keepCurrent : load)(panel);
   }
   markChosenStep()?.scrollIntoView({ block: "nearest" });
+  unpackRows();
   if (revision) watchRevision();
 });

@@ -155,6 +155,10 @@ pub fn clock(instant: Nanos, pattern: &str) -> String {
 }
 
 pub fn instant(instant: Nanos) -> Markup {
+    // A recording with no times at all is laid out from the epoch.
+    if instant < 365 * time::DAY {
+        return html! { span.faint { "undated" } };
+    }
     let exact = time::instant(instant);
     let is_this_year = clock(instant, "%Y") == clock(time::now(), "%Y");
     let pattern = if is_this_year { "%b %-d, %H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" };

@@ -73,8 +73,19 @@ def a_tree_is_read_by_keyboard(page):
     expect(receiver).to_be_hidden()
     page.keyboard.press("ArrowRight")
     expect(receiver).to_be_visible()
+    page.keyboard.press("Enter")
+    expect(step).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.locator(".chosen")).to_be_focused()
     page.reload()
     expect(step).to_contain_text("by content")
+
+
+def a_link_opens_the_end_of_a_long_tree(page):
+    visit(page, f"/trees/{2500:016x}")
+    expect(page.locator(".chosen")).to_contain_text("<b>2500</b></noscript>")
+    expect(page.locator(".chosen")).to_be_in_viewport()
+    assert page.evaluate("document.querySelectorAll('.row').length") == 2500
 
 
 def a_query_is_run_charted_and_downloaded(page):

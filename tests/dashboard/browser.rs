@@ -1,7 +1,7 @@
 //! The pages in headless Chromium. Each test is the function of its name in `browser.py`.
 
 use prost::Message;
-use swarm_simulator::handmade::{agent, request};
+use swarm_simulator::handmade::{agent, request, span};
 
 use super::scene::{self, MARKUP, ago};
 use crate::support::{Collector, Store, python, stdout_of};
@@ -40,4 +40,16 @@ on_the_scene![
 fn an_empty_page_fills_with_the_first_span() {
     let store = Store::new();
     drive("an_empty_page_fills_with_the_first_span", &store, &store.collect());
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn a_link_opens_the_end_of_a_long_tree() {
+    let (store, root) = (Store::new(), agent(1, "Go on and on.", "Done.").during(0.0, 3000.0));
+    let step = |id: u64| {
+        span(id, &format!("<b>{id}</b></noscript>")).under(&root).during(id as f64, id as f64 + 0.5)
+    };
+    let collector = store.collect();
+    collector.send(&request(&Vec::from_iter((2..=2500).map(step).chain([root.clone()]))));
+    drive("a_link_opens_the_end_of_a_long_tree", &store, &collector);
 }

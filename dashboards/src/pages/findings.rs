@@ -13,7 +13,7 @@ use crate::parts::{self, Tone, href};
 use crate::period::{Period, Since};
 use crate::site::{Reply, Site};
 
-const BRIEF_LENGTH: usize = 6;
+const BRIEF_LENGTH: usize = 8;
 const FULL_LENGTH: usize = 200;
 
 pub const RULES: [Rule; 12] = [

@@ -20,6 +20,9 @@ const BOW: f64 = 30.0;
 const MAX_ARROWS: usize = 18;
 const MAX_LABELS: usize = 12;
 
+/// An arrow is red if at least one handoff in this many failed.
+const FAILING_ONE_IN: i64 = 20;
+
 struct Edge<'r> {
     from: &'r str,
     to: Option<&'r str>,
@@ -71,7 +74,7 @@ fn ring(edges: &[Edge<'_>], period: Period) -> Markup {
     html! {
         svg.graph viewBox={ "0 0 " (SIZE.0) " " (SIZE.1) } aria-hidden="true" {
             @for (edge, to) in &drawn {
-                a.edge.(if edge.failed > 0 { "bad".into() } else { parts::colour(edge.from) })
+                a.edge.(if edge.failed * FAILING_ONE_IN >= edge.handoffs { "bad".into() } else { parts::colour(edge.from) })
                     href=(edge.href(period)) tabindex="-1" {
                     title { (edge.from) " → " (to) ": " (counted(edge.handoffs, "handoff")) ", " (edge.failed) " failed" }
                     (arrow(place(edge.from), place(to), edge.handoffs as f64 / busiest, (drawn.len() <= MAX_LABELS).then(|| edge.label())))
@@ -113,7 +116,7 @@ fn arrow(from: Point, to: Point, weight: f64, label: Option<String>) -> Markup {
     };
     let neck = tip.towards(bends[1], 9.0);
     html! {
-        path.shaft d={ "M" (start) "C" (bends[0]) " " (bends[1]) " " (neck) } stroke-width=(format!("{:.1}", 1.2 + 2.3 * weight)) {}
+        path.shaft d={ "M" (start) "C" (bends[0]) " " (bends[1]) " " (neck) } stroke-width=(format!("{:.1}", 1.0 + 1.6 * weight)) {}
         path.head d={ "M" (tip) "L" (neck.beside(tip, 0.0, 4.5)) " " (neck.beside(tip, 0.0, -4.5)) "z" } {}
         @if let Some(label) = label { text x=(mark.0) y=(mark.1 + 4.0) { (label) } }
     }

@@ -77,7 +77,7 @@ impl Doing {
             Tone::Plain.badge("idle")
         };
         let remark = match pause {
-            ..MINUTE => "heard just now".into(),
+            ..STILL_WORKING => "heard just now".into(),
             _ => format!("heard {} ago", time::duration(pause)),
         };
         Self { state, remark, tree_id: last.tree_id, message: last.turn.message }

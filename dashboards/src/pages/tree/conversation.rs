@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use maud::{Markup, html};
 use swarm_model::Kind;
 use swarm_model::text::one_line;
-use swarm_stitcher::{Handoff, Placed, Text, Tree, TurnStatus};
+use swarm_stitcher::{Handoff, Outcome, Placed, Text, Tree, TurnStatus};
 
 use super::{span_of, step_link};
 use crate::parts::{self, NAME_WIDTH, Tone};
@@ -96,7 +96,7 @@ impl<'t> Speech<'t> {
         let (call, has_failed) = (&handoff.call, parts::has_failed(&handoff.call));
         let receiver = || tree.turns.iter().find(|turn| Some(turn.turn_id) == handoff.to_turn_id);
         let text = match call.outcome {
-            swarm_stitcher::Outcome::Sent => Some(receiver()?.reply.as_ref()?),
+            Outcome::Sent => Some(receiver()?.reply.as_ref()?),
             _ => call.reply.as_ref(),
         };
         Some(Self {

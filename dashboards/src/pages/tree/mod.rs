@@ -11,7 +11,7 @@ use swarm_model::SpanId;
 use swarm_model::text::{count, one_line};
 use swarm_model::time::{self, now};
 use swarm_stitcher::timing::CriticalPath;
-use swarm_stitcher::{Line, Tree, TurnId};
+use swarm_stitcher::{Line, Placed, Tree, TurnId};
 
 use super::findings;
 use crate::chart::percent;
@@ -45,7 +45,7 @@ pub async fn page(
         let content = html! {
             div.tree {
                 div { @if tree.lines.len() <= MAX_LIVE_LINES { (live(&source, Some(drawn))) } @else { (drawn) } }
-                aside #step .card aria-label="The chosen step" {
+                aside #step .card tabindex="-1" aria-label="The chosen step" {
                     (deferred(&format!("/panels/step{}", choice.step(&tree, id.parse().ok()))))
                 }
             }
@@ -87,7 +87,7 @@ fn step_link(turn: TurnId, span: Option<SpanId>) -> String {
 }
 
 /// The span of a line that is not a turn's.
-fn span_of<'t>(tree: &'t Tree, line: &Line) -> Option<&'t swarm_stitcher::Placed> {
+fn span_of<'t>(tree: &'t Tree, line: &Line) -> Option<&'t Placed> {
     line.span.filter(|_| !line.is_turn).map(|span| &tree.spans[span])
 }
 
@@ -97,8 +97,11 @@ fn draw(tree: &Tree, view: &str) -> Markup {
     html! {
         header.heading {
             div {
-                h1 { (parts::excerpt(summary.message.as_ref())) }
-                p.faint { (parts::instant(summary.start_time)) " UTC · " code { (summary.tree_id) } " " (parts::status(summary.status, summary.totals.errors)) }
+                h1 {
+                    @if summary.message.is_some() { (parts::excerpt(summary.message.as_ref())) }
+                    @else { "A request to " (one_line(&summary.root_bot, parts::NAME_WIDTH)) }
+                }
+                p.faint { (parts::instant(summary.start_time)) " · " code { (summary.tree_id) } " " (parts::status(summary.status, summary.totals.errors)) }
             }
             nav.tabs aria-label="View" {
                 (parts::tab("Timeline", &here, view != CONVERSATION))

@@ -15,6 +15,8 @@ use crate::parts::{self, NAME_WIDTH, Tone};
 
 /// The browser lays out a block of rows only when it comes into sight. `tree.css` has its height.
 const BLOCK_ROWS: usize = 100;
+/// Later blocks go in `noscript`, which a browser skips, until the script has time to unpack them.
+const FIRST_BLOCKS: usize = super::MAX_LIVE_LINES / BLOCK_ROWS;
 const MAX_INDENT: usize = 14;
 /// So that the shortest span can still be seen.
 const MIN_WIDTH: f64 = 0.004;
@@ -55,8 +57,9 @@ pub fn draw(tree: &Tree, path: &CriticalPath) -> Markup {
                 } @else { "No times were measured" } }
                 span.number { "Took" }
             }
-            @for block in &(0..tree.lines.len()).chunks(BLOCK_ROWS) {
-                div.block { @for position in block { (timeline.row(position)) } }
+            @for (number, block) in (0..tree.lines.len()).chunks(BLOCK_ROWS).into_iter().enumerate() {
+                @let rows = html! { @for position in block { (timeline.row(position)) } };
+                div.block { @if number < FIRST_BLOCKS { (rows) } @else { noscript { (rows) } } }
             }
             footer.faint {
                 span.key.path { "critical path" }
