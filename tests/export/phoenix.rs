@@ -1,6 +1,7 @@
 //! A real Phoenix, read back through its API. It is slow to start, so one test does it all.
 
 use std::collections::HashMap;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -137,8 +138,13 @@ fn assert_holds(project: &str, store: &Store, recording: &Path) {
     assert_eq!(store.value(query), answered.count());
     for (theirs, ours) in [("prompt", "input_tokens"), ("completion", "output_tokens")] {
         let key = format!("llm.token_count.{theirs}");
-        let total: i64 = spans.iter().filter_map(|span| span["attributes"][&key].as_i64()).sum();
+        let counts = Vec::from_iter(spans.iter().filter_map(|it| it["attributes"][&key].as_i64()));
+        let total = json!(counts.iter().copied().reduce(|sum, count| sum + count));
         assert_eq!(store.value(&format!("SELECT sum({ours}) FROM llm_calls")), total);
+        // Hermes loses the usage of some calls.
+        if truth["model_served"]["calls"] == counts.len() {
+            assert_eq!(truth["model_served"][format!("{theirs}_tokens")], total);
+        }
     }
 }
 
@@ -176,9 +182,12 @@ impl Phoenix {
             ("PHOENIX_ALLOW_EXTERNAL_RESOURCES", "false"),
             ("PHOENIX_DISABLE_AGENT_ASSISTANT", "true"),
         ]);
-        let phoenix =
-            Self { process: command.stdout(Stdio::null()).spawn().unwrap(), _folder: folder };
-        wait_until("Phoenix is up", || client().get(format!("{PHOENIX}/healthz")).send().is_ok());
+        let mut process = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let mut log = log.inspect(|line| eprintln!("phoenix: {line}"));
+        let phoenix = Self { process, _folder: folder };
+        assert!(log.any(|line| line.contains("Uvicorn running")));
+        std::thread::spawn(|| log.count());
         phoenix
     }
 }
