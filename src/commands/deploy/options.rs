@@ -30,7 +30,7 @@ const CHOSEN_BY_UP: [&str; 8] = [
 #[command(next_help_heading = "Settings (best kept in swarm.env)")]
 pub struct Options {
     #[command(flatten)]
-    pub settings: Settings,
+    pub settings: Box<Settings>,
     /// The file that `swarm key` writes
     #[arg(long, env, default_value = "~/.secrets/inference.key", value_parser = settings::path)]
     pub inference_key_file: PathBuf,
@@ -44,7 +44,7 @@ pub struct Options {
 impl Options {
     pub fn fleet(self) -> anyhow::Result<Fleet> {
         let setup = Setup {
-            settings: self.settings,
+            settings: *self.settings,
             state: absolute(self.state)?,
             store: absolute(self.data.folder()?)?,
             inputs: inputs()?,
