@@ -1,5 +1,6 @@
 //! Whether a policy lets a connection, and then a request, through. No I/O.
 
+use std::cmp::Ordering;
 use std::net::IpAddr;
 
 use super::Policy;
@@ -127,19 +128,24 @@ impl Admitted<'_> {
         })
     }
 
-    /// Nothing if an endpoint allows the request, or else the objection of each that might have.
+    /// The objections of the endpoints that may govern the request, in any reading of its path.
     fn lack_of_allowance(&self, asked: &Asked) -> Vec<(Keyed<'_>, String)> {
         // An endpoint that only lists the host does not lift the limits that another sets.
         let inspecting = || self.open.iter().copied().filter(|(_, endpoint)| inspects(endpoint));
-        // The longest `path` that fits wins. If none fits, all of them object.
         let fit = |endpoint: &Endpoint| {
             covers(endpoint, asked).then(|| endpoint.path.as_ref().map(|path| path.as_str().len()))
         };
-        let best = inspecting().map(|(_, endpoint)| fit(endpoint)).max();
-        let picked = inspecting().filter(|(_, endpoint)| Some(fit(endpoint)) == best);
-        let objections =
-            picked.map(|keyed| Some((keyed, explain(asked, objection(keyed.1, asked)?))));
-        objections.collect::<Option<_>>().unwrap_or_default()
+        // The longest `path` that surely fits wins. If none does, all of them object.
+        let sure = inspecting().filter(|(_, endpoint)| surely_covers(endpoint, asked));
+        let best = sure.filter_map(|(_, endpoint)| fit(endpoint)).max();
+        let unless_one_allows = |order| {
+            let picked = inspecting().filter(|(_, endpoint)| fit(endpoint).cmp(&best) == order);
+            let objections =
+                picked.map(|keyed| Some((keyed, explain(asked, objection(keyed.1, asked)?))));
+            objections.collect::<Option<Vec<_>>>().unwrap_or_default()
+        };
+        // A longer one that only may fit objects too, but cannot take the winner's place.
+        [Ordering::Greater, Ordering::Equal].into_iter().flat_map(unless_one_allows).collect()
     }
 }
 
@@ -151,8 +157,12 @@ fn covers(endpoint: &Endpoint, asked: &Asked) -> bool {
     endpoint.path.iter().all(|path| asked.is_possibly_at(path))
 }
 
+fn surely_covers(endpoint: &Endpoint, asked: &Asked) -> bool {
+    endpoint.path.iter().all(|path| asked.is_surely_at(path) && asked.path_fault(true).is_none())
+}
+
 fn objection(endpoint: &Endpoint, asked: &Asked) -> Option<&'static str> {
-    let is_allowed = endpoint.path.iter().all(|path| asked.is_surely_at(path))
+    let is_allowed = surely_covers(endpoint, asked)
         && (endpoint.access.iter().any(|access| asked.is_within(**access))
             || endpoint.allow_rules().any(|matcher| asked.surely_matches(matcher)));
     evasion(endpoint, asked).or((!is_allowed).then_some("no rule allows it"))

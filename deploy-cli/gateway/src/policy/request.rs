@@ -3,7 +3,7 @@
 //! Servers disagree on what a path means, and the gateway sends it on unchanged. So a rule allows
 //! a path only if it holds however the path is read, and denies it if it holds in any reading.
 
-use http::{HeaderMap, Method, Uri, header};
+use http::{HeaderMap, HeaderName, Method, Uri, header};
 use percent_encoding::percent_decode_str;
 
 use super::pattern::PathPattern;
@@ -38,7 +38,7 @@ impl Asked {
             method: method.clone(),
             path: uri.path().into(),
             wants_websocket: upgrade.is_some_and(|to| to.eq_ignore_ascii_case(b"websocket")),
-            overrides_method: METHOD_OVERRIDES.iter().any(|name| headers.contains_key(*name)),
+            overrides_method: headers.keys().any(is_method_override),
             query: query.into_owned().collect(),
             lenient: forgive(&strict),
             decoded: forgive(&decode(&strict)),
@@ -99,7 +99,7 @@ impl Asked {
     }
 
     pub(super) fn surely_matches(&self, rule: &Matcher) -> bool {
-        self.has_method_of(rule)
+        names_method(rule, self.method.as_str())
             && rule.path.iter().all(|pattern| self.is_surely_at(pattern))
             && rule.query().all(|(key, patterns)| {
                 let mut values = self.values_of(key).peekable();
@@ -108,16 +108,13 @@ impl Asked {
     }
 
     pub(super) fn possibly_matches(&self, rule: &Matcher) -> bool {
-        self.has_method_of(rule)
+        // Servers answer HEAD by running what they would for GET.
+        let is_head = self.method.as_str().eq_ignore_ascii_case("HEAD");
+        (names_method(rule, self.method.as_str()) || is_head && names_method(rule, "GET"))
             && rule.path.iter().all(|pattern| self.is_possibly_at(pattern))
             && rule
                 .query()
                 .all(|(key, patterns)| self.values_of(key).any(|value| patterns.matches(value)))
-    }
-
-    fn has_method_of(&self, rule: &Matcher) -> bool {
-        let is_ours = |method: &String| method.eq_ignore_ascii_case(self.method.as_str());
-        rule.method.iter().all(|method| method == "*" || is_ours(method))
     }
 
     fn values_of(&self, key: &str) -> impl Iterator<Item = &str> {
@@ -132,6 +129,15 @@ impl QueryMatcher {
             Self::Any { any } => any.iter().any(|pattern| pattern.matches(value)),
         }
     }
+}
+
+fn names_method(rule: &Matcher, method: &str) -> bool {
+    rule.method.iter().all(|named| named == "*" || named.eq_ignore_ascii_case(method))
+}
+
+/// CGI and its heirs read `_` in a header's name as `-`.
+fn is_method_override(name: &HeaderName) -> bool {
+    METHOD_OVERRIDES.contains(&name.as_str().replace('_', "-").as_str())
 }
 
 fn decode(text: &str) -> String {

@@ -125,6 +125,7 @@ fn access_levels_allow_their_methods() {
     );
     let disguised = ["get /", "GET / upgrade:WebSocket", "GET / x-http-method-override:DELETE"];
     check_requests(&["access: read-only"], &[], &disguised);
+    check_requests(&["access: read-write"], &[], &["POST / x_http_method_override:DELETE"]);
 }
 
 #[test]
@@ -215,6 +216,21 @@ fn the_longest_endpoint_path_is_picked() {
         &["POST /x"],
         &["POST /x/../admin/x"],
     );
+}
+
+#[test]
+fn an_audited_path_covers_only_what_is_surely_below_it() {
+    let audited = "path: '/api/trial/**', access: read-only, enforcement: audit";
+    let elsewhere = ["POST /api/x", "POST /api/./x", "POST /api/trial/../x", "POST /api/TRIAL/x"];
+    for enforced in ["access: read-only", "path: '/api/**', access: read-only"] {
+        check_requests(&[enforced, audited], &["GET /api/x", "POST /api/trial/x"], &elsewhere);
+    }
+}
+
+#[test]
+fn denying_get_denies_head() {
+    let endpoint = "protocol: rest, access: full, deny_rules: [{ method: GET, path: /a }]";
+    check_requests(&[endpoint], &["POST /a", "HEAD /b"], &["GET /a", "HEAD /a"]);
 }
 
 #[test]
