@@ -1,5 +1,6 @@
 //! A tree as one ATIF trajectory, with each other turn embedded as a subagent.
 
+use foldhash::HashSet;
 use serde_json::{Map, Value, json};
 use swarm_model::messages::{Part, Payload};
 use swarm_model::time::{Nanos, SECOND};
@@ -43,13 +44,14 @@ struct Writer<'t> {
 struct Step {
     fields: Value,
     calls: Vec<Value>,
+    call_ids: HashSet<String>,
     /// Each with its tool's node.
     results: Vec<(Option<usize>, Value)>,
 }
 
 impl Step {
     fn new(fields: Value) -> Self {
-        Self { fields, calls: Vec::new(), results: Vec::new() }
+        Self { fields, calls: Vec::new(), call_ids: HashSet::default(), results: Vec::new() }
     }
 
     fn said(source: &str, message: &str, time: Nanos) -> Self {
@@ -61,7 +63,7 @@ impl Step {
     }
 
     fn numbered(self, number: usize) -> Value {
-        let Self { mut fields, calls, results } = self;
+        let Self { mut fields, calls, results, .. } = self;
         fields["step_id"] = number.into();
         if !calls.is_empty() {
             fields["tool_calls"] = calls.into();
@@ -169,7 +171,7 @@ fn add_tool(steps: &mut Vec<Step>, at: usize, node: &Node<'_>, tool: &Placed) {
     let head = &tool.span.head;
     let step = steps.pop_if(|step| step.fields["source"] == "agent");
     let mut step = step.unwrap_or_else(|| Step::said("agent", "", head.start()));
-    let is_free = |id: &String| step.calls.iter().all(|call| call["tool_call_id"] != *id);
+    let is_free = |id: &String| step.call_ids.insert(id.clone());
     let id = head.tool_call_id.clone().filter(is_free).unwrap_or_else(|| head.span_id.to_string());
     let arguments = match tool.input().map(|input| input.to_text()) {
         Some(text) => {

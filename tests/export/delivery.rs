@@ -138,18 +138,22 @@ fn a_web_page_or_a_redirect_is_no_success() {
 
 #[test]
 fn a_rebuilt_index_repeats_nothing_and_skips_nothing() {
-    let target = StandIn::start();
-    let store = target.store().with("SWARM_EXPORT_SHIFT_OLD", "true");
-    for span in team(60.0).iter().rev() {
-        import(&store, [span]);
-        store.run(&["traces"]);
+    // With few new trees its revision falls short of the old one, and with many it passes it.
+    for new_trees in [1, 40] {
+        let target = StandIn::start();
+        let store = target.store().with("SWARM_EXPORT_SHIFT_OLD", "true");
+        for span in team(60.0).iter().rev() {
+            import(&store, [span]);
+            store.run(&["traces"]);
+        }
+        store.run(EXPORT);
+        let later = (100..).map(|id| agent(id, "Hello.", "Hi.").in_trace(id.into()));
+        import(&store, &Vec::from_iter(later.take(new_trees)));
+        fs::remove_file(store.folder().join("index.sqlite")).unwrap();
+        store.run(EXPORT);
+        assert_eq!(target.outline(), format!("{TEAM}{}", "solo\n".repeat(new_trees)));
+        target.assert_no_breach();
     }
-    store.run(EXPORT);
-    import(&store, &[agent(9, "Hello.", "Hi.").in_trace(9)]);
-    fs::remove_file(store.folder().join("index.sqlite")).unwrap();
-    store.run(EXPORT);
-    assert_eq!(target.outline(), format!("{TEAM}solo\n"));
-    target.assert_no_breach();
 }
 
 #[test]
