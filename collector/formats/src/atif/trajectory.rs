@@ -1,6 +1,6 @@
 //! A trajectory, read leniently. One reader serves every version, since each only adds fields.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use serde_json::{Value, json};
 use swarm_model::text::clip;
@@ -90,10 +90,17 @@ fn check_steps(steps: &mut Vec<Value>, notes: &mut Notes) {
 }
 
 /// Claude Code's subagents are interleaved with its own steps. This makes each a trajectory.
+///
+/// They are in order of first step, since their ids follow from that and must hold as a file grows.
 fn take_sidechains(steps: &mut Vec<Value>, agent: &Value) -> impl Iterator<Item = Value> + use<> {
-    let mut chains = BTreeMap::<_, Vec<_>>::new();
+    let (mut chains, mut positions) = (Vec::new(), HashMap::new());
     for mut step in steps.extract_if(.., |step| step["extra"]["is_sidechain"] == true) {
-        let chain = chains.entry(text(&step, "/extra/agent_id").map(str::to_owned)).or_default();
+        let id = text(&step, "/extra/agent_id").map(str::to_owned);
+        let position = *positions.entry(id).or_insert_with_key(|id| {
+            chains.push((id.clone(), Vec::new()));
+            chains.len() - 1
+        });
+        let (_, chain) = &mut chains[position];
         step["extra"].take_field("is_sidechain");
         step["step_id"] = (chain.len() + 1).into();
         chain.push(step);

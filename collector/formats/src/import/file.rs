@@ -11,7 +11,7 @@ use swarm_model::Source;
 use super::batch::{BATCH_BYTES, encode_in_parts};
 use super::pieces::{Piece, Pieces};
 use super::sniff::{format_of, resembles_trace};
-use super::{Importer, Item, NO_TRACE, Stopped};
+use super::{Importer, Item, NO_TRACE, Stopped, protobuf};
 use crate::notes::Notes;
 use crate::otlp_json::{self, OtherIds};
 use crate::spans::SpansByBot;
@@ -58,7 +58,14 @@ impl<'a, 'i> File<'a, 'i> {
     ) -> Result<(), Stopped> {
         self.is_trace = true;
         while let Some(request) = self.or_problem(next()) {
-            self.add_encoded(request, Source::Otlp)?;
+            if protobuf::check(&request).is_ok() {
+                self.add_encoded(request, Source::Otlp)?;
+            } else {
+                // Alone, since the collector may refuse the whole batch that it is in.
+                self.flush()?;
+                self.add_encoded(request, Source::Otlp)?;
+                self.flush()?;
+            }
         }
         Ok(())
     }

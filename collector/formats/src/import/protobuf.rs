@@ -1,6 +1,8 @@
-//! Cutting protobuf into requests without decoding it.
+//! Cutting protobuf into requests, which stay encoded.
 
 use std::io::{self, BufRead, ErrorKind, Read};
+
+use swarm_model::wire::{self, WireError};
 
 use super::pieces::MAX_PIECE_BYTES;
 use super::sniff::RESOURCE_SPANS_TAG;
@@ -31,6 +33,13 @@ pub fn next_frame(input: &mut dyn BufRead) -> io::Result<Option<Vec<u8>>> {
     let prefix = append(input, 4, Vec::new())?;
     let length = prefix.iter().fold(0, |length, &byte| length << 8 | usize::from(byte));
     append(input, length, Vec::new()).map(Some)
+}
+
+/// Reads a request as the collector will.
+pub fn check(request: &[u8]) -> Result<(), WireError> {
+    wire::resources(request).try_for_each(|resource| {
+        resource?.scopes().try_for_each(|scope| scope?.spans().try_for_each(|span| span.map(drop)))
+    })
 }
 
 fn append(input: &mut dyn BufRead, length: usize, mut bytes: Vec<u8>) -> io::Result<Vec<u8>> {

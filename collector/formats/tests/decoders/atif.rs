@@ -99,6 +99,21 @@ fn a_long_run_takes_linear_space() {
 }
 
 #[test]
+fn interleaved_subagents_keep_their_ids_as_a_file_grows() {
+    let grep_id = |subagents: &[(&str, &str)]| {
+        let opening = with(says("agent", "go"), json!({ "timestamp": "2026-01-01T00:00:00Z" }));
+        let sides = subagents.iter().map(|(id, tool)| {
+            let extra = json!({ "extra": { "is_sidechain": true, "agent_id": id } });
+            with(calls(&[tool], json!([])), extra)
+        });
+        let steps = [opening].into_iter().chain(sides).collect();
+        let document = with(trajectory("main", steps), json!({ "session_id": uuid(1) }));
+        named(&decoded(&document), "execute_tool grep").span_id.clone()
+    };
+    assert_eq!(grep_id(&[("b", "grep")]), grep_id(&[("b", "grep"), ("a", "ls")]));
+}
+
+#[test]
 fn interleaved_and_unreferenced_subagents_are_kept() {
     let side = |step, id| with(step, json!({ "extra": { "is_sidechain": true, "agent_id": id } }));
     let steps = json!([

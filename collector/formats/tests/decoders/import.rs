@@ -112,6 +112,13 @@ fn a_line_cut_anywhere_costs_only_itself() {
 }
 
 #[test]
+fn a_damaged_protobuf_record_shares_no_batch_with_sound_ones() {
+    let damaged = b"\x0a\x03\x12\x7f\x01".to_vec();
+    let imported = one([protobuf(1), protobuf(2), damaged, protobuf(3)].concat());
+    assert_eq!((imported.spans.len(), imported.batch_bytes.len()), (3, 3));
+}
+
+#[test]
 fn problems_are_named_and_only_a_named_file_has_to_be_a_trace() {
     let files = [
         ("mixed", format!("log output\n{}\n{{\"a\": oops}}\n{{}}\n", line(1)).into_bytes()),
