@@ -9,6 +9,7 @@
 mod chart;
 mod layout;
 mod pages;
+mod paging;
 mod parts;
 mod period;
 mod rows;

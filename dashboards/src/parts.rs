@@ -243,13 +243,6 @@ pub fn select_status(chosen: &str) -> Markup {
     )
 }
 
-/// Leads on to the page whose first row began at `next`.
-pub fn older(path: &str, parameters: &[(&str, &str)], next: Nanos) -> Markup {
-    let until = (next + 1).to_string();
-    let parameters = [parameters, &[("until", &until)]].concat();
-    html! { a.more href=(href(path, &parameters)) { "Older" } }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -148,26 +148,32 @@ fn lists_are_filtered() {
     }
 }
 
-#[test]
-fn older_pages_list_everything_once() {
+/// The rows of every page of both lists, for 120 trees that each begin at `start(id)`.
+fn rows_of_all_pages(start: fn(u64) -> f64) -> [Vec<String>; 2] {
     let dashboard = Dashboard::empty();
     let spans = (1..=120).flat_map(|id: u64| {
-        let root =
-            agent(id, "Ask.", "Done.").in_trace(id.into()).during(id as f64, id as f64 + 0.5);
+        let start = start(id);
+        let root = agent(id, "Ask.", "Done.").in_trace(id.into()).during(start, start + 0.5);
         let below = agent(1000 + id, "Help.", "Helped.").under(&root).of("helper");
-        [below.during(id as f64, id as f64 + 0.4), root]
+        [below.during(start, start + 0.4), root]
     });
     dashboard.collector.send(&request(&Vec::from_iter(spans)));
-    let newest_first = Vec::from_iter((1..=120).rev().map(|id| format!("{id:016x}")));
-    for first in ["/trees", "/handoffs"] {
+    ["/trees", "/handoffs"].map(|first| {
         let older =
             |path: &String| matches(r#"class="more" href="([^"]+)"#, &dashboard.markup(path)).pop();
-        let pages = std::iter::successors(Some(first.to_owned()), older);
-        assert_eq!(
-            Vec::from_iter(pages.flat_map(|path| dashboard.listed(&path))),
-            newest_first,
-            "{first}"
-        );
+        let pages = std::iter::successors(Some(first.to_owned()), older).take(5);
+        pages.flat_map(|path| dashboard.listed(&path)).collect()
+    })
+}
+
+#[test]
+fn older_pages_list_everything_once_even_if_it_all_began_together() {
+    let newest_first = Vec::from_iter((1..=120).rev().map(|id| format!("{id:016x}")));
+    for rows in rows_of_all_pages(|id| id as f64) {
+        assert_eq!(rows, newest_first);
+    }
+    for rows in rows_of_all_pages(|_| 1.0) {
+        assert_eq!(Vec::from_iter(rows.into_iter().sorted().rev()), newest_first);
     }
 }
 

@@ -7,11 +7,10 @@ use swarm_model::time::{self, LATEST, Nanos};
 use swarm_query::{HandoffFilter, ListedHandoff, Reader};
 
 use crate::layout::{self, Section, live};
+use crate::paging;
 use crate::parts::{self, given};
 use crate::period::Period;
 use crate::site::{Reply, Result, Site};
-
-const PAGE_LENGTH: usize = 50;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -20,6 +19,7 @@ pub struct Filter {
     to: String,
     since: Period,
     until: Option<Nanos>,
+    skip: u16,
     status: String,
 }
 
@@ -60,11 +60,12 @@ fn list(reader: &Reader, filter: &Filter) -> Result<Markup> {
         from_bot: given(&filter.from),
         to_bot: given(&filter.to),
         failed: filter.status == "failed",
-        limit: PAGE_LENGTH as u32 + 1,
+        limit: paging::limit(filter.skip) as u32,
     })?;
     if handoffs.is_empty() {
         return Ok(parts::nothing("No handoff matches."));
     }
+    let starts = Vec::from_iter(handoffs.iter().map(|listed| listed.handoff.call.start_time));
     let kept = [
         ("from", filter.from.as_str()),
         ("to", &filter.to),
@@ -77,11 +78,9 @@ fn list(reader: &Reader, filter: &Filter) -> Result<Markup> {
                 th { "Sent (UTC)" } th { "From and to" } th.wide { "What crossed" }
                 th colspan="2" { "Received" } th colspan="2" { "Answered" }
             } }
-            tbody { @for listed in handoffs.iter().take(PAGE_LENGTH) { (row(listed)) } }
+            tbody { @for listed in paging::shown(&handoffs, filter.skip) { (row(listed)) } }
         } }
-        @if let Some(next) = handoffs.get(PAGE_LENGTH) {
-            (parts::older("/handoffs", &kept, next.handoff.call.start_time))
-        }
+        (paging::older("/handoffs", &kept, &starts, filter.skip))
     })
 }
 

@@ -14,11 +14,11 @@ use swarm_stitcher::findings::Rule;
 use super::findings;
 use crate::chart::percent;
 use crate::layout::{self, Section, live};
+use crate::paging;
 use crate::parts::{self, given};
 use crate::period::Period;
 use crate::site::{Reply, Result, Site};
 
-const PAGE_LENGTH: usize = 50;
 const BOTS_NAMED: usize = 3;
 
 #[derive(Default, Deserialize)]
@@ -28,6 +28,7 @@ pub struct Filter {
     bot: String,
     since: Period,
     until: Option<Nanos>,
+    skip: u16,
     status: String,
     finding: String,
 }
@@ -48,7 +49,8 @@ pub async fn page(
         let view = reader.view()?;
         layout::page_of_trees(Section::Trees, &view, "Trees", || {
             // What a filter wants may be rare, and so take long to find.
-let is_quick = [&filter.search, &filter.bot, &filter.status, &filter.finding].iter().all(|field| field.is_empty());
+            let wanted = [&filter.search, &filter.bot, &filter.status, &filter.finding];
+            let is_quick = wanted.iter().all(|field| field.is_empty());
             let listed = is_quick.then(|| list(reader, &filter)).transpose()?;
             Ok(html! {
                 header.heading { h1 { "Trees" } (form(&filter, &view.bots()?)) }
@@ -86,7 +88,7 @@ fn list(reader: &Reader, filter: &Filter) -> Result<Markup> {
         search: given(filter.search.trim()),
         failed: filter.status == "failed",
         finding: Rule::from_name(&filter.finding),
-        limit: PAGE_LENGTH + 1,
+        limit: paging::limit(filter.skip),
         ..TreeFilter::default()
     };
     let trees = reader.trees(&wanted, now())?;
@@ -94,6 +96,7 @@ fn list(reader: &Reader, filter: &Filter) -> Result<Markup> {
         return Ok(parts::nothing("No tree matches."));
     }
     let longest = trees.iter().filter_map(|tree| tree.duration_ms).fold(1.0, f64::max);
+    let starts = Vec::from_iter(trees.iter().map(|tree| tree.start_time));
     let kept = [
         ("search", filter.search.as_str()),
         ("bot", &filter.bot),
@@ -107,9 +110,9 @@ fn list(reader: &Reader, filter: &Filter) -> Result<Markup> {
                 th { "Began (UTC)" } th.wide { "Request" } th { "Bots" } th.number { "Handoffs" }
                 th.number colspan="2" { "Duration" } th.number { "Tokens" } th.number { "Cost" } th { "Status" }
             } }
-            tbody { @for tree in trees.iter().take(PAGE_LENGTH) { (row(tree, longest)) } }
+            tbody { @for tree in paging::shown(&trees, filter.skip) { (row(tree, longest)) } }
         } }
-        @if let Some(next) = trees.get(PAGE_LENGTH) { (parts::older("/trees", &kept, next.start_time)) }
+        (paging::older("/trees", &kept, &starts, filter.skip))
     })
 }
 
