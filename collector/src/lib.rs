@@ -103,23 +103,30 @@ impl Collector {
         source: Source,
         now: Nanos,
     ) -> std::result::Result<Receipt, Refusal> {
+        self.let_upkeep_catch_up();
         let envelope = || Envelope { sender: sender.map(str::to_owned), source, received: now };
         // First, because this checks the limits that make it safe to decode the request whole.
         let mut batch = Batch::new(request.clone(), envelope())?;
         // Held until the spans are stored, so that a purge cannot miss them.
         let tombstones = self.tombstones.read();
+        let mut purged = 0;
         if self.masker.may_apply_to(&request) || tombstones.cover_any(&batch) {
             let mut decoded = ExportTraceServiceRequest::decode(request)
                 .map_err(|cause| Refusal::Malformed(cause.to_string()))?;
-            tombstones.drop_covered(&mut decoded);
+            purged = tombstones.drop_covered(&mut decoded);
             self.masker.mask_request(&mut decoded);
             batch = Batch::new(decoded.encode_to_vec().into(), envelope())?;
         }
         let rejected = batch.rejected();
         let receipt = Receipt {
             accepted: batch.spans() as u64,
-            rejected: rejected.count as u64,
-            message: rejected.first_cause.as_ref().map(ToString::to_string).unwrap_or_default(),
+            rejected: (rejected.count + purged) as u64,
+            message: rejected
+                .first_cause
+                .as_ref()
+                .map(ToString::to_string)
+                .or((purged > 0).then(|| "they were purged".into()))
+                .unwrap_or_default(),
         };
         self.index.store().append(batch).map_err(Refusal::Storage)?;
         self.metrics.count_receipt(&receipt);

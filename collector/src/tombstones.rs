@@ -56,7 +56,9 @@ impl Tombstones {
         }
     }
 
-    pub fn drop_covered(&self, request: &mut ExportTraceServiceRequest) {
+    /// Returns how many spans were dropped.
+    pub fn drop_covered(&self, request: &mut ExportTraceServiceRequest) -> usize {
+        let mut dropped = 0;
         for scope in
             request.resource_spans.iter_mut().flat_map(|resource| &mut resource.scope_spans)
         {
@@ -66,9 +68,13 @@ impl Tombstones {
                 let trace = TraceId::from_bytes(&span.trace_id)
                     .filter(|_| !is_guess)
                     .map_or(ANY_TRACE, TraceId::tail);
-                !SpanId::from_bytes(&span.span_id).is_some_and(|id| self.covers((id, trace)))
+                let is_purged =
+                    SpanId::from_bytes(&span.span_id).is_some_and(|id| self.covers((id, trace)));
+                dropped += usize::from(is_purged);
+                !is_purged
             });
         }
+        dropped
     }
 
     fn covers(&self, (span, trace): Tombstone) -> bool {

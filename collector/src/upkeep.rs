@@ -1,6 +1,7 @@
 //! Flushing, compaction and retention, each when it is due.
 
 use std::path::Path;
+use std::time::Duration;
 
 use swarm_model::time::{HOUR, MINUTE, Nanos};
 use swarm_store::Seq;
@@ -11,6 +12,8 @@ use crate::{Collector, Result};
 /// Spans are safe in the log. This only bounds how far the Parquet files lag behind.
 const FLUSH_INTERVAL: Nanos = 5 * MINUTE;
 const RETENTION_INTERVAL: Nanos = HOUR;
+/// Well within the three seconds for which Relay waits.
+const UPKEEP_PATIENCE: Duration = Duration::from_secs(1);
 const LOW_DISK_BYTES: u64 = 2 << 30;
 
 /// With neither limit, nothing is ever deleted.
@@ -46,6 +49,14 @@ impl Collector {
             self.retention.max_bytes.map_or(Ok(()), |bytes| self.shrink_to(bytes))?;
         }
         Ok(())
+    }
+
+    /// Holds a sender back for a moment while the last segment is stitched. Otherwise segments would
+    /// pile up in memory, or be read back from disk to be stitched.
+    pub(crate) fn let_upkeep_catch_up(&self) {
+        if self.index.store().is_full() {
+            drop(self.schedule.try_lock_for(UPKEEP_PATIENCE));
+        }
     }
 
     /// Leaves every span in Parquet, and stitched.
@@ -92,7 +103,6 @@ impl Collector {
     fn delete(&self, seqs: &[Seq]) -> Result<()> {
         if !seqs.is_empty() {
             self.index.remove(seqs)?;
-            self.index.vacuum()?;
             tracing::info!(records = seqs.len(), "deleted what retention does not keep");
         }
         Ok(())

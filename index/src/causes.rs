@@ -1,7 +1,9 @@
 //! Finds the causes that parent ids do not give: first those that a turn names, then the inferred.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 
+use foldhash::HashMap;
 use itertools::Itertools;
 use swarm_model::time::{MINUTE, Nanos};
 use swarm_model::{SpanId, TraceId};
@@ -37,9 +39,13 @@ impl Update<'_> {
     /// Notes that a call was written or deleted.
     pub(crate) fn call_changed(&mut self, call: &Call) -> Result<()> {
         self.instant_changed(call.start_time);
-        let key = call.tool_call_id.as_ref().map(|id| rows::token_key(&call.from_bot, id));
-        let near = "SELECT id FROM turns WHERE token_key = ?";
-        self.stale.claims.extend(rows::ids(&self.db, near, [key])?);
+        if let Some(call_id) = &call.tool_call_id {
+            let (key, reach) =
+                (rows::token_key(&call.from_bot, call_id), link::token_reach(call_id));
+            let naming =
+                "SELECT id FROM turns WHERE token_key = ?1 AND start BETWEEN ?2 - ?3 AND ?2 + ?3";
+            self.stale.claims.extend(rows::ids(&self.db, naming, [key, call.start_time, reach])?);
+        }
         Ok(())
     }
 
@@ -103,6 +109,7 @@ impl Update<'_> {
     }
 
     pub(crate) fn resolve_claims(&mut self) -> Result<()> {
+        let mut linking = BTreeMap::<_, Vec<_>>::new();
         for turn_id in take(&mut self.stale.claims) {
             let Some(stored) = rows::turn(&self.db, turn_id)?.filter(|stored| !stored.is_nested)
             else {
@@ -112,35 +119,52 @@ impl Update<'_> {
             let cause = match &turn.claim {
                 Some(Claim::Token(token)) => {
                     let key = rows::token_key(&token.from_bot, &token.tool_call_id);
-                    // Bounded, for the models that give every call the same id.
-                    let nearest = "token_key = ? ORDER BY abs(start - ?), span LIMIT 32";
-                    let calls = rows::calls(&self.db, nearest, [key, turn.start_time])?;
+                    let named = "token_key = ?1 AND start BETWEEN ?2 - ?3 AND ?2 + ?3
+                                 ORDER BY abs(start - ?2), span LIMIT 32";
+                    let reach = link::token_reach(&token.tool_call_id);
+                    let calls = rows::calls(&self.db, named, [key, turn.start_time, reach])?;
                     let calls = Vec::from_iter(calls.into_iter().map(|(call, _)| call));
                     link::by_token(token, &turn, &calls).map(|call| cause_at(call, Link::Token))
                 }
                 Some(Claim::SpanLink(trace, span)) => {
-                    self.instant_changed(turn.start_time);
-                    self.linked_span(&turn, *trace, *span)?
+                    linking.entry(*trace).or_default().push((*span, turn));
+                    continue;
                 }
                 None => continue,
             };
             self.set_cause(&turn, cause)?;
         }
-        Ok(())
+        linking.into_iter().try_for_each(|(trace, turns)| self.resolve_links_to(trace, &turns))
     }
 
-    fn linked_span(&self, turn: &Turn, trace: TraceId, span_id: SpanId) -> Result<Option<Cause>> {
-        let condition = "trace_head = ? AND trace_tail = ? ORDER BY id";
-        for stored in rows::turns(&self.db, condition, rows::halves(trace))? {
-            let seqs =
-                stored.members().into_iter().flat_map(|member| member.records).sorted_unstable();
-            let heads = self.snapshot.heads(&Vec::from_iter(seqs))?;
-            let copies = heads.iter().map(|(_, head)| head).filter(|head| head.span_id == span_id);
-            if let Some(head) = swarm_model::Head::merge(copies) {
-                return Ok(link::by_span_link(turn, &stored.turn, &head));
+    /// Each of `linking` is a span of the trace, and a turn with a span link to it.
+    fn resolve_links_to(&mut self, trace: TraceId, linking: &[(SpanId, Turn)]) -> Result<()> {
+        let turns =
+            rows::turns(&self.db, "trace_head = ? AND trace_tail = ?", rows::halves(trace))?;
+        let turn_of = HashMap::from_iter(turns.iter().flat_map(|stored| {
+            stored
+                .members()
+                .into_iter()
+                .flat_map(|member| member.records)
+                .map(|seq| (seq, &stored.turn))
+        }));
+        let heads =
+            self.snapshot.heads(&Vec::from_iter(turn_of.keys().copied().sorted_unstable()))?;
+        let spans = swarm_stitcher::merge(heads.iter().collect());
+        let by_id = HashMap::from_iter(spans.iter().map(|span| (span.head.span_id, span)));
+        for (span_id, turn) in linking {
+            let cause = by_id
+                .get(span_id)
+                .and_then(|span| link::by_span_link(turn, turn_of[&span.first_record], &span.head));
+            // A cause that was inferred in place of the link is not this stage's to take away.
+            if cause.is_some()
+                || turn.cause.is_some_and(|old| old.link.is_none_or(|link| link == Link::Context))
+            {
+                self.instant_changed(turn.start_time);
+                self.set_cause(turn, cause)?;
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     pub(crate) fn infer_links(&mut self) -> Result<()> {

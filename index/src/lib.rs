@@ -24,9 +24,9 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use swarm_stitcher::Rules;
 use swarm_store::{Seq, Snapshot, Store, files};
 
-pub use members::{Member, load, restore_texts};
+pub use members::{Extent, Member, load, restore_texts};
 pub use rows::StoredTurn;
-pub use view::{Revision, View};
+pub use view::{Caller, ModelCalls, Revision, View};
 
 use crate::update::{Progress, Update};
 
@@ -99,11 +99,10 @@ impl Index {
     pub fn flush(&self) -> Result<()> {
         let snapshot = self.store.flush()?;
         let mut writer = self.writer.lock();
-        let progress = Progress::read(&writer)?;
-        if progress.epoch == snapshot.epoch() && progress.next_seq < snapshot.end() {
+        if Progress::read(&writer)?.epoch == snapshot.epoch() {
             match self.stitch(&mut writer, &snapshot) {
                 Err(Error::Store(swarm_store::Error::Damaged(_))) => {}
-                other => other?,
+                other => return other,
             }
         }
         self.catch_up(&mut writer).map(drop)
@@ -118,10 +117,13 @@ impl Index {
         let snapshot = self.store.snapshot();
         let mut update = Update::begin(&mut writer, &snapshot, &self.rules)?;
         update.restitch(traces)?;
-        update.commit()
+        update.commit()?;
+        // Each step of this pragma frees one page.
+        rows::select(&writer, "PRAGMA incremental_vacuum", [], |_| Ok(()))?;
+        Ok(writer.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
     }
 
-    /// Rewrites the file, so that no free page keeps deleted text and its space is returned.
+    /// Rewrites the file, in memory, so that no corner of a page can keep deleted text.
     pub fn vacuum(&self) -> Result<()> {
         Ok(self.writer.lock().execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")?)
     }
@@ -130,8 +132,13 @@ impl Index {
         loop {
             self.store.set_damaged_aside()?;
             let snapshot = self.store.snapshot();
-            if Progress::read(writer)?.epoch != snapshot.epoch() {
-                update::reset(writer, &self.rules, snapshot.epoch())?;
+            let progress = Progress::read(writer)?;
+            if progress.epoch != snapshot.epoch() {
+                update::reset(
+                    writer,
+                    &self.rules,
+                    Progress { epoch: snapshot.epoch(), ..progress },
+                )?;
             }
             match self.stitch(writer, &snapshot) {
                 Err(Error::Store(swarm_store::Error::Damaged(_))) => {}

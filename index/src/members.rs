@@ -37,48 +37,78 @@ pub(crate) fn encode(group: &Group<'_, '_>) -> Vec<u8> {
     bytes
 }
 
-pub(crate) fn decode(mut bytes: &[u8]) -> Vec<Member> {
-    let (mut members, mut seq) = (Vec::<Member>::new(), 0_u64);
-    while !bytes.is_empty()
-        && let Ok(word) = decode_varint(&mut bytes)
-    {
-        let zigzag = word >> 2;
-        seq = seq.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
-        match members.last_mut().filter(|_| word & IS_FURTHER_COPY != 0) {
+pub(crate) fn decode(bytes: &[u8]) -> Vec<Member> {
+    let mut members = Vec::<Member>::new();
+    for (seq, flags) in records(bytes) {
+        match members.last_mut().filter(|_| flags & IS_FURTHER_COPY != 0) {
             Some(member) => member.records.push(seq),
             None => members
-                .push(Member { records: vec![seq], is_model_call: word & IS_MODEL_CALL != 0 }),
+                .push(Member { records: vec![seq], is_model_call: flags & IS_MODEL_CALL != 0 }),
         }
     }
     members
 }
 
-/// Reads spans with their copies merged. Each is given as its records, and whether its body is
-/// wanted.
-pub fn load(snapshot: &Snapshot, wanted: &[(&[Seq], bool)]) -> Result<Vec<Span>> {
-    let seqs = |with_body: bool| {
-        let chosen = wanted.iter().filter(|(_, has_body)| *has_body == with_body);
-        Vec::from_iter(chosen.flat_map(|(records, _)| *records).copied().sorted_unstable())
-    };
-    let mut whole = HashMap::from_iter(snapshot.spans(&seqs(true))?);
-    let heads = snapshot.heads(&seqs(false))?;
-    let mut heads = HashMap::from_iter(heads.iter());
-    let spans = wanted.iter().map(|(records, has_body)| {
-        let span = if *has_body {
-            Span::merge(records.iter().filter_map(|seq| whole.remove(seq)).collect())
-        } else {
-            let head = Head::merge(records.iter().filter_map(|seq| heads.remove(seq)));
-            head.map(|head| Span { head: head.owned(), ..Span::default() })
-        };
-        span.unwrap_or_default()
-    });
-    Ok(spans.collect())
+/// The first record of each model call.
+pub(crate) fn model_calls(bytes: &[u8]) -> impl Iterator<Item = Seq> {
+    records(bytes).filter(|(_, flags)| flags & IS_MODEL_CALL != 0).map(|(seq, _)| seq)
 }
 
+fn records(mut bytes: &[u8]) -> impl Iterator<Item = (Seq, u64)> {
+    let mut seq = 0_u64;
+    std::iter::from_fn(move || {
+        let word = bytes.first().and_then(|_| decode_varint(&mut bytes).ok())?;
+        let zigzag = word >> 2;
+        seq = seq.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
+        Some((seq, word))
+    })
+}
+
+/// How much of a span to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    Head,
+    /// All but the resource and the scope.
+    Bare,
+    Whole,
+}
+
+/// Reads spans, each given as its records, with their copies merged.
+pub fn load(snapshot: &Snapshot, wanted: &[&[Seq]], extent: Extent) -> Result<Vec<Span>> {
+    let seqs = Vec::from_iter(wanted.iter().copied().flatten().copied().sorted_unstable());
+    let mut copies = HashMap::from_iter(match extent {
+        Extent::Whole => snapshot.spans(&seqs)?,
+        Extent::Bare => snapshot.bare_spans(&seqs)?,
+        Extent::Head => {
+            snapshot.heads(&seqs)?.iter().map(|(seq, head)| (seq, bodiless(&head))).collect()
+        }
+    });
+    let merged = |records: &&[Seq]| {
+        Span::merge(records.iter().filter_map(|seq| copies.remove(seq)).collect())
+    };
+    Ok(wanted.iter().map(merged).map(Option::unwrap_or_default).collect())
+}
+
+fn bodiless(head: &Head<&str>) -> Span {
+    Span { head: head.owned(), ..Span::default() }
+}
+
+/// Reads for the stitcher, which has the heads already.
 pub(crate) fn loader(snapshot: &Snapshot) -> impl FnMut(&[&Merged<'_>]) -> Result<Vec<Span>> {
     move |spans| {
-        let records = Vec::from_iter(spans.iter().map(|span| Vec::from_iter(span.records())));
-        load(snapshot, &Vec::from_iter(records.iter().map(|records| (&records[..], true))))
+        let with_content = spans.iter().filter(|span| span.head.has_content);
+        let records = Vec::from_iter(with_content.map(|span| Vec::from_iter(span.records())));
+        let mut read =
+            load(snapshot, &Vec::from_iter(records.iter().map(Vec::as_slice)), Extent::Bare)?
+                .into_iter();
+        let span = |span: &&Merged<'_>| {
+            span.head
+                .has_content
+                .then(|| read.next())
+                .flatten()
+                .unwrap_or_else(|| bodiless(&span.head))
+        };
+        Ok(spans.iter().map(span).collect())
     }
 }
 

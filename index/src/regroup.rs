@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
-use swarm_model::time::{HOUR, MINUTE, Nanos};
+use swarm_model::time::{HOUR, LATEST, MINUTE, Nanos};
 use swarm_model::{Head, TraceId};
-use swarm_stitcher::{Call, Group, Turn, TurnId};
+use swarm_stitcher::{Call, Form, Group, Turn, TurnId};
 use swarm_store::{Seq, Snapshot};
 
 use crate::members::{TURNS_AT_ONCE, loader};
@@ -15,8 +15,11 @@ use crate::update::Update;
 use crate::{Result, members};
 
 /// Hermes keeps one trace for a session or longer, but its turns stand alone. Those further than
-/// this from every new span are left as they are.
-const REACH: Nanos = 10 * MINUTE;
+/// this from every new span are left as they are, once the trace is long.
+const REACH: Nanos = 30 * MINUTE;
+const LONG_TRACE_TURNS: usize = 64;
+/// How far apart in time a guessed trace and the true one are looked for.
+const GUESS_REACH: Nanos = 10 * MINUTE;
 
 /// Traces to stitch again, each with the first and the last instant that changed.
 pub(crate) type Traces = BTreeMap<TraceId, (Nanos, Nanos)>;
@@ -48,6 +51,10 @@ impl Update<'_> {
             &mut traces,
             is_removal || new.iter().any(|(_, head)| head.trace_id_guessed),
         )?;
+        // Made-up times say nothing about where a span's copies are.
+        for (_, head) in new.iter().filter(|(_, head)| head.time_estimated) {
+            widen(&mut traces, head.trace_id, (0, LATEST));
+        }
         loop {
             let old = self.neighbours(&traces)?;
             let old_seqs =
@@ -76,12 +83,14 @@ impl Update<'_> {
             false => "guessed AND start BETWEEN ?1 AND ?3 AND start + length >= ?2",
         };
         let join = |a: (Nanos, Nanos), b: (Nanos, Nanos)| {
-            if b.0 <= a.1 + REACH { Ok((a.0, a.1.max(b.1))) } else { Err((a, b)) }
+            if b.0 <= a.1 + GUESS_REACH { Ok((a.0, a.1.max(b.1))) } else { Err((a, b)) }
         };
         for (start, end) in Vec::from_iter(traces.values().copied().sorted().coalesce(join)) {
-            for near in
-                rows::turns(&self.db, condition, (start - 6 * HOUR, start - REACH, end + REACH))?
-            {
+            for near in rows::turns(
+                &self.db,
+                condition,
+                (start - 6 * HOUR, start - GUESS_REACH, end + GUESS_REACH),
+            )? {
                 widen(traces, near.turn.trace_id, (start, end));
             }
         }
@@ -89,13 +98,17 @@ impl Update<'_> {
     }
 
     fn neighbours(&self, traces: &Traces) -> Result<HashMap<TurnId, StoredTurn>> {
-        let condition = "trace_tail = ? AND trace_head = ? AND (form NOT IN ('hermes', 'derived')
+        let condition =
+            "trace_tail = ? AND trace_head = ? AND (form NOT IN ('hermes', 'derived') OR estimated
                          OR start + length + after >= ? AND start - before <= ?)";
         let mut turns = HashMap::default();
         for (trace, (start, end)) in traces {
             let (head, tail) = rows::halves(*trace);
-            let mut found =
-                rows::turns(&self.db, condition, (tail, head, start - REACH, end + REACH))?;
+            let some = "trace_tail = ? AND trace_head = ? LIMIT ?";
+            let mut found = rows::turns(&self.db, some, (tail, head, LONG_TRACE_TURNS as i64))?;
+            if found.len() == LONG_TRACE_TURNS {
+                found = rows::turns(&self.db, condition, (tail, head, start - REACH, end + REACH))?;
+            }
             while let Some(stored) = found.pop() {
                 // A nested turn is grouped with the turn around it, however far off that began.
                 let outer = stored
@@ -119,18 +132,33 @@ impl Update<'_> {
         groups: &mut [Group<'_, '_>],
         old: &HashMap<TurnId, StoredTurn>,
     ) -> Result<Vec<Turn>> {
-        let repeated = HashSet::from_iter(groups.iter().map(|group| group.id).duplicates());
+        let holder = |id| if old.contains_key(&id) { Ok(None) } else { rows::turn(&self.db, id) };
+        // An awaited turn only borrows its id, and so gives way without a lasting contest.
+        let has_right = |form| form != Form::Awaited;
+        let wanted = groups.iter().map(|group| group.id).counts();
+        let rightful =
+            groups.iter().filter(|group| has_right(group.form)).map(|group| group.id).counts();
         let mut displaced = Vec::new();
-        for group in &mut *groups {
-            let holder =
-                if old.contains_key(&group.id) { None } else { rows::turn(&self.db, group.id)? };
+        let mut losers = Vec::new();
+        for (position, group) in groups.iter().enumerate() {
+            displaced.extend(holder(group.id)?.map(|stored| stored.turn));
             let id = [sql(group.id)];
-            if holder.is_some() || repeated.contains(&group.id) {
+            if rightful.get(&group.id) > Some(&1) {
                 rows::run(&self.db, "INSERT OR IGNORE INTO contested VALUES (?)", id)?;
-                displaced.extend(holder.map(|holder| holder.turn));
             }
-            if !rows::ids(&self.db, "SELECT id FROM contested WHERE id = ?", id)?.is_empty() {
-                group.id = group.spare_id();
+            let is_contested =
+                !rows::ids(&self.db, "SELECT id FROM contested WHERE id = ?", id)?.is_empty();
+            if is_contested || !has_right(group.form) && wanted[&group.id] > 1 {
+                losers.push(position);
+            }
+        }
+        let mut taken = HashSet::from_iter(wanted.into_keys());
+        for loser in losers {
+            for spare in groups[loser].spare_ids() {
+                if holder(spare)?.is_none() && taken.insert(spare) {
+                    groups[loser].id = spare;
+                    break;
+                }
             }
         }
         let ids = Vec::from_iter(groups.iter().map(|group| group.id));

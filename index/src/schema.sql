@@ -52,7 +52,7 @@ CREATE INDEX turns_by_trace ON turns (trace_tail);
 CREATE INDEX turns_by_start ON turns (start);
 CREATE INDEX turns_by_cause ON turns (cause_turn, cause_span) WHERE cause_turn IS NOT NULL;
 CREATE INDEX turns_by_tree ON turns (tree) WHERE tree IS NOT NULL;
-CREATE INDEX turns_by_token ON turns (token_key) WHERE token_key IS NOT NULL;
+CREATE INDEX turns_by_token ON turns (token_key, start) WHERE token_key IS NOT NULL;
 CREATE INDEX turns_by_link ON turns (link_tail) WHERE link_tail IS NOT NULL;
 CREATE INDEX turns_guessed ON turns (start) WHERE guessed;
 CREATE INDEX turns_incomplete ON turns (start) WHERE status = 'incomplete';
@@ -82,7 +82,7 @@ CREATE TABLE calls (
 );
 CREATE INDEX calls_by_turn ON calls (from_turn, span);
 CREATE INDEX calls_by_start ON calls (start);
-CREATE INDEX calls_by_token ON calls (token_key);
+CREATE INDEX calls_by_token ON calls (token_key, start);
 CREATE INDEX calls_by_inference ON calls (inferred_turn) WHERE inferred_turn IS NOT NULL;
 
 -- Every record of a span that has several, with the first of them.

@@ -6,11 +6,11 @@ use std::path::Path;
 use rusqlite::{Connection, Transaction};
 use swarm_model::time::Nanos;
 use swarm_stitcher::{Rules, TurnId};
-use swarm_store::{Seq, Snapshot};
+use swarm_store::{Seq, Snapshot, files};
 
 use crate::regroup::Traces;
 use crate::rows::{self, sql};
-use crate::{Result, Revision};
+use crate::{Error, Result, Revision};
 
 const SCHEMA: &str = include_str!("schema.sql");
 /// Few enough that their heads stay in the processor's cache.
@@ -41,24 +41,40 @@ pub(crate) fn connect(path: &Path, rules: &Rules, store_end: Seq) -> Result<Conn
     db.set_prepared_statement_cache_capacity(64);
     // A commit that power loss undoes is only stitched again, so commits are not synced.
     db.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;
+        "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA secure_delete = ON;
+         PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;
          PRAGMA cache_size = -8192; PRAGMA journal_size_limit = 4194304",
     )?;
-    let is_usable = db.table_exists(None, "progress")?
+    let is_new = !db.table_exists(None, "progress")?;
+    let is_usable = !is_new
         && db.query_one("SELECT fingerprint = ? FROM progress", [fingerprint(rules)], |row| {
             row.get(0)
         })?
         && Progress::read(&db)?.next_seq <= store_end;
     if !is_usable {
-        reset(&mut db, rules, 0)?;
+        let revision = if is_new { first_revision(path)? } else { Progress::read(&db)?.revision };
+        reset(&mut db, rules, Progress { epoch: 0, next_seq: 0, revision })?;
     }
     Ok(db)
 }
 
-pub(crate) fn reset(db: &mut Connection, rules: &Rules, epoch: u64) -> Result<()> {
+/// Those who follow revisions must see them go on rising even if the index was deleted. So a file
+/// beside it counts the indexes that there have been.
+fn first_revision(index: &Path) -> Result<Revision> {
+    let path = index.with_extension("count");
+    let text = files::read_if_present(&path).map_err(Error::Io)?.unwrap_or_default();
+    let earlier: Revision = String::from_utf8_lossy(&text).trim().parse().unwrap_or(0);
+    files::replace(&path, (earlier + 1).to_string().as_bytes()).map_err(Error::Io)?;
+    Ok(earlier << 40)
+}
+
+/// Empties the index, to be stitched again from the first record.
+pub(crate) fn reset(
+    db: &mut Connection,
+    rules: &Rules,
+    Progress { epoch, revision, .. }: Progress,
+) -> Result<()> {
     let db = db.transaction()?;
-    // Revisions go on rising, so that every tree looks changed to those who follow them.
-    let revision = Progress::read(&db).map_or(0, |progress| progress.revision);
     let tables = "SELECT name FROM sqlite_schema WHERE type = 'table'";
     for table in rows::select(&db, tables, [], |row| row.get::<_, String>(0))? {
         db.execute(&format!("DROP TABLE \"{table}\""), [])?;

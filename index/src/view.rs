@@ -13,12 +13,26 @@ use swarm_stitcher::findings::Rhythm;
 use swarm_stitcher::{Call, Rules, TurnId};
 use swarm_store::{Seq, Snapshot};
 
-use crate::Result;
 use crate::rows::{self, StoredTurn, sql};
 use crate::update::Progress;
+use crate::{Result, members};
 
-/// Rises with every change to a turn. It starts again from zero only if the index is deleted.
+/// Rises with every change to a turn.
 pub type Revision = i64;
+
+/// The model calls that count, and who made each.
+#[derive(Default)]
+pub struct ModelCalls {
+    /// The first record of each, in order, with a position in `callers`.
+    pub records: Vec<(Seq, usize)>,
+    pub callers: Vec<Caller>,
+}
+
+pub struct Caller {
+    pub tree_id: TurnId,
+    pub turn_id: TurnId,
+    pub bot: String,
+}
 
 pub struct View {
     db: Connection,
@@ -39,7 +53,7 @@ impl View {
         &self.snapshot
     }
 
-    pub fn rules(&self) -> &Rules {
+    pub fn rules(&self) -> &Arc<Rules> {
         &self.rules
     }
 
@@ -141,6 +155,22 @@ impl View {
         let query = "SELECT coalesce(tree, id), max(revision) FROM turns WHERE revision > ? AND form != 'denial'
                      GROUP BY 1 ORDER BY 2";
         rows::select(&self.db, query, [revision], |row| Ok((rows::id(row.get(0)?), row.get(1)?)))
+    }
+
+    /// The model calls of every turn with a span in a period.
+    pub fn model_calls(&self, period: Range<Nanos>) -> Result<ModelCalls> {
+        let query = "SELECT coalesce(tree, id), id, bot, members FROM turns
+                     WHERE llm_calls > 0 AND start + length + after >= ? AND start - before < ?";
+        let mut calls = ModelCalls::default();
+        rows::select(&self.db, query, [period.start, period.end], |row| {
+            let seqs = members::model_calls(row.get_ref(3)?.as_blob()?);
+            calls.records.extend(seqs.map(|seq| (seq, calls.callers.len())));
+            let (tree_id, turn_id) = (rows::id(row.get(0)?), rows::id(row.get(1)?));
+            calls.callers.push(Caller { tree_id, turn_id, bot: row.get(2)? });
+            Ok(())
+        })?;
+        calls.records.sort_unstable_by_key(|(seq, _)| *seq);
+        Ok(calls)
     }
 
     /// The records of each span that has several.

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 
 use crate::hermes::{self, Role};
+use crate::messages;
 use crate::text::clip;
 use crate::time::{LATEST, Nanos};
 use crate::wire::{self, Attribute, Value};
@@ -40,6 +41,8 @@ enum Field {
     Outcome,
     TimeEstimated,
     TraceIdGuessed,
+    /// Its keys are those of [`messages`]. It comes last.
+    Content,
 }
 
 #[rustfmt::skip]
@@ -126,7 +129,8 @@ static FIELD_OF_KEY: LazyLock<HashMap<&str, (Field, usize)>> = LazyLock::new(|| 
     let ranked = |(field, keys): (Field, &'static [&str])| {
         keys.iter().enumerate().map(move |(rank, key)| (*key, (field, rank)))
     };
-    KEYS.into_iter().flat_map(ranked).collect()
+    let content = messages::keys().map(|key| (key, (Field::Content, 0)));
+    content.chain(KEYS.into_iter().flat_map(ranked)).collect()
 });
 
 /// Why a span cannot be stored.
@@ -197,6 +201,10 @@ impl<'a> Origin<'a> {
             stated_cost_usd: found.number(Field::Cost),
             tool_name: None,
             tool_call_id: None,
+            has_content: found.get(Field::Content).is_some()
+                || !(span.events.is_empty()
+                    && span.links.is_empty()
+                    && span.status_message.is_empty()),
         };
         match head.role() {
             Some(role) => {
@@ -231,14 +239,15 @@ impl<'a> Origin<'a> {
 }
 
 /// The best value that one span has for each field, with its key's rank.
-struct Found<'v, 'a>([Option<(usize, &'v Value<'a>)>; KEYS.len()]);
+struct Found<'v, 'a>([Option<(usize, &'v Value<'a>)>; Field::Content as usize + 1]);
 
 impl<'v, 'a> Found<'v, 'a> {
     fn among(attributes: &'v [Attribute<'a>]) -> Self {
         let fields = &*FIELD_OF_KEY;
-        let mut found = [None; KEYS.len()];
+        let mut found = [None; Field::Content as usize + 1];
         for (key, value) in attributes {
-            let Some(&(field, rank)) = fields.get(key) else { continue };
+            let flattened = || messages::is_flattened(key).then_some(&(Field::Content, 0));
+            let Some(&(field, rank)) = fields.get(key).or_else(flattened) else { continue };
             let best = &mut found[field as usize];
             let is_blank = matches!(value, Value::Empty | Value::Text(""));
             if !is_blank && best.is_none_or(|(best_rank, _)| rank <= best_rank) {

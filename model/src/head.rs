@@ -112,6 +112,8 @@ pub struct Head<S = String> {
     pub stated_cost_usd: Option<f64>,
     pub tool_name: Option<S>,
     pub tool_call_id: Option<S>,
+    /// False only if the body has no input, output, error, event or link, so need not be read.
+    pub has_content: bool,
 }
 
 impl<S> Head<S> {
@@ -160,6 +162,7 @@ impl<S> Head<S> {
             status: self.status,
             usage: self.usage,
             stated_cost_usd: self.stated_cost_usd,
+            has_content: self.has_content,
         }
     }
 }
@@ -212,6 +215,7 @@ impl Head<&str> {
             stated_cost_usd: best.stated_cost_usd.or(next.stated_cost_usd),
             tool_name: best.tool_name.or(next.tool_name),
             tool_call_id: best.tool_call_id.or(next.tool_call_id),
+            has_content: best.has_content || next.has_content,
             ..best
         })
     }

@@ -31,6 +31,8 @@ macro_rules! named_enum {
         pub enum $name { $($(#[$doc])* #[serde(rename = $text)] $variant,)+ }
 
         impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)+];
+
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $text,)+ }
             }

@@ -159,6 +159,19 @@ pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
+/// The keys that an input or an output is read from.
+pub(crate) fn keys() -> impl Iterator<Item = &'static str> {
+    let of_side =
+        |side: &Side| side.messages.iter().chain(side.values).copied().chain([side.state]);
+    of_side(&INPUT).chain(of_side(&OUTPUT))
+}
+
+/// Whether a key is one of the many that an input or an output was flattened into.
+pub(crate) fn is_flattened(key: &str) -> bool {
+    let prefixes = INPUT.flattened.iter().chain(OUTPUT.flattened);
+    prefixes.chain([&INPUT.spread, &OUTPUT.spread]).any(|prefix| key.starts_with(prefix))
+}
+
 pub(crate) fn input(span: &Span) -> Option<Payload> {
     let mut input = INPUT.read(span)?;
     let instructions = attribute(&span.body, "gen_ai.system_instructions");

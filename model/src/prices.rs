@@ -31,6 +31,17 @@ pub struct Rates {
 }
 
 impl Rates {
+    pub fn are_possible(&self) -> bool {
+        let rates = [
+            Some(self.input),
+            Some(self.output),
+            self.cache_read,
+            self.cache_write,
+            Some(self.call),
+        ];
+        rates.into_iter().flatten().all(|rate| rate.is_finite() && rate >= 0.0)
+    }
+
     /// Prices each token once, although the input count includes the cache counts.
     fn cost(&self, usage: Usage) -> f64 {
         let [input, output, read, written] = counts(usage);

@@ -39,6 +39,8 @@ pub type Attribute<'a> = (&'a str, Value<'a>);
 #[derive(Debug, Default)]
 pub struct Resource<'a> {
     pub attributes: Vec<Attribute<'a>>,
+    /// How many attributes and elements it holds, at any depth.
+    pub values: usize,
     scopes: Fields<'a>,
 }
 
@@ -48,6 +50,7 @@ pub struct Scope<'a> {
     pub version: &'a str,
     pub schema_url: &'a str,
     pub attributes: Vec<Attribute<'a>>,
+    pub values: usize,
     spans: Fields<'a>,
 }
 
@@ -70,6 +73,7 @@ pub struct Span<'a> {
     pub dropped_links: u64,
     pub status_code: u64,
     pub status_message: &'a str,
+    pub values: usize,
 }
 
 #[derive(Debug, Default)]
@@ -96,7 +100,7 @@ pub fn resources(request: &[u8]) -> impl Iterator<Item = Result<Resource<'_>>> {
                 resource.attributes.push(reader.attribute(pair?, 0)?);
             }
         }
-        Ok(resource)
+        Ok(Resource { values: reader.values, ..resource })
     })
 }
 
@@ -143,7 +147,7 @@ impl Reader {
                 _ => {}
             }
         }
-        Ok(scope)
+        Ok(Scope { values: self.values, ..scope })
     }
 
     fn span<'a>(&mut self, mut fields: Fields<'a>) -> Result<Span<'a>> {
@@ -178,6 +182,7 @@ impl Reader {
                 _ => {}
             }
         }
+        span.values = self.values;
         Ok(span)
     }
 

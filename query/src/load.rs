@@ -1,10 +1,9 @@
 //! Reads trees, in no more detail than is needed.
 
 use itertools::Itertools;
-use swarm_index::{StoredTurn, View};
+use swarm_index::{Extent, StoredTurn, View};
 use swarm_model::{Head, Kind, Span, Status};
 use swarm_stitcher::{Call, Member, Tree, TurnId};
-use swarm_store::Seq;
 
 use crate::Result;
 
@@ -55,9 +54,10 @@ pub(crate) fn members<'t>(
     let listed =
         |turn: &StoredTurn| if detail >= Detail::Heads { turn.members() } else { Vec::new() };
     let listed = Vec::from_iter(turns.into_iter().map(listed));
-    let wanted =
-        listed.iter().flatten().map(|member| (&member.records[..], detail == Detail::Whole));
-    let mut spans = swarm_index::load(view.snapshot(), &Vec::from_iter(wanted))?.into_iter();
+    let wanted = listed.iter().flatten().map(|member| &member.records[..]);
+    let extent = if detail == Detail::Whole { Extent::Whole } else { Extent::Head };
+    let mut spans =
+        swarm_index::load(view.snapshot(), &Vec::from_iter(wanted), extent)?.into_iter();
     let mut turns = Vec::from_iter(listed.iter().map(|members| {
         let with_spans = members.iter().zip(&mut spans);
         Vec::from_iter(
@@ -65,11 +65,13 @@ pub(crate) fn members<'t>(
         )
     }));
     if detail == Detail::Outline {
-        let is_telling = |head: &Head| head.kind == Kind::Tool || head.status == Status::Error;
-        add_bodies(view, &listed, &mut turns, |members| {
+        let is_telling = |head: &Head| {
+            head.has_content && (head.kind == Kind::Tool || head.status == Status::Error)
+        };
+        add_bodies(view, &listed, &mut turns, Extent::Bare, |members| {
             members.iter().positions(|member| is_telling(&member.span.head)).collect()
         })?;
-        add_bodies(view, &listed, &mut turns, last_prompt_if_needed)?;
+        add_bodies(view, &listed, &mut turns, Extent::Bare, last_prompt_if_needed)?;
     }
     Ok(turns)
 }
@@ -78,13 +80,16 @@ pub(crate) fn members<'t>(
 fn last_prompt_if_needed(members: &[Member]) -> Vec<usize> {
     let is_bare = |span: &Span| span.head.kind == Kind::Tool && span.output().is_none();
     let last_call = members.iter().rposition(|member| member.span.head.kind == Kind::Llm);
-    Vec::from_iter(last_call.filter(|_| members.iter().any(|member| is_bare(&member.span))))
+    Vec::from_iter(last_call.filter(|at| {
+        members[*at].span.head.has_content && members.iter().any(|member| is_bare(&member.span))
+    }))
 }
 
 pub(crate) fn add_bodies(
     view: &View,
     listed: &[Vec<swarm_index::Member>],
     turns: &mut [Vec<Member>],
+    extent: Extent,
     choose: impl Fn(&[Member]) -> Vec<usize>,
 ) -> Result<()> {
     let chosen = turns
@@ -92,9 +97,10 @@ pub(crate) fn add_bodies(
         .enumerate()
         .flat_map(|(turn, members)| choose(members).into_iter().map(move |at| (turn, at)));
     let chosen = Vec::from_iter(chosen);
-    let wanted: Vec<(&[Seq], _)> =
-        chosen.iter().map(|(turn, at)| (&listed[*turn][*at].records[..], true)).collect();
-    for ((turn, at), span) in chosen.iter().zip(swarm_index::load(view.snapshot(), &wanted)?) {
+    let wanted = Vec::from_iter(chosen.iter().map(|(turn, at)| &listed[*turn][*at].records[..]));
+    for ((turn, at), span) in
+        chosen.iter().zip(swarm_index::load(view.snapshot(), &wanted, extent)?)
+    {
         turns[*turn][*at].span = span;
     }
     Ok(())

@@ -45,9 +45,13 @@ impl Reader {
 
 fn read_span(view: &View, stored: &StoredTurn, span_id: SpanId) -> Result<Option<Placed>> {
     let mut members = load::members(view, [stored], Detail::Heads)?;
-    load::add_bodies(view, &[stored.members()], &mut members, |members| {
-        with_neighbours(members, span_id)
-    })?;
+    load::add_bodies(
+        view,
+        &[stored.members()],
+        &mut members,
+        swarm_index::Extent::Whole,
+        |members| with_neighbours(members, span_id),
+    )?;
     let turn = (stored.turn.clone(), members.concat());
     let alone = Tree::new(vec![turn], Vec::new(), view.rules());
     Ok(alone.spans.into_iter().find(|placed| placed.span.head.span_id == span_id))

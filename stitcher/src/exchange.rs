@@ -38,7 +38,7 @@ impl Verdict {
 fn error_in(result: &str) -> Option<String> {
     let Ok(Value::Object(object)) = serde_json::from_str(result) else {
         let opening = clip(result.trim_start(), 24).to_lowercase();
-        let signs = ["error:", "blocked:", "blocked by", "timed out", "command timed out"];
+        let signs = ["error:", "blocked:", "blocked by", "timed out after", "command timed out"];
         return signs.iter().any(|sign| opening.starts_with(sign)).then(|| result.to_owned());
     };
     let is_set =

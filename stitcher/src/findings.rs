@@ -61,7 +61,7 @@ pub struct Finding {
 
 impl Finding {
     fn new(rule: Rule, (bot, span_id, time): (&str, SpanId, Nanos), detail: String) -> Self {
-        let bot = bot.to_owned();
+        let (bot, detail) = (bot.to_owned(), one_line(&detail, 4 * QUOTE_WIDTH));
         Self {
             rule,
             tree_id: None,

@@ -87,7 +87,7 @@ impl Store {
 
     /// Bounds memory when the owner's flushing falls behind, by making the senders do it.
     fn wait_for_room(&self) -> Result<()> {
-        let is_overfull = || self.state.lock().live.bytes >= self.options.segment_bytes * 3 / 2;
+        let is_overfull = || self.state.lock().live.bytes >= self.options.segment_bytes * 2;
         if is_overfull() {
             let mut manifest = self.manifest.lock();
             if is_overfull() {

@@ -27,8 +27,8 @@ pub enum Error {
     Shared(Arc<Error>),
     #[error("{path}: {cause}")]
     Io { path: PathBuf, cause: io::Error },
-    #[error("a stored span cannot be read: {0}")]
-    Unreadable(#[from] serde_json::Error),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
     #[error(transparent)]
     Arrow(#[from] ArrowError),
 }

@@ -120,6 +120,11 @@ impl Store {
         Ok(store)
     }
 
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(manifest::FILE_NAME).exists()
+            || folder.join("log").is_dir() && folder.join("spans").is_dir()
+    }
+
     pub fn folder(&self) -> &Path {
         &self.folder
     }

@@ -84,11 +84,14 @@ impl Log {
         };
         let mut frames = Vec::new();
         for (first_seq, payload) in records {
-            let checked = [&first_seq.to_le_bytes()[..], payload].concat();
+            let first_seq = first_seq.to_le_bytes();
+            let mut checksum = crc32fast::Hasher::new();
+            [&first_seq[..], payload].iter().for_each(|part| checksum.update(part));
             frames.put_slice(MAGIC);
-            frames.put_u32_le(checked.len() as u32);
-            frames.put_u32_le(crc32fast::hash(&checked));
-            frames.put_slice(&checked);
+            frames.put_u32_le((first_seq.len() + payload.len()) as u32);
+            frames.put_u32_le(checksum.finalize());
+            frames.put_slice(&first_seq);
+            frames.put_slice(payload);
         }
         if let Err(error) = file.write_all(&frames).and_then(|()| file.sync_data()) {
             // Only to free the space: recovery copes if this fails too.

@@ -9,7 +9,7 @@ use crate::segment::{self, Entry};
 use crate::{Error, Result, Seq, files};
 
 const FORMAT: u32 = 1;
-const FILE_NAME: &str = "manifest.json";
+pub(crate) const FILE_NAME: &str = "manifest.json";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {

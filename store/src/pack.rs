@@ -16,6 +16,13 @@ use crate::rows::RowsBuilder;
 /// The most spans that one request may hold.
 pub const MAX_SPANS: usize = 250_000;
 
+/// The most values, and bytes of resources and scopes, that the spans of one request may hold.
+/// A few bytes on the wire can stand for far more of either.
+const MAX_VALUES: usize = 4_000_000;
+const MAX_SHARED_BYTES: usize = 1 << 30;
+/// A resource or a scope takes as much memory as this many values.
+const GROUP_VALUES: usize = 4;
+
 /// What the collector knows about a request.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Envelope {
@@ -30,6 +37,10 @@ pub enum PackError {
     Wire(#[from] WireError),
     #[error("a request may hold at most {MAX_SPANS} spans")]
     TooManySpans,
+    #[error("a request may hold at most {MAX_VALUES} values")]
+    TooManyValues,
+    #[error("a request's resources and scopes, counted for each span, may be at most 1 GiB")]
+    TooMuchShared,
 }
 
 /// The spans of a request that cannot be stored.
@@ -50,17 +61,32 @@ pub(crate) fn pack(request: &Bytes, envelope: &Envelope) -> Result<Packed, PackE
     let mut rows = RowsBuilder::for_request_of(request.len());
     let mut body = BodyWriter::new(request);
     let mut rejected = Rejected::default();
+    let (mut values, mut shared_bytes) = (0, 0);
+    let mut count = |more| {
+        values += more;
+        if values > MAX_VALUES { Err(PackError::TooManyValues) } else { Ok(()) }
+    };
     for resource in wire::resources(request) {
         let resource = resource?;
+        count(GROUP_VALUES + resource.values)?;
         let origin = Origin::new(envelope.sender.as_deref(), envelope.source, &resource.attributes);
         let resource_piece = body.shared(|body| body.object(&resource.attributes));
         for scope in resource.scopes() {
             let scope = scope?;
+            count(GROUP_VALUES + scope.values)?;
             let scope_piece = body.shared(|body| body.scope(&scope));
             for span in scope.spans() {
                 let span = span?;
                 if rows.len() + rejected.count == MAX_SPANS {
                     return Err(PackError::TooManySpans);
+                }
+                count(span.values)?;
+                shared_bytes += [resource_piece, scope_piece]
+                    .map(|at| body.pieces[at as usize].bytes.len())
+                    .iter()
+                    .sum::<usize>();
+                if shared_bytes > MAX_SHARED_BYTES {
+                    return Err(PackError::TooMuchShared);
                 }
                 match origin.head(&span) {
                     Ok(head) => {
@@ -129,7 +155,12 @@ impl<'a> BodyWriter<'a> {
         self.json.push('}');
     }
 
-    fn span(&mut self, shared: [u32; 2], head: &Head<&'a str>, span: &wire::Span<'a>) {
+    fn span(
+        &mut self,
+        shared: [u32; pieces::SHARED_PIECES],
+        head: &Head<&'a str>,
+        span: &wire::Span<'a>,
+    ) {
         self.head = Some(head.clone());
         self.references.clear();
         self.references.extend(shared);
@@ -223,6 +254,10 @@ impl<'a> BodyWriter<'a> {
         kept.reverse();
         self.sequence(['{', '}'], &kept, |this, (key, value)| {
             this.json.push('"');
+            // serde_json would take this key for an instruction of its own.
+            if key.starts_with("$serde_json::") {
+                this.json.push('$');
+            }
             json::escape(key, &mut this.json);
             this.json.push_str("\":");
             this.value(value);

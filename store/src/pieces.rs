@@ -15,6 +15,9 @@ use crate::json;
 /// A shorter value is cheaper to repeat than to refer to.
 pub(crate) const MIN_PIECE_BYTES: usize = 96;
 
+/// A body's first pieces are its resource and its scope.
+pub(crate) const SHARED_PIECES: usize = 2;
+
 /// The holes are control characters, which JSON never holds unescaped.
 pub(crate) mod hole {
     pub const PIECE: char = '\u{1}';

@@ -25,7 +25,7 @@ pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     Arc::new(Schema::new(Vec::from_iter(columns.iter().map(field))))
 });
 
-pub(crate) fn head_columns() -> Vec<usize> {
+pub fn head_columns() -> Vec<usize> {
     Vec::from_iter(0..SCHEMA.fields().len() - 2)
 }
 
@@ -62,7 +62,7 @@ macro_rules! columns {
 
         impl Rows {
             /// `batch` starts with the columns of [`SCHEMA`]; those of the body may be left off.
-            pub(crate) fn new(batch: &RecordBatch) -> Self {
+            pub fn new(batch: &RecordBatch) -> Self {
                 let mut columns = batch.columns().iter();
                 let mut next = || columns.next().expect("a column for each field").to_data();
                 Self { $($name: next().into(),)+ }
@@ -100,6 +100,7 @@ columns! {
     stated_cost_usd: Float64Array = Float64Builder,
     tool_name: StringArray = StringBuilder,
     tool_call_id: StringArray = StringBuilder,
+    has_content: BooleanArray = BooleanBuilder,
 }
 
 impl RowsBuilder {
@@ -136,6 +137,7 @@ impl RowsBuilder {
         self.stated_cost_usd.append_option(head.stated_cost_usd);
         self.tool_name.append_option(head.tool_name);
         self.tool_call_id.append_option(head.tool_call_id);
+        self.has_content.append_value(head.has_content);
         self.body.append_value(body);
         self.pieces.values().append_slice(pieces);
         self.pieces.append(true);
@@ -193,6 +195,7 @@ impl Rows {
             stated_cost_usd: optional(&self.stated_cost_usd, row),
             tool_name: optional(&self.tool_name, row),
             tool_call_id: optional(&self.tool_call_id, row),
+            has_content: self.has_content.value(row),
         }
     }
 }

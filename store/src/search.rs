@@ -13,36 +13,47 @@ use crate::{Result, Seq, json};
 const TEXT_COLUMNS: [&str; 3] = ["name", "session_id", "tool_call_id"];
 
 /// Some text to find, in any letter case, and however deep in JSON it was escaped.
-pub struct Needle(Regex);
+pub struct Needle {
+    whole: Regex,
+    /// Its longest part that no cut between pieces can fall in.
+    fragment: Regex,
+}
 
 impl Needle {
     pub fn new(text: &str) -> std::result::Result<Self, regex::Error> {
-        let deeper = |text: &String| Some(json::escaped(text));
-        let ascii_forms = [text.to_owned(), text.to_lowercase()].map(|text| ascii_escaped(&text));
-        let firsts = [text.to_owned()].into_iter().chain(ascii_forms);
-        let forms = firsts.flat_map(|first| std::iter::successors(Some(first), deeper).take(4));
-        let pattern = forms.unique().map(|form| regex::escape(&form)).join("|");
-        RegexBuilder::new(&pattern).case_insensitive(true).build().map(Self)
+        let fragments = text.split(['"', '\n']).flat_map(|part| part.split(": "));
+        let longest = fragments.map(str::trim_start).max_by_key(|fragment| fragment.len());
+        Ok(Self { whole: pattern(text)?, fragment: pattern(longest.unwrap_or_default())? })
     }
 
     pub fn is_in(&self, text: &str) -> bool {
-        self.0.is_match(text.as_bytes())
+        self.whole.is_match(text.as_bytes())
     }
 
-    /// Whether each text holds the needle. One pass over their shared buffer is the fast way.
+    /// Whether each text holds the fragment. One pass over their shared buffer is the fast way.
     fn marks(&self, texts: &StringArray) -> Vec<bool> {
         let (ends, mut marks) = (texts.value_offsets(), vec![false; texts.len()]);
         let buffer = &texts.value_data()[..ends[texts.len()] as usize];
         let mut next = 0;
         while next < texts.len()
-            && let Some(found) = self.0.find_at(buffer, ends[next] as usize)
+            && let Some(found) = self.fragment.find_at(buffer, ends[next] as usize)
         {
             let row = ends[1..texts.len()].partition_point(|end| *end as usize <= found.start());
-            marks[row] = self.is_in(texts.value(row));
+            marks[row] = self.fragment.is_match(texts.value(row).as_bytes());
             next = row + 1;
         }
         marks
     }
+}
+
+fn pattern(text: &str) -> std::result::Result<Regex, regex::Error> {
+    let deeper = |text: &String| Some(json::escaped(text));
+    let ascii_forms = [text.to_owned(), text.to_lowercase()].map(|text| ascii_escaped(&text));
+    let firsts = [text.to_owned()].into_iter().chain(ascii_forms);
+    let forms = firsts.flat_map(|first| std::iter::successors(Some(first), deeper).take(4));
+    RegexBuilder::new(&forms.unique().map(|form| regex::escape(&form)).join("|"))
+        .case_insensitive(true)
+        .build()
 }
 
 /// JSON as Python writes it.
@@ -56,8 +67,7 @@ fn ascii_escaped(text: &str) -> String {
 }
 
 impl Part {
-    /// The records that hold the needle anywhere, even in an attribute's key. Text that runs from
-    /// one long JSON string into the next is not found.
+    /// The records that may hold the needle. The caller reads them to be sure.
     pub fn search(&self, needle: &Needle) -> Result<Vec<Seq>> {
         let in_piece: Vec<bool> = match &self.0 {
             Place::Memory(memtable) => {

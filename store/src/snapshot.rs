@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use itertools::Itertools;
 use swarm_model::time::Nanos;
-use swarm_model::{Head, Span};
+use swarm_model::{Body, Head, Span};
 
 use crate::memtable::Memtable;
-use crate::pieces::{self, Reference};
+use crate::pieces::{self, Form, Reference, SHARED_PIECES};
 use crate::rows::{self, Bodies, Rows, SCHEMA};
 use crate::segment::Segment;
 use crate::{Result, Seq};
@@ -78,6 +78,16 @@ impl Snapshot {
 
     /// Those of `seqs`, which are in order, that are stored. Copies are not merged.
     pub fn spans(&self, seqs: &[Seq]) -> Result<Vec<(Seq, Span)>> {
+        self.read_spans(seqs, 0)
+    }
+
+    /// The same, with empty resources and scopes, which are the same for many and may be large.
+    pub fn bare_spans(&self, seqs: &[Seq]) -> Result<Vec<(Seq, Span)>> {
+        self.read_spans(seqs, SHARED_PIECES)
+    }
+
+    /// Leaves out the first `skipped` pieces of each body.
+    fn read_spans(&self, seqs: &[Seq], skipped: usize) -> Result<Vec<(Seq, Span)>> {
         let columns = Vec::from_iter(0..SCHEMA.fields().len());
         let mut spans = Vec::with_capacity(seqs.len());
         for part in self.parts() {
@@ -85,14 +95,14 @@ impl Snapshot {
             match &part.0 {
                 _ if found.is_empty() => {}
                 Place::Memory(memtable) => {
-                    unpack(&found, |number| memtable.piece(number), &mut spans)?
+                    spans.extend(unpack(&found, skipped, |number| memtable.piece(number)))
                 }
                 Place::Disk(segment) => {
-                    let numbers = pieces_in(&found);
+                    let numbers = pieces_in(&found, skipped);
                     let texts = segment.pieces(Some(&numbers))?;
                     let piece =
                         |number| texts.value(numbers.partition_point(|n| *n < number as usize));
-                    unpack(&found, piece, &mut spans)?;
+                    spans.extend(unpack(&found, skipped, piece));
                 }
             }
         }
@@ -196,10 +206,10 @@ pub(crate) fn within(seqs: &[Seq], range: Range<Seq>) -> &[Seq] {
 }
 
 /// The numbers, in order, of the pieces that the chosen records refer to.
-fn pieces_in(found: &[(RecordBatch, Vec<usize>)]) -> Vec<usize> {
+fn pieces_in(found: &[(RecordBatch, Vec<usize>)], skipped: usize) -> Vec<usize> {
     let references = found.iter().flat_map(|(batch, chosen)| {
         let bodies = Bodies::of(batch);
-        chosen.iter().flat_map(move |row| bodies.references(*row))
+        chosen.iter().flat_map(move |row| &bodies.references(*row)[skipped..])
     });
     references
         .map(|stored| Reference(*stored).number() as usize)
@@ -210,18 +220,29 @@ fn pieces_in(found: &[(RecordBatch, Vec<usize>)]) -> Vec<usize> {
 
 fn unpack<'a>(
     found: &[(RecordBatch, Vec<usize>)],
+    skipped: usize,
     piece: impl Fn(u32) -> &'a str,
-    spans: &mut Vec<(Seq, Span)>,
-) -> Result<()> {
+) -> Vec<(Seq, Span)> {
+    let mut spans = Vec::new();
     for (batch, chosen) in found {
         let (rows, bodies) = (Rows::new(batch), Bodies::of(batch));
         for &row in chosen {
-            let references = bodies.references(row).iter().map(|stored| Reference(*stored));
+            let references =
+                bodies.references(row)[skipped..].iter().map(|stored| Reference(*stored));
             let pieces = references.map(|reference| (reference.form(), piece(reference.number())));
             let head = rows.head(row);
-            let body = serde_json::from_str(&pieces::fill(bodies.json.value(row), &head, pieces))?;
+            let json = pieces::fill(
+                bodies.json.value(row),
+                &head,
+                std::iter::repeat_n((Form::Json, "{}"), skipped).chain(pieces),
+            );
+            // One record must never make the whole store unreadable.
+            let body = serde_json::from_str(&json).unwrap_or_else(|cause| Body {
+                status_message: format!("swarm cannot read this span's body: {cause}"),
+                ..Body::default()
+            });
             spans.push((rows.seq(row), Span { head: head.owned(), body }));
         }
     }
-    Ok(())
+    spans
 }

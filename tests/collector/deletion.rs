@@ -58,6 +58,14 @@ fn purge_removes_its_spans_from_every_file_and_a_resend_cannot_bring_them_back()
     }
 }
 
+#[test]
+fn purge_finds_text_that_runs_from_one_stored_piece_into_the_next() {
+    let store = Store::new();
+    let record = format!(r#"{{"ssn": "Alice{}"}}"#, " and so on".repeat(20));
+    store.collect().send(&request([&agent(1, "go", "done").with("v", record)]));
+    assert_eq!(store.run(&["purge", "--yes", "--text", r#""ssn": "Alice"#]), "deleted 1 span\n");
+}
+
 fn in_process(
     store: &Store,
     retention: Retention,

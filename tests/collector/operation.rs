@@ -49,6 +49,11 @@ fn what_is_accepted_and_refused_is_counted() {
     let collector = store.collect();
     collector.send(&request([&span(1, "good"), &span(0, "bad")]));
     assert_eq!(collector.post("/v1/traces", PROTOBUF, "nonsense").send().unwrap().status(), 400);
+    let astray = collector
+        .client
+        .post(format!("{}/v1/traces", collector.grpc))
+        .header("content-type", PROTOBUF);
+    assert_eq!(astray.send().unwrap().status(), 415);
     let empty = collector.post("/v1/traces", "application/json", "{}").send().unwrap();
     assert_eq!((empty.status().as_u16(), empty.text().unwrap()), (200, "{}".into()));
     let metrics = collector.get("/metrics").send().unwrap().text().unwrap();

@@ -117,7 +117,7 @@ fn a_token_links_whatever_the_clocks_say_but_only_for_the_bot_that_was_called() 
         agent(id, "other words", "")
             .of(bot)
             .in_trace(id.into())
-            .during(9000.0, 9001.0)
+            .during(3000.0, 3001.0)
             .with("gen_ai.conversation.id", token)
     };
     let stitched = Stitched::of(
@@ -170,4 +170,14 @@ fn a_users_own_tool_links_with_no_code() {
         Budget::default(),
     );
     assert_eq!(links(&Stitched::open(stitched.folder, rules)), [(Link::Content, Some(20))]);
+}
+
+#[test]
+fn a_token_whose_call_is_missing_does_not_take_another_with_its_id() {
+    let token = format!("ho.a.{:016x}.{}.0badcafe", 77, hex::encode("call_11"));
+    let receiver =
+        agent(30, "other words", "").of("b").in_trace(30).with("gen_ai.conversation.id", token);
+    let stitched =
+        Stitched::of(&[asking(10, (ASKED, "ok"), (100.0, 104.0)), vec![receiver]].concat());
+    assert_eq!(links(&stitched), [(Link::None, None)]);
 }

@@ -192,3 +192,47 @@ fn a_denial_shows_beside_the_tool_that_was_running() {
     ! policy_denial: refused example.org: no rule
     "#);
 }
+
+#[test]
+fn turns_that_wait_for_one_parent_do_not_change_its_id() {
+    let root = agent(1, "go", "done");
+    let stitched =
+        Stitched::of(&[span(2, "x").under(&root).of("b"), span(3, "y").under(&root).of("c")]);
+    assert_eq!(stitched.trees().len(), 2);
+    stitched.add(&[root]);
+    assert_eq!(Vec::from_iter(stitched.trees().iter().map(|tree| tree.summary.tree_id.0)), [1]);
+}
+
+#[test]
+fn a_spare_id_that_is_taken_too_is_passed_over() {
+    let twins = [1, 2].map(|trace| agent(1, "ask", "yes").in_trace(trace));
+    let spare = Stitched::of(&twins).trees()[0].summary.tree_id;
+    assert_eq!(
+        Stitched::of(&[&twins[..], &[agent(spare.0, "ask", "yes").in_trace(3)]].concat())
+            .trees()
+            .len(),
+        3
+    );
+}
+
+#[test]
+fn copies_whose_times_differ_by_hours_are_one_span() {
+    let stitched = Stitched::new(Rules::default());
+    for hour in [0.0, 3600.0, 7200.0] {
+        stitched.add(&[span(1, "hermes.turn").during(hour, hour + 1.0)]);
+        assert_eq!(stitched.trees().len(), 1);
+    }
+}
+
+#[test]
+fn the_tokens_of_one_bot_do_not_hide_those_of_another() {
+    let root = agent(1, "go", "done").of("a").tokens(5000, 0);
+    let trees = Stitched::of(&[chat(2).under(&root).of("b").tokens(7, 0), root]).trees();
+    assert_eq!(trees[0].summary.totals.usage.input_tokens, Some(5007));
+}
+
+#[test]
+fn an_attribute_that_serde_reserves_does_not_stop_reading() {
+    let odd = agent(1, "go", "done").with("v", json!({"$serde_json::private::RawValue": "{"}));
+    assert_eq!(Stitched::of(&[odd]).trees()[0].summary.message.as_ref().unwrap().text, "go");
+}

@@ -87,8 +87,12 @@ impl Masker {
     }
 
     fn mask_attributes(&self, attributes: &mut [KeyValue]) {
+        self.mask_members(attributes, false);
+    }
+
+    fn mask_members(&self, attributes: &mut [KeyValue], are_secret: bool) {
         for KeyValue { key, value, .. } in attributes {
-            let is_secret = shapes::names_secret(key.as_bytes());
+            let is_secret = are_secret || shapes::names_secret(key.as_bytes());
             value.iter_mut().for_each(|value| self.mask_value(value, is_secret));
             self.mask_text(key);
         }
@@ -102,6 +106,7 @@ impl Masker {
                     *text = self.mask(text.as_bytes());
                 }
             }
+            Some(Value::BytesValue(bytes)) if is_secret => *bytes = self.mask(bytes).into(),
             Some(Value::BytesValue(bytes)) => {
                 if let Some(masked) = self.masked(bytes) {
                     *bytes = masked;
@@ -110,7 +115,7 @@ impl Masker {
             Some(Value::ArrayValue(array)) => {
                 array.values.iter_mut().for_each(|item| self.mask_value(item, is_secret))
             }
-            Some(Value::KvlistValue(map)) => self.mask_attributes(&mut map.values),
+            Some(Value::KvlistValue(map)) => self.mask_members(&mut map.values, is_secret),
             _ => {}
         }
     }

@@ -2,10 +2,11 @@
 //!
 //! One fast pass finds the anchors. Each anchor's pattern is then tried at that place only.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 use regex::bytes::Regex;
 
 struct Shape {
@@ -29,6 +30,8 @@ const NAME_ENDS: &[&str] = &[
     "assword", "asswd", "ecret", "pi_key", "pi-key", "piKey", "ss_token", "sh_token", "th_token",
     "ssToken", "ss_key", "te_key", "et_key",
 ];
+const UPPER_NAME_ENDS: &[&str] =
+    &["PASSWORD", "PASSWD", "SECRET", "API_KEY", "SECRET_KEY", "ACCESS_KEY", "_TOKEN"];
 const HEADER_END: &str = "uthorization";
 
 /// No secret holds a quote or a lone backslash, so JSON stays valid however deep it is nested.
@@ -48,7 +51,7 @@ const SHAPES: &[Shape] = &[
     key(&["xox"], r"[abeprs]-[A-Za-z0-9-]{10,}"),
     key(&["AKIA", "ASIA"], r"[A-Z0-9]{16}"),
     key(&[crate::tokens::PREFIX], r"[0-9a-f]{64}"),
-    key(&["eyJ"], r"[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}"),
+    key(&["eyJ"], r"[A-Za-z0-9_-]{8,300}\.eyJ[A-Za-z0-9_-]{8,}(?:\.[A-Za-z0-9_-]+)?"),
     key_with_digit(&["earer "], r"([A-Za-z0-9._~+/-]{12,}=*)"),
     key(
         &[HEADER_END],
@@ -65,52 +68,59 @@ const SHAPES: &[Shape] = &[
     // `.env` lines.
     key(
         &["PASSWORD", "PASSWD", "_PASS", "SECRET"],
-        r#"(?:=|: )\\*["']?([^\x00-\x20"'\\$<{\[][^\x00-\x20"'\\]{3,})"#,
+        r#"(?:=|: )\\*["']?([^\x00-\x20"'\\$<{}\[\],:][^\x00-\x20"'\\]{3,})"#,
     ),
     key(
         &["API_KEY", "SECRET_KEY", "ACCESS_KEY", "_TOKEN"],
-        r#"=\\*["']?([^\x00-\x20"'\\$<{\[][^\x00-\x20"'\\]{11,})"#,
+        r#"=\\*["']?([^\x00-\x20"'\\$<{}\[\],:][^\x00-\x20"'\\]{11,})"#,
     ),
     key_with_digit(
         &["KEY", "TOKEN"],
-        r#"(?:=|: )\\*["']?([^\x00-\x20"'\\$<{\[][^\x00-\x20"'\\]{7,})"#,
+        r#"(?:=|: )\\*["']?([^\x00-\x20"'\\$<{}\[\],:][^\x00-\x20"'\\]{7,})"#,
     ),
-    // JSON members, then query strings and YAML.
+    // JSON members and source code, then query strings and YAML.
+    key(
+        UPPER_NAME_ENDS,
+        r#"(?:\\*["']\s?:\s?| = )\\*["']([^\x00-\x20"'\\$<{}\[\],:][^\x00-\x20"'\\]{5,})\\*["']"#,
+    ),
     key(NAME_ENDS, r#"\\*["']\s?:\s?\\*["']([^\x00-\x20"'\\$<{\[][^\x00-\x20"'\\]{5,})\\*["']"#),
     key_with_digit(NAME_ENDS, r#"(?: ?= ?|: )\\*["']?([A-Za-z0-9_+/!@#%^*~-]{8,}=*)"#),
 ];
 
-/// An anchor, and one shape that it can start.
-struct Trigger {
-    shape: &'static Shape,
-    pattern: &'static OnceLock<Regex>,
-}
-
-static PATTERNS: [OnceLock<Regex>; SHAPES.len()] = [const { OnceLock::new() }; SHAPES.len()];
-
-static ANCHORS: LazyLock<(AhoCorasick, Vec<(&str, Trigger)>)> = LazyLock::new(|| {
-    let triggers = SHAPES.iter().zip(&PATTERNS).flat_map(|(shape, pattern)| {
-        shape.anchors.iter().map(move |anchor| (*anchor, Trigger { shape, pattern }))
-    });
-    let triggers = Vec::from_iter(triggers);
-    // A search for this few starts runs on vector instructions.
-    let mut starts = Vec::from_iter(triggers.iter().map(|(anchor, _)| *anchor));
-    starts.retain(|anchor| {
-        !triggers.iter().any(|(other, _)| anchor.len() > other.len() && anchor.starts_with(other))
-    });
-    starts.sort_unstable();
-    starts.dedup();
-    let finder =
-        AhoCorasick::builder().match_kind(aho_corasick::MatchKind::LeftmostFirst).build(starts);
-    (finder.expect("the anchors are few and short"), triggers)
+/// Each anchor, with its shape's position in [`SHAPES`].
+static ANCHORS: LazyLock<Vec<(&str, usize)>> = LazyLock::new(|| {
+    let of_shape =
+        |(at, shape): (usize, &Shape)| shape.anchors.iter().map(move |anchor| (*anchor, at));
+    SHAPES.iter().enumerate().flat_map(of_shape).collect()
 });
 
-/// Each place in `text` where an anchor starts, with each trigger that matches there.
-fn anchors(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static Trigger)> {
-    let (finder, triggers) = &*ANCHORS;
+/// Finds where anchors start. With this few to look for, it runs on vector instructions.
+static STARTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let extends_another = |anchor: &str| {
+        ANCHORS.iter().any(|(other, _)| anchor != *other && anchor.starts_with(other))
+    };
+    let starts = BTreeSet::from_iter(
+        ANCHORS.iter().map(|(anchor, _)| *anchor).filter(|anchor| !extends_another(anchor)),
+    );
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(starts)
+        .expect("the anchors are few and short")
+});
+
+/// Each is compiled when its anchor is first seen, which for most is never.
+fn pattern(shape: usize) -> &'static Regex {
+    static PATTERNS: [OnceLock<Regex>; SHAPES.len()] = [const { OnceLock::new() }; SHAPES.len()];
+    PATTERNS[shape].get_or_init(|| {
+        Regex::new(&format!("^(?:{})", SHAPES[shape].pattern)).expect("a valid pattern")
+    })
+}
+
+/// Each anchor in `text`, in order, with its shape.
+fn anchors(text: &[u8]) -> impl Iterator<Item = (Range<usize>, usize)> {
     let mut from = 0;
     let starts = std::iter::from_fn(move || {
-        let start = from + finder.find(&text[from..])?.start();
+        let start = from + STARTS.find(&text[from..])?.start();
         from = start + 1;
         Some(start)
     });
@@ -118,53 +128,50 @@ fn anchors(text: &[u8]) -> impl Iterator<Item = (Range<usize>, &'static Trigger)
         let is_here = move |(anchor, _): &&(&str, _)| {
             anchor.as_bytes()[0] == text[start] && text[start..].starts_with(anchor.as_bytes())
         };
-        triggers
+        ANCHORS
             .iter()
             .filter(is_here)
-            .map(move |(anchor, trigger)| (start..start + anchor.len(), trigger))
+            .map(move |(anchor, shape)| (start..start + anchor.len(), *shape))
     })
 }
 
-impl Trigger {
-    fn pattern(&self) -> &Regex {
-        self.pattern.get_or_init(|| {
-            Regex::new(&format!("^(?:{})", self.shape.pattern)).expect("a valid pattern")
-        })
+/// Tries shapes at anchors. A shape is not tried again inside its last match, so time stays linear.
+struct Search<'t> {
+    text: &'t [u8],
+    reached: [usize; SHAPES.len()],
+}
+
+impl<'t> Search<'t> {
+    fn new(text: &'t [u8]) -> Self {
+        Self { text, reached: [0; SHAPES.len()] }
     }
 
-    /// Whether the anchor is the start of the secret itself.
-    fn is_prefix(&self) -> bool {
-        self.pattern().captures_len() == 1
-    }
-
-    fn secret(&self, text: &[u8], anchor: Range<usize>) -> Option<Range<usize>> {
-        let (pattern, rest) = (self.pattern(), &text[anchor.end..]);
-        let end = anchor.end + pattern.find(rest)?.end();
-        let group = pattern.captures(&text[anchor.end..end])?.get(1);
+    fn secret(&mut self, anchor: Range<usize>, shape: usize) -> Option<Range<usize>> {
+        if anchor.end < self.reached[shape] {
+            return None;
+        }
+        let end = anchor.end + pattern(shape).find(&self.text[anchor.end..])?.end();
+        self.reached[shape] = end;
+        let group = pattern(shape).captures(&self.text[anchor.end..end])?.get(1);
         let secret = group.map_or(anchor.start..end, |group| {
             anchor.end + group.start()..anchor.end + group.end()
         });
         let has_digit =
-            || text[secret.start.max(anchor.end)..secret.end].iter().any(u8::is_ascii_digit);
-        (!self.shape.needs_digit || has_digit()).then_some(secret)
+            || self.text[secret.start.max(anchor.end)..secret.end].iter().any(u8::is_ascii_digit);
+        (!SHAPES[shape].needs_digit || has_digit()).then_some(secret)
     }
 }
 
-/// The secrets in one string, in order.
+/// The secrets in one string. They may overlap.
 pub(super) fn secrets(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    let mut reached = 0;
-    anchors(text).filter_map(move |(anchor, trigger)| {
-        // An anchor inside a secret starts no other, which also keeps the search linear.
-        if anchor.end < reached {
-            return None;
-        }
-        if trigger.is_prefix() && !starts_word(&text[..anchor.start]) {
-            return None;
-        }
-        let secret = trigger.secret(text, anchor)?;
-        reached = secret.end;
-        Some(secret)
-    })
+    let mut search = Search::new(text);
+    // Where the anchor is the start of the secret itself, it must start a word.
+    let is_possible = |(anchor, shape): &(Range<usize>, usize)| {
+        starts_word(&text[..anchor.start]) || pattern(*shape).captures_len() > 1
+    };
+    anchors(text)
+        .filter(is_possible)
+        .filter_map(move |(anchor, shape)| search.secret(anchor, shape))
 }
 
 /// False only if no string of a protobuf message holds a secret. It errs towards true, since it
@@ -172,16 +179,17 @@ pub(super) fn secrets(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
 pub(super) fn may_be_in_message(message: &[u8]) -> bool {
     /// In a `KeyValue`, this byte follows the key.
     const VALUE_TAG: u8 = 0x12;
-    anchors(message).any(|(anchor, trigger)| {
+    let mut search = Search::new(message);
+    anchors(message).any(|(anchor, shape)| {
         let ends_key =
             message.get(anchor.end) == Some(&VALUE_TAG) && names_secret(&message[..anchor.end]);
-        ends_key || trigger.secret(message, anchor).is_some()
+        ends_key || search.secret(anchor, shape).is_some()
     })
 }
 
 /// Whether an attribute with this key is a secret, whatever it looks like.
 pub(super) fn names_secret(key: &[u8]) -> bool {
-    let ends = NAME_ENDS.iter().chain(&[HEADER_END, "PASSWORD", "SECRET", "API_KEY", "_TOKEN"]);
+    let ends = NAME_ENDS.iter().chain(UPPER_NAME_ENDS).chain(&[HEADER_END]);
     ends.into_iter().any(|end| key.ends_with(end.as_bytes()))
 }
 

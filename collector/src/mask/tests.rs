@@ -50,6 +50,8 @@ fn cases() -> Vec<(String, String)> {
         ("export SERVICE_API_KEY=\"@\"", "abcdefghijklmnop"),
         ("HERMES_PEER_CRITIC_KEY=@", "0123456789abcdef"),
         (r#"{"user": "a", "password": "@"}"#, "swordfish"),
+        (r#"{"AWS_SECRET_ACCESS_KEY":"@"}"#, "wJalr/K7MDENG"),
+        ("DB_PASSWORD = '@'", "swordfish"),
         ("https://h/x?api_key=@&page=2", TAIL),
         ("-----BEGIN RSA PRIVATE KEY-----@-----END RSA PRIVATE KEY-----", &pem),
     ];
@@ -85,6 +87,8 @@ fn ids_hashes_and_ordinary_text_are_left_alone() {
         "API_KEY=${API_KEY} PASSWORD=<yours> def login(password=None, api_key=self.api_key)",
         "The bearer of bad news said that the password is wrong: see https://example.com:8443/a@b",
         r#"{"password": "", "max_tokens": 2048, "tokens": 1157, "secret": {"type": "string"}}"#,
+        r#"[{"parts":[{"content":"fill in DB_PASSWORD="}]}]"#,
+        &"KEY=sk-eyJ".repeat(20_000),
         "ho.researcher.802629c6ff270d3e.63616c6c5f373731636662373932.599cbf7c call_1cc4b4d445ce66c6999e966b",
     ];
     for text in ordinary {

@@ -6,6 +6,8 @@ use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use bytes::{Buf, Bytes};
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use prost::Message;
 use swarm_model::{Source, time};
@@ -14,6 +16,7 @@ use tonic::server::Grpc;
 use tonic::{Code, Status};
 
 use super::admission::Share;
+use super::http::Encoding;
 use super::{Port, admission};
 use crate::{MAX_REQUEST_BYTES, Refusal};
 
@@ -27,9 +30,19 @@ async fn traces(State(port): State<Port>, request: Request) -> Response {
     export(&port, request).await.unwrap_or_else(|refusal| status(&port, &refusal).into_http())
 }
 
-async fn other_service(State(port): State<Port>, body: Body) -> Response {
+async fn other_service(State(port): State<Port>, headers: HeaderMap, body: Body) -> Response {
     admission::discard(body);
-    status(&port, &Refusal::OtherSignal).into_http()
+    if headers
+        .get(CONTENT_TYPE)
+        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+    {
+        return status(&port, &Refusal::OtherSignal).into_http();
+    }
+    // gRPC refuses with a 200, which an HTTP exporter would take for success.
+    port.answer(
+        Encoding::Json,
+        Err(Refusal::Unsupported("this is the gRPC port; OTLP/HTTP usually goes to 4318")),
+    )
 }
 
 async fn export(port: &Port, request: Request) -> Result<Response, Refusal> {

@@ -136,6 +136,7 @@ fn explain(error: DataFusionError) -> Error {
             let names = Vec::from_iter(tables::ALL.iter().map(|table| table.name())).join(", ");
             format!("{}\nhint: the tables are {names}", cause.replace("datafusion.public.", ""))
         }
+        DataFusionError::SQL(cause, _) => cause.to_string(),
         other => other.message().into_owned(),
     };
     Error::BadQuery(message)

@@ -13,14 +13,13 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use itertools::Itertools;
 use parking_lot::Mutex;
 use swarm_index::View;
 use swarm_model::time::Nanos;
 use swarm_stitcher::Tree;
 
 use super::column::{Column, Row, TableInfo};
-use super::scan;
+use super::scan::Scan;
 use super::selection::Selection;
 use crate::{Detail, Reader, Result, load};
 
@@ -32,16 +31,18 @@ pub(super) struct Source {
 }
 
 /// One partition's share of a scan.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(super) struct Request {
     columns: Vec<usize>,
     selection: Selection,
     partition: usize,
     partitions: usize,
+    /// Prepared by the first partition to run.
+    scan: Arc<Mutex<Option<Arc<Scan>>>>,
 }
 
 /// Takes columns and their length, and says whether more are wanted.
-type Emit<'a> = &'a mut dyn FnMut(Vec<ArrayRef>, usize) -> bool;
+pub(super) type Emit<'a> = &'a mut dyn FnMut(Vec<ArrayRef>, usize) -> bool;
 
 pub(super) trait Table: Send + Sync {
     fn name(&self) -> &'static str;
@@ -62,8 +63,16 @@ pub(super) struct TreeTable {
     /// How much of a tree must be read to list its rows.
     pub detail: Detail,
     pub rows: fn(&Tree) -> Vec<usize>,
-    /// Whether it is `spans`, which has those in no tree too, and can be read without trees.
-    pub is_every_span: bool,
+    pub shortcut: Shortcut,
+}
+
+/// Which stored records a table's rows are, if they can be read without trees.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shortcut {
+    None,
+    /// Those in no tree too.
+    EverySpan,
+    ModelCalls,
 }
 
 /// A table that is small enough to list whole, from an instant on.
@@ -112,7 +121,7 @@ impl Table for TreeTable {
     described_by_columns!();
 
     fn is_parallel(&self, request: &Request) -> bool {
-        self.is_every_span
+        self.shortcut != Shortcut::None
             && self.detail_for(request) == Detail::Heads
             && !request.selection.is_narrow()
     }
@@ -122,12 +131,11 @@ impl Table for TreeTable {
             return self.read_from_store(source, request, emit);
         }
         let detail = self.detail_for(request);
-        let roots = request.selection.roots(&source.view.lock(), self.is_every_span)?;
+        let with_denials = self.shortcut == Shortcut::EverySpan;
+        let roots = request.selection.roots(&source.view.lock(), with_denials)?;
         for roots in load::batches(&roots, detail) {
             let mut trees = load(&source.view.lock(), roots, detail)?;
-            trees.retain(|tree| {
-                self.is_every_span || tree.turns[0].form != swarm_stitcher::Form::Denial
-            });
+            trees.retain(|tree| with_denials || tree.turns[0].form != swarm_stitcher::Form::Denial);
             let rows = trees
                 .iter()
                 .flat_map(|tree| (self.rows)(tree).into_iter().map(move |at| (tree, at)));
@@ -148,39 +156,24 @@ impl TreeTable {
             .fold(self.detail, Detail::max)
     }
 
-    /// Spans with one copy are passed on as they are stored. Only the others are put together.
     fn read_from_store(&self, source: &Source, request: &Request, emit: Emit<'_>) -> Result<()> {
-        let (snapshot, copies) = {
-            let view = source.view.lock();
-            (view.snapshot().clone(), view.copies()?)
+        let scan = match &mut *request.scan.lock() {
+            Some(begun) => begun.clone(),
+            empty => {
+                let scan = Scan::new(
+                    &source.view.lock(),
+                    &request.selection,
+                    self.shortcut == Shortcut::ModelCalls,
+                )?;
+                empty.insert(Arc::new(scan)).clone()
+            }
         };
-        let copied = Vec::from_iter(copies.iter().flatten().copied().sorted_unstable());
         let names = Vec::from_iter(request.columns.iter().map(|column| self.columns[*column].name));
-        let period = &request.selection.period;
-        let is_bounded = *period != Selection::of(&[]).period;
-        let mut is_wanted = true;
-        for part in request.share(snapshot.parts()) {
-            if is_wanted && (!is_bounded || part.may_start_within(period.start, period.end)) {
-                scan::scan(part, &names, &copied, |columns, rows| {
-                    is_wanted = emit(columns, rows);
-                    is_wanted
-                })?;
-            }
-        }
-        for copies in request.share(copies.chunks(8192)) {
-            if !is_wanted || !emit(scan::merged(&snapshot, &names, copies)?, copies.len()) {
-                break;
-            }
-        }
-        Ok(())
+        scan.read(&names, (request.partition, request.partitions), emit)
     }
 }
 
 impl Request {
-    fn share<T>(&self, all: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
-        all.into_iter().skip(self.partition).step_by(self.partitions)
-    }
-
     fn emit<'a, H: 'a>(
         &self,
         columns: &[Column<H>],
@@ -245,8 +238,13 @@ impl TableProvider for Provider {
         let all = self.schema();
         let columns = projection.cloned().unwrap_or_else(|| (0..all.fields().len()).collect());
         let schema = Arc::new(all.project(&columns)?);
-        let mut request =
-            Request { columns, selection: Selection::of(filters), partition: 0, partitions: 1 };
+        let mut request = Request {
+            columns,
+            selection: Selection::of(filters),
+            partition: 0,
+            partitions: 1,
+            scan: Arc::default(),
+        };
         if self.table.is_parallel(&request) {
             request.partitions = session.config().target_partitions();
         }
@@ -265,11 +263,17 @@ impl TableProvider for Provider {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Partition {
     provider: Provider,
     schema: SchemaRef,
     request: Request,
+}
+
+impl fmt::Debug for Partition {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.provider.fmt(formatter)
+    }
 }
 
 impl PartitionStream for Partition {

@@ -50,7 +50,11 @@ impl<'s, 'a> Forest<'s, 'a> {
         let head = |span: usize| &self.spans[span].head;
         let is_metered = |span: usize| self.roles[span].is_none() && head(span).usage.is_known();
         let is_model = |span: usize| head(span).kind == Kind::Llm;
-        let parent = |span: usize| self.parents[span].or(adopters[span]);
+        // What one bot reports never includes, nor hides, what another does.
+        let owner = |span: usize| (head(span).sender, head(span).service);
+        let parent = |span: usize| {
+            self.parents[span].or(adopters[span]).filter(|parent| owner(*parent) == owner(span))
+        };
         let above_any = |is_wanted: &dyn Fn(usize) -> bool| {
             let mut marks = vec![false; self.spans.len()];
             for span in (0..marks.len()).filter(|span| is_wanted(*span)) {
@@ -67,8 +71,9 @@ impl<'s, 'a> Forest<'s, 'a> {
         let mut counted = vec![false; self.spans.len()];
         let mut counted_above = counted.clone();
         for &span in &self.top_down {
-            counted_above[span] =
-                self.parents[span].is_some_and(|p| counted[p] || counted_above[p]);
+            counted_above[span] = self.parents[span]
+                .and(parent(span))
+                .is_some_and(|p| counted[p] || counted_above[p]);
             let is_bare_call = is_model(span) && !model_below[span] && !counted_above[span];
             counted[span] = !usage_below[span] && (is_metered(span) || is_bare_call);
         }

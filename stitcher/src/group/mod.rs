@@ -8,7 +8,7 @@ mod transfers;
 use foldhash::HashMap;
 use swarm_model::hermes::Role;
 use swarm_model::{Head, SpanId};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::prompts::Prompt;
 use self::trace::Trace;
@@ -40,10 +40,11 @@ impl<'s, 'a> Group<'s, 'a> {
         heads.filter(|head| head.role() != Some(Role::Session))
     }
 
-    /// An id for when another turn has [`id`](Self::id) too: span ids are unique only in a trace.
-    pub fn spare_id(&self) -> TurnId {
+    /// Ids for when another turn has [`id`](Self::id) too: span ids are unique only in a trace.
+    pub fn spare_ids(&self) -> impl Iterator<Item = TurnId> + use<> {
         let Head { trace_id, span_id, sender, .. } = self.first.head;
-        SpanId(xxh3_64(format!("{trace_id}{span_id}{sender:?}").as_bytes()))
+        let identity = format!("{trace_id}{span_id}{sender:?}");
+        (0..).map(move |attempt| SpanId(xxh3_64_with_seed(identity.as_bytes(), attempt)))
     }
 }
 

@@ -252,7 +252,13 @@ impl<'s, 'a> Trace<'s, 'a> {
         let is_delegation = |call: &&Head<&str>| {
             call.tool_name == Some(DELEGATE_TOOL) && call.start() <= child.start()
         };
-        let delegation = session.and_then(|_| groups[turn].heads().rfind(is_delegation));
+        let delegations =
+            session.into_iter().flat_map(|_| groups[turn].heads().rev().filter(is_delegation));
+        let delegation = match Vec::from_iter(delegations.take(2))[..] {
+            // Both were running, and time cannot say which it was.
+            [_, earlier] if earlier.end() > child.start() => None,
+            ref latest => latest.first().copied(),
+        };
         let caller = delegation.unwrap_or(self.head(parent));
         // A workflow that runs an agent is no bot, and passes no work.
         let from = &groups[turn].first.head;

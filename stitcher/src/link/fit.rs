@@ -86,7 +86,9 @@ impl Fit {
         use Likeness::{Altered, Different, Same, Unknown};
         let message = message_likeness(call, turn);
         let answer = call.reply.as_ref().filter(|_| call.outcome == Outcome::Answered);
-        let reply = Likeness::of(answer, turn.reply.as_ref());
+        // What looked like an error may be the teammate's own words.
+        let was_relayed = Likeness::of(call.reply.as_ref(), turn.reply.as_ref()) == Same;
+        let reply = if was_relayed { Same } else { Likeness::of(answer, turn.reply.as_ref()) };
         // On one clock, a turn cannot end after its call.
         let error = (lag - USUAL_LAG).abs() + 4 * (-lag).max(0);
         let is_tight = (-USUAL_LAG..=TIGHT).contains(&lag);
@@ -98,7 +100,7 @@ impl Fit {
         };
         let is_near = lags.contains(&lag) || !turn.is_complete() && lag > 0;
         let is_convincing = match (message, reply) {
-            _ if call.outcome == Outcome::Failed => {
+            _ if call.outcome == Outcome::Failed && !was_relayed => {
                 message == Same && is_tight && turn.start_time >= call.start_time
             }
             // No two turns give one long reply by chance.
@@ -135,7 +137,13 @@ impl Fit {
             // More than any fit by end costs with such a message, so that those choose first.
             cost: price(message) + MAX_SKEW + delay.abs(),
             margin: START_MARGIN,
-            is_convincing: message != Likeness::Unknown,
+            is_convincing: match message {
+                // Long messages from one template start alike, and only their starts are compared.
+                Likeness::Altered if call.message.as_ref().is_some_and(Text::may_be_cut) => {
+                    delay <= 2 * MAX_SKEW
+                }
+                message => message != Likeness::Unknown,
+            },
         }
     }
 

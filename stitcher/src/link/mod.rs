@@ -12,7 +12,7 @@ mod likeness;
 use foldhash::HashMap;
 use itertools::Itertools;
 use swarm_model::hermes::HandoffToken;
-use swarm_model::time::{MINUTE, Nanos, SECOND};
+use swarm_model::time::{HOUR, LATEST, MINUTE, Nanos, SECOND};
 use swarm_model::{Head, Kind, Source};
 
 use self::candidates::Receivers;
@@ -55,10 +55,24 @@ pub fn by_token<'c>(token: &HandoffToken, turn: &Turn, calls: &'c [Call]) -> Opt
     };
     possible.min_by_key(rank).filter(|call| {
         let (is_other_turn, is_other_text, has_ended, ..) = rank(call);
-        // The true call ends after its turn does, so an earlier one with its id may arrive first.
         let is_named_turn = token.from_turn.is_some() && !is_other_turn;
-        is_named_turn || !(has_ended && (is_other_turn || is_other_text))
+        let is_named_call = is_unique(&token.tool_call_id) && !(is_other_turn && is_other_text);
+        // The true call may be lost or late, while another with its id is not.
+        let is_in_time = (-MAX_SKEW..=MAX_DELAY).contains(&(turn.start_time - call.start_time));
+        is_named_turn
+            || is_named_call
+            || is_in_time && !(is_other_turn || is_other_text || has_ended)
     })
+}
+
+/// How far in time from its turn the call that a token names is looked for.
+pub fn token_reach(tool_call_id: &str) -> Nanos {
+    if is_unique(tool_call_id) { LATEST } else { HOUR }
+}
+
+/// Whether a tool call id is long enough to be random, unlike `call_0`.
+fn is_unique(tool_call_id: &str) -> bool {
+    tool_call_id.len() >= 20
 }
 
 /// The cause that a turn's span link gives, if the linked span of `from` can be one.
