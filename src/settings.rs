@@ -1,10 +1,11 @@
 //! `swarm.env`, and the settings that several commands share.
 
-use std::env;
 use std::path::PathBuf;
+use std::{env, fs};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use chrono::{DateTime, TimeDelta, Utc};
+use itertools::Itertools;
 use swarm_model::time::{LATEST, Nanos};
 
 const FILE_NAME: &str = "swarm.env";
@@ -19,18 +20,25 @@ pub fn file() -> Option<PathBuf> {
 /// Adds the file's settings to the environment, beneath what is already set there.
 pub fn load() -> anyhow::Result<()> {
     let Some(path) = file() else { return Ok(()) };
-    dotenvy::from_path(&path)
-        .map_err(|error| match error {
-            // The library's message quotes the line, which may hold a key.
-            dotenvy::Error::LineParse(line, _) => {
-                let name = line.split(['=', ' ']).next().unwrap_or_default();
-                anyhow::anyhow!(
-                    "bad line at {name:?}\nhint: write NAME=value, and quote a value with spaces"
-                )
-            }
-            other => other.into(),
-        })
-        .with_context(|| format!("cannot read {}", path.display()))
+    let text =
+        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    // A name with no value is not set.
+    let is_blank =
+        |line: &&str| matches!(line.trim().split_once('='), Some((_, "" | "\"\"" | "''")));
+    let kept = text.lines().filter(|line| !is_blank(line)).join("\n");
+    dotenvy::from_read(kept.as_bytes()).map_err(|error| {
+        // The library's message quotes the line, which may hold a key.
+        let dotenvy::Error::LineParse(part, _) = error else { return error.into() };
+        let part = part.lines().next().unwrap_or_default().trim();
+        let is_setting_with_part =
+            |line: &str| !line.trim_start().starts_with('#') && line.contains(part);
+        let line = text.lines().position(is_setting_with_part).unwrap_or_default() + 1;
+        anyhow!(
+            "{}:{line} cannot be read\nhint: write NAME=value, and quote a value with spaces",
+            path.display()
+        )
+    })
 }
 
 /// Parses a path as a shell would.
@@ -67,6 +75,19 @@ pub struct Data {
 }
 
 impl Data {
+    /// The folder, with a warning if it holds no store.
+    pub fn folder_to_read(&self) -> anyhow::Result<PathBuf> {
+        let folder = self.folder()?;
+        if !swarm_store::Store::exists(&folder) {
+            let hint = "`swarm collect` or `swarm import` makes one";
+            crate::terminal::note(format_args!(
+                "warning: there is no store in {}; {hint}",
+                folder.display()
+            ));
+        }
+        Ok(folder)
+    }
+
     pub fn folder(&self) -> anyhow::Result<PathBuf> {
         let usual = || dirs::data_dir().map(|folder| folder.join("swarm"));
         self.folder.clone().or_else(usual).context("no data folder\nhint: name one with --data")

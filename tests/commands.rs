@@ -163,6 +163,11 @@ fn each_way_of_reading_spans_gives_the_same_rows() {
     let read = |table| store.sql(&format!("SELECT {heads} FROM {table} ORDER BY span_id"));
     assert_eq!(read("spans"), read("tree_spans"));
     assert_eq!(read("spans").len(), 8);
+    let calls = |condition| {
+        store.sql(&format!("SELECT * FROM llm_calls WHERE {condition} ORDER BY span_id"))
+    };
+    assert_eq!(calls("true"), calls("tree_id IN ('0000000000000001', '0000000000000009')"));
+    assert_eq!(calls("true").len(), 3);
 
     assert_eq!(
         store.value("SELECT attributes->>'b' FROM spans WHERE attributes->>'a' = '1'"),
@@ -178,6 +183,27 @@ fn each_way_of_reading_spans_gives_the_same_rows() {
     );
     assert_eq!(store.value("SELECT reply FROM turns WHERE turn_id = '000000000000000a'"), long);
     assert_eq!(store.sql("SELECT * FROM denials"), [Value::Null; 0]);
+}
+
+#[test]
+fn reading_a_folder_with_no_store_leaves_it_alone_and_is_no_all_clear() {
+    let store = Store::new();
+    assert_eq!(store.value("SELECT count(*) FROM spans"), 0);
+    assert!(store.fail(&["findings"]).contains("there is no store"));
+    assert!(!store.folder().exists());
+}
+
+#[test]
+fn settings_are_read_from_a_file_as_people_save_it() {
+    let store = store_of(&team());
+    store.file("prices.toml", "\u{feff}[SMALL]\r\ninput = 1000\r\noutput = 0\r\n");
+    store.file(
+        "swarm.env",
+        "\u{feff}# ours\rSWARM_TOKEN_BUDGET=\r\rSWARM_PRICES=\"$HOME/prices.toml\"\r",
+    );
+    assert_eq!(store.value("SELECT sum(cost_usd) FROM llm_calls"), 1.134);
+    store.file("swarm.env", "A=1\nBOTS=a b\n");
+    assert!(store.fail(&["traces"]).contains("swarm.env:2 cannot be read"));
 }
 
 #[test]

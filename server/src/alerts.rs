@@ -65,7 +65,10 @@ impl Alerts {
             // A webhook's URL is its secret.
             let status =
                 sent.map_err(|cause| Error::Refused(cause.without_url().to_string()))?.status();
-            if !status.is_success() {
+            if matches!(status.as_u16(), 400 | 413 | 422) {
+                // It will never take this one, which must not hold up the rest.
+                tracing::warn!(%status, finding = key, "the webhook refused a finding");
+            } else if !status.is_success() {
                 return Err(Error::Refused(format!("it answered {status}")));
             }
             self.posted.insert(key, now);

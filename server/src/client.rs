@@ -16,6 +16,8 @@ use swarm_model::Source;
 use swarm_model::time::Nanos;
 use swarm_stitcher::Tree;
 use swarm_stitcher::findings::Finding;
+use swarm_store::Store;
+use tempfile::TempDir;
 use tower::ServiceExt;
 use url::Url;
 
@@ -32,6 +34,7 @@ pub struct Client {
     http: reqwest::Client,
     base: Url,
     way: Way,
+    _stand_in: Option<TempDir>,
 }
 
 enum Way {
@@ -40,8 +43,18 @@ enum Way {
 }
 
 impl Client {
-    /// Waits for as long as another command has the store open.
+    /// Where there is no store, it answers as an empty one would, and leaves the folder alone.
     pub async fn connect(folder: &Path) -> Result<Self> {
+        if Store::exists(folder) {
+            return Self::connect_or_create(folder).await;
+        }
+        let empty = TempDir::new().map_err(Error::file(std::env::temp_dir()))?;
+        let client = Self::connect_or_create(empty.path()).await?;
+        Ok(Self { _stand_in: Some(empty), ..client })
+    }
+
+    /// Waits for as long as another command has the store open.
+    pub async fn connect_or_create(folder: &Path) -> Result<Self> {
         let mut polls = 0;
         loop {
             if let Some(found) = Announcement::read(folder)?.filter(|found| found.in_container) {
@@ -90,6 +103,7 @@ impl Client {
             http: http.build().map_err(|cause| Error::Setting(cause.to_string()))?,
             base,
             way,
+            _stand_in: None,
         })
     }
 

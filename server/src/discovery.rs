@@ -34,7 +34,8 @@ impl Announcement {
     }
 }
 
-pub(crate) fn withdraw(folder: &Path) -> Result<()> {
+/// Lets commands open a store themselves, once its collector has gone.
+pub fn withdraw(folder: &Path) -> Result<()> {
     let path = folder.join(FILE_NAME);
     match fs::remove_file(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

@@ -26,7 +26,7 @@ pub use swarm_query::sql::Format;
 
 pub use crate::api::Listing;
 pub use crate::client::Client;
-pub use crate::discovery::dashboard_url;
+pub use crate::discovery::{dashboard_url, withdraw};
 pub use crate::exports::Exports;
 pub use crate::server::{Addresses, Server};
 pub use crate::settings::{Listen, Settings};

@@ -219,10 +219,15 @@ fn operator_routes(node: &Node, operator: Operator, stands_in_for_otelcol: bool)
 
 async fn upkeep(node: Node) {
     loop {
-        let _ = tokio::time::timeout(UPKEEP_INTERVAL, node.collector.upkeep_due.notified()).await;
         let collector = node.collector.clone();
-        if let Err(cause) = blocking(move || collector.upkeep(now())).await {
+        // Not even a panic may end this loop.
+        let outcome = tokio::task::spawn_blocking(move || {
+            collector.upkeep(now()).map_err(|cause| cause.to_string())
+        })
+        .await;
+        if let Err(cause) = outcome.unwrap_or_else(|panic| Err(panic.to_string())) {
             tracing::warn!(%cause, "upkeep failed; it will be tried again");
         }
+        let _ = tokio::time::timeout(UPKEEP_INTERVAL, node.collector.upkeep_due.notified()).await;
     }
 }

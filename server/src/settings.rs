@@ -11,8 +11,8 @@ use bytesize::ByteSize;
 use clap::{Args, Command, FromArgMatches};
 use regex::bytes::Regex;
 use swarm_collector::{Retention, Secrets};
-use swarm_model::Prices;
-use swarm_model::time::Nanos;
+use swarm_model::time::{self, Nanos};
+use swarm_model::{Prices, Rates};
 use swarm_query::sql::Limits;
 use swarm_stitcher::{Budget, HandoffTool, Rules};
 use url::Url;
@@ -43,7 +43,7 @@ pub struct Settings {
     /// A file of regular expressions, one a line, whose matches are masked as secrets
     #[arg(long, env = "SWARM_MASK_PATTERNS", value_name = "FILE", value_parser = path)]
     mask_patterns: Option<PathBuf>,
-    /// Files that each hold a secret to mask
+    /// Files that each hold a secret to mask, with commas between
     #[arg(long, env = "SWARM_SECRET_FILES", value_name = "FILES", value_delimiter = ',', value_parser = path)]
     secret_files: Vec<PathBuf>,
     /// Delete spans older than this, such as 90d
@@ -144,14 +144,34 @@ impl Listen {
 impl Settings {
     /// For the commands that do not take these as flags.
     pub fn from_env() -> Result<Self> {
-        let matches = Self::augment_args(Command::new("swarm")).try_get_matches_from(["swarm"]);
+        // The user gave no flag, so an error must name the setting.
+        let command = Self::augment_args(Command::new("swarm")).mut_args(|argument| match argument
+            .get_env()
+        {
+            Some(name) => {
+                let name = name.to_string_lossy().into_owned();
+                argument.value_name(name)
+            }
+            None => argument,
+        });
+        let matches = command.try_get_matches_from(["swarm"]);
         matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(|error| {
             let message = error.to_string();
-            Error::Setting(format!(
-                "bad setting: {}",
-                message.lines().next().unwrap_or_default().trim_start_matches("error: ")
-            ))
+            Error::Setting(
+                message.lines().next().unwrap_or_default().trim_start_matches("error: ").into(),
+            )
         })
+    }
+
+    /// What retention will delete, for a person.
+    pub fn deletions(&self) -> impl Iterator<Item = String> {
+        let Retention { max_age, max_bytes } = self.retention();
+        let by_age =
+            max_age.map(|age| format!("deleting spans older than {}", time::duration(age)));
+        by_age.into_iter().chain(
+            max_bytes
+                .map(|bytes| format!("deleting the earliest spans beyond {}", ByteSize(bytes))),
+        )
     }
 
     pub fn without_retention(self) -> Self {
@@ -159,8 +179,20 @@ impl Settings {
     }
 
     pub(crate) fn rules(&self) -> Result<Rules> {
-        let read = |path: &PathBuf| toml::from_str(&text_of(path)?).map_err(Error::file(path));
+        let read = |path: &PathBuf| {
+            let hinted = |cause| {
+                format!("{cause}hint: write [\"model name\"], then input = 1.5 and output = 6")
+            };
+            toml::from_str(&text_of(path)?).map_err(hinted).map_err(Error::file(path))
+        };
         let own: Option<BTreeMap<_, _>> = self.prices.as_ref().map(read).transpose()?;
+        if let Some((model, _)) =
+            own.iter().flatten().find(|(_, rates)| !Rates::are_possible(rates))
+        {
+            return Err(Error::Setting(format!(
+                "the prices of {model:?} must be numbers of 0 or more"
+            )));
+        }
         let budget = Budget { tokens: self.token_budget, usd: self.cost_budget };
         Ok(Rules::new(self.handoff_tools.clone(), Prices::new(own.unwrap_or_default()), budget))
     }

@@ -34,6 +34,7 @@ impl Collect {
         for (name, url) in listeners.into_iter().filter_map(|(name, url)| Some((name, url?))) {
             terminal::note(format_args!("{name}: {}", url.origin().ascii_serialization()));
         }
+        self.settings.deletions().for_each(terminal::note);
         terminal::note(format_args!("collecting into {}", folder.display()));
         interrupt.arrival().await;
         server.stop().await?;

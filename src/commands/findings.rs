@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
+use anyhow::ensure;
 use swarm_model::text::{counted, dollars};
 use swarm_model::time::{self, Nanos};
-use swarm_server::Client;
+use swarm_server::{Client, TreeFilter};
 
 use crate::settings::{Data, instant};
 use crate::terminal;
@@ -28,8 +29,19 @@ pub struct Findings {
 
 impl Findings {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let mut findings =
-            Client::connect(&self.data.folder()?).await?.findings(self.since.unwrap_or(0)).await?;
+        // Silence means that all is well, so it must never come of a typing mistake.
+        let folder = self.data.folder()?;
+        ensure!(swarm_store::Store::exists(&folder), "there is no store in {}", folder.display());
+        let client = Client::connect(&folder).await?;
+        if let Some(bot) = &self.bot {
+            let theirs = TreeFilter { bot: Some(bot.clone()), limit: 1, ..TreeFilter::default() };
+            ensure!(
+                !client.trees(&theirs).await?.trees.is_empty(),
+                "no bot is called {bot:?}\nhint: `swarm store` lists them"
+            );
+        }
+        let mut findings = client.findings(self.since.unwrap_or(0)).await?;
+        drop(client);
         findings.retain(|finding| {
             self.bot.as_ref().is_none_or(|bot| bot.eq_ignore_ascii_case(&finding.bot))
         });

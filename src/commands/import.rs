@@ -23,7 +23,7 @@ const SKIPPED_FILES_NAMED: usize = 3;
 
 /// Stores the traces in OTLP, ATIF and ATOF files
 ///
-/// The format is found by content. Importing a file again adds nothing. A bad file or line is
+/// The format is found by content. A span that is imported again still counts once. A bad file or line is
 /// named, the rest is imported, and the exit code is 1.
 #[derive(clap::Args)]
 pub struct Import {
@@ -39,7 +39,7 @@ pub struct Import {
 
 impl Import {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let client = Client::connect(&self.data.folder()?).await?;
+        let client = Client::connect_or_create(&self.data.folder()?).await?;
         let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {wide_msg}")?;
         let progress = ProgressBar::new(0).with_style(style);
         let mut report = Report::new(progress.clone());

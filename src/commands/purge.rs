@@ -45,7 +45,7 @@ pub struct Purge {
 impl Purge {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let Self { tree, bot, since, until, text, dry_run, yes, data } = self;
-        let client = Client::connect(&data.folder()?).await?;
+        let client = Client::connect(&data.folder_to_read()?).await?;
         let tree = match tree {
             Some(id) => Some(client.tree(&id, false).await?.summary.tree_id),
             None => None,

@@ -23,6 +23,7 @@ const PROMPT_HELP: &str =
 /// With no query, it reads one from standard input, or opens a prompt on a terminal.
 #[derive(clap::Args)]
 pub struct Sql {
+    #[arg(allow_hyphen_values = true, value_parser = query)]
     query: Option<String>,
     /// Run a saved query: one of ours, or NAME.sql in the store's `queries` folder
     #[arg(long, value_name = "NAME", conflicts_with_all = ["query", "schema"])]
@@ -46,13 +47,26 @@ pub struct Sql {
     data: Data,
 }
 
+/// A query may start with a comment, which a mistyped flag must not pass for.
+fn query(text: &str) -> Result<String, &'static str> {
+    if text.starts_with('-') && !text.contains('\n') {
+        Err("there is no such flag")
+    } else {
+        Ok(text.into())
+    }
+}
+
 fn format(name: &str) -> Result<Format, &'static str> {
     Format::from_name(&name.to_lowercase()).ok_or("choose table, json, csv or parquet")
 }
 
 impl Sql {
     pub async fn run(mut self) -> anyhow::Result<ExitCode> {
-        let folder = self.data.folder()?;
+        let folder = if self.schema || self.list {
+            self.data.folder()?
+        } else {
+            self.data.folder_to_read()?
+        };
         if self.json {
             self.format = Format::Json;
         }
@@ -107,7 +121,8 @@ impl Sql {
             };
             match Vec::from_iter(line.split_whitespace())[..] {
                 [] => {}
-                [r"\q"] => return Ok(()),
+                [r"\q" | "exit" | "quit"] => return Ok(()),
+                [r"\?" | "help"] => terminal::note(PROMPT_HELP),
                 [r"\c"] => query.clear(),
                 [r"\d", ref names @ ..] => describe(names)?,
                 _ => query = format!("{query}{line}\n"),

@@ -22,7 +22,7 @@ pub struct Store {
 
 impl Store {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let folder = self.data.folder()?;
+        let folder = self.data.folder_to_read()?;
         let status = Client::connect(&folder).await?.status().await?;
         if self.json {
             terminal::print_json(&status)?;

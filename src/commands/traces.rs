@@ -8,7 +8,7 @@ use std::time::Duration;
 use swarm_model::time::Nanos;
 use swarm_query::outline::Outline;
 use swarm_server::{Client, TreeFilter};
-use swarm_stitcher::{Summary, Tree, TurnStatus};
+use swarm_stitcher::{Summary, Tree, TurnId, TurnStatus};
 
 use crate::settings::{Data, instant};
 use crate::terminal;
@@ -50,7 +50,7 @@ pub struct Traces {
 
 impl Traces {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let folder = self.data.folder()?;
+        let folder = self.data.folder_to_read()?;
         let client = Client::connect(&folder).await?;
         if let Some(id) = &self.tree {
             let tree = client.tree(id, self.json).await?;
@@ -67,7 +67,10 @@ impl Traces {
             return Ok(ExitCode::SUCCESS);
         }
         if listing.trees.is_empty() && !self.follow {
-            terminal::note(format_args!("no such trees in {}", folder.display()));
+            let is_id = self.bot.as_ref().is_some_and(|bot| bot.parse::<TurnId>().is_ok());
+            let hint =
+                if is_id { "give an id with --tree" } else { "`swarm store` lists its bots" };
+            terminal::note(format_args!("no such trees in {}; {hint}", folder.display()));
         }
         self.show(client, listing.trees).await?;
         if self.follow {
