@@ -1,7 +1,7 @@
 //! What each target has had. Every change is durable on return.
 
 use std::path::Path;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use rusqlite::backup::Backup;
 use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior};
@@ -41,25 +41,24 @@ pub(crate) struct Queued {
 pub(crate) struct Ledger {
     db: Connection,
     target: i64,
-    index_made: Nanos,
 }
 
 impl Ledger {
     pub fn open(folder: &Path, target: &str) -> Result<Self> {
-        Self::of(connect(folder)?, folder, target)
+        Self::of(connect(folder)?, target)
     }
 
     /// A copy that is thrown away.
     pub fn scratch(folder: &Path, target: &str) -> Result<Self> {
         let mut copy = Connection::open("")?;
         Backup::new(&connect(folder)?, &mut copy)?.step(-1)?;
-        Self::of(copy, folder, target)
+        Self::of(copy, target)
     }
 
-    fn of(db: Connection, folder: &Path, name: &str) -> Result<Self> {
+    fn of(db: Connection, name: &str) -> Result<Self> {
         db.execute("INSERT OR IGNORE INTO targets (name) VALUES (?)", [name])?;
         let target = db.query_row("SELECT id FROM targets WHERE name = ?", [name], first)?;
-        Ok(Self { db, target, index_made: index_made(folder).unwrap_or(0) })
+        Ok(Self { db, target })
     }
 
     pub fn targets(folder: &Path) -> Result<Vec<String>> {
@@ -80,10 +79,9 @@ impl Ledger {
     ) -> Result<View> {
         let change = self.begin()?;
         let view = view()?;
-        let query = "SELECT revision, index_made FROM targets WHERE id = ?";
-        let (mut seen, known): (Revision, Nanos) = self.row(query, |row| row.try_into())?;
-        if known != self.index_made || seen > view.revision() {
-            // The index was deleted, and counts from zero again.
+        let mut seen = self.row("SELECT revision FROM targets WHERE id = ?", first)?;
+        if seen > view.revision() {
+            // The index was restored from an older copy.
             self.run("DELETE FROM queue WHERE target = ?", [self.target])?;
             seen = 0;
         }
@@ -95,9 +93,8 @@ impl Ledger {
             let values = (self.target, signed(tree), revision, now);
             self.run("REPLACE INTO queue VALUES (?, ?, ?, ?, NULL)", values)?;
         }
-        let statement = "UPDATE targets SET revision = ?2, index_made = ?3
-                         WHERE id = ?1 AND (revision, index_made) != (?2, ?3)";
-        self.run(statement, [self.target, view.revision(), self.index_made])?;
+        let values = (self.target, view.revision());
+        self.run("UPDATE targets SET revision = ?2 WHERE id = ?1 AND revision != ?2", values)?;
         change.commit()?;
         Ok(view)
     }
@@ -227,12 +224,6 @@ fn connect(folder: &Path) -> Result<Connection> {
     db.busy_timeout(BUSY_TIMEOUT)?;
     db.execute_batch(include_str!("schema.sql"))?;
     Ok(db)
-}
-
-/// Tells an index from the one that it replaced, whose revisions it uses again for other trees.
-fn index_made(folder: &Path) -> Option<Nanos> {
-    let made = folder.join("index.sqlite").metadata().ok()?.created().ok()?;
-    made.duration_since(UNIX_EPOCH).ok()?.as_nanos().try_into().ok()
 }
 
 fn first<T: rusqlite::types::FromSql>(row: &Row<'_>) -> rusqlite::Result<T> {

@@ -4,7 +4,6 @@ CREATE TABLE IF NOT EXISTS targets (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL UNIQUE,
     revision INTEGER NOT NULL DEFAULT 0,   -- of the index, up to which changes were queued
-    index_made INTEGER NOT NULL DEFAULT 0, -- when the file of that index was made
     spans_sent INTEGER NOT NULL DEFAULT 0,
     not_before INTEGER NOT NULL DEFAULT 0, -- as the target asked with Retry-After
     last_error TEXT
