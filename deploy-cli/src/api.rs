@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use reqwest::redirect::Policy;
 use reqwest::{Client, StatusCode};
 use serde_json::{Value, json};
 use swarm_model::text::inert;
@@ -18,7 +19,8 @@ const TURN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// For this machine's own ports, which no proxy should see.
 pub(crate) static LOCAL: LazyLock<Client> = LazyLock::new(|| {
     let client = Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(PROBE_TIMEOUT);
-    client.build().expect("a client with no certificates to load")
+    // A bot controls its own API, and must not be able to send the host anywhere.
+    client.redirect(Policy::none()).build().expect("a client with no certificates to load")
 });
 
 /// One session with one bot, which remembers what was said in it.
