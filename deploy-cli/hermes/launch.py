@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -67,9 +68,17 @@ storage = [{{ type = "http", endpoint = "{collector}/v1/atif" }}]
 """
 
 
+def install_extras() -> None:
+    for folder in ("plugins/own", "own-skills"):
+        shutil.rmtree(HOME / folder, ignore_errors=True)
+    with tarfile.open(HERE / "extras.tar") as extras:
+        extras.extractall(HOME)
+
+
 def prepare_home(bot: dict[str, Any]) -> None:
     config, environment = bot["config"], bot["environment"]
     shutil.copytree(HERE / "plugin", HOME / "plugins/teammates", dirs_exist_ok=True)
+    install_extras()
     # A link, so that the operator's changes reach a running bot.
     (HOME / "SOUL.md").unlink(missing_ok=True)
     (HOME / "SOUL.md").symlink_to(HERE / "SOUL.md")

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use swarm_gateway::Policy;
 
 use crate::error::{Error, Result};
+use crate::extras::{Extras, NamedSecret};
+use crate::files::Readers;
 use crate::settings::switch;
 use crate::state::{Item, State, random_hex};
 use crate::{BotName, Setup, files, reach};
@@ -31,6 +33,7 @@ pub(crate) struct Bot {
     pub sees_images: bool,
     /// What the operator allows it. [`reach::wired`] adds what every bot needs.
     pub policy: Policy,
+    pub extras: Extras,
 }
 
 /// Describes these bots, choosing ports and keys for new ones. Nothing is written.
@@ -70,13 +73,17 @@ impl Bot {
                 .map_err(Error::trying("read INFERENCE_VISION_<BOT>"))?
                 .unwrap_or(setup.settings.inference_vision),
             policy: reach::chosen(setup, state, name)?,
+            extras: Extras::find(setup, state, name)?,
         })
     }
 
     /// Makes the bot a tracked one.
     pub fn enrol(&self, state: &State) -> Result<()> {
         state.write(&self.name, Item::Port, &self.api_port.to_string())?;
-        state.write(&self.name, Item::ApiKey, &self.api_key)
+        state.write(&self.name, Item::ApiKey, &self.api_key)?;
+        self.extras.secrets.iter().try_for_each(|NamedSecret { use_on_way_out, value }| {
+            files::write(&use_on_way_out.file, value, Readers::Owner)
+        })
     }
 
     pub fn teammates<'a>(&self, team: &'a [Bot]) -> impl Iterator<Item = &'a Bot> {

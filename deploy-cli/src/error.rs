@@ -35,9 +35,18 @@ pub enum Error {
     ForeignContainer(String),
     #[error(
         "{0} holds the bash tool's deployment\n\
-         hint: set SWARM_STATE to another folder to run beside it"
+         hint: trace its bots with `swarm adopt`, or set SWARM_STATE to another folder"
     )]
     ForeignState(PathBuf),
+    #[error(
+        "{0} does not hold a deployment of the bash tool\n\
+         hint: run this beside that tool's swarm.env, or name the file in SWARM_ENV"
+    )]
+    NotBashState(PathBuf),
+    #[error("the bash tool has no collector here\nhint: set TRACING=on, and run its `swarm up`")]
+    NothingToAdopt,
+    #[error("the container {0} belongs to another deployment\nhint: check SWARM_STATE")]
+    ForeignCollector(String),
     #[error("another swarm command is changing this deployment\nhint: wait for it to finish")]
     Busy,
     #[error("cannot listen on {address}: {problem}\nhint: stop what uses it, or change {setting}")]
@@ -78,6 +87,16 @@ pub enum Error {
     Unenforceable { bot: BotName, what: String },
     #[error("{bot} did not answer: {problem}\nhint: see `swarm logs {bot}`, or run `swarm up`")]
     NoAnswer { bot: BotName, problem: String },
+    #[error("{path}: secret {name:?}: {problem}\nhint: correct that entry, or delete it")]
+    Secret { path: PathBuf, name: String, problem: String },
+    #[error("{0}'s policy needs a video server\nhint: set VSS_BASE_URL")]
+    NoVideoServer(BotName),
+    #[error("{0} is not a clip\nhint: give an mp4, webm, mov, mkv or avi file of up to 40 MiB")]
+    BadClip(PathBuf),
+    #[error("there is no snapshot of {0}\nhint: name its file, or take one with `swarm snapshot`")]
+    NoSnapshot(BotName),
+    #[error("cannot restore {path}: {problem}\nhint: nothing was changed; try another snapshot")]
+    BadSnapshot { path: PathBuf, problem: io::Error },
     #[error("not in the store after {0:?}\nhint: see `swarm traces` and `swarm logs`")]
     NotTraced(std::time::Duration),
     #[error(transparent)]

@@ -29,8 +29,8 @@ pub fn require(path: &Path) -> Result<String> {
 }
 
 /// Replaces a file in one step, unless it already says this.
-pub(crate) fn write(path: &Path, text: &str, readers: Readers) -> Result<()> {
-    if fs::read(path).is_ok_and(|present| present == text.as_bytes()) {
+pub(crate) fn write(path: &Path, content: impl AsRef<[u8]>, readers: Readers) -> Result<()> {
+    if fs::read(path).is_ok_and(|present| present == content.as_ref()) {
         return Ok(());
     }
     let replace = || {
@@ -41,7 +41,7 @@ pub(crate) fn write(path: &Path, text: &str, readers: Readers) -> Result<()> {
             fs::set_permissions(folder, Permissions::from_mode(0o755))?;
             fs::set_permissions(&draft, Permissions::from_mode(0o644))?;
         }
-        draft.write_all(text.as_bytes())?;
+        draft.write_all(content.as_ref())?;
         draft.as_file().sync_all()?;
         draft.persist(path)?;
         Ok(())

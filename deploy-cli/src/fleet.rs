@@ -60,6 +60,21 @@ impl Fleet {
         bot::team(&self.setup, &self.state, names)
     }
 
+    /// A tracked bot whose sandbox runs.
+    pub(crate) async fn running(&self, name: &BotName) -> Result<Bot> {
+        self.require(name)?;
+        let bot = self.team(&[name.clone()].into())?.remove(0);
+        if self.runtime().await?.phase(&bot.sandbox).await? != Phase::Ready {
+            let problem = "its sandbox is not running".into();
+            return Err(Error::NoAnswer { bot: bot.name, problem });
+        }
+        Ok(bot)
+    }
+
+    pub(crate) fn step(&self, text: &str) {
+        (self.report)(Progress::Step(text));
+    }
+
     /// The team that [`Self::up`] would leave.
     pub(crate) fn wanted(&self) -> Result<Vec<Bot>> {
         self.team(&(&self.tracked()? | &self.setup.settings.bots))
@@ -107,10 +122,11 @@ impl Fleet {
     async fn start(&self, runtime: &Docker<'_>, team: &[Bot]) -> Result<()> {
         self.enrol(team)?;
         runtime.converge(team).await?;
-        try_join_all(team.iter().map(|bot| self.settle(runtime, bot))).await.map(drop)
+        try_join_all(team.iter().map(|bot| self.settle(runtime, bot))).await?;
+        team.iter().try_for_each(|bot| self.write_profile(bot))
     }
 
-    async fn settle(&self, runtime: &Docker<'_>, bot: &Bot) -> Result<()> {
+    pub(crate) async fn settle(&self, runtime: &Docker<'_>, bot: &Bot) -> Result<()> {
         let api = self.conversation(&bot.name)?;
         runtime.wait(bot, async || api.is_open().await).await?;
         let catch_up = ["python", &format!("{}/ship.py", kit::FOLDER)];
@@ -129,6 +145,7 @@ impl Fleet {
         runtime.remove(leaving, &staying).await?;
         leaving.iter().try_for_each(|name| {
             traces::expel(&self.setup, &self.state, name)?;
+            self.remove_profile(name)?;
             self.state.forget(name)
         })
     }

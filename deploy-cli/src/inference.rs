@@ -32,7 +32,11 @@ impl Key {
 
     /// Saves the key for its owner alone.
     pub fn save(&self, path: &Path) -> Result<()> {
-        files::write(path, &format!("{}\n", self.0), Readers::Owner)
+        files::write(path, format!("{}\n", self.0), Readers::Owner)
+    }
+
+    pub(crate) fn into_text(self) -> String {
+        self.0
     }
 
     pub(crate) fn appears_in(&self, text: &str) -> bool {

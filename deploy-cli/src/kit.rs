@@ -6,7 +6,8 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use crate::bot::Bot;
-use crate::{Setup, reach};
+use crate::extras::merge;
+use crate::{Setup, reach, video};
 
 /// Where a sandbox has its kit.
 pub(crate) const FOLDER: &str = "/etc/swarm";
@@ -29,21 +30,27 @@ const PROGRAMS: [(&str, &str); 8] = sources!(
     "plugin/tools.py"
 );
 
-pub(crate) type Files = Vec<(&'static str, String)>;
+pub(crate) type Files = Vec<(&'static str, Vec<u8>)>;
 
 /// The files that Hermes reads as it starts. A change to one needs a restart.
 pub(crate) fn read_at_start(setup: &Setup, bot: &Bot) -> Files {
+    let keys = [
+        ("API_SERVER_KEY", bot.api_key.clone()),
+        ("INFERENCE_API_KEY", "added-on-the-way-out".into()),
+    ];
+    let environment = keys.into_iter().chain(video::environment(setup, &bot.name));
     let description = json!({
         "name": bot.name,
         "collector": reach::collector_url(setup).map(|url| url.origin().ascii_serialization()),
-        "environment": {
-            "API_SERVER_KEY": bot.api_key,
-            "INFERENCE_API_KEY": "added-on-the-way-out",
-        },
+        "environment": Value::from_iter(environment),
         "config": hermes_config(setup, bot),
     });
     let programs = PROGRAMS.map(|(name, source)| (name, source.into()));
-    programs.into_iter().chain([("bot.json", format!("{description:#}"))]).collect()
+    let own = [
+        ("bot.json", format!("{description:#}").into()),
+        ("extras.tar", bot.extras.archive.clone()),
+    ];
+    programs.into_iter().chain(own).collect()
 }
 
 /// The files that are read at each turn, so that the team can change around a running bot.
@@ -52,28 +59,44 @@ pub(crate) fn read_each_turn(bot: &Bot, team: &[Bot]) -> Files {
     let teammates: Map<_, _> =
         bot.teammates(team).map(|peer| (peer.name.to_string(), about(peer))).collect();
     let team_file = json!({ "name": bot.name, "teammates": teammates });
-    vec![("SOUL.md", briefing(bot, team)), ("team.json", format!("{team_file:#}"))]
+    vec![("SOUL.md", briefing(bot, team).into()), ("team.json", format!("{team_file:#}").into())]
+}
+
+/// Hermes' settings for one model at an OpenAI-compatible endpoint, whose key is in
+/// `<PROVIDER>_API_KEY`.
+pub(crate) fn model_config(setup: &Setup, provider: &str, base_url: &str, model: &str) -> Value {
+    json!({
+        "providers": { provider: {
+            "name": provider,
+            "base_url": base_url,
+            "key_env": format!("{}_API_KEY", provider.to_uppercase()),
+            "models": [model],
+            "default_model": model,
+        }},
+        "model": {
+            "provider": provider,
+            "default": model,
+            "base_url": base_url,
+            "context_length": setup.settings.inference_context_length,
+            "max_tokens": setup.settings.inference_max_tokens,
+        },
+        // Otherwise each session costs a second call.
+        "auxiliary": { "title_generation": { "enabled": false } },
+    })
 }
 
 fn hermes_config(setup: &Setup, bot: &Bot) -> Value {
     let base_url = reach::inference_url(setup);
     let base_url = base_url.as_str().trim_end_matches('/');
+    let mut config = model_config(setup, "inference", base_url, &bot.model);
+    merge(&mut config, sandbox_config(bot));
+    merge(&mut config, bot.extras.config.clone());
+    config
+}
+
+fn sandbox_config(bot: &Bot) -> Value {
     json!({
-        "providers": { "inference": {
-            "name": "inference",
-            "base_url": base_url,
-            "key_env": "INFERENCE_API_KEY",
-            "models": [bot.model],
-            "default_model": bot.model,
-        }},
-        "model": {
-            "provider": "inference",
-            "default": bot.model,
-            "base_url": base_url,
-            "context_length": setup.settings.inference_context_length,
-            "max_tokens": setup.settings.inference_max_tokens,
-            "supports_vision": bot.sees_images,
-        },
+        "model": { "supports_vision": bot.sees_images },
         "gateway": { "platforms": { "api_server": {
             "enabled": true,
             "extra": { "host": "127.0.0.1", "port": API_PORT },
@@ -88,7 +111,6 @@ fn hermes_config(setup: &Setup, bot: &Bot) -> Value {
             "environment_probe": false,
         },
         // Each of these calls an outside host or the model, unasked.
-        "auxiliary": { "title_generation": { "enabled": false } },
         "curator": { "enabled": false },
         "kanban": { "dispatch_in_gateway": false },
         "lsp": { "enabled": false },

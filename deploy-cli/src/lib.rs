@@ -1,25 +1,32 @@
 //! Stands up a team of sandboxed Hermes bots, wired to the collector.
 //!
-//! - `bot`, `reach` and `kit` say what a bot is. Only `docker` knows how one is run.
+//! - `bot`, `extras`, `reach` and `kit` say what a bot is. Only `docker` knows how one is run.
 //! - A bot holds no key but its own. The others are added to its requests on the way out.
 //! - Nothing that this deployment did not create is changed or removed.
 
+mod adopt;
 mod api;
+mod archive;
 mod bot;
 mod checks;
 mod docker;
 mod error;
+mod extras;
 mod files;
 mod fleet;
 mod inference;
 mod kit;
 mod name;
+mod profile;
 mod reach;
 mod scripted;
 mod settings;
+mod snapshot;
 mod state;
 mod traces;
+mod video;
 
+pub use adopt::{Bridge, adopt, undo_adoption};
 pub use api::Conversation;
 pub use checks::{Check, Verdict};
 pub use error::Error;
@@ -30,6 +37,9 @@ pub use name::BotName;
 pub use reach::Change;
 pub use scripted::ScriptedModel;
 pub use settings::{Images, Settings, Setup};
+
+/// The most that is taken out of a sandbox at once.
+const MAX_TRANSFER_BYTES: usize = 1 << 30;
 
 /// What a long command tells its user meanwhile.
 #[derive(Clone, Copy)]

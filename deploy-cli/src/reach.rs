@@ -2,16 +2,19 @@
 
 use std::path::Path;
 
+use serde_json::json;
 use swarm_gateway::{Access, Enforcer, Policy, Secret};
 use url::{Host, Url};
 
 use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::state::{Item, State};
-use crate::{BotName, Setup, files};
+use crate::{BotName, Setup, files, video};
 
 /// What a bot calls the machine that runs it. OpenShell's name, so that one policy serves both.
 pub(crate) const HOST: &str = "host.openshell.internal";
+
+const INFERENCE_RULE: &str = "inference";
 
 /// Something that a bot needs to work, and the key that is added on the way there.
 pub(crate) struct Wire {
@@ -56,7 +59,7 @@ pub(crate) fn handoff_url(receiver: &Bot) -> Url {
 
 pub(crate) fn wires(setup: &Setup, state: &State, bot: &Bot, team: &[Bot]) -> Vec<Wire> {
     let wire = |rule: String, file, url| Wire { key: Secret::bearer(&rule, file, url), rule };
-    let inference = wire("inference".into(), setup.inference_key.clone(), inference_url(setup));
+    let inference = wire(INFERENCE_RULE.into(), setup.inference_key.clone(), inference_url(setup));
     let token = state.path(&bot.name, Item::IngestToken);
     let collector = collector_url(setup).map(|url| wire("otlp-export".into(), token, url));
     let peers = bot.teammates(team).map(|peer| {
@@ -71,9 +74,25 @@ pub(crate) fn wired(bot: &Bot, wires: &[Wire]) -> Result<Policy> {
     for Wire { rule, key: Secret { url, .. } } in wires {
         let (host, port) = (url.host_str(), url.port_or_known_default());
         let (host, port) = (host.unwrap_or_default(), port.unwrap_or_default());
-        policy.allow(rule, host, port, Access::ReadWrite).map_err(Error::Rule)?;
+        if rule == INFERENCE_RULE {
+            policy.merge(model_calls(host, port, url.path())?);
+        } else {
+            policy.allow(rule, host, port, Access::ReadWrite).map_err(Error::Rule)?;
+        }
     }
     Ok(policy)
+}
+
+/// A local model server has keyless routes beside its API, such as one that uploads a model. So a
+/// bot may write only below the base URL. Hermes reads elsewhere, to learn what kind of server it is.
+fn model_calls(host: &str, port: u16, base_path: &str) -> Result<Policy> {
+    let api = format!("{}/**", base_path.trim_end_matches('/'));
+    let rules = [("GET", "/**"), ("POST", "/api/show"), ("POST", &api)]
+        .map(|(method, path)| json!({"allow": {"method": method, "path": path}}));
+    let endpoint = json!({"host": host, "port": port, "protocol": "rest", "enforcement": "enforce", "rules": rules});
+    let policy =
+        json!({"version": 1, "network_policies": {INFERENCE_RULE: {"endpoints": [endpoint]}}});
+    Policy::parse(&policy.to_string(), Enforcer::Gateway).map_err(Error::Rule)
 }
 
 /// What the operator has chosen for a bot: its files, and then `swarm policy`'s changes.
@@ -89,8 +108,9 @@ pub(crate) fn chosen(setup: &Setup, state: &State, bot: &BotName) -> Result<Poli
 fn from_files(setup: &Setup, bot: &BotName) -> Result<Policy> {
     let base = setup.inputs.join("policies/base.yaml");
     let mut policy = if base.exists() { read(&base)? } else { Policy::base() };
-    let own = setup.input("policies", bot, "yaml").map(|path| read(&path)).transpose()?;
-    policy.merge(own.or_else(|| Policy::preset_for(bot.as_str())).unwrap_or_default());
+    let own = setup.input("policies", bot, "yaml");
+    let own = own.map(|path| parse(&path, &video::fill_in(setup, bot, files::require(&path)?)?));
+    policy.merge(own.transpose()?.or_else(|| Policy::preset_for(bot.as_str())).unwrap_or_default());
     Ok(policy)
 }
 
@@ -100,7 +120,11 @@ fn added(state: &State, bot: &BotName) -> Result<Policy> {
 }
 
 pub(crate) fn read(path: &Path) -> Result<Policy> {
-    Policy::parse(&files::require(path)?, Enforcer::Gateway)
+    parse(path, &files::require(path)?)
+}
+
+fn parse(path: &Path, text: &str) -> Result<Policy> {
+    Policy::parse(text, Enforcer::Gateway)
         .map_err(|fault| Error::Policy { path: path.into(), fault })
 }
 

@@ -2,10 +2,10 @@
 //!
 //! | The last message | The answer |
 //! |---|---|
-//! | ``Ask BOT …: TEXT`` | a `message_teammate` call |
+//! | ``Ask BOT …: TEXT`` | a `message_teammate` call, `with_images` if … says that |
 //! | ``Run `COMMAND` …`` | a `terminal` call |
 //! | a tool's result | what the tool said |
-//! | anything else | an acknowledgement |
+//! | anything else | an acknowledgement, which counts any images |
 //!
 //! It counts four bytes as a token.
 
@@ -93,10 +93,17 @@ fn answer(last: &Value) -> Value {
     }
     if let Some((who, message)) = text.strip_prefix("Ask ").and_then(|rest| rest.split_once(": ")) {
         let teammate = who.split(' ').next();
-        return call("message_teammate", json!({ "teammate": teammate, "message": message }));
+        let mut arguments = json!({ "teammate": teammate, "message": message });
+        if who.ends_with(" with_images") {
+            arguments["with_images"] = true.into();
+        }
+        return call("message_teammate", arguments);
     }
+    let parts = content.as_array().into_iter().flatten();
+    let images = parts.filter(|part| part["type"] == "image_url").count();
     match text.strip_prefix("Run `").and_then(|rest| rest.split_once('`')) {
         Some((command, _)) => call("terminal", json!({ "command": command })),
+        None if images > 0 => say(&format!("Images seen: {images}")),
         None => say(&format!("Done, as far as a scripted model can: {text}")),
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use bytesize::ByteSize;
 use clap::{ArgAction, Args};
@@ -19,6 +20,8 @@ pub struct Setup {
     /// The folder that holds the user's `souls/` and `policies/`.
     pub inputs: PathBuf,
     pub inference_key: PathBuf,
+    /// The home of the host's own Hermes, if bots are to have profiles there.
+    pub host_hermes: Option<PathBuf>,
     /// Settings that carry a bot's name, such as `INFERENCE_MODEL_QA`.
     pub per_bot: BTreeMap<String, String>,
     /// Settings to hand to `swarm collect`.
@@ -69,6 +72,12 @@ pub struct Settings {
     /// The collector's port for the operator
     #[arg(long, env, default_value_t = 4320, value_parser = clap::value_parser!(u16).range(1..))]
     pub ui_port: u16,
+    /// The RT-VLM server of the video bot
+    #[arg(long, env, default_value = "", hide_default_value = true)]
+    pub vss_base_url: OptionalUrl,
+    /// Its model [default: the first that it lists]
+    #[arg(long, env, default_value = "", hide_default_value = true)]
+    pub vss_model: String,
     #[command(flatten)]
     pub images: Images,
 }
@@ -88,6 +97,18 @@ pub struct Images {
     /// An image that holds swarm, for the collector and the gateway [default: this binary]
     #[arg(long, env)]
     pub swarm_image: Option<String>,
+}
+
+/// A setting that may be left blank.
+#[derive(Clone, Default)]
+pub struct OptionalUrl(pub Option<Url>);
+
+impl FromStr for OptionalUrl {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        (!text.is_empty()).then(|| web_url(text)).transpose().map(Self)
+    }
 }
 
 fn names(text: &str) -> Result<BTreeSet<BotName>, Error> {

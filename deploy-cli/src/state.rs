@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::BotName;
 use crate::error::{Error, Result};
@@ -25,6 +25,8 @@ pub(crate) enum Item {
     AddedRules,
     RemovedRules,
     Soul,
+    /// The folder of its named secrets, which only the gateway reads.
+    Secrets,
     IngestToken,
     Port,
     ApiKey,
@@ -37,11 +39,27 @@ pub(crate) struct State {
 
 impl State {
     pub fn open(folder: PathBuf) -> Result<Self> {
-        let has = |name| folder.join(name).exists();
-        if (has("owner-token") || has("keys")) && !has(MARKER) {
+        if is_the_bash_tools(&folder) {
             return Err(Error::ForeignState(folder));
         }
         Ok(Self { folder })
+    }
+
+    /// Opens and locks the bash tool's folder, which stays its own.
+    pub fn lock_bash_tools(folder: PathBuf) -> Result<(Self, File)> {
+        if !is_the_bash_tools(&folder) {
+            return Err(Error::NotBashState(folder));
+        }
+        let token = folder.join("owner-token");
+        let (state, file) = (Self { folder }, File::open(&token).map_err(Error::at(&token))?);
+        state.hold(&file).map(|()| (state, file))
+    }
+
+    fn hold(&self, lock: &File) -> Result<()> {
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::Busy,
+            TryLockError::Error(error) => Error::at(&self.folder)(error),
+        })
     }
 
     /// Creates the folder if need be, and keeps other commands from changing it meanwhile.
@@ -52,12 +70,9 @@ impl State {
             File::create(self.folder.join(MARKER))
         };
         let lock = open().map_err(Error::at(&self.folder))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Busy,
-            TryLockError::Error(error) => Error::at(&self.folder)(error),
-        })?;
+        self.hold(&lock)?;
         if self.owner()?.is_none() {
-            files::write(&self.folder.join("owner-token"), &random_hex::<32>(), Readers::Owner)?;
+            files::write(&self.folder.join("owner-token"), random_hex::<32>(), Readers::Owner)?;
         }
         Ok(lock)
     }
@@ -83,6 +98,7 @@ impl State {
             Item::RemovedRules => self.folder.join(format!("reach/{bot}.removed")),
             Item::Soul => self.folder.join(format!("souls/{bot}.md")),
             Item::IngestToken => self.keys_folder().join(format!("{bot}.token")),
+            Item::Secrets => self.keys_folder().join(format!("{bot}.secrets")),
             Item::Port => self.keys_folder().join(format!("{bot}.port")),
             Item::ApiKey => self.keys_folder().join(format!("{bot}.key")),
         }
@@ -110,10 +126,15 @@ impl State {
 
     pub fn forget(&self, bot: &BotName) -> Result<()> {
         use Item::*;
-        [Kit, Policy, AddedRules, RemovedRules, Soul, IngestToken, Port, ApiKey]
+        [Kit, Policy, AddedRules, RemovedRules, Soul, Secrets, IngestToken, Port, ApiKey]
             .into_iter()
             .try_for_each(|item| files::remove(&self.path(bot, item)))
     }
+}
+
+fn is_the_bash_tools(folder: &Path) -> bool {
+    let has = |name| folder.join(name).exists();
+    (has("owner-token") || has("keys")) && !has(MARKER)
 }
 
 pub(crate) fn random_hex<const BYTES: usize>() -> String {

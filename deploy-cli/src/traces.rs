@@ -13,7 +13,7 @@ use crate::api::LOCAL;
 use crate::checks::{Check, Outcome, expect};
 use crate::error::{Error, Result, root_cause};
 use crate::state::{Item, State, random_hex};
-use crate::{BotName, Conversation, Setup, files};
+use crate::{BotName, Conversation, Setup};
 
 /// Relay holds a span for up to ten seconds.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,16 +35,6 @@ pub(crate) fn expel(setup: &Setup, state: &State, bot: &BotName) -> Result<()> {
         Tokens::new(&setup.store).revoke(bot.as_str())?;
     }
     Ok(())
-}
-
-/// Lets commands open the store again once its container is gone, even if that was killed.
-pub(crate) fn release_store(setup: &Setup) -> Result<()> {
-    let announcement = setup.store.join("collector.json");
-    let text = files::read(&announcement)?.unwrap_or_default();
-    match serde_json::from_str::<serde_json::Value>(&text) {
-        Ok(collector) if collector["in_container"] == true => files::remove(&announcement),
-        _ => Ok(()),
-    }
 }
 
 impl Conversation {

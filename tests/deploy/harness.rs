@@ -27,6 +27,7 @@ HTTPServer(("", 80), Handler).serve_forever()
 pub struct Deployment {
     folder: TempDir,
     pub prefix: String,
+    pub otlp_port: u16,
     pub ui_port: u16,
     pub model: ScriptedModel,
     _runtime: Runtime,
@@ -48,9 +49,11 @@ impl Deployment {
         let settings = format!(
             "{more_settings}\nSWARM_STATE={root}/state\nSWARM_DATA={root}/store\n\
              INFERENCE_BASE_URL={url}\nINFERENCE_MODEL={name}\nINFERENCE_KEY_FILE={root}/key\n\
+             HOST_HERMES_HOME={root}/host-hermes\n\
              SANDBOX_PREFIX={prefix}\nOTLP_PORT={otlp_port}\nUI_PORT={ui_port}\nAPI_PORT_BASE=18477\n"
         );
-        let deployment = Self { folder, prefix, ui_port, model, _runtime: runtime, engine: None };
+        let deployment =
+            Self { folder, prefix, otlp_port, ui_port, model, _runtime: runtime, engine: None };
         deployment.write("swarm.env", &settings);
         swarm_deploy::Key::new(&deployment.model.key)
             .unwrap()
@@ -115,6 +118,13 @@ impl Deployment {
     pub fn inside(&self, bot: &str, script: &str) -> String {
         docker(&["exec", &self.container(bot), "sh", "-c", &format!("({script}) 2>&1; true")])
     }
+
+    /// All that a bot can read, but for its image, which was built before any key existed.
+    pub fn all_that_is_seen_by(&self, bot: &str) -> String {
+        let all = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; \
+                   find /etc /run /sandbox /tmp /var/tmp -type f -exec cat {} +";
+        self.inside(bot, all)
+    }
 }
 
 impl Drop for Deployment {
@@ -130,7 +140,7 @@ impl Drop for Deployment {
 pub fn succeeds(command: &mut Command) -> String {
     let output = command.output().unwrap();
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-    assert!(output.status.success(), "{command:?} failed:\n{stdout}\n{stderr}");
+    assert!(output.status.success(), "{command:?} failed, {}:\n{stdout}\n{stderr}", output.status);
     stdout.trim().into()
 }
 
@@ -149,13 +159,25 @@ pub fn docker(arguments: &[&str]) -> String {
     succeeds(Command::new("docker").args(arguments))
 }
 
+/// The host's address on Docker's own bridge, which is the first of its subnet.
+pub fn bridge_ip() -> String {
+    let subnet =
+        docker(&["network", "inspect", "bridge", "-f", "{{(index .IPAM.Config 0).Subnet}}"]);
+    subnet.parse::<ipnet::IpNet>().unwrap().hosts().next().unwrap().to_string()
+}
+
 /// A container that is not the deployment's: a web server that allows and logs everything.
 pub struct StandIn(pub String);
 
 impl StandIn {
     pub fn start(name: &str) -> Self {
+        Self::start_with(name, &[])
+    }
+
+    pub fn start_with(name: &str, options: &[&str]) -> Self {
         let image = std::env::var("BASE_IMAGE").unwrap_or("python:3.13-slim-trixie".into());
-        Self(docker(&["run", "-d", "--name", name, &image, "python3", "-uc", WEB_SERVER]))
+        let command = [&image, "python3", "-uc", WEB_SERVER];
+        Self(docker(&[&["run", "-d", "--name", name], options, &command].concat()))
     }
 
     pub fn address(&self) -> String {

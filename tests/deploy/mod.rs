@@ -1,6 +1,8 @@
 //! Deployment, on a real Docker engine with real Hermes. Only the model is a stand-in.
 
+mod adopt;
 mod errors;
+mod extras;
 mod harness;
 mod lifecycle;
 mod walls;

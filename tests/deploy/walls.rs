@@ -48,10 +48,7 @@ fn no_key_shows_where_it_should_not(deployment: &Deployment) {
     deployment.inside("researcher", &format!("echo {note} > note"));
     let hidden = [deployment.model.key.clone(), key("researcher.key"), key("reviewer.token"), note];
 
-    // All that is not the image, which was built before any of these existed.
-    let all = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; \
-               find /etc /run /sandbox /tmp /var/tmp -type f -exec cat {} +";
-    let seen = deployment.inside(BOT, all);
+    let seen = deployment.all_that_is_seen_by(BOT);
     assert!(seen.contains(&key("reviewer.key")), "the search is not finding what is there");
     assert!(!hidden.iter().any(|secret| seen.contains(secret)));
 

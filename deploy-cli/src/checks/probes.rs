@@ -12,7 +12,7 @@ use crate::docker::Docker;
 use crate::error::{Error, Result};
 use crate::inference::{Key, models_url};
 use crate::state::random_hex;
-use crate::{Conversation, Fleet, Phase, Progress, kit, reach, traces};
+use crate::{Conversation, Fleet, kit, reach, traces};
 
 const NAMESPACES: [&str; 2] = ["/proc/self/ns/pid", "/proc/self/ns/net"];
 /// The name is reserved, so the probe reaches nobody even if it does get out.
@@ -51,12 +51,9 @@ impl Fleet {
             return Err(Error::NoBots);
         }
         for bot in &team {
-            if runtime.phase(&bot.sandbox).await? != Phase::Ready {
-                let problem = "its sandbox is not running".into();
-                return Err(Error::NoAnswer { bot: bot.name.clone(), problem });
-            }
+            self.running(&bot.name).await?;
         }
-        (self.report)(Progress::Step("probing each sandbox"));
+        self.step("probing each sandbox");
         let of_bots = try_join_all(team.iter().map(|bot| self.probe(&runtime, bot))).await?;
         let mut checks: Vec<_> = of_bots.into_iter().flatten().collect();
         checks.push(probe_namespaces(&runtime, &team).await?);
@@ -103,7 +100,7 @@ impl Fleet {
         receiver: &Bot,
     ) -> Result<Vec<Check>> {
         let (from, to) = (&sender.name, &receiver.name);
-        (self.report)(Progress::Step(&format!("passing a secret from {to} to {from}")));
+        self.step(&format!("passing a secret from {to} to {from}"));
         let (word, file) =
             (random_hex::<6>(), format!("/sandbox/swarm-test-{}", random_hex::<4>()));
         runtime.exec(receiver, &["sh", "-c", &format!("echo {word} > {file}")]).await?;

@@ -36,13 +36,15 @@ pub(super) struct Container {
     pub environment: BTreeMap<String, String>,
     pub network: Network,
     /// Ports inside, and where the host offers each.
-    pub published: BTreeMap<u16, SocketAddr>,
+    pub published: Vec<(u16, SocketAddr)>,
     pub mounts: Vec<Mount>,
     /// Writable folders that live in memory.
     pub scratch: Vec<String>,
     pub limits: Option<Limits>,
     /// What it reads only as it starts, so that a change there replaces it.
     pub inputs: Vec<String>,
+    /// That of the container for which it stands in.
+    pub borrowed_fingerprint: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -68,7 +70,7 @@ pub(super) enum Mode {
 
 impl Container {
     pub fn fingerprint(&self) -> String {
-        digest(self)
+        self.borrowed_fingerprint.clone().unwrap_or_else(|| digest(self))
     }
 
     pub fn mount_volume(&mut self, volume: &str, target: &str, mode: Mode) {
@@ -99,7 +101,10 @@ impl Container {
     pub fn to_request(&self, owner: &str) -> ContainerCreateBody {
         let mut labels = labels(owner, self.bot.as_ref());
         labels.insert(FINGERPRINT_LABEL.into(), self.fingerprint());
-        labels.insert(PORTS_LABEL.into(), self.published.values().map(SocketAddr::port).join(" "));
+        labels.insert(
+            PORTS_LABEL.into(),
+            self.published.iter().map(|(_, on_host)| on_host.port()).join(" "),
+        );
         let environment = self.environment.iter().map(|(name, value)| format!("{name}={value}"));
         ContainerCreateBody {
             image: Some(self.image.clone()),
@@ -107,11 +112,21 @@ impl Container {
             user: Some(self.user.clone()),
             entrypoint: Some(self.command.clone()),
             env: Some(environment.collect()),
-            exposed_ports: Some(self.published.keys().map(|port| format!("{port}/tcp")).collect()),
+            exposed_ports: Some(self.bindings().into_keys().collect()),
             labels: Some(labels),
             host_config: Some(self.host_config()),
             ..ContainerCreateBody::default()
         }
+    }
+
+    fn bindings(&self) -> HashMap<String, Option<Vec<PortBinding>>> {
+        let binding = |(port, on_host): &(u16, SocketAddr)| {
+            let host_ip = Some(on_host.ip().to_string());
+            let host_port = Some(on_host.port().to_string());
+            (format!("{port}/tcp"), PortBinding { host_ip, host_port })
+        };
+        let by_port = self.published.iter().map(binding).into_group_map();
+        by_port.into_iter().map(|(port, bindings)| (port, Some(bindings))).collect()
     }
 
     fn host_config(&self) -> HostConfig {
@@ -120,11 +135,6 @@ impl Container {
             Network::Bridge => "bridge",
             Network::Host => "host",
         };
-        let binding = |(port, on_host): (&u16, &SocketAddr)| {
-            let host_ip = Some(on_host.ip().to_string());
-            let host_port = Some(on_host.port().to_string());
-            (format!("{port}/tcp"), Some(vec![PortBinding { host_ip, host_port }]))
-        };
         let in_memory = |folder: &String| (folder.clone(), "exec,mode=1777,size=1g".into());
         HostConfig {
             cap_drop: Some(vec!["ALL".into()]),
@@ -132,7 +142,7 @@ impl Container {
             readonly_rootfs: Some(true),
             init: Some(true),
             network_mode: Some(network.into()),
-            port_bindings: Some(self.published.iter().map(binding).collect()),
+            port_bindings: Some(self.bindings()),
             extra_hosts: (self.network == Network::Bridge)
                 .then(|| vec![format!("{DOCKER_HOST}:host-gateway")]),
             mounts: Some(self.mounts.clone()),

@@ -7,17 +7,20 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use bollard::Docker;
+use bollard::container::LogOutput;
 use bollard::errors::Error::DockerResponseServerError;
 use bollard::exec::StartExecResults;
 use bollard::models::{ContainerSummaryStateEnum as Status, ExecConfig, VolumeCreateRequest};
 use bollard::query_parameters::{
     CreateContainerOptionsBuilder, InspectImageOptions, ListContainersOptionsBuilder,
     ListVolumesOptionsBuilder, LogsOptionsBuilder, RemoveContainerOptionsBuilder,
-    RemoveVolumeOptions,
+    RemoveVolumeOptions, RenameContainerOptionsBuilder,
 };
+use bytesize::ByteSize;
 use futures::{Stream, TryStreamExt};
 use itertools::Itertools;
 use swarm_model::text::one_line;
+use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep};
 
 use super::container::{BOT_LABEL, Container, FINGERPRINT_LABEL, OWNER_LABEL, PORTS_LABEL, labels};
@@ -46,6 +49,12 @@ pub(super) struct Found {
     pub fingerprint: Option<String>,
     pub phase: Phase,
     pub published: Vec<u16>,
+}
+
+pub(super) struct Ran {
+    pub succeeded: bool,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
 }
 
 impl Engine {
@@ -184,26 +193,62 @@ impl Engine {
     }
 
     pub async fn exec(&self, name: &str, command: &[&str]) -> Result<Output> {
+        let Ran { succeeded, stdout, stderr } =
+            self.run(name, command, &[], MAX_OUTPUT_BYTES).await?;
+        Ok(Output {
+            succeeded,
+            text: String::from_utf8_lossy(&[stdout, stderr].concat()).trim().into(),
+        })
+    }
+
+    pub async fn run(
+        &self,
+        name: &str,
+        command: &[&str],
+        stdin: &[u8],
+        max_bytes: usize,
+    ) -> Result<Ran> {
         let config = ExecConfig {
             cmd: Some(command.iter().map(ToString::to_string).collect()),
+            attach_stdin: Some(!stdin.is_empty()),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
             ..ExecConfig::default()
         };
         let id = self.api.create_exec(name, config).await?.id;
-        let mut bytes = Vec::new();
-        if let StartExecResults::Attached { mut output, .. } =
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        if let StartExecResults::Attached { mut input, mut output } =
             self.api.start_exec(&id, None).await?
         {
-            while let Some(chunk) = output.try_next().await? {
-                bytes.extend(chunk.into_bytes());
-                if bytes.len() > MAX_OUTPUT_BYTES {
-                    return Err(Error::trying("run a command in a bot")("it printed too much"));
+            let feed = async {
+                // If the command stops reading, its exit code says why.
+                if !stdin.is_empty() && input.write_all(stdin).await.is_ok() {
+                    let _ = input.shutdown().await;
                 }
-            }
+                std::future::pending().await
+            };
+            let collect = async {
+                while let Some(chunk) = output.try_next().await? {
+                    let is_error = matches!(chunk, LogOutput::StdErr { .. });
+                    if is_error { &mut stderr } else { &mut stdout }
+                        .extend_from_slice(chunk.as_ref());
+                    if stdout.len() + stderr.len() > max_bytes {
+                        let problem = format!("it gave more than {}", ByteSize(max_bytes as u64));
+                        return Err(Error::trying("run a command in a bot")(problem));
+                    }
+                }
+                Ok(())
+            };
+            tokio::select! { done = collect => done, never = feed => never }?;
         }
         let succeeded = self.api.inspect_exec(&id).await?.exit_code == Some(0);
-        Ok(Output { succeeded, text: String::from_utf8_lossy(&bytes).trim().into() })
+        Ok(Ran { succeeded, stdout, stderr })
+    }
+
+    pub async fn stop_and_rename(&self, name: &str, new_name: &str) -> Result<()> {
+        self.api.stop_container(name, None).await?;
+        let options = RenameContainerOptionsBuilder::new().name(new_name).build();
+        Ok(self.api.rename_container(name, options).await?)
     }
 
     /// Creates a bot's volume, unless it exists.

@@ -7,6 +7,7 @@
 //!
 //! The `pub(crate)` methods of [`Docker`] are all that the rest of the crate asks of a runtime.
 
+mod adopt;
 mod container;
 mod engine;
 mod image;
@@ -19,6 +20,7 @@ use std::net::{SocketAddr, TcpListener};
 
 use futures::Stream;
 use futures::future::try_join_all;
+use swarm_model::text::one_line;
 
 use self::container::Container;
 use self::engine::{Engine, Found};
@@ -27,7 +29,7 @@ use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
 use crate::state::{Item, State};
-use crate::{BotName, Output, Phase, Progress, Reporter, Setup, traces};
+use crate::{BotName, MAX_TRANSFER_BYTES, Output, Phase, Progress, Reporter, Setup};
 
 pub(crate) struct Docker<'a> {
     engine: Engine,
@@ -158,7 +160,8 @@ impl<'a> Docker<'a> {
     async fn remove_where(&self, select: impl Fn(&Found) -> bool) -> Result<()> {
         let removed = self.engine.remove_where(select).await?;
         let had_store = removed.iter().any(|name| name.ends_with(services::COLLECTOR));
-        if had_store { traces::release_store(self.setup) } else { Ok(()) }
+        // A collector that was killed had no chance to say that it is gone.
+        if had_store { Ok(swarm_server::withdraw(&self.setup.store)?) } else { Ok(()) }
     }
 
     /// Makes the images, files and volumes that the containers need.
@@ -231,6 +234,26 @@ impl<'a> Docker<'a> {
     /// Runs a command in a bot's sandbox, as the bot.
     pub(crate) async fn exec(&self, bot: &Bot, command: &[&str]) -> Result<Output> {
         self.engine.exec(&bot.sandbox, command).await
+    }
+
+    /// The same for a command that must succeed: gives it `input`, and returns its output whole.
+    pub(crate) async fn transfer(
+        &self,
+        bot: &Bot,
+        command: &[&str],
+        input: &[u8],
+    ) -> Result<Vec<u8>> {
+        let ran = self.engine.run(&bot.sandbox, command, input, MAX_TRANSFER_BYTES).await?;
+        if ran.succeeded {
+            return Ok(ran.stdout);
+        }
+        let complaint = String::from_utf8_lossy(&ran.stderr);
+        let last_line = one_line(complaint.lines().last().unwrap_or("it was stopped"), 300);
+        Err(Error::trying("copy the bot's files")(last_line))
+    }
+
+    pub(crate) async fn restart(&self, bot: &Bot) -> Result<()> {
+        Ok(self.engine.api.restart_container(&bot.sandbox, None).await?)
     }
 
     pub(crate) fn logs(

@@ -25,8 +25,8 @@ use crate::{BotName, reach};
 pub(super) const GATEWAY: &str = "swarm-gateway";
 pub(super) const COLLECTOR: &str = "swarm-otel";
 const BINARY: &str = "/usr/local/bin/swarm";
-const INGEST_PORT: u16 = 4318;
-const UI_PORT: u16 = 4320;
+pub(super) const INGEST_PORT: u16 = 4318;
+pub(super) const UI_PORT: u16 = 4320;
 
 impl Docker<'_> {
     pub(super) fn gateway_name(&self) -> String {
@@ -81,7 +81,7 @@ impl Docker<'_> {
             bots: team.iter().map(entry).collect(),
             ..Config::default()
         };
-        files::write(&self.gateway_file("gateway.toml"), &config.to_toml(), Readers::Owner)
+        files::write(&self.gateway_file("gateway.toml"), config.to_toml(), Readers::Owner)
     }
 
     /// Puts a bot's policy in force, from its next request.
@@ -93,12 +93,13 @@ impl Docker<'_> {
     fn gateway_entry(&self, bot: &Bot, team: &[Bot]) -> swarm_gateway::Bot {
         let wires = reach::wires(self.setup, self.state, bot, team);
         let token = self.state.path(&bot.name, Item::IngestToken);
+        let named = bot.extras.secrets.iter().map(|secret| secret.use_on_way_out.clone());
         swarm_gateway::Bot {
             listen: Address::Unix(Path::new(&socket_folder(&bot.name)).join(SOCKET)),
             policy: self.state.path(&bot.name, Item::Policy),
             policy_hint: Some(format!("policies/{}.yaml", bot.name)),
             ingest_token: self.setup.settings.tracing.then_some(token),
-            secrets: wires.into_iter().map(|wire| wire.key).collect(),
+            secrets: wires.into_iter().map(|wire| wire.key).chain(named).collect(),
         }
     }
 
@@ -122,6 +123,11 @@ impl Docker<'_> {
     }
 
     pub(super) fn collector(&self, image: &str) -> Result<Container> {
+        self.collector_taking(image, vec![format!("--http=0.0.0.0:{INGEST_PORT}")])
+    }
+
+    /// `spans` are the flags that say where it takes them.
+    pub(super) fn collector_taking(&self, image: &str, spans: Vec<String>) -> Result<Container> {
         let [ingest, ui] = self.collector_addresses();
         let store = &self.setup.store;
         let mut container = Container {
@@ -130,7 +136,6 @@ impl Docker<'_> {
                 BINARY,
                 "collect",
                 &format!("--data={}", store.display()),
-                &format!("--http=0.0.0.0:{INGEST_PORT}"),
                 "--grpc=off",
                 &format!("--ui=0.0.0.0:{UI_PORT}"),
                 &format!("--advertise=http://{ui}"),
@@ -140,6 +145,7 @@ impl Docker<'_> {
             published: [(INGEST_PORT, ingest), (UI_PORT, ui)].into(),
             ..self.service(image)?
         };
+        container.command.extend(spans);
         // Docker would make it, but as root.
         DirBuilder::new().recursive(true).mode(0o700).create(store).map_err(Error::at(store))?;
         container.bind(store, store, Mode::Writable)?;
@@ -164,7 +170,7 @@ impl Docker<'_> {
             format!("{name}='{}'\n", url.as_ref().unwrap_or(value).replace('\'', r"'\''"))
         };
         let path = self.collector_settings_file();
-        files::write(&path, &settings.iter().map(line).collect::<String>(), Readers::Owner)?;
+        files::write(&path, settings.iter().map(line).collect::<String>(), Readers::Owner)?;
         container.environment.insert("SWARM_ENV".into(), path.display().to_string());
         container.bind(&path, &path, Mode::ReadOnly)
     }

@@ -84,6 +84,8 @@ fn setup(folder: &Path, model: &ScriptedModel) -> anyhow::Result<Setup> {
         tracing: true,
         otlp_port: otlp.local_addr()?.port(),
         ui_port: ui.local_addr()?.port(),
+        vss_base_url: Default::default(),
+        vss_model: String::new(),
         images: Borrowed::try_parse_from(["swarm"])?.images,
     };
     Ok(Setup {
@@ -92,6 +94,7 @@ fn setup(folder: &Path, model: &ScriptedModel) -> anyhow::Result<Setup> {
         store: folder.join("store"),
         inputs: folder.into(),
         inference_key,
+        host_hermes: None,
         per_bot: BTreeMap::new(),
         collector: BTreeMap::new(),
     })

@@ -1,5 +1,6 @@
 //! The commands that stand up and look after a team of bots.
 
+mod adopt;
 mod chat;
 mod checks;
 mod demo;
@@ -9,6 +10,8 @@ mod list;
 mod logs;
 mod options;
 mod policy;
+mod snapshot;
+mod video;
 
 use std::process::ExitCode;
 
@@ -41,6 +44,14 @@ pub enum Command {
     /// Check a policy file, or see and change what a bot can reach
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Save a bot's skills, memories, sessions and schedules, without credentials
+    Snapshot(snapshot::Snapshot),
+    /// Put a snapshot back into a bot, and restart it
+    Restore(snapshot::Snapshot),
+    /// Give the video bot a clip
+    VideoAdd(video::AddVideo),
+    /// Trace the bots that NVIDIA's bash tool runs, by replacing its collector
+    Adopt(adopt::Adopt),
 }
 
 impl Command {
@@ -58,6 +69,10 @@ impl Command {
             Self::Chat(command) => command.run().await?,
             Self::Logs(command) => command.run().await?,
             Self::Policy(command) => command.run().await?,
+            Self::Snapshot(command) => command.take().await?,
+            Self::Restore(command) => command.restore().await?,
+            Self::VideoAdd(command) => command.run().await?,
+            Self::Adopt(command) => command.run().await?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -37,24 +37,32 @@ pub struct Options {
     /// The deployment's own folder
     #[arg(long, env = "SWARM_STATE", default_value = "~/.swarm", value_parser = settings::path)]
     state: PathBuf,
+    /// This machine's own Hermes. If the folder exists, each bot gets a profile in it; or off
+    #[arg(long, env, default_value = "~/.hermes", value_parser = settings::path)]
+    host_hermes_home: PathBuf,
     #[command(flatten)]
     data: settings::Data,
 }
 
 impl Options {
     pub fn fleet(self) -> anyhow::Result<Fleet> {
+        Ok(Fleet::open(self.setup()?, Box::new(show))?)
+    }
+
+    pub fn setup(self) -> anyhow::Result<Setup> {
         let setup = Setup {
             settings: *self.settings,
             state: absolute(self.state)?,
             store: absolute(self.data.folder()?)?,
             inputs: inputs()?,
             inference_key: absolute(self.inference_key_file)?,
+            host_hermes: Some(self.host_hermes_home).filter(|home| home.as_os_str() != "off"),
             per_bot: variables().filter(|(name, _)| name.starts_with("INFERENCE_")).collect(),
             collector: collector_settings()?,
         };
         // `rm` deletes a bot's soul from the state folder.
         ensure!(setup.state != setup.inputs, "SWARM_STATE needs a folder of its own");
-        Ok(Fleet::open(setup, Box::new(show))?)
+        Ok(setup)
     }
 }
 

@@ -1,0 +1,84 @@
+//! Swaps the bash tool's collector for ours. Theirs is kept, stopped, under another name.
+
+use std::net::Ipv4Addr;
+
+use super::container::Container;
+use super::engine::Found;
+use super::services::{COLLECTOR, INGEST_PORT, UI_PORT};
+use super::{Docker, services};
+use crate::Bridge;
+use crate::error::{Error, Result};
+use crate::files::{self, Readers};
+
+const SET_ASIDE: &str = "swarm-otel.bash";
+
+/// Both carry the deployment's owner label, but only ours lists its ports in one.
+fn is_the_bash_tools(found: &Found) -> bool {
+    found.published.is_empty()
+}
+
+impl Docker<'_> {
+    pub(crate) async fn adopt_collector(&self, bridge: &Bridge) -> Result<()> {
+        let theirs = self.their_collector().await?.ok_or(Error::NothingToAdopt)?;
+        let roots = services::host_roots_pem();
+        let image = self.ensure_images(&roots).await?.service;
+        files::write(&self.roots_file(), &roots, Readers::Owner)?;
+        let ours = self.stand_in(&image, bridge, &theirs)?;
+        if theirs.name == COLLECTOR {
+            // Left from an earlier adoption, which the bash tool's `up` has since undone.
+            self.remove_where(|found| found.name == SET_ASIDE).await?;
+            self.engine.stop_and_rename(COLLECTOR, SET_ASIDE).await?;
+        }
+        self.remove_where(|found| found.name == COLLECTOR).await?;
+        let start = async {
+            self.ensure(&ours).await?;
+            self.engine.wait(COLLECTOR, async || self.collector_answers().await).await
+        };
+        let started = start.await;
+        if started.is_err() {
+            self.return_collector().await?;
+        }
+        started
+    }
+
+    pub(crate) async fn return_collector(&self) -> Result<()> {
+        let theirs = self.their_collector().await?.ok_or(Error::NothingToAdopt)?;
+        if theirs.name == SET_ASIDE {
+            self.remove_where(|found| found.name == COLLECTOR).await?;
+            self.engine.stop_and_rename(SET_ASIDE, COLLECTOR).await?;
+        }
+        self.engine.api.start_container(COLLECTOR, None).await?;
+        [self.collector_settings_file(), self.roots_file()]
+            .iter()
+            .try_for_each(|it| files::remove(it))
+    }
+
+    /// The one in service, or else the one that was set aside.
+    async fn their_collector(&self) -> Result<Option<Found>> {
+        let mut found = self.engine.containers().await?;
+        found.retain(|found| [COLLECTOR, SET_ASIDE].contains(&found.name.as_str()));
+        if let Some(foreign) = found.iter().find(|found| !found.is_ours) {
+            return Err(Error::ForeignCollector(foreign.name.clone()));
+        }
+        Ok(found.into_iter().filter(is_the_bash_tools).min_by_key(|it| it.name == SET_ASIDE))
+    }
+
+    fn stand_in(&self, image: &str, bridge: &Bridge, theirs: &Found) -> Result<Container> {
+        // In a virtual machine, the bridge is no address of the host's.
+        let spans = if self.engine.is_virtual { Ipv4Addr::LOCALHOST } else { bridge.bridge_ip };
+        let [_, ui] = self.collector_addresses();
+        let published = vec![
+            (INGEST_PORT, (spans, self.setup.settings.otlp_port).into()),
+            (UI_PORT, ui),
+            (UI_PORT, (Ipv4Addr::LOCALHOST, bridge.otlp_metrics_port).into()),
+        ];
+        let spans = ["--http=off".into(), format!("--unverified-http=0.0.0.0:{INGEST_PORT}")];
+        Ok(Container {
+            name: COLLECTOR.into(),
+            published,
+            // The bash tool replaces a collector that does not have its own.
+            borrowed_fingerprint: theirs.fingerprint.clone(),
+            ..self.collector_taking(image, spans.into())?
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! What the operator gives one bot alone: a plugin, skills, Hermes settings and named secrets.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use reqwest::header::HeaderName;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+use swarm_gateway::Secret;
+use url::Url;
+use walkdir::WalkDir;
+
+use crate::archive::{self, Entry};
+use crate::error::{Error, Result};
+use crate::state::{Item, State};
+use crate::{BotName, Key, Setup, files, reach};
+
+/// Where `launch.py` keeps these in Hermes' home. They are apart from what the bot itself writes.
+const PLUGIN_FOLDER: &str = "plugins/own";
+const SKILLS_FOLDER: &str = "own-skills";
+const MAX_FOLDER_BYTES: u64 = 16 << 20;
+
+pub(crate) struct Extras {
+    /// The plugin and the skills, to be unpacked in Hermes' home.
+    pub archive: Vec<u8>,
+    /// To be merged into Hermes' settings.
+    pub config: Value,
+    pub secrets: Vec<NamedSecret>,
+}
+
+pub(crate) struct NamedSecret {
+    /// Its file is the deployment's copy of `value`.
+    pub use_on_way_out: Secret,
+    pub value: String,
+}
+
+/// An entry of `secrets/<bot>.yaml`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Declared {
+    file: String,
+    url: Url,
+    /// Holds the secret alone, in place of `Authorization: Bearer`.
+    header: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct PluginManifest {
+    name: String,
+}
+
+impl Extras {
+    pub fn find(setup: &Setup, state: &State, bot: &BotName) -> Result<Self> {
+        let (mut entries, mut config) = (Vec::new(), json!({}));
+        if let Some(folder) = setup.input("plugins", bot, "") {
+            let PluginManifest { name } = read_yaml(&folder.join("plugin.yaml"))?;
+            merge(&mut config, json!({ "plugins": { "enabled": [name] } }));
+            entries.extend(read_folder(&folder, Path::new(PLUGIN_FOLDER))?);
+        }
+        if let Some(folder) = setup.input("skills", bot, "") {
+            merge(&mut config, json!({ "skills": { "external_dirs": [SKILLS_FOLDER] } }));
+            entries.extend(read_folder(&folder, &Path::new(SKILLS_FOLDER).join(bot.short()))?);
+        }
+        if let Some(file) = setup.input("hermes", bot, "yaml") {
+            merge(&mut config, read_settings(&file)?);
+        }
+        let secrets = setup.input("secrets", bot, "yaml");
+        let secrets = secrets.map(|file| read_secrets(&file, &state.path(bot, Item::Secrets)));
+        Ok(Self {
+            archive: archive::pack(&entries).map_err(Error::trying("pack a bot's extras"))?,
+            config,
+            secrets: secrets.transpose()?.unwrap_or_default(),
+        })
+    }
+}
+
+/// Maps are merged and lists are joined. Anything else in `more` replaces what `settings` says.
+pub(crate) fn merge(settings: &mut Value, more: Value) {
+    match (settings, more) {
+        (Value::Object(settings), Value::Object(more)) => {
+            for (key, value) in more {
+                merge(settings.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (Value::Array(items), Value::Array(mut more)) => {
+            more.retain(|item| !items.contains(item));
+            items.extend(more);
+        }
+        (settings, more) => *settings = more,
+    }
+}
+
+/// A file in the form of Hermes' `config.yaml`.
+pub(crate) fn read_settings(file: &Path) -> Result<Value> {
+    Ok(read_yaml::<Option<Map<_, _>>>(file)?.unwrap_or_default().into())
+}
+
+fn read_yaml<T: DeserializeOwned>(file: &Path) -> Result<T> {
+    // Without the snippet, which might quote a key.
+    serde_saphyr::from_str(&files::require(file)?)
+        .map_err(|error| Error::at(file)(io::Error::other(error.without_snippet().to_string())))
+}
+
+fn read_folder(folder: &Path, place: &Path) -> Result<Vec<Entry>> {
+    let read = || {
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+        let is_clutter = |name: &str| name.starts_with('.') || name == "__pycache__";
+        for found in walk.filter_entry(|it| !is_clutter(&it.file_name().to_string_lossy())) {
+            let found = found?;
+            let about = found.metadata()?;
+            if !about.is_file() {
+                continue;
+            }
+            bytes += about.len();
+            if bytes > MAX_FOLDER_BYTES {
+                return Err(io::Error::other("it holds more than 16 MiB"));
+            }
+            entries.push(Entry {
+                path: place.join(found.path().strip_prefix(folder).map_err(io::Error::other)?),
+                content: fs::read(found.path())?,
+                is_program: about.permissions().mode() & 0o100 != 0,
+            });
+        }
+        Ok(entries)
+    };
+    read().map_err(Error::at(folder))
+}
+
+fn read_secrets(file: &Path, copies: &Path) -> Result<Vec<NamedSecret>> {
+    let declared: Option<BTreeMap<String, Declared>> = read_yaml(file)?;
+    let resolve = |(name, declared): (String, Declared)| {
+        let copy = copies.join(hex::encode(&name));
+        let folder = file.parent().unwrap_or(file);
+        declared.resolve(&name, folder, copy).map_err(|problem| Error::Secret {
+            path: file.into(),
+            name,
+            problem,
+        })
+    };
+    declared.into_iter().flatten().map(resolve).collect()
+}
+
+impl Declared {
+    fn resolve(self, name: &str, folder: &Path, copy: PathBuf) -> Result<NamedSecret, String> {
+        if !matches!(self.url.scheme(), "http" | "https") {
+            return Err("its url must start with http:// or https://".into());
+        }
+        let source = folder.join(swarm_server::settings::path(&self.file)?);
+        let text = files::require(&source).map_err(|error| error.to_string())?;
+        let key = Key::new(&text).map_err(|_| format!("{source:?} must hold one word of ASCII"))?;
+        let mut secret = Secret::bearer(name, copy, reach::from_container(&self.url, reach::HOST));
+        if let Some(header) = self.header {
+            HeaderName::try_from(&header)
+                .map_err(|_| format!("{header:?} cannot name a header"))?;
+            (secret.header, secret.prefix) = (header, String::new());
+        }
+        Ok(NamedSecret { use_on_way_out: secret, value: key.into_text() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bots_settings_add_to_ours() {
+        let mut ours = json!({ "plugins": { "enabled": ["a"] }, "agent": { "x": 1, "y": 2 } });
+        merge(&mut ours, json!({ "plugins": { "enabled": ["b", "a"] }, "agent": { "y": 3 } }));
+        let merged = json!({ "plugins": { "enabled": ["a", "b"] }, "agent": { "x": 1, "y": 3 } });
+        assert_eq!(ours, merged);
+    }
+}
