@@ -16,21 +16,6 @@ use crate::site::{Reply, Site};
 const BRIEF_LENGTH: usize = 8;
 const FULL_LENGTH: usize = 200;
 
-pub const RULES: [Rule; 12] = [
-    Rule::HandoffFailed,
-    Rule::HandoffUnanswered,
-    Rule::LostReply,
-    Rule::RepeatedWork,
-    Rule::Loop,
-    Rule::RepeatedToolCall,
-    Rule::RetryStorm,
-    Rule::PolicyDenial,
-    Rule::SecretCrossed,
-    Rule::OpenTooLong,
-    Rule::BotSilent,
-    Rule::OverBudget,
-];
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Filter {

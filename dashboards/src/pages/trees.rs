@@ -66,7 +66,7 @@ pub async fn panel(State(site): State<Site>, Query(filter): Query<Filter>) -> Re
 }
 
 fn form(filter: &Filter, bots: &[String]) -> Markup {
-    let rules = findings::RULES.map(|rule| (rule.name(), findings::title(rule)));
+    let rules = Rule::ALL.iter().map(|rule| (rule.name(), findings::title(*rule)));
     html! {
         form.filters action="/trees" {
             input type="search" name="search" value=(filter.search) aria-label="Text to find"

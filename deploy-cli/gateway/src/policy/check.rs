@@ -226,6 +226,8 @@ fn refuse_any<const N: usize>(keys: [(&str, Option<u64>); N]) -> Result<(), Faul
 }
 
 fn surprises(rule: &Located<Rule>) -> Vec<Fault> {
+    const USUAL_METHODS: [&str; 9] =
+        ["*", "GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE", "WEBSOCKET_TEXT"];
     let mut warnings = Vec::new();
     if rule.binaries.is_none() {
         warnings.push(
@@ -243,6 +245,15 @@ fn surprises(rule: &Located<Rule>) -> Vec<Fault> {
             warn(
                 "OpenShell only logs what breaks these rules, as its default is `audit`; add `enforcement: enforce`",
             );
+        }
+        let methods = endpoint
+            .allow_rules()
+            .chain(endpoint.deny_rules())
+            .filter_map(|matcher| matcher.method.as_deref());
+        for method in
+            methods.filter(|method| !USUAL_METHODS.contains(&method.to_uppercase().as_str()))
+        {
+            warn(&format!("{method:?} is no usual method, so its rule may match nothing"));
         }
         match endpoint.host.as_deref() {
             None => warn(
