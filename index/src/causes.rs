@@ -31,7 +31,7 @@ impl Update<'_> {
     /// Notes that a turn was written or deleted.
     pub(crate) fn turn_changed(&mut self, turn: &Turn) -> Result<()> {
         self.stale.claims.extend(turn.claim.as_ref().map(|_| turn.turn_id));
-        self.stale.moved.insert(turn.turn_id);
+        self.stale.moved.extend(turn.cause.map(|_| turn.turn_id));
         self.instant_changed(turn.start_time);
         turn.cause.map_or(Ok(()), |cause| self.cause_changed(cause))
     }
@@ -205,9 +205,7 @@ impl Update<'_> {
                 self.stale.inferred.extend(was.iter().chain(&now.to_turn_id));
             } else {
                 // A turn that was written again has lost its cause.
-                self.stale
-                    .inferred
-                    .extend(was.filter(|turn_id| self.stale.moved.contains(turn_id)));
+                self.stale.inferred.extend(was.filter(|turn_id| self.written.contains(turn_id)));
             }
         }
         Ok(())

@@ -101,11 +101,12 @@ impl Update<'_> {
         let condition =
             "trace_tail = ? AND trace_head = ? AND (form NOT IN ('hermes', 'derived') OR estimated
                          OR start + length + after >= ? AND start - before <= ?)";
+        // SQLite would plan the query again for each value of a bound limit.
+        let some = format!("trace_tail = ? AND trace_head = ? LIMIT {LONG_TRACE_TURNS}");
         let mut turns = HashMap::default();
         for (trace, (start, end)) in traces {
             let (head, tail) = rows::halves(*trace);
-            let some = "trace_tail = ? AND trace_head = ? LIMIT ?";
-            let mut found = rows::turns(&self.db, some, (tail, head, LONG_TRACE_TURNS as i64))?;
+            let mut found = rows::turns(&self.db, &some, (tail, head))?;
             if found.len() == LONG_TRACE_TURNS {
                 found = rows::turns(&self.db, condition, (tail, head, start - REACH, end + REACH))?;
             }
@@ -140,14 +141,18 @@ impl Update<'_> {
             groups.iter().filter(|group| has_right(group.form)).map(|group| group.id).counts();
         let mut displaced = Vec::new();
         let mut losers = Vec::new();
+        let had_contests = !rows::ids(&self.db, "SELECT id FROM contested LIMIT 1", [])?.is_empty();
         for (position, group) in groups.iter().enumerate() {
             displaced.extend(holder(group.id)?.map(|stored| stored.turn));
             let id = [sql(group.id)];
-            if rightful.get(&group.id) > Some(&1) {
+            let is_new_contest = rightful.get(&group.id) > Some(&1);
+            if is_new_contest {
                 rows::run(&self.db, "INSERT OR IGNORE INTO contested VALUES (?)", id)?;
             }
-            let is_contested =
-                !rows::ids(&self.db, "SELECT id FROM contested WHERE id = ?", id)?.is_empty();
+            let is_contested = is_new_contest
+                || had_contests
+                    && !rows::ids(&self.db, "SELECT id FROM contested WHERE id = ?", id)?
+                        .is_empty();
             if is_contested || !has_right(group.form) && wanted[&group.id] > 1 {
                 losers.push(position);
             }
@@ -214,6 +219,7 @@ impl Update<'_> {
         calls: &[Call],
     ) -> Result<()> {
         let revision = self.next_revision();
+        self.written.insert(turn.turn_id);
         rows::insert_turn(&self.db, revision, turn, group, packed)?;
         for (span, _) in group.members.iter().filter(|(span, _)| !span.other_records.is_empty()) {
             for seq in span.records() {

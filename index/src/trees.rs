@@ -12,7 +12,6 @@ impl Update<'_> {
         let mut roots = HashMap::default();
         let mut unsettled = Vec::from_iter(std::mem::take(&mut self.stale.moved));
         let mut seen = foldhash::HashSet::from_iter(unsettled.iter().copied());
-        let rewritten = seen.clone();
         while let Some(turn_id) = unsettled.pop() {
             let root = self.root(turn_id, &mut roots)?;
             let values = ((root != turn_id).then(|| sql(root)), sql(turn_id));
@@ -23,8 +22,6 @@ impl Update<'_> {
             )? > 0;
             if has_moved {
                 self.touch(turn_id)?;
-            }
-            if has_moved || rewritten.contains(&turn_id) {
                 let children = rows::ids(
                     &self.db,
                     "SELECT id FROM turns WHERE cause_turn = ?",

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use foldhash::HashSet;
 use rusqlite::{Connection, Transaction};
 use swarm_model::time::Nanos;
 use swarm_stitcher::{Rules, TurnId};
@@ -96,9 +97,9 @@ pub(crate) struct Update<'a> {
     pub snapshot: &'a Snapshot,
     pub rules: &'a Rules,
     pub stale: Stale,
+    /// The turns that this update has written whole.
+    pub written: HashSet<TurnId>,
     progress: Progress,
-    /// Turns with a later revision were already written by this update.
-    base_revision: Revision,
 }
 
 /// What the changes so far oblige the later stages to work out again.
@@ -123,8 +124,8 @@ impl<'a> Update<'a> {
             snapshot,
             rules,
             stale: Stale::default(),
+            written: HashSet::default(),
             progress,
-            base_revision: progress.revision,
         })
     }
 
@@ -168,8 +169,10 @@ impl<'a> Update<'a> {
 
     /// Marks a turn, and so its tree, as changed.
     pub fn touch(&mut self, turn_id: TurnId) -> Result<()> {
-        let values = (self.next_revision(), sql(turn_id), self.base_revision);
-        rows::run(&self.db, "UPDATE turns SET revision = ? WHERE id = ? AND revision <= ?", values)
-            .map(drop)
+        if !self.written.contains(&turn_id) {
+            let values = (self.next_revision(), sql(turn_id));
+            rows::run(&self.db, "UPDATE turns SET revision = ? WHERE id = ?", values)?;
+        }
+        Ok(())
     }
 }

@@ -236,3 +236,15 @@ fn an_attribute_that_serde_reserves_does_not_stop_reading() {
     let odd = agent(1, "go", "done").with("v", json!({"$serde_json::private::RawValue": "{"}));
     assert_eq!(Stitched::of(&[odd]).trees()[0].summary.message.as_ref().unwrap().text, "go");
 }
+
+#[test]
+fn a_model_call_whose_wrapper_is_lost_stays_in_its_turn() {
+    let own = span(1, "hermes.turn").under(&span(9, "never sent"));
+    let call = chat(3)
+        .under(&span(2, "lost"))
+        .with("openinference.metadata.api_request_id", "s:t:1:api:1");
+    assert_eq!(
+        Vec::from_iter(Stitched::of(&[own, call]).trees().iter().map(|tree| tree.spans.len())),
+        [2]
+    );
+}

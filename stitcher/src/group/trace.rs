@@ -55,10 +55,9 @@ impl<'s, 'a> Trace<'s, 'a> {
                 trace.tops[span] = trace.tops[parent];
             }
         }
-        if trace.loose().next().is_some() {
-            trace.join_by_turn_key();
-        }
+        let keyed = trace.loose_by_turn_key();
         trace.adopt_orphans();
+        keyed.into_iter().for_each(|tops| trace.join_by_turn_key(tops));
         trace
     }
 
@@ -116,22 +115,33 @@ impl<'s, 'a> Trace<'s, 'a> {
         self.turns.extend(first.map(|first| (form, *first)));
     }
 
-    fn join_by_turn_key(&mut self) {
+    /// Places each fragment that shares a turn key with a turn. Returns the other fragments that
+    /// have a key, those with one key together.
+    fn loose_by_turn_key(&mut self) -> Vec<Vec<usize>> {
+        if self.loose().next().is_none() {
+            return Vec::new();
+        }
         let mut by_key = BTreeMap::<_, Vec<usize>>::new();
         for span in self.by_start(0..self.tops.len()) {
             if let (Some(key), false) = (self.head(span).turn_key, self.forest.is_session(span)) {
                 by_key.entry((self.head(span).service, key)).or_default().push(self.tops[span]);
             }
         }
-        for mut tops in by_key.into_values() {
-            let known = tops.iter().find_map(|top| self.homes[*top]);
-            tops.retain(|top| self.homes[*top].is_none());
+        by_key.into_values().filter(|tops| !self.share_home(tops)).collect()
+    }
+
+    /// Gives fragments the turn that one of them has, if any has.
+    fn share_home(&mut self, tops: &[usize]) -> bool {
+        let known = tops.iter().find_map(|top| self.homes[*top]);
+        tops.iter().for_each(|top| self.homes[*top] = self.homes[*top].or(known));
+        known.is_some()
+    }
+
+    fn join_by_turn_key(&mut self, tops: Vec<usize>) {
+        if !self.share_home(&tops) {
             // Only a Hermes that has turn spans wraps its model calls.
             let is_wrapped = tops.iter().any(|top| self.forest.roles[*top].is_some());
-            match known {
-                Some(_) => tops.iter().for_each(|top| self.homes[*top] = known),
-                None => self.settle(if is_wrapped { Form::Awaited } else { Form::Derived }, &tops),
-            }
+            self.settle(if is_wrapped { Form::Awaited } else { Form::Derived }, &tops);
         }
     }
 
