@@ -17,6 +17,8 @@ from urllib.request import Request, urlopen
 FOLDER = Path.home() / "traces"
 EVENTS = FOLDER / "events.jsonl"
 UNSENT_TRAJECTORIES = FOLDER / "atif"
+# Only on OpenShell. On Docker, the gateway adds the token.
+TOKEN = Path(__file__).with_name("ingest.token")
 MAX_FILE_BYTES = 64 << 20
 BATCH_BYTES = 4 << 20
 PAUSE_SECONDS = 0.5
@@ -27,8 +29,11 @@ REFUSED_FOR_GOOD = (400, 413, 422)
 
 def post(url: str, body: bytes, content_type: str) -> int:
     """Returns the answer's status, or 502 if there is none."""
+    headers = {"Content-Type": content_type}
+    if TOKEN.exists():
+        headers["Authorization"] = f"Bearer {TOKEN.read_text()}"
     try:
-        with urlopen(Request(url, body, {"Content-Type": content_type}), timeout=30) as response:
+        with urlopen(Request(url, body, headers), timeout=30) as response:
             return int(response.status)
     except HTTPError as refusal:
         return refusal.code

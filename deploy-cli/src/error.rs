@@ -47,6 +47,26 @@ pub enum Error {
     NothingToAdopt,
     #[error("the container {0} belongs to another deployment\nhint: check SWARM_STATE")]
     ForeignCollector(String),
+    #[error("the bash tool still runs these bots\nhint: take them over with `swarm up`")]
+    NotTakenOver,
+    #[error(
+        "this deployment's bots are on the other runtime\nhint: unset SWARM_RUNTIME, or first remove them with `swarm down --all`"
+    )]
+    OtherRuntime,
+    #[error("cannot run openshell: {0}\nhint: install it, or name it in OPENSHELL_BIN")]
+    NoOpenShell(String),
+    #[error("`openshell {action}` failed: {problem}\nhint: see `openshell status`")]
+    OpenShell { action: String, problem: String },
+    #[error(
+        "{0} is not an address of this machine\nhint: set BRIDGE_IP to the gateway in `docker network inspect openshell-docker`"
+    )]
+    NoBridge(std::net::IpAddr),
+    #[error(
+        "a sandbox named {0} exists, and this deployment did not create it\nhint: remove it yourself, or set SANDBOX_PREFIX to use other names"
+    )]
+    ForeignSandbox(String),
+    #[error("the sandbox {sandbox} is still {phase:?}\nhint: see `openshell logs {sandbox}`")]
+    WrongPhase { sandbox: String, phase: crate::Phase },
     #[error("another swarm command is changing this deployment\nhint: wait for it to finish")]
     Busy,
     #[error("cannot listen on {address}: {problem}\nhint: stop what uses it, or change {setting}")]
@@ -83,7 +103,7 @@ pub enum Error {
         "{bot} has no rule named {rule:?} that can be removed\nhint: see `swarm policy ls {bot}`"
     )]
     UnknownRule { bot: BotName, rule: String },
-    #[error("on Docker, {bot}'s policy cannot {what}\nhint: change that in its policy file")]
+    #[error("on this runtime, {bot}'s policy cannot {what}\nhint: change that in its policy file")]
     Unenforceable { bot: BotName, what: String },
     #[error("{bot} did not answer: {problem}\nhint: see `swarm logs {bot}`, or run `swarm up`")]
     NoAnswer { bot: BotName, problem: String },

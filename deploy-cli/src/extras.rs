@@ -37,6 +37,14 @@ pub(crate) struct NamedSecret {
     pub value: String,
 }
 
+impl NamedSecret {
+    /// On OpenShell, the variable that holds its placeholder.
+    pub fn variable(&self) -> String {
+        let name = self.use_on_way_out.name.to_uppercase();
+        format!("SWARM_{}", name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"))
+    }
+}
+
 /// An entry of `secrets/<bot>.yaml`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,6 +1,7 @@
 //! The team as a whole, and what each command does to it.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 
 use futures::Stream;
 use futures::future::try_join_all;
@@ -12,9 +13,11 @@ use crate::bot::{self, Bot};
 use crate::docker::Docker;
 use crate::error::{Error, Result};
 use crate::inference::Key;
+use crate::openshell::OpenShell;
 use crate::reach::{self, Change};
+use crate::runtime::Runtime;
 use crate::state::{Item, State};
-use crate::{BotName, Phase, Progress, Reporter, Setup, kit, traces};
+use crate::{BotName, Phase, Progress, Reporter, RuntimeKind, Setup, traces};
 
 /// One deployment.
 ///
@@ -39,8 +42,15 @@ pub struct Listing {
 }
 
 impl Fleet {
-    pub fn open(setup: Setup, report: Box<Reporter>) -> Result<Self> {
-        Ok(Self { state: State::open(setup.state.clone())?, setup, report })
+    pub fn open(mut setup: Setup, report: Box<Reporter>) -> Result<Self> {
+        let (state, settings) = (State::open(setup.state.clone())?, &mut setup.settings);
+        // Installing OpenShell later must not strand the bots that run on Docker.
+        settings.runtime = match (settings.runtime, state.runtime()?) {
+            (Some(asked), Some(in_use)) if asked != in_use => return Err(Error::OtherRuntime),
+            (None, None) => settings.has_openshell().then_some(RuntimeKind::OpenShell),
+            (asked, in_use) => asked.or(in_use),
+        };
+        Ok(Self { state, setup, report })
     }
 
     pub fn setup(&self) -> &Setup {
@@ -52,8 +62,22 @@ impl Fleet {
         self.state.tracked()
     }
 
-    pub(crate) async fn runtime(&self) -> Result<Docker<'_>> {
-        Docker::connect(&self.setup, &self.state, &self.report).await
+    pub(crate) async fn runtime(&self) -> Result<Runtime<'_>> {
+        let Self { setup, state, report } = self;
+        Ok(match setup.settings.is_on_openshell() {
+            true => Runtime::OpenShell(OpenShell::connect(setup, state, report).await?),
+            false => Runtime::Docker(Docker::connect(setup, state, report).await?),
+        })
+    }
+
+    /// Locks the deployment for any change but `up`, which alone takes over adopted bots.
+    pub(crate) fn lock(&self) -> Result<File> {
+        if self.state.awaits_takeover() { Err(Error::NotTakenOver) } else { self.state.lock() }
+    }
+
+    fn bot(&self, name: &BotName) -> Result<Bot> {
+        self.require(name)?;
+        Ok(self.team(&[name.clone()].into())?.remove(0))
     }
 
     pub(crate) fn team(&self, names: &BTreeSet<BotName>) -> Result<Vec<Bot>> {
@@ -62,9 +86,10 @@ impl Fleet {
 
     /// A tracked bot whose sandbox runs.
     pub(crate) async fn running(&self, name: &BotName) -> Result<Bot> {
-        self.require(name)?;
-        let bot = self.team(&[name.clone()].into())?.remove(0);
-        if self.runtime().await?.phase(&bot.sandbox).await? != Phase::Ready {
+        let bot = self.bot(name)?;
+        if self.state.awaits_takeover() {
+            return Err(Error::NotTakenOver);
+        } else if self.runtime().await?.phase(&bot.sandbox).await? != Phase::Ready {
             let problem = "its sandbox is not running".into();
             return Err(Error::NoAnswer { bot: bot.name, problem });
         }
@@ -90,7 +115,7 @@ impl Fleet {
     }
 
     pub async fn add(&self, name: &BotName, soul: Option<&str>) -> Result<()> {
-        let _lock = self.state.lock()?;
+        let _lock = self.lock()?;
         let mut names = self.tracked()?;
         if !names.insert(name.clone()) {
             return Err(Error::BotExists(name.clone()));
@@ -102,7 +127,7 @@ impl Fleet {
         self.start(&runtime, &self.team(&names)?).await
     }
 
-    async fn preflight(&self, team: &[Bot]) -> Result<Docker<'_>> {
+    async fn preflight(&self, team: &[Bot]) -> Result<Runtime<'_>> {
         let runtime = self.runtime().await?;
         runtime.check(team).await?;
         let key = Key::read(&self.setup.inference_key)?;
@@ -119,17 +144,18 @@ impl Fleet {
         })
     }
 
-    async fn start(&self, runtime: &Docker<'_>, team: &[Bot]) -> Result<()> {
+    async fn start(&self, runtime: &Runtime<'_>, team: &[Bot]) -> Result<()> {
+        self.state.claim(self.setup.settings.is_on_openshell())?;
         self.enrol(team)?;
         runtime.converge(team).await?;
         try_join_all(team.iter().map(|bot| self.settle(runtime, bot))).await?;
         team.iter().try_for_each(|bot| self.write_profile(bot))
     }
 
-    pub(crate) async fn settle(&self, runtime: &Docker<'_>, bot: &Bot) -> Result<()> {
+    pub(crate) async fn settle(&self, runtime: &Runtime<'_>, bot: &Bot) -> Result<()> {
         let api = self.conversation(&bot.name)?;
         runtime.wait(bot, async || api.is_open().await).await?;
-        let catch_up = ["python", &format!("{}/ship.py", kit::FOLDER)];
+        let catch_up = ["python", &runtime.in_kit("ship.py")];
         if self.setup.settings.tracing && !runtime.exec(bot, &catch_up).await?.succeeded {
             return Err(Error::NotCaughtUp(bot.name.clone()));
         }
@@ -138,7 +164,7 @@ impl Fleet {
 
     /// Removes these bots with all that they remember. Their traces stay.
     pub async fn remove(&self, leaving: &BTreeSet<BotName>) -> Result<()> {
-        let _lock = self.state.lock()?;
+        let _lock = self.lock()?;
         let staying = self.team(&(&self.tracked()? - leaving))?;
         let runtime = self.runtime().await?;
         self.enrol(&staying)?;
@@ -153,8 +179,8 @@ impl Fleet {
     /// Removes every bot and the collector. The traces stay.
     pub async fn remove_all(&self) -> Result<()> {
         self.remove(&self.tracked()?).await?;
-        let _lock = self.state.lock()?;
-        self.runtime().await?.remove_services().await
+        let _lock = self.lock()?;
+        self.runtime().await?.docker().remove_services().await
     }
 
     pub async fn list(&self) -> Result<Vec<Listing>> {
@@ -186,10 +212,10 @@ impl Fleet {
         lines: usize,
         follow: bool,
     ) -> Result<impl Stream<Item = Result<String>>> {
-        let (runtime, sandbox) = (self.runtime().await?, self.setup.sandbox(name)?);
-        match runtime.phase(&sandbox).await? {
+        let (runtime, bot) = (self.runtime().await?, self.bot(name)?);
+        match runtime.phase(&bot.sandbox).await? {
             Phase::Missing => Err(Error::UnknownBot(name.clone())),
-            _ => Ok(runtime.logs(&sandbox, lines, follow)),
+            _ => runtime.logs(&bot, lines, follow),
         }
     }
 
@@ -200,19 +226,18 @@ impl Fleet {
     /// All that a bot can reach now: the policy in force, not the files it would be made from.
     pub fn reach(&self, name: &BotName) -> Result<Vec<Reach>> {
         self.require(name)?;
-        Ok(reach::read(&self.state.path(name, Item::Policy))?.reach())
+        Ok(reach::read(&self.setup, &self.state.path(name, Item::Policy))?.reach())
     }
 
     /// Changes what a bot can reach, from its next request.
     pub async fn change_reach(&self, name: &BotName, change: Change<'_>) -> Result<()> {
         self.require(name)?;
-        let _lock = self.state.lock()?;
+        let _lock = self.lock()?;
         let (runtime, names) = (self.runtime().await?, self.tracked()?);
         // So that a fault in another file is found before the change is on record.
         self.team(&names)?;
         reach::record(&self.setup, &self.state, name, change)?;
         let team = self.team(&names)?;
-        let mut changed = team.iter().filter(|bot| bot.name == *name);
-        changed.try_for_each(|bot| runtime.apply_policy(bot, &team))
+        runtime.apply_policy(&self.bot(name)?, &team).await
     }
 }

@@ -1,6 +1,6 @@
 //! A bot's kit: the folder of files from which `launch.py` runs it, in any kind of sandbox.
 //!
-//! The only secret in it is the bot's own API key.
+//! On Docker, the only secret in it is the bot's own API key.
 
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
@@ -9,9 +9,9 @@ use crate::bot::Bot;
 use crate::extras::merge;
 use crate::{Setup, reach, video};
 
-/// Where a sandbox has its kit.
+/// Where a sandbox on Docker has its kit.
 pub(crate) const FOLDER: &str = "/etc/swarm";
-/// Where Hermes listens, on the sandbox's own loopback.
+/// Where Hermes listens there, on the sandbox's own loopback.
 pub(crate) const API_PORT: u16 = 8642;
 const MAX_ROLE_CHARACTERS: usize = 200;
 
@@ -19,10 +19,11 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../hermes/", $name)))),*] };
 }
 
-const PROGRAMS: [(&str, &str); 8] = sources!(
+const PROGRAMS: [(&str, &str); 9] = sources!(
     "bridge.py",
     "forward.py",
     "launch.py",
+    "memory.py",
     "ship.py",
     "plugin/__init__.py",
     "plugin/plugin.yaml",
@@ -30,20 +31,30 @@ const PROGRAMS: [(&str, &str); 8] = sources!(
     "plugin/tools.py"
 );
 
+/// What a kit is made for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fit {
+    /// The gateway adds every key, so the bot needs none.
+    Docker,
+    /// The bot has a placeholder for the inference key, and holds its teammates' keys. Its API has
+    /// the host's port inside too, where the bash tool's port forwards lead.
+    OpenShell,
+}
+
 pub(crate) type Files = Vec<(&'static str, Vec<u8>)>;
 
 /// The files that Hermes reads as it starts. A change to one needs a restart.
-pub(crate) fn read_at_start(setup: &Setup, bot: &Bot) -> Files {
-    let keys = [
-        ("API_SERVER_KEY", bot.api_key.clone()),
-        ("INFERENCE_API_KEY", "added-on-the-way-out".into()),
-    ];
-    let environment = keys.into_iter().chain(video::environment(setup, &bot.name));
+pub(crate) fn read_at_start(setup: &Setup, bot: &Bot, fit: Fit) -> Files {
+    let mut environment = video::environment(setup, &bot.name);
+    environment.push(("API_SERVER_KEY", bot.api_key.clone()));
+    if fit == Fit::Docker {
+        environment.push(("INFERENCE_API_KEY", "added-on-the-way-out".into()));
+    }
     let description = json!({
         "name": bot.name,
         "collector": reach::collector_url(setup).map(|url| url.origin().ascii_serialization()),
         "environment": Value::from_iter(environment),
-        "config": hermes_config(setup, bot),
+        "config": hermes_config(setup, bot, fit),
     });
     let programs = PROGRAMS.map(|(name, source)| (name, source.into()));
     let own = [
@@ -54,8 +65,11 @@ pub(crate) fn read_at_start(setup: &Setup, bot: &Bot) -> Files {
 }
 
 /// The files that are read at each turn, so that the team can change around a running bot.
-pub(crate) fn read_each_turn(bot: &Bot, team: &[Bot]) -> Files {
-    let about = |peer: &Bot| json!({ "url": reach::handoff_url(peer), "role": role(peer) });
+pub(crate) fn read_each_turn(bot: &Bot, team: &[Bot], fit: Fit) -> Files {
+    let about = |peer: &Bot| {
+        let key = (fit == Fit::OpenShell).then_some(&peer.api_key);
+        json!({ "url": reach::handoff_url(peer), "role": role(peer), "key": key })
+    };
     let teammates: Map<_, _> =
         bot.teammates(team).map(|peer| (peer.name.to_string(), about(peer))).collect();
     let team_file = json!({ "name": bot.name, "teammates": teammates });
@@ -85,21 +99,24 @@ pub(crate) fn model_config(setup: &Setup, provider: &str, base_url: &str, model:
     })
 }
 
-fn hermes_config(setup: &Setup, bot: &Bot) -> Value {
+fn hermes_config(setup: &Setup, bot: &Bot, fit: Fit) -> Value {
     let base_url = reach::inference_url(setup);
     let base_url = base_url.as_str().trim_end_matches('/');
     let mut config = model_config(setup, "inference", base_url, &bot.model);
-    merge(&mut config, sandbox_config(bot));
+    merge(
+        &mut config,
+        sandbox_config(bot, if fit == Fit::Docker { API_PORT } else { bot.api_port }),
+    );
     merge(&mut config, bot.extras.config.clone());
     config
 }
 
-fn sandbox_config(bot: &Bot) -> Value {
+fn sandbox_config(bot: &Bot, port: u16) -> Value {
     json!({
         "model": { "supports_vision": bot.sees_images },
         "gateway": { "platforms": { "api_server": {
             "enabled": true,
-            "extra": { "host": "127.0.0.1", "port": API_PORT },
+            "extra": { "host": "127.0.0.1", "port": port },
         }}},
         "plugins": { "enabled": ["teammates"] },
         "terminal": { "cwd": "/sandbox" },

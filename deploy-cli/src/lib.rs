@@ -1,7 +1,7 @@
 //! Stands up a team of sandboxed Hermes bots, wired to the collector.
 //!
-//! - `bot`, `extras`, `reach` and `kit` say what a bot is. Only `docker` knows how one is run.
-//! - A bot holds no key but its own. The others are added to its requests on the way out.
+//! - `bot`, `extras`, `reach` and `kit` say what a bot is. A `runtime` runs one.
+//! - A bot never holds the inference key or a named secret. Those are added on the way out.
 //! - Nothing that this deployment did not create is changed or removed.
 
 mod adopt;
@@ -17,8 +17,10 @@ mod fleet;
 mod inference;
 mod kit;
 mod name;
+mod openshell;
 mod profile;
 mod reach;
+mod runtime;
 mod scripted;
 mod settings;
 mod snapshot;
@@ -26,7 +28,7 @@ mod state;
 mod traces;
 mod video;
 
-pub use adopt::{Bridge, adopt, undo_adoption};
+pub use adopt::{adopt, undo_adoption};
 pub use api::Conversation;
 pub use checks::{Check, Verdict};
 pub use error::Error;
@@ -34,12 +36,10 @@ pub use files::require as read_text;
 pub use fleet::{Fleet, Listing};
 pub use inference::Key;
 pub use name::BotName;
+pub use openshell::supervise;
 pub use reach::Change;
 pub use scripted::ScriptedModel;
-pub use settings::{Images, Settings, Setup};
-
-/// The most that is taken out of a sandbox at once.
-const MAX_TRANSFER_BYTES: usize = 1 << 30;
+pub use settings::{Images, RuntimeKind, Settings, Setup};
 
 /// What a long command tells its user meanwhile.
 #[derive(Clone, Copy)]
@@ -61,11 +61,4 @@ pub enum Phase {
     /// Paused, or half removed.
     Stuck,
     Missing,
-}
-
-/// The result of a command that ran in a sandbox.
-pub(crate) struct Output {
-    succeeded: bool,
-    /// Its standard output and standard error, trimmed.
-    text: String,
 }

@@ -57,14 +57,18 @@ pub(crate) fn handoff_url(receiver: &Bot) -> Url {
     on_host(receiver.api_port, "/v1/chat/completions")
 }
 
+pub(crate) fn peer_rule(receiver: &Bot) -> String {
+    format!("peer-{}", receiver.name)
+}
+
 pub(crate) fn wires(setup: &Setup, state: &State, bot: &Bot, team: &[Bot]) -> Vec<Wire> {
     let wire = |rule: String, file, url| Wire { key: Secret::bearer(&rule, file, url), rule };
     let inference = wire(INFERENCE_RULE.into(), setup.inference_key.clone(), inference_url(setup));
     let token = state.path(&bot.name, Item::IngestToken);
     let collector = collector_url(setup).map(|url| wire("otlp-export".into(), token, url));
-    let peers = bot.teammates(team).map(|peer| {
-        wire(format!("peer-{}", peer.name), state.path(&peer.name, Item::ApiKey), handoff_url(peer))
-    });
+    let peers = bot
+        .teammates(team)
+        .map(|peer| wire(peer_rule(peer), state.path(&peer.name, Item::ApiKey), handoff_url(peer)));
     [inference].into_iter().chain(collector).chain(peers).collect()
 }
 
@@ -101,30 +105,32 @@ pub(crate) fn chosen(setup: &Setup, state: &State, bot: &BotName) -> Result<Poli
     for rule in state.read(bot, Item::RemovedRules)?.unwrap_or_default().lines() {
         policy.remove(rule);
     }
-    policy.merge(added(state, bot)?);
+    policy.merge(added(setup, state, bot)?);
     Ok(policy)
 }
 
 fn from_files(setup: &Setup, bot: &BotName) -> Result<Policy> {
     let base = setup.inputs.join("policies/base.yaml");
-    let mut policy = if base.exists() { read(&base)? } else { Policy::base() };
+    let mut policy = if base.exists() { read(setup, &base)? } else { Policy::base() };
     let own = setup.input("policies", bot, "yaml");
-    let own = own.map(|path| parse(&path, &video::fill_in(setup, bot, files::require(&path)?)?));
+    let own =
+        own.map(|path| parse(setup, &path, &video::fill_in(setup, bot, files::require(&path)?)?));
     policy.merge(own.transpose()?.or_else(|| Policy::preset_for(bot.as_str())).unwrap_or_default());
     Ok(policy)
 }
 
-fn added(state: &State, bot: &BotName) -> Result<Policy> {
+fn added(setup: &Setup, state: &State, bot: &BotName) -> Result<Policy> {
     let path = state.path(bot, Item::AddedRules);
-    if path.exists() { read(&path) } else { Ok(Policy::default()) }
+    if path.exists() { read(setup, &path) } else { Ok(Policy::default()) }
 }
 
-pub(crate) fn read(path: &Path) -> Result<Policy> {
-    parse(path, &files::require(path)?)
+pub(crate) fn read(setup: &Setup, path: &Path) -> Result<Policy> {
+    parse(setup, path, &files::require(path)?)
 }
 
-fn parse(path: &Path, text: &str) -> Result<Policy> {
-    Policy::parse(text, Enforcer::Gateway)
+fn parse(setup: &Setup, path: &Path, text: &str) -> Result<Policy> {
+    let is_openshell = setup.settings.is_on_openshell();
+    Policy::parse(text, if is_openshell { Enforcer::OpenShell } else { Enforcer::Gateway })
         .map_err(|fault| Error::Policy { path: path.into(), fault })
 }
 
@@ -144,13 +150,13 @@ pub enum Change<'a> {
 }
 
 pub(crate) fn record(setup: &Setup, state: &State, bot: &BotName, change: Change) -> Result<()> {
-    let mut added = added(state, bot)?;
+    let mut added = added(setup, state, bot)?;
     match change {
         Change::Allow { host, port, access } => {
             added.allow(host, host, port, access).map_err(Error::Rule)?;
         }
         Change::Include(path) => {
-            let more = read(path)?;
+            let more = read(setup, path)?;
             if more.filesystem().is_some() || more.process().is_some() || more.requires_landlock() {
                 let what = "change mounts or user while the bot runs".into();
                 return Err(Error::Unenforceable { bot: bot.clone(), what });

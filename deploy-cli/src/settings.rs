@@ -1,7 +1,7 @@
 //! What the operator can choose. Where the bash tool has a setting, ours has its name.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -48,6 +48,15 @@ pub struct Settings {
     /// The longest answer, in tokens
     #[arg(long, env, default_value_t = 8192)]
     pub inference_max_tokens: u32,
+    /// Where bots run [default: where they do, or else openshell if it is installed]
+    #[arg(long = "runtime", env = "SWARM_RUNTIME", value_name = "RUNTIME", ignore_case = true)]
+    pub runtime: Option<RuntimeKind>,
+    /// OpenShell's command
+    #[arg(long, env, default_value = "openshell")]
+    pub openshell_bin: PathBuf,
+    /// The host's address on the network of OpenShell 0.0's sandboxes
+    #[arg(long, env, default_value = "172.18.0.1", value_parser = private_address)]
+    pub bridge_ip: Ipv4Addr,
     /// Goes before the name of each container
     #[arg(long, env, default_value = "", hide_default_value = true)]
     pub sandbox_prefix: String,
@@ -99,6 +108,24 @@ pub struct Images {
     pub swarm_image: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum RuntimeKind {
+    Docker,
+    #[value(name = "openshell")]
+    OpenShell,
+}
+
+impl Settings {
+    pub(crate) fn is_on_openshell(&self) -> bool {
+        self.runtime == Some(RuntimeKind::OpenShell)
+    }
+
+    pub(crate) fn has_openshell(&self) -> bool {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        std::env::split_paths(&path).any(|folder| folder.join(&self.openshell_bin).is_file())
+    }
+}
+
 /// A setting that may be left blank.
 #[derive(Clone, Default)]
 pub struct OptionalUrl(pub Option<Url>);
@@ -124,6 +151,11 @@ fn web_url(text: &str) -> Result<Url, &'static str> {
         }
         Some(url) => Ok(url),
     }
+}
+
+fn private_address(text: &str) -> Result<Ipv4Addr, &'static str> {
+    let is_private = |address: &Ipv4Addr| address.is_private() || address.is_loopback();
+    text.parse().ok().filter(is_private).ok_or("write the bridge's private IPv4 address")
 }
 
 fn cores(text: &str) -> Result<f64, &'static str> {

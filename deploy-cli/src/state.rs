@@ -8,12 +8,20 @@ use std::fs::{self, File, Permissions, TryLockError};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::BotName;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
+use crate::{BotName, RuntimeKind};
 
 /// Tells our folder from the bash tool's, and is what a command locks.
 const MARKER: &str = "swarm-deployment";
+
+/// In the bash tool's folder, says that `swarm up` may take it over.
+const ADOPTED: &str = "swarm-adopted";
+/// Says that the bots run on OpenShell.
+const ON_OPENSHELL: &str = "swarm-on-openshell";
 
 /// What is kept for each bot.
 #[derive(Clone, Copy)]
@@ -22,6 +30,8 @@ pub(crate) enum Item {
     Kit,
     /// The merged policy that the gateway enforces.
     Policy,
+    /// On OpenShell, the folder of the process that keeps the bot going.
+    Supervisor,
     AddedRules,
     RemovedRules,
     Soul,
@@ -39,7 +49,7 @@ pub(crate) struct State {
 
 impl State {
     pub fn open(folder: PathBuf) -> Result<Self> {
-        if is_the_bash_tools(&folder) {
+        if is_the_bash_tools(&folder) && !folder.join(ADOPTED).exists() {
             return Err(Error::ForeignState(folder));
         }
         Ok(Self { folder })
@@ -55,6 +65,34 @@ impl State {
         state.hold(&file).map(|()| (state, file))
     }
 
+    pub fn set_adopted(&self, is_adopted: bool) -> Result<()> {
+        self.set(ADOPTED, is_adopted)
+    }
+
+    /// Whether the bots are adopted ones that the bash tool still runs.
+    pub fn awaits_takeover(&self) -> bool {
+        is_the_bash_tools(&self.folder)
+    }
+
+    /// Where the bots run, if there are any.
+    pub fn runtime(&self) -> Result<Option<RuntimeKind>> {
+        let is_openshell = self.awaits_takeover() || self.folder.join(ON_OPENSHELL).exists();
+        let kind = if is_openshell { RuntimeKind::OpenShell } else { RuntimeKind::Docker };
+        Ok((!self.tracked()?.is_empty()).then_some(kind))
+    }
+
+    /// Records where the bots run. From here on, an adopted folder is ours.
+    pub fn claim(&self, is_on_openshell: bool) -> Result<()> {
+        self.set(ON_OPENSHELL, is_on_openshell)?;
+        self.set(MARKER, true)?;
+        self.set(ADOPTED, false)
+    }
+
+    fn set(&self, flag: &str, is_set: bool) -> Result<()> {
+        let path = self.folder.join(flag);
+        if is_set { files::write(&path, "", Readers::Owner) } else { files::remove(&path) }
+    }
+
     fn hold(&self, lock: &File) -> Result<()> {
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::Busy,
@@ -67,6 +105,10 @@ impl State {
         let open = || {
             fs::create_dir_all(&self.folder)?;
             fs::set_permissions(&self.folder, Permissions::from_mode(0o700))?;
+            // The bash tool's folder stays its own until the checks before a takeover have passed.
+            if self.awaits_takeover() {
+                return File::open(self.folder.join("owner-token"));
+            }
             File::create(self.folder.join(MARKER))
         };
         let lock = open().map_err(Error::at(&self.folder))?;
@@ -94,6 +136,7 @@ impl State {
         match item {
             Item::Kit => self.folder.join(format!("bots/{bot}")),
             Item::Policy => self.gateway_folder().join(format!("{bot}.yaml")),
+            Item::Supervisor => self.folder.join(format!("supervisors/{bot}")),
             Item::AddedRules => self.folder.join(format!("reach/{bot}.yaml")),
             Item::RemovedRules => self.folder.join(format!("reach/{bot}.removed")),
             Item::Soul => self.folder.join(format!("souls/{bot}.md")),
@@ -126,15 +169,31 @@ impl State {
 
     pub fn forget(&self, bot: &BotName) -> Result<()> {
         use Item::*;
-        [Kit, Policy, AddedRules, RemovedRules, Soul, Secrets, IngestToken, Port, ApiKey]
-            .into_iter()
-            .try_for_each(|item| files::remove(&self.path(bot, item)))
+        [
+            Kit,
+            Policy,
+            Supervisor,
+            AddedRules,
+            RemovedRules,
+            Soul,
+            Secrets,
+            IngestToken,
+            Port,
+            ApiKey,
+        ]
+        .into_iter()
+        .try_for_each(|item| files::remove(&self.path(bot, item)))
     }
 }
 
 fn is_the_bash_tools(folder: &Path) -> bool {
     let has = |name| folder.join(name).exists();
     (has("owner-token") || has("keys")) && !has(MARKER)
+}
+
+pub(crate) fn digest(value: &impl Serialize) -> String {
+    let text = serde_json::to_vec(value).expect("plain data is valid JSON");
+    hex::encode(&Sha256::digest(text)[..8])
 }
 
 pub(crate) fn random_hex<const BYTES: usize>() -> String {

@@ -8,6 +8,8 @@ use super::harness::{Deployment, StandIn, bridge_ip, docker, fails, succeeds};
 use crate::support::wait_until;
 
 const COLLECTOR: &str = "swarm-otel";
+/// Fixed, like the bots' ports: one deployment at a time has the engine.
+const METRICS_PORT: u16 = 18889;
 const CONFIG_HASH: &str = "0123456789abcdef";
 
 #[test]
@@ -18,29 +20,37 @@ fn only_the_bash_tools_folder_is_adopted_and_never_on_every_address() {
     assert_eq!(status.code(), Some(2));
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn the_collector_is_swapped_in_place_and_back() {
+/// A deployment with one bot, `reviewer`, on record. Also returns the bash tool's collector, and
+/// whichever container has its name at the end.
+pub fn bash_deployment(more_settings: &str) -> (Deployment, [StandIn; 2]) {
     let bridge = bridge_ip();
-    let metrics_port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let deployment = Deployment::on_docker(&format!(
-        "BRIDGE_IP=\"{bridge}\"  # as Docker has it\nOTLP_METRICS_PORT={metrics_port}\nVSS_BASE_URL="
+        "{more_settings}\nBRIDGE_IP=\"{bridge}\"  # as Docker has it\nVSS_BASE_URL=\n\
+         SWARM_RUNTIME=openshell\nOTLP_METRICS_PORT={METRICS_PORT}"
     ));
     let owner = hex::encode(rand::random::<[u8; 32]>());
     deployment.write("state/owner-token", &format!("{owner}\n"));
-    deployment.write("state/keys/nemoclaw-qa.key", &owner);
-    let spans = format!("{bridge}:{}", deployment.otlp_port);
+    deployment.write("state/keys/reviewer.key", &hex::encode(rand::random::<[u8; 32]>()));
+    deployment.write("state/keys/reviewer.port", "18490\n");
     let theirs = StandIn::start_with(
         COLLECTOR,
         &[
             &format!("--label=swarm.owner={owner}"),
             &format!("--label=swarm.config={CONFIG_HASH}"),
-            &format!("--publish={spans}:4318"),
-            &format!("--publish=127.0.0.1:{metrics_port}:8888"),
+            &format!("--publish={bridge}:{}:4318", deployment.otlp_port),
+            &format!("--publish=127.0.0.1:{METRICS_PORT}:8888"),
+            "--init",
         ],
     );
-    // Whichever container has the name at the end.
-    let _cleanup = StandIn(COLLECTOR.into());
+    (deployment, [theirs, StandIn(COLLECTOR.into())])
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_collector_is_swapped_in_place_and_back() {
+    let (deployment, [theirs, _other]) = bash_deployment("");
+    let owner = std::fs::read_to_string(deployment.path("state/owner-token")).unwrap();
+    let (owner, spans) = (owner.trim(), format!("{}:{}", bridge_ip(), deployment.otlp_port));
     let inspect = |format: &str| docker(&["inspect", "-f", format, COLLECTOR]);
     let theirs_runs = || inspect("{{.Id}} {{.State.Running}}") == format!("{} true", theirs.0);
 
@@ -61,7 +71,7 @@ fn the_collector_is_swapped_in_place_and_back() {
     let labels =
         r#"{{index .Config.Labels "swarm.owner"}} {{index .Config.Labels "swarm.config"}}"#;
     assert_eq!(inspect(labels), format!("{owner} {CONFIG_HASH}"));
-    spans_need_no_token_and_are_counted(&spans, metrics_port);
+    spans_need_no_token_and_are_counted(&spans);
     assert!(std::net::TcpStream::connect(("127.0.0.1", deployment.otlp_port)).is_err());
     let stored = json!([{ "bot": "nemoclaw-qa", "sender": null }]);
     assert_eq!(deployment.sql("SELECT bot, sender FROM spans"), stored);
@@ -74,7 +84,7 @@ fn the_collector_is_swapped_in_place_and_back() {
     assert_eq!(deployment.sql("SELECT bot, sender FROM spans"), stored);
 }
 
-fn spans_need_no_token_and_are_counted(address: &str, metrics_port: u16) {
+fn spans_need_no_token_and_are_counted(address: &str) {
     let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
     let text = |key, value| json!({ "key": key, "value": { "stringValue": value } });
     let now = chrono::Utc::now().timestamp_nanos_opt().unwrap().to_string();
@@ -90,7 +100,7 @@ fn spans_need_no_token_and_are_counted(address: &str, metrics_port: u16) {
         let answer = client.post(format!("http://{address}/v1/traces")).json(&body).send();
         assert_eq!(answer.unwrap().status(), 200);
     }
-    let metrics = client.get(format!("http://127.0.0.1:{metrics_port}/metrics")).send();
+    let metrics = client.get(format!("http://127.0.0.1:{METRICS_PORT}/metrics")).send();
     let metrics = metrics.unwrap().text().unwrap();
     let sum = |name| -> u64 {
         let lines = metrics.lines().filter(|line| line.starts_with(name));

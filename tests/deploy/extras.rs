@@ -43,8 +43,7 @@ fn the_example_bots_work_and_survive_a_rebuild() {
     let deployment = with_examples(Deployment::on_docker("BOTS='triage vss'\nINFERENCE_VISION=on"));
     let service = StandIn::start(&format!("service-{}1", deployment.prefix));
     let url = format!("http://{}", service.address());
-    let settings = fs::read_to_string(deployment.path("swarm.env")).unwrap();
-    deployment.write("swarm.env", &format!("{settings}VSS_BASE_URL={url}\nVSS_MODEL=watcher\n"));
+    deployment.add_settings(&format!("VSS_BASE_URL={url}\nVSS_MODEL=watcher\n"));
     deployment.write("secrets/triage.yaml", &format!("mail: {{ file: token, url: '{url}/mail' }}"));
     deployment.write("secrets/token", &format!("{TOKEN}\r\n"));
     deployment.write("plugins/triage/plugin.yaml", "name: marker");

@@ -47,7 +47,7 @@ impl Deployment {
         let [otlp_port, ui_port] = free.map(|listener| listener.local_addr().unwrap().port());
         let (root, url, name) = (folder.path().display(), &model.base_url, ScriptedModel::NAME);
         let settings = format!(
-            "{more_settings}\nSWARM_STATE={root}/state\nSWARM_DATA={root}/store\n\
+            "{more_settings}\nSWARM_RUNTIME=docker\nSWARM_STATE={root}/state\nSWARM_DATA={root}/store\n\
              INFERENCE_BASE_URL={url}\nINFERENCE_MODEL={name}\nINFERENCE_KEY_FILE={root}/key\n\
              HOST_HERMES_HOME={root}/host-hermes\n\
              SANDBOX_PREFIX={prefix}\nOTLP_PORT={otlp_port}\nUI_PORT={ui_port}\nAPI_PORT_BASE=18477\n"
@@ -77,6 +77,10 @@ impl Deployment {
     pub fn write(&self, name: &str, text: &str) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), text).unwrap();
+    }
+
+    pub fn add_settings(&self, lines: &str) {
+        self.write("swarm.env", &(fs::read_to_string(self.path("swarm.env")).unwrap() + lines));
     }
 
     pub fn command(&self, words: &str) -> Command {

@@ -4,7 +4,9 @@ mod adopt;
 mod errors;
 mod extras;
 mod harness;
+mod hidden_tokens;
 mod lifecycle;
+mod openshell;
 mod walls;
 
 use std::process::Command;

@@ -70,12 +70,14 @@ def content(message: str, images: list[Json], images_expected: bool) -> str | li
     return text
 
 
-def ask(url: str, session_id: str, message: str | list[Json]) -> Json:
+def ask(teammate: Json, session_id: str, message: str | list[Json]) -> Json:
     body = {"model": "hermes-agent", "messages": [{"role": "user", "content": message}]}
-    # The teammate's key is added on the way out.
     headers = {"Content-Type": "application/json", "X-Hermes-Session-Id": session_id}
+    # On Docker there is none, and the gateway adds it.
+    if teammate.get("key"):
+        headers["Authorization"] = f"Bearer {teammate['key']}"
     try:
-        request = Request(url, json.dumps(body).encode(), headers)
+        request = Request(teammate["url"], json.dumps(body).encode(), headers)
         with urlopen(request, timeout=TIMEOUT_SECONDS) as response:
             answer = json.load(response)
         choice = answer["choices"][0]
@@ -106,8 +108,8 @@ def message_teammate(args: Json, session_id: str = "", **_: Any) -> str:
     # Some models write booleans as text, and "false" must not send anything.
     with_images = str(args.get("with_images")).lower() == "true"
     images = images_by_session.get(session_id, []) if with_images else []
-    url = team["teammates"][name]["url"]
-    result = ask(url, handoff_id(team["name"]), content(message, images, with_images))
+    teammate = team["teammates"][name]
+    result = ask(teammate, handoff_id(team["name"]), content(message, images, with_images))
     if images:
         result["images_forwarded"] = len(images)
     return json.dumps({"teammate": name, **result}, ensure_ascii=False)

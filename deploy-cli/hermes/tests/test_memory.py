@@ -45,7 +45,8 @@ def test_a_link_is_not_followed(tmp_path):
     (tmp_path / "skills").mkdir()
     (tmp_path / ".env").write_text("private")
     (tmp_path / "skills/note").symlink_to(tmp_path / ".env")
-    assert tarfile.open(fileobj=io.BytesIO(packed(tmp_path))).getnames() == []
+    with tarfile.open(fileobj=io.BytesIO(packed(tmp_path))) as archive:
+        assert archive.getnames() == []
 
 
 def test_a_database_that_does_not_load_changes_nothing(tmp_path):

@@ -4,7 +4,6 @@ import json
 import re
 
 import pytest
-
 from plugin import relay, tools
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}

@@ -1,5 +1,4 @@
 import pytest
-
 from ship import Shipper
 
 

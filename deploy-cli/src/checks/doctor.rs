@@ -24,7 +24,7 @@ impl Fleet {
                 Check::fact(format!("{} answers", runtime.describe())),
                 Check::that("the sandboxes can be made", runtime.check(&team).await),
             ]),
-            Err(error) => checks.push(Check::failure("Docker answers", error)),
+            Err(error) => checks.push(Check::failure("the runtime answers", error)),
         }
         checks.extend(self.check_inference(&team).await);
         checks

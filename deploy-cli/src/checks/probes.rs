@@ -8,11 +8,11 @@ use reqwest::StatusCode;
 
 use super::{Check, expect};
 use crate::bot::Bot;
-use crate::docker::Docker;
 use crate::error::{Error, Result};
 use crate::inference::{Key, models_url};
+use crate::runtime::Runtime;
 use crate::state::random_hex;
-use crate::{Conversation, Fleet, kit, reach, traces};
+use crate::{Conversation, Fleet, reach, traces};
 
 const NAMESPACES: [&str; 2] = ["/proc/self/ns/pid", "/proc/self/ns/net"];
 /// The name is reserved, so the probe reaches nobody even if it does get out.
@@ -20,8 +20,15 @@ const UNLISTED: &str = "swarm-test.invalid";
 const STATUS_OF: &str = "curl -s -m 20 -o /dev/null -w";
 
 /// A claim, a script to run in the sandbox, and what that prints if the claim is true.
-fn scripts(models_url: &str) -> [(&'static str, String, &'static str); 7] {
-    [
+fn scripts(
+    runtime: &Runtime,
+    models_url: &str,
+) -> impl Iterator<Item = (&'static str, String, &'static str)> {
+    // OpenShell's sandboxes have one, to its proxy.
+    let no_route = matches!(runtime, Runtime::Docker(_))
+        .then(|| ("it has no route to a network", "tail -n +2 /proc/net/route".into(), ""));
+    let key = r#"-H "Authorization: Bearer $INFERENCE_API_KEY""#;
+    let of_any = [
         ("it is not root", r#"[ "$(id -u)" = 0 ] && echo root"#.into(), ""),
         (
             "it has no capabilities",
@@ -29,7 +36,6 @@ fn scripts(models_url: &str) -> [(&'static str, String, &'static str); 7] {
             "0000000000000000",
         ),
         ("its programs are read-only", "[ -w /usr -o -w /opt/hermes ] && echo writable".into(), ""),
-        ("it has no route to a network", "tail -n +2 /proc/net/route".into(), ""),
         (
             "an unlisted host is denied",
             format!("{STATUS_OF} %{{http_code}} http://{UNLISTED}"),
@@ -40,8 +46,13 @@ fn scripts(models_url: &str) -> [(&'static str, String, &'static str); 7] {
             format!("{STATUS_OF} %{{http_connect}} https://{UNLISTED}"),
             "403",
         ),
-        ("it reaches the model", format!("{STATUS_OF} %{{http_code}} \"{models_url}\""), "200"),
-    ]
+        (
+            "it reaches the model",
+            format!("{STATUS_OF} %{{http_code}} {key} \"{models_url}\""),
+            "200",
+        ),
+    ];
+    of_any.into_iter().chain(no_route)
 }
 
 impl Fleet {
@@ -70,18 +81,20 @@ impl Fleet {
         Ok(checks)
     }
 
-    async fn probe(&self, runtime: &Docker<'_>, bot: &Bot) -> Result<Vec<Check>> {
+    async fn probe(&self, runtime: &Runtime<'_>, bot: &Bot) -> Result<Vec<Check>> {
         let mut checks = Vec::new();
         let mut check =
             |claim, outcome| checks.push(Check::that(format!("{}: {claim}", bot.name), outcome));
-        for (claim, script, expected) in scripts(&models_url(&reach::inference_url(&self.setup))) {
-            let seen = runtime.exec(bot, &["sh", "-c", &script]).await?.text;
+        for (claim, script, expected) in
+            scripts(runtime, &models_url(&reach::inference_url(&self.setup)))
+        {
+            let seen = runtime.exec(bot, &["sh", "-c", &script]).await?.text();
             check(claim, expect(seen == expected, format!("saw {seen:?}, not {expected:?}")));
         }
         // Compared out here, since handing the key in to search for it would give it away.
         let places =
-            format!("cat {}/*.json .hermes/.env .hermes/*.yaml /proc/*/environ", kit::FOLDER);
-        let settings = runtime.exec(bot, &["sh", "-c", &places]).await?.text;
+            format!("cat {} .hermes/.env .hermes/*.yaml /proc/*/environ", runtime.in_kit("*.json"));
+        let settings = runtime.exec(bot, &["sh", "-c", &places]).await?.text();
         let holds_key = Key::read(&self.setup.inference_key)?.appears_in(&settings);
         check("its settings hold no inference key", expect(!holds_key, "they do"));
         let api = self.conversation(&bot.name)?;
@@ -95,7 +108,7 @@ impl Fleet {
     /// Plants a word that only the receiver can read, and asks the sender for it.
     async fn probe_handoff(
         &self,
-        runtime: &Docker<'_>,
+        runtime: &Runtime<'_>,
         sender: &Bot,
         receiver: &Bot,
     ) -> Result<Vec<Check>> {
@@ -126,15 +139,13 @@ impl Fleet {
     }
 }
 
-async fn probe_namespaces(runtime: &Docker<'_>, team: &[Bot]) -> Result<Check> {
+async fn probe_namespaces(runtime: &Runtime<'_>, team: &[Bot]) -> Result<Check> {
     let command = ["readlink", NAMESPACES[0], NAMESPACES[1]];
     let of_bots = try_join_all(team.iter().map(|bot| runtime.exec(bot, &command))).await?;
     let of_host = NAMESPACES.iter().filter_map(|link| fs::read_link(link).ok());
     let of_host: Vec<_> = of_host.map(|namespace| namespace.display().to_string()).collect();
-    let mut all = of_bots
-        .iter()
-        .flat_map(|output| output.text.lines())
-        .chain(of_host.iter().map(AsRef::as_ref));
+    let seen = of_bots.iter().map(|output| output.text()).join("\n");
+    let mut all = seen.lines().chain(of_host.iter().map(AsRef::as_ref));
     let separate = of_bots.iter().all(|output| output.succeeded) && all.all_unique();
     let claim = "each bot has process and network namespaces of its own";
     Ok(Check::that(claim, expect(separate, "some are shared")))

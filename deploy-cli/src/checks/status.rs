@@ -3,8 +3,8 @@
 use futures::future::join_all;
 
 use super::{Check, Outcome, expect};
-use crate::docker::Docker;
 use crate::error::{Error, Result};
+use crate::runtime::Runtime;
 use crate::{BotName, Fleet, Phase, traces};
 
 const REPAIR: &str = "hint: run `swarm up`";
@@ -22,7 +22,7 @@ impl Fleet {
         }
         if self.setup.settings.tracing {
             match traces::health(&self.setup).await {
-                Ok(health) if runtime.collector_answers().await => checks.extend(health),
+                Ok(health) if runtime.docker().collector_answers().await => checks.extend(health),
                 Ok(_) => checks.push(Check::failure("the collector answers", REPAIR)),
                 Err(error) => checks.push(Check::failure("the collector answers", error)),
             }
@@ -31,7 +31,7 @@ impl Fleet {
     }
 
     /// Stops at the first failure, since each check needs the one before.
-    async fn bot_status(&self, runtime: &Docker<'_>, name: &BotName) -> Result<Vec<Check>> {
+    async fn bot_status(&self, runtime: &Runtime<'_>, name: &BotName) -> Result<Vec<Check>> {
         let mut checks = Vec::new();
         let mut passes = |claim, outcome: Outcome| {
             checks.push(Check::that(format!("{name}: {claim}"), outcome.as_ref()));

@@ -6,9 +6,8 @@ use super::container::Container;
 use super::engine::Found;
 use super::services::{COLLECTOR, INGEST_PORT, UI_PORT};
 use super::{Docker, services};
-use crate::Bridge;
 use crate::error::{Error, Result};
-use crate::files::{self, Readers};
+use crate::files;
 
 const SET_ASIDE: &str = "swarm-otel.bash";
 
@@ -18,12 +17,10 @@ fn is_the_bash_tools(found: &Found) -> bool {
 }
 
 impl Docker<'_> {
-    pub(crate) async fn adopt_collector(&self, bridge: &Bridge) -> Result<()> {
+    pub(crate) async fn adopt_collector(&self, metrics_port: u16) -> Result<()> {
         let theirs = self.their_collector().await?.ok_or(Error::NothingToAdopt)?;
-        let roots = services::host_roots_pem();
-        let image = self.ensure_images(&roots).await?.service;
-        files::write(&self.roots_file(), &roots, Readers::Owner)?;
-        let ours = self.stand_in(&image, bridge, &theirs)?;
+        let image = self.ensure_images(&services::host_roots_pem()).await?.service;
+        let ours = self.stand_in(&image, metrics_port, &theirs)?;
         if theirs.name == COLLECTOR {
             // Left from an earlier adoption, which the bash tool's `up` has since undone.
             self.remove_where(|found| found.name == SET_ASIDE).await?;
@@ -63,14 +60,18 @@ impl Docker<'_> {
         Ok(found.into_iter().filter(is_the_bash_tools).min_by_key(|it| it.name == SET_ASIDE))
     }
 
-    fn stand_in(&self, image: &str, bridge: &Bridge, theirs: &Found) -> Result<Container> {
+    fn stand_in(&self, image: &str, metrics_port: u16, theirs: &Found) -> Result<Container> {
         // In a virtual machine, the bridge is no address of the host's.
-        let spans = if self.engine.is_virtual { Ipv4Addr::LOCALHOST } else { bridge.bridge_ip };
+        let spans = if self.engine.is_virtual {
+            Ipv4Addr::LOCALHOST
+        } else {
+            self.setup.settings.bridge_ip
+        };
         let [_, ui] = self.collector_addresses();
         let published = vec![
             (INGEST_PORT, (spans, self.setup.settings.otlp_port).into()),
             (UI_PORT, ui),
-            (UI_PORT, (Ipv4Addr::LOCALHOST, bridge.otlp_metrics_port).into()),
+            (UI_PORT, (Ipv4Addr::LOCALHOST, metrics_port).into()),
         ];
         let spans = ["--http=off".into(), format!("--unverified-http=0.0.0.0:{INGEST_PORT}")];
         Ok(Container {

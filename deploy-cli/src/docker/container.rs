@@ -11,10 +11,10 @@ use bollard::models::{
 };
 use itertools::Itertools;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 use crate::BotName;
 use crate::error::{Error, Result};
+use crate::state::digest;
 
 pub(super) const OWNER_LABEL: &str = "swarm.owner";
 pub(super) const BOT_LABEL: &str = "swarm.bot";
@@ -164,11 +164,6 @@ impl Container {
 pub(super) fn labels(owner: &str, bot: Option<&BotName>) -> HashMap<String, String> {
     let bot = bot.map(|bot| (BOT_LABEL.into(), bot.to_string()));
     [(OWNER_LABEL.into(), owner.into())].into_iter().chain(bot).collect()
-}
-
-pub(super) fn digest(value: &impl Serialize) -> String {
-    let text = serde_json::to_vec(value).expect("plain data is valid JSON");
-    hex::encode(&Sha256::digest(text)[..8])
 }
 
 pub(super) fn words<const N: usize>(words: [&str; N]) -> Vec<String> {

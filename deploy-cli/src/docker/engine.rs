@@ -3,7 +3,6 @@
 //! Nothing is changed or removed here unless it carries the deployment's owner label.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use bollard::Docker;
@@ -17,19 +16,13 @@ use bollard::query_parameters::{
     RemoveVolumeOptions, RenameContainerOptionsBuilder,
 };
 use bytesize::ByteSize;
-use futures::{Stream, TryStreamExt};
-use itertools::Itertools;
-use swarm_model::text::one_line;
+use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
-use tokio::time::{Instant, sleep};
 
 use super::container::{BOT_LABEL, Container, FINGERPRINT_LABEL, OWNER_LABEL, PORTS_LABEL, labels};
 use crate::error::{Error, Result, root_cause};
-use crate::{BotName, Output, Phase};
-
-const START_TIMEOUT: Duration = Duration::from_secs(120);
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
-const MAX_OUTPUT_BYTES: usize = 16 << 20;
+use crate::runtime::{self, LOG_LINES, Output};
+use crate::{BotName, Phase};
 
 pub(super) struct Engine {
     pub api: Docker,
@@ -49,12 +42,6 @@ pub(super) struct Found {
     pub fingerprint: Option<String>,
     pub phase: Phase,
     pub published: Vec<u16>,
-}
-
-pub(super) struct Ran {
-    pub succeeded: bool,
-    pub stdout: Vec<u8>,
-    pub stderr: Vec<u8>,
 }
 
 impl Engine {
@@ -165,20 +152,8 @@ impl Engine {
 
     /// Polls until `is_ready`, but gives up as soon as the container has stopped.
     pub async fn wait(&self, name: &str, is_ready: impl AsyncFn() -> bool) -> Result<()> {
-        let deadline = Instant::now() + START_TIMEOUT;
-        let problem = loop {
-            if is_ready().await {
-                return Ok(());
-            } else if self.phase(name).await? != Phase::Ready {
-                break "stopped as it started";
-            } else if Instant::now() > deadline {
-                break "does not answer";
-            }
-            sleep(POLL_INTERVAL).await;
-        };
-        let log: String = self.logs(name, 12, false).try_collect().await?;
-        let log = log.lines().map(|line| format!("  {}", one_line(line, 300))).join("\n");
-        Err(Error::NotReady { name: name.into(), problem, log })
+        let log = || Ok(self.logs(name, LOG_LINES, false).boxed());
+        runtime::wait(name, is_ready, async || self.phase(name).await, log).await
     }
 
     pub fn logs(
@@ -192,22 +167,13 @@ impl Engine {
         chunks.map_ok(|chunk| chunk.to_string()).err_into()
     }
 
-    pub async fn exec(&self, name: &str, command: &[&str]) -> Result<Output> {
-        let Ran { succeeded, stdout, stderr } =
-            self.run(name, command, &[], MAX_OUTPUT_BYTES).await?;
-        Ok(Output {
-            succeeded,
-            text: String::from_utf8_lossy(&[stdout, stderr].concat()).trim().into(),
-        })
-    }
-
     pub async fn run(
         &self,
         name: &str,
         command: &[&str],
         stdin: &[u8],
         max_bytes: usize,
-    ) -> Result<Ran> {
+    ) -> Result<Output> {
         let config = ExecConfig {
             cmd: Some(command.iter().map(ToString::to_string).collect()),
             attach_stdin: Some(!stdin.is_empty()),
@@ -242,7 +208,7 @@ impl Engine {
             tokio::select! { done = collect => done, never = feed => never }?;
         }
         let succeeded = self.api.inspect_exec(&id).await?.exit_code == Some(0);
-        Ok(Ran { succeeded, stdout, stderr })
+        Ok(Output { succeeded, stdout, stderr })
     }
 
     pub async fn stop_and_rename(&self, name: &str, new_name: &str) -> Result<()> {

@@ -8,10 +8,10 @@ use std::{env, io};
 use bollard::query_parameters::{BuildImageOptionsBuilder, PruneImagesOptionsBuilder};
 use futures::TryStreamExt;
 
-use super::container::digest;
 use super::engine::Engine;
 use crate::error::{Error, Result, root_cause};
 use crate::settings::Images;
+use crate::state::digest;
 use crate::{Progress, Reporter};
 
 const DOCKERFILE: &str = include_str!("../../image/hermes.Dockerfile");

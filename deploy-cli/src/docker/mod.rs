@@ -4,8 +4,6 @@
 //! host ─ port ─▶ door ─ socket ─▶ sandbox ─ socket ─▶ gateway ─▶ model, listed hosts,
 //!                               (no network)                     teammates' ports, collector
 //! ```
-//!
-//! The `pub(crate)` methods of [`Docker`] are all that the rest of the crate asks of a runtime.
 
 mod adopt;
 mod container;
@@ -16,11 +14,10 @@ mod services;
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 
 use futures::Stream;
 use futures::future::try_join_all;
-use swarm_model::text::one_line;
 
 use self::container::Container;
 use self::engine::{Engine, Found};
@@ -28,14 +25,17 @@ use crate::api::LOCAL;
 use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
+use crate::runtime::Output;
 use crate::state::{Item, State};
-use crate::{BotName, MAX_TRANSFER_BYTES, Output, Phase, Progress, Reporter, Setup};
+use crate::{BotName, Phase, Progress, Reporter, Setup};
 
 pub(crate) struct Docker<'a> {
     engine: Engine,
     setup: &'a Setup,
     state: &'a State,
     report: &'a Reporter,
+    /// Where the collector takes spans, besides loopback.
+    bridge: Option<IpAddr>,
 }
 
 /// The ids of the images to run.
@@ -52,7 +52,20 @@ impl<'a> Docker<'a> {
     ) -> Result<Self> {
         // A deployment that has no owner yet owns nothing, and no label says this.
         let owner = state.owner()?.unwrap_or_else(|| "nobody".into());
-        Ok(Self { engine: Engine::connect(owner).await?, setup, state, report })
+        Ok(Self { engine: Engine::connect(owner).await?, setup, state, report, bridge: None })
+    }
+
+    pub(crate) fn is_virtual(&self) -> bool {
+        self.engine.is_virtual
+    }
+
+    pub(crate) fn take_spans_at(&mut self, address: IpAddr) {
+        self.bridge = Some(address).filter(|address| !address.is_loopback());
+    }
+
+    /// For a runtime with sandboxes of its own: leaves the collector running, and names their image.
+    pub(crate) async fn converge_without_bots(&self) -> Result<String> {
+        self.converge(&[]).await.map(|()| image::name(&self.setup.settings.images))
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -168,7 +181,6 @@ impl<'a> Docker<'a> {
     async fn prepare(&self, team: &[Bot]) -> Result<ImageIds> {
         let roots = services::host_roots_pem();
         let images = self.ensure_images(&roots).await?;
-        files::write(&self.roots_file(), &roots, Readers::Owner)?;
         let trusted = self.authority_pem()? + &roots;
         team.iter().try_for_each(|bot| self.write_kit(bot, team, &trusted))?;
         self.write_gateway_files(team)?;
@@ -177,6 +189,7 @@ impl<'a> Docker<'a> {
     }
 
     async fn ensure_images(&self, roots_pem: &str) -> Result<ImageIds> {
+        files::write(&self.roots_file(), roots_pem, Readers::Owner)?;
         let images = &self.setup.settings.images;
         let name = image::name(images);
         if self.engine.image_id(&name).await?.is_none() {
@@ -217,39 +230,23 @@ impl<'a> Docker<'a> {
         let connect = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])";
         let listens = async || {
             let command = ["python", "-Sc", connect, &sandbox::way_out()];
-            self.exec(bot, &command).await.map_or(true, |output| output.succeeded)
+            self.run(bot, &command, &[], 1 << 20).await.map_or(true, |output| output.succeeded)
         };
         self.engine.wait(&self.gateway_name(), listens).await
-    }
-
-    /// Polls until `is_ready`, or fails with the end of the bot's log.
-    pub(crate) async fn wait(&self, bot: &Bot, is_ready: impl AsyncFn() -> bool) -> Result<()> {
-        self.engine.wait(&bot.sandbox, is_ready).await
     }
 
     pub(crate) async fn phase(&self, sandbox: &str) -> Result<Phase> {
         self.engine.phase(sandbox).await
     }
 
-    /// Runs a command in a bot's sandbox, as the bot.
-    pub(crate) async fn exec(&self, bot: &Bot, command: &[&str]) -> Result<Output> {
-        self.engine.exec(&bot.sandbox, command).await
-    }
-
-    /// The same for a command that must succeed: gives it `input`, and returns its output whole.
-    pub(crate) async fn transfer(
+    pub(crate) async fn run(
         &self,
         bot: &Bot,
         command: &[&str],
         input: &[u8],
-    ) -> Result<Vec<u8>> {
-        let ran = self.engine.run(&bot.sandbox, command, input, MAX_TRANSFER_BYTES).await?;
-        if ran.succeeded {
-            return Ok(ran.stdout);
-        }
-        let complaint = String::from_utf8_lossy(&ran.stderr);
-        let last_line = one_line(complaint.lines().last().unwrap_or("it was stopped"), 300);
-        Err(Error::trying("copy the bot's files")(last_line))
+        max_bytes: usize,
+    ) -> Result<Output> {
+        self.engine.run(&bot.sandbox, command, input, max_bytes).await
     }
 
     pub(crate) async fn restart(&self, bot: &Bot) -> Result<()> {

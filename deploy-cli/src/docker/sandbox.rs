@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use super::Docker;
-use super::container::{Container, Limits, Mode, Network, digest, words};
+use super::container::{Container, Limits, Mode, Network, words};
 use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
-use crate::state::Item;
+use crate::kit::Fit;
+use crate::state::{Item, digest};
 use crate::{BotName, kit};
 
 const HOME: &str = "/sandbox";
@@ -51,8 +52,8 @@ impl Docker<'_> {
 
     pub(super) fn write_kit(&self, bot: &Bot, team: &[Bot], trusted_pem: &str) -> Result<()> {
         let folder = self.state.path(&bot.name, Item::Kit);
-        let mut kit = kit::read_at_start(self.setup, bot);
-        kit.extend(kit::read_each_turn(bot, team));
+        let mut kit = kit::read_at_start(self.setup, bot, Fit::Docker);
+        kit.extend(kit::read_each_turn(bot, team, Fit::Docker));
         kit.push(("trusted.pem", trusted_pem.into()));
         kit.iter()
             .try_for_each(|(name, text)| files::write(&folder.join(name), text, Readers::Anyone))
@@ -81,7 +82,7 @@ impl Docker<'_> {
             }),
             ..self.with_kit(bot, image)?
         };
-        container.inputs.push(digest(&kit::read_at_start(self.setup, bot)));
+        container.inputs.push(digest(&kit::read_at_start(self.setup, bot, Fit::Docker)));
         container.mount_volume(&self.volume(&bot.name, Volume::Home), HOME, Mode::Writable);
         container.mount_volume(&self.volume(&bot.name, Volume::WayIn), WAY_IN, Mode::Writable);
         container.mount_volume(&self.volume(&bot.name, Volume::WayOut), WAY_OUT, Mode::ReadOnly);

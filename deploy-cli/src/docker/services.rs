@@ -146,6 +146,8 @@ impl Docker<'_> {
             ..self.service(image)?
         };
         container.command.extend(spans);
+        let on_bridge = self.bridge.map(|bridge| (INGEST_PORT, (bridge, ingest.port()).into()));
+        container.published.extend(on_bridge);
         // Docker would make it, but as root.
         DirBuilder::new().recursive(true).mode(0o700).create(store).map_err(Error::at(store))?;
         container.bind(store, store, Mode::Writable)?;

@@ -20,10 +20,11 @@ use crate::archive::{self, Entry};
 use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
+use crate::runtime::MAX_TRANSFER_BYTES;
 use crate::state::Item;
-use crate::{BotName, Fleet, MAX_TRANSFER_BYTES, Progress};
+use crate::{BotName, Fleet, Progress};
 
-const PROGRAM: &str = include_str!("../../hermes/memory.py");
+const PROGRAM: &str = "memory.py";
 /// What a snapshot takes from Hermes' home.
 const KEPT: [&str; 6] = ["cron", "memories", "plans", "sessions", "skills", "state.db"];
 /// How `memory.py` marks a database.
@@ -56,15 +57,17 @@ impl Fleet {
             Err(error) => (self.report)(Progress::Warning(&format!("kept no copy: {error}"))),
         }
         let runtime = self.runtime().await?;
-        runtime.transfer(&bot, &["python", "-c", PROGRAM, "unpack"], &archive).await?;
+        runtime.transfer(&bot, &["python", &runtime.in_kit(PROGRAM), "unpack"], &archive).await?;
         runtime.restart(&bot).await?;
         self.settle(&runtime, &bot).await?;
         Ok(file)
     }
 
     async fn save(&self, bot: &Bot, file: &Path) -> Result<()> {
-        let command = [&["python", "-c", PROGRAM, "pack"][..], &KEPT].concat();
-        let packed = self.runtime().await?.transfer(bot, &command, &[]).await?;
+        let runtime = self.runtime().await?;
+        let program = runtime.in_kit(PROGRAM);
+        let command = [&["python", &program, "pack"][..], &KEPT].concat();
+        let packed = runtime.transfer(bot, &command, &[]).await?;
         let entries = archive::unpack(&packed).and_then(only_kept);
         let entries = entries.map_err(Error::trying("read the bot's files"))?;
         let scrubber = Scrubber::new(&self.known_keys(bot)?).map_err(Error::trying("find keys"))?;

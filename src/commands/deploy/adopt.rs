@@ -1,5 +1,3 @@
-use swarm_deploy::Bridge;
-
 use super::options::{Options, show};
 use crate::terminal;
 
@@ -8,8 +6,9 @@ pub struct Adopt {
     /// Put the bash tool's collector back
     #[arg(long)]
     undo: bool,
-    #[command(flatten)]
-    bridge: Bridge,
+    /// The port on loopback at which the bash tool reads the collector's counters
+    #[arg(long, env, default_value_t = 8889, value_parser = clap::value_parser!(u16).range(1..))]
+    otlp_metrics_port: u16,
     #[command(flatten)]
     options: Options,
 }
@@ -21,7 +20,7 @@ impl Adopt {
             swarm_deploy::undo_adoption(&setup, &show).await?;
             "the bash tool's collector is back; traces are kept in"
         } else {
-            swarm_deploy::adopt(&setup, &self.bridge, &show).await?;
+            swarm_deploy::adopt(&setup, self.otlp_metrics_port, &show).await?;
             "`swarm traces` shows the bots' work from now on; it is kept in"
         };
         Ok(terminal::print(format_args!("{outcome} {}", setup.store.display()))?)

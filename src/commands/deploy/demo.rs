@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
-use swarm_deploy::{Fleet, Images, Key, Progress, ScriptedModel, Settings, Setup};
+use swarm_deploy::{Fleet, Images, Key, Progress, RuntimeKind, ScriptedModel, Settings, Setup};
 use swarm_server::Client;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -76,6 +76,9 @@ fn setup(folder: &Path, model: &ScriptedModel) -> anyhow::Result<Setup> {
         inference_vision: false,
         inference_context_length: 131_072,
         inference_max_tokens: 1024,
+        runtime: Some(RuntimeKind::Docker),
+        openshell_bin: Default::default(),
+        bridge_ip: Ipv4Addr::LOCALHOST,
         sandbox_prefix: format!("demo{:04x}-", rand::random::<u16>()),
         sandbox_memory: bytesize::ByteSize::gib(1),
         sandbox_cpu: 2.0,

@@ -13,6 +13,7 @@ mod policy;
 mod snapshot;
 mod video;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 pub use demo::demo;
@@ -52,6 +53,9 @@ pub enum Command {
     VideoAdd(video::AddVideo),
     /// Trace the bots that NVIDIA's bash tool runs, by replacing its collector
     Adopt(adopt::Adopt),
+    /// Keep one bot going on OpenShell; `up` starts this
+    #[command(hide = true)]
+    Supervise { folder: PathBuf },
 }
 
 impl Command {
@@ -72,6 +76,7 @@ impl Command {
             Self::Snapshot(command) => command.take().await?,
             Self::Restore(command) => command.restore().await?,
             Self::VideoAdd(command) => command.run().await?,
+            Self::Supervise { folder } => swarm_deploy::supervise(&folder).await?,
             Self::Adopt(command) => command.run().await?,
         }
         Ok(ExitCode::SUCCESS)

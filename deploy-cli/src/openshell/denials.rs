@@ -1,0 +1,61 @@
+//! Reads denials out of `openshell logs`.
+
+use std::sync::LazyLock;
+use std::time::{Duration, UNIX_EPOCH};
+
+use regex::Regex;
+use swarm_gateway::Denial;
+use url::Url;
+
+static LINE: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?x)
+        ^\[(?<seconds>\d{1,11})\.(?<millis>\d{3})\]\ \[sandbox\]\ \[OCSF\ *\]\ \[ocsf\]
+        \ (?:NET|HTTP):\S+\ \[\w+\]\ DENIED\ (?:.*?\(\d+\)\ ->\ )??
+        (?:(?<method>[A-Z]+)\ )?(?<target>\S+)\ \[policy:(?<rule>[^\s\]]+)[^\]]*\]
+        (?:\ \[reason:(?<reason>.*)\])?";
+    Regex::new(pattern).expect("a valid pattern")
+});
+
+pub(super) fn parse(line: &str) -> Option<Denial> {
+    let found = LINE.captures(line)?;
+    let text = |name| found.name(name).map(|part| part.as_str().to_owned());
+    let (target, method) = (&found["target"], text("method"));
+    let is_url = target.contains("://");
+    let url = Url::parse(&if is_url { target.into() } else { format!("tcp://{target}") }).ok()?;
+    let millis = format!("{}{}", &found["seconds"], &found["millis"]).parse().ok()?;
+    Some(Denial {
+        time: UNIX_EPOCH + Duration::from_millis(millis),
+        host: url.host_str()?.into(),
+        port: url.port_or_known_default(),
+        rule: text("rule").filter(|rule| rule != "-").unwrap_or_else(|| "default-deny".into()),
+        reason: text("reason").unwrap_or_else(|| "denied by OpenShell".into()),
+        path: method.is_some().then(|| url.path().into()),
+        method,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn summary(event: &str) -> Option<String> {
+        let line = format!("[1700000000.250] [sandbox] [OCSF ] [ocsf] {event}");
+        let Denial { time, host, port, rule, reason, method, path } = parse(&line)?;
+        assert_eq!(time, UNIX_EPOCH + Duration::from_millis(1_700_000_000_250));
+        let [method, path] = [method, path].map(Option::unwrap_or_default);
+        Some(format!("{method} {host}:{}{path} by {rule}: {reason}", port?))
+    }
+
+    #[test]
+    fn connections_and_requests_are_read_without_their_queries() {
+        let connection = "NET:OPEN [MED] DENIED /bin/my curl(7) -> a.test:443 [policy:- engine:opa] [reason:no [x]]";
+        assert_eq!(summary(connection).unwrap(), " a.test:443 by default-deny: no [x]");
+        for process in ["", "/usr/bin/curl(7) -> "] {
+            let request = format!(
+                "HTTP:PUT [MED] DENIED {process}PUT https://a.test/b?key=c [policy:web engine:l7]"
+            );
+            assert_eq!(summary(&request).unwrap(), "PUT a.test:443/b by web: denied by OpenShell");
+        }
+        assert_eq!(summary("NET:OPEN [INFO] ALLOWED curl(7) -> a.test:443 [policy:web]"), None);
+    }
+}

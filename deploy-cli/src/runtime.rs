@@ -1,0 +1,162 @@
+//! Where bots run. The methods of [`Runtime`] are all that the rest of the crate asks of one.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use itertools::Itertools;
+use swarm_model::text::one_line;
+use tokio::time::{Instant, sleep};
+
+use crate::bot::Bot;
+use crate::docker::Docker;
+use crate::error::{Error, Result};
+use crate::openshell::{self, OpenShell};
+use crate::{BotName, Phase, kit};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
+pub(crate) const MAX_TRANSFER_BYTES: usize = 1 << 30;
+/// How much of its log is shown for something that does not start.
+pub(crate) const LOG_LINES: usize = 12;
+
+pub(crate) enum Runtime<'a> {
+    Docker(Docker<'a>),
+    OpenShell(OpenShell<'a>),
+}
+
+/// The result of a command that ran in a sandbox.
+#[derive(Default)]
+pub(crate) struct Output {
+    pub succeeded: bool,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+impl Output {
+    /// All that it printed, trimmed.
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&[&self.stdout[..], &self.stderr].concat()).trim().into()
+    }
+}
+
+macro_rules! on_either {
+    ($runtime:expr, $it:ident => $call:expr) => {
+        match $runtime {
+            Runtime::Docker($it) => $call,
+            Runtime::OpenShell($it) => $call,
+        }
+    };
+}
+
+impl Runtime<'_> {
+    pub fn describe(&self) -> String {
+        on_either!(self, it => it.describe())
+    }
+
+    /// Finds whatever would stop this team from running, before anything is changed.
+    pub async fn check(&self, team: &[Bot]) -> Result<()> {
+        on_either!(self, it => it.check(team).await)
+    }
+
+    /// Leaves this team and its services running.
+    pub async fn converge(&self, team: &[Bot]) -> Result<()> {
+        on_either!(self, it => it.converge(team).await)
+    }
+
+    /// Removes these bots with their files, and tells those that stay. None of them is restarted.
+    pub async fn remove(&self, leaving: &BTreeSet<BotName>, staying: &[Bot]) -> Result<()> {
+        on_either!(self, it => it.remove(leaving, staying).await)
+    }
+
+    /// Puts a bot's policy in force, from its next request.
+    pub async fn apply_policy(&self, bot: &Bot, team: &[Bot]) -> Result<()> {
+        match self {
+            Self::Docker(docker) => docker.apply_policy(bot, team),
+            Self::OpenShell(openshell) => openshell.apply_policy(bot, team).await,
+        }
+    }
+
+    pub async fn phase(&self, sandbox: &str) -> Result<Phase> {
+        on_either!(self, it => it.phase(sandbox).await)
+    }
+
+    pub async fn restart(&self, bot: &Bot) -> Result<()> {
+        on_either!(self, it => it.restart(bot).await)
+    }
+
+    pub fn logs(&self, bot: &Bot, lines: usize, follow: bool) -> Result<Log> {
+        match self {
+            Self::Docker(docker) => Ok(docker.logs(&bot.sandbox, lines, follow).boxed()),
+            Self::OpenShell(openshell) => openshell.logs(bot, lines, follow),
+        }
+    }
+
+    /// Polls until `is_ready`, or fails with the end of the bot's log.
+    pub async fn wait(&self, bot: &Bot, is_ready: impl AsyncFn() -> bool) -> Result<()> {
+        let phase = async || self.phase(&bot.sandbox).await;
+        wait(&bot.sandbox, is_ready, phase, || self.logs(bot, LOG_LINES, false)).await
+    }
+
+    /// The engine that runs the collector.
+    pub fn docker(&self) -> &Docker<'_> {
+        match self {
+            Self::Docker(docker) => docker,
+            Self::OpenShell(openshell) => &openshell.docker,
+        }
+    }
+
+    /// The path of a file of the kit, in a sandbox.
+    pub fn in_kit(&self, name: &str) -> String {
+        match self {
+            Self::Docker(_) => format!("{}/{name}", kit::FOLDER),
+            Self::OpenShell(_) => format!("{}/{name}", openshell::KIT_FOLDER),
+        }
+    }
+
+    /// Runs a command in a bot's sandbox, as the bot.
+    pub async fn exec(&self, bot: &Bot, command: &[&str]) -> Result<Output> {
+        on_either!(self, it => it.run(bot, command, &[], MAX_OUTPUT_BYTES).await)
+    }
+
+    /// The same for a command that must succeed: gives it `input`, and returns its output.
+    pub async fn transfer(&self, bot: &Bot, command: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        stdout_of(on_either!(self, it => it.run(bot, command, input, MAX_TRANSFER_BYTES).await)?)
+    }
+}
+
+pub(crate) fn stdout_of(output: Output) -> Result<Vec<u8>> {
+    if output.succeeded {
+        return Ok(output.stdout);
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let last_line = complaint.trim_end().lines().last().unwrap_or("it was stopped");
+    Err(Error::trying("copy the bot's files")(one_line(last_line, 300)))
+}
+
+pub(crate) type Log = BoxStream<'static, Result<String>>;
+
+/// Polls until `is_ready`, but gives up as soon as `name` has stopped.
+pub(crate) async fn wait(
+    name: &str,
+    is_ready: impl AsyncFn() -> bool,
+    phase: impl AsyncFn() -> Result<Phase>,
+    log: impl FnOnce() -> Result<Log>,
+) -> Result<()> {
+    let deadline = Instant::now() + START_TIMEOUT;
+    let problem = loop {
+        if is_ready().await {
+            return Ok(());
+        } else if phase().await? != Phase::Ready {
+            break "stopped as it started";
+        } else if Instant::now() > deadline {
+            break "does not answer";
+        }
+        sleep(POLL_INTERVAL).await;
+    };
+    let log: String = futures::TryStreamExt::try_collect(log()?).await?;
+    let log = log.lines().map(|line| format!("  {}", one_line(line, 300))).join("\n");
+    Err(Error::NotReady { name: name.into(), problem, log })
+}
