@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+from playwright.sync_api import sync_playwright
+
 from common import argument_parser, markdown_table, progress, run
 from contenders.server import Client, Server, free_address
-from playwright.sync_api import sync_playwright
 from workload import Workload
 
 PAGE_LIMIT_MS = 100

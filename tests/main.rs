@@ -1,5 +1,5 @@
 //! End-to-end tests of the `swarm` binary. They share one executable, to link only once.
-#![allow(clippy::print_stderr, clippy::unwrap_used)]
+#![allow(clippy::print_stderr, clippy::print_stdout, clippy::unwrap_used)]
 
 mod collector;
 mod commands;

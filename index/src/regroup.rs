@@ -101,7 +101,6 @@ impl Update<'_> {
         let condition =
             "trace_tail = ? AND trace_head = ? AND (form NOT IN ('hermes', 'derived') OR estimated
                          OR start + length + after >= ? AND start - before <= ?)";
-        // SQLite would plan the query again for each value of a bound limit.
         let some = format!("trace_tail = ? AND trace_head = ? LIMIT {LONG_TRACE_TURNS}");
         let mut turns = HashMap::default();
         for (trace, (start, end)) in traces {

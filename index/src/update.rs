@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use foldhash::HashSet;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Transaction};
 use swarm_model::time::Nanos;
 use swarm_stitcher::{Rules, TurnId};
@@ -39,7 +40,7 @@ impl Progress {
 /// Opens the index, and empties it if it was made by other rules or from other records.
 pub(crate) fn connect(path: &Path, rules: &Rules, store_end: Seq) -> Result<Connection> {
     let mut db = Connection::open(path)?;
-    db.set_prepared_statement_cache_capacity(64);
+    plan_once(&db)?;
     // A commit that power loss undoes is only stitched again, so commits are not synced.
     db.execute_batch(
         "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA secure_delete = ON;
@@ -57,6 +58,13 @@ pub(crate) fn connect(path: &Path, rules: &Rules, store_end: Seq) -> Result<Conn
         reset(&mut db, rules, Progress { epoch: 0, next_seq: 0, revision })?;
     }
     Ok(db)
+}
+
+/// Without this, the partial indexes make SQLite plan a query again for each value bound to it.
+pub(crate) fn plan_once(db: &Connection) -> Result<()> {
+    db.set_prepared_statement_cache_capacity(64);
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    Ok(())
 }
 
 /// Those who follow revisions must see them go on rising even if the index was deleted. So a file

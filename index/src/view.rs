@@ -14,7 +14,7 @@ use swarm_stitcher::{Call, Rules, TurnId};
 use swarm_store::{Seq, Snapshot};
 
 use crate::rows::{self, StoredTurn, sql};
-use crate::update::Progress;
+use crate::update::{self, Progress};
 use crate::{Result, members};
 
 /// Rises with every change to a turn.
@@ -43,6 +43,7 @@ pub struct View {
 
 impl View {
     pub(crate) fn begin(db: Connection, snapshot: Snapshot, rules: Arc<Rules>) -> Result<Self> {
+        update::plan_once(&db)?;
         db.execute_batch("PRAGMA temp_store = MEMORY; BEGIN")?;
         // The first read fixes what the transaction sees.
         let revision = Progress::read(&db)?.revision;

@@ -21,9 +21,7 @@ def with_urllib(method, url, headers):
 
 def with_httpx(method, url, headers):
     try:
-        reply = httpx.request(
-            method, url, headers=headers, follow_redirects=True, timeout=60
-        )
+        reply = httpx.request(method, url, headers=headers, follow_redirects=True, timeout=60)
     except httpx.ProxyError as error:
         return str(error).split()[0]
     return reply.status_code
