@@ -95,6 +95,26 @@ fn clocks_that_differ_are_learned_from_the_sure_handoffs() {
 }
 
 #[test]
+fn the_slow_replies_of_a_busy_host_are_not_taken_for_a_wrong_clock() {
+    let sure =
+        (1..=6).map(|n| (format!("item {n}."), f64::from(n) * 20.0, 0.06 + f64::from(n) * 0.02));
+    let alike = [(ASKED.to_owned(), 200.0, 0.16), (ASKED.to_owned(), 200.2, 0.25)];
+    let spans = (1..).zip(sure.chain(alike)).flat_map(|(n, (message, start, lag)): (u64, _)| {
+        [
+            asking(10 * n, (&message, "ok"), (start, start + 2.0)),
+            turn(10 * n + 5, "b", (&message, "ok"), (start + 1.0, start + 2.0 - lag)),
+        ]
+        .concat()
+    });
+    let found = links(&Stitched::of(&Vec::from_iter(spans)));
+    assert!(
+        (1..).zip(&found).all(|(n, (_, turn))| turn.is_none_or(|turn| turn == 10 * n + 5)),
+        "{found:?}"
+    );
+    assert!(found[..6].iter().all(|(link, _)| *link == Link::Content));
+}
+
+#[test]
 fn with_no_text_timing_links_only_a_lone_candidate_once_the_caller_has_ended() {
     let caller = span(10, "hermes.turn").of("a").during(0.0, 5.0);
     let call = span(11, "message_teammate")

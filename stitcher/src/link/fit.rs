@@ -3,16 +3,15 @@
 use swarm_model::hermes;
 use swarm_model::time::{self, MILLISECOND, Nanos, SECOND};
 
+use super::clocks::{IDLE_LAG, Pace};
 use super::likeness::Likeness;
 use super::{MAX_DELAY, MAX_SKEW};
 use crate::{Call, Outcome, Text, Turn};
 
-/// How long a reply usually takes from the end of a turn to the end of its call.
-pub(super) const USUAL_LAG: Nanos = 20 * MILLISECOND;
 /// A lag that needs no other evidence, and the error allowed for in a known clock.
 const TIGHT: Nanos = 150 * MILLISECOND;
 /// The longest lag, on a busy host, at which the message alone is believed.
-const LOOSE: Nanos = SECOND;
+pub(super) const LOOSE: Nanos = SECOND;
 
 /// What a rival must cost more than the best fit, to have lost.
 const END_MARGIN: Nanos = 10 * MILLISECOND;
@@ -57,9 +56,9 @@ pub(super) fn digest(turn: &Turn) -> Option<u64> {
 }
 
 impl Fit {
-    /// `ahead` is how far the caller's clock is ahead of the turn's, if that is known.
     /// `is_common` says that other handoffs have the call's message too.
-    pub fn of(call: &Call, turn: &Turn, ahead: Option<Nanos>, is_common: bool) -> Option<Self> {
+    pub fn of(call: &Call, turn: &Turn, pace: Pace, is_common: bool) -> Option<Self> {
+        let ahead = pace.ahead;
         let slack = if ahead.is_some() { TIGHT } else { MAX_SKEW };
         let delay = turn.start_time + ahead.unwrap_or(0) - call.start_time;
         let lag = call.end_time.map(|end| end - turn.end_time - ahead.unwrap_or(0));
@@ -69,7 +68,7 @@ impl Fit {
         let fit = match lag.filter(|_| awaited_end(call).is_some()) {
             // The sum is how much longer the call lasted than the turn, whatever the clocks say.
             Some(lag) if lag < -slack || delay + lag < -TIGHT => return None,
-            Some(lag) => Self::by_end(call, turn, lag, ahead.is_some(), is_common),
+            Some(lag) => Self::by_end(call, turn, lag, pace, is_common),
             // A turn that had ended would have been waited for.
             None if call.outcome == Outcome::TimedOut
                 && turn.is_complete()
@@ -82,7 +81,10 @@ impl Fit {
         (fit.message != Likeness::Different).then_some(fit)
     }
 
-    fn by_end(call: &Call, turn: &Turn, lag: Nanos, is_clock_known: bool, is_common: bool) -> Self {
+    fn by_end(call: &Call, turn: &Turn, lag: Nanos, pace: Pace, is_common: bool) -> Self {
+        let is_clock_known = pace.ahead.is_some();
+        // A busy host is slower, and less regular.
+        let slow = pace.usual_lag + 3 * pace.spread;
         use Likeness::{Altered, Different, Same, Unknown};
         let message = message_likeness(call, turn);
         let answer = call.reply.as_ref().filter(|_| call.outcome == Outcome::Answered);
@@ -90,12 +92,12 @@ impl Fit {
         let was_relayed = Likeness::of(call.reply.as_ref(), turn.reply.as_ref()) == Same;
         let reply = if was_relayed { Same } else { Likeness::of(answer, turn.reply.as_ref()) };
         // On one clock, a turn cannot end after its call.
-        let error = (lag - USUAL_LAG).abs() + 4 * (-lag).max(0);
-        let is_tight = (-USUAL_LAG..=TIGHT).contains(&lag);
+        let error = (lag - pace.usual_lag).abs() + 4 * (-lag).max(0);
+        let is_tight = (-IDLE_LAG..=TIGHT.max(slow)).contains(&lag);
         // Where Hermes left the true turn untraced, one with the same words is often close by.
         let lags = match (is_common, is_clock_known) {
-            (true, _) => -3 * USUAL_LAG..=2 * TIGHT,
-            (false, true) => -TIGHT..=LOOSE,
+            (true, _) => -3 * IDLE_LAG..=slow.max(2 * TIGHT),
+            (false, true) => -TIGHT..=slow.max(LOOSE),
             (false, false) => -MAX_SKEW..=MAX_SKEW,
         };
         let is_near = lags.contains(&lag) || !turn.is_complete() && lag > 0;
@@ -114,14 +116,15 @@ impl Fit {
         };
         let reply_price = match reply {
             Same | Altered => 0,
-            Unknown => USUAL_LAG,
+            Unknown => IDLE_LAG,
             Different => 3 * SECOND,
         };
         let margin = match message {
-            Unknown => TEXTLESS_MARGIN,
+            Unknown => TEXTLESS_MARGIN.max(slow),
             // If the clocks differ by as much as this suggests, time cannot choose.
             _ if !is_clock_known && !is_tight => MAX_SKEW,
-            _ => END_MARGIN,
+            // Only what a host's irregularity exceeds an idle one's by is taken for noise.
+            _ => END_MARGIN.max(pace.spread - 2 * IDLE_LAG),
         };
         let cost = price(message) + reply_price + error;
         Self { message, reply, lag, by_end: true, cost, margin, is_convincing }

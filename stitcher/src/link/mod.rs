@@ -16,7 +16,7 @@ use swarm_model::time::{HOUR, LATEST, MINUTE, Nanos, SECOND};
 use swarm_model::{Head, Kind, Source};
 
 use self::candidates::Receivers;
-use self::clocks::Clocks;
+use self::clocks::{Clocks, Pace, Sample};
 use self::fit::Fit;
 use self::likeness::Likeness;
 use crate::{Call, Cause, Link, Outcome, Turn, TurnId};
@@ -90,19 +90,19 @@ pub fn by_span_link(turn: &Turn, from: &Turn, linked: &Head<&str>) -> Option<Cau
 /// Infers a link for each call. Calls and turns are in order of start, then id.
 pub fn infer(calls: &[&Call], turns: &[&Turn]) -> Vec<Inference> {
     let receivers = Receivers::new(turns);
-    let clocks = Clocks::estimate(sure_offsets(calls, turns, &receivers));
+    let clocks = Clocks::estimate(&Vec::from_iter(sure_handoffs(calls, turns, &receivers)));
     let matching = Matching::new(calls, turns, &receivers, &clocks);
     let mut inferences = Vec::from_iter((0..calls.len()).map(|call| matching.judge(call)));
     distrust_coincidences(calls, &mut inferences);
     inferences
 }
 
-/// How far the caller's clock seems ahead, in each handoff whose text only one turn has.
-fn sure_offsets<'a>(
+/// The handoffs whose text only one turn has.
+fn sure_handoffs<'a>(
     calls: &[&'a Call],
     turns: &[&'a Turn],
     receivers: &Receivers<'a>,
-) -> impl Iterator<Item = (&'a str, &'a str, Nanos)> {
+) -> impl Iterator<Item = Sample<'a>> {
     let pairs = calls.iter().filter(|call| call.outcome == Outcome::Answered).filter_map(|call| {
         let end = call.end_time?;
         let [receiver] = receivers.of(call)[..] else { return None };
@@ -110,14 +110,14 @@ fn sure_offsets<'a>(
         else {
             return None;
         };
-        let fit = Fit::of(call, turns[turn], None, false)?;
+        let fit = Fit::of(call, turns[turn], Pace::UNKNOWN, false)?;
         (fit.is_convincing && turns[turn].is_complete()).then_some((turn, (*call, end)))
     });
     let mut by_turn = Vec::from_iter(pairs.into_group_map());
     by_turn.sort_by_key(|(turn, _)| *turn);
     by_turn.into_iter().filter_map(|(turn, callers)| {
         let (&[(call, end)], turn) = (&callers[..], turns[turn]) else { return None };
-        Some((call.from_bot.as_str(), turn.bot.as_str(), end - turn.end_time - fit::USUAL_LAG))
+        Some((call.from_bot.as_str(), turn.bot.as_str(), end - turn.end_time))
     })
 }
 
@@ -141,12 +141,12 @@ impl<'a> Matching<'a> {
     ) -> Self {
         let fits = Vec::from_iter(calls.iter().map(|call| {
             let fits = receivers.of(call).into_iter().flat_map(|receiver| {
-                let ahead = clocks.ahead(&call.from_bot, receiver.bot);
-                let near = receiver.near(call, ahead.unwrap_or(0));
+                let pace = clocks.pace(&call.from_bot, receiver.bot);
+                let near = receiver.near(call, pace.ahead.unwrap_or(0));
                 let is_common =
                     receiver.with_message_of(call).is_some_and(|alike| alike.is_crowded_at(call));
                 near.filter_map(move |turn| {
-                    Some((turn, Fit::of(call, turns[turn], ahead, is_common)?))
+                    Some((turn, Fit::of(call, turns[turn], pace, is_common)?))
                 })
             });
             Vec::from_iter(fits.sorted_by_key(|(turn, fit)| (fit.cost, *turn)))
@@ -194,8 +194,16 @@ impl<'a> Matching<'a> {
             let names = [&best].into_iter().chain(ties).map(name).join("; ");
             return unlinked(Link::Ambiguous, format!("these fit equally well: {names}"));
         }
+        // Had it taken a turn that was left over, a call that was left over could have had this one.
+        let is_spare = |(other, rival): &(usize, Fit)| {
+            self.call_of[*other].is_none()
+                && rival.is_convincing
+                && rival.cost - fit.cost < fit::LOOSE
+        };
+        let has_spare = others().any(is_spare);
         let is_tied = |(other, rival): &(usize, Fit)| {
-            self.turn_of[*other].is_none() && rival.cost - fit.cost < fit.margin
+            self.turn_of[*other].is_none()
+                && (rival.cost - fit.cost < fit.margin || has_spare && rival.is_convincing)
         };
         if self.suitors[turn].iter().any(is_tied) {
             return unlinked(
