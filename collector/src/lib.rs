@@ -27,7 +27,7 @@ use swarm_model::time::Nanos;
 use swarm_store::{Batch, Envelope};
 use tokio::sync::Notify;
 
-pub use crate::mask::Secrets;
+pub use crate::mask::{SecretFinder, Secrets};
 pub use crate::metrics::Metrics;
 pub use crate::purge::Purge;
 pub use crate::refusal::Refusal;

@@ -3,54 +3,35 @@
 //! One secret always gets one mask, so handoffs still link and its holders can be found. Without
 //! the deployment's key, a mask cannot even be used to test a guess.
 
+mod finder;
 mod shapes;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
-
 use hmac::{Hmac, Mac};
-use memchr::memmem::Finder;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
 use opentelemetry_proto::tonic::trace::v1::Span;
-use regex::bytes::Regex;
 use sha2::Sha256;
 use swarm_model::text::MASK_PREFIX;
 
-/// Anything shorter would match ordinary text.
-const MIN_KNOWN_BYTES: usize = 8;
-
-/// What the user wants masked, beyond the known shapes.
-#[derive(Clone, Debug, Default)]
-pub struct Secrets {
-    pub values: Vec<String>,
-    /// Each masks its first group, or else its whole match.
-    pub patterns: Vec<Regex>,
-}
+pub use self::finder::{SecretFinder, Secrets};
 
 pub(crate) struct Masker {
     key: Hmac<Sha256>,
-    values: Vec<Finder<'static>>,
-    patterns: Vec<Regex>,
+    finder: SecretFinder,
 }
 
 impl Masker {
     pub fn new(key: &str, secrets: Secrets) -> Self {
-        let values = secrets.values.iter().filter(|value| value.len() >= MIN_KNOWN_BYTES);
-        Self {
-            key: Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes a key of any length"),
-            values: values.map(|value| Finder::new(value).into_owned()).collect(),
-            patterns: secrets.patterns,
-        }
+        let key = Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes a key of any length");
+        Self { key, finder: SecretFinder::new(secrets) }
     }
 
-    /// False only if an encoded request holds no secret, which spares decoding it.
+    /// False only if an encoded request holds no secret.
     pub fn may_apply_to(&self, request: &[u8]) -> bool {
-        !self.patterns.is_empty()
-            || self.values.iter().any(|value| value.find(request).is_some())
-            || shapes::may_be_in_message(request)
+        self.finder.may_find_in(request)
     }
 
     pub fn mask_request(&self, request: &mut ExportTraceServiceRequest) {
@@ -128,29 +109,7 @@ impl Masker {
 
     /// `text` with its secrets masked, if it has any.
     fn masked(&self, text: &[u8]) -> Option<Vec<u8>> {
-        let known = self
-            .values
-            .iter()
-            .flat_map(|value| value.find_iter(text).map(|at| at..at + value.needle().len()));
-        let matches = self.patterns.iter().flat_map(|pattern| pattern.captures_iter(text));
-        let described = matches.filter_map(|found| Some(found.get(1).or(found.get(0))?.range()));
-        let mut secrets =
-            Vec::<Range<usize>>::from_iter(known.chain(described).chain(shapes::secrets(text)));
-        secrets.retain(|secret| !secret.is_empty());
-        if secrets.is_empty() {
-            return None;
-        }
-        secrets.sort_by_key(|secret| (secret.start, std::cmp::Reverse(secret.end)));
-        let (mut masked, mut done) = (Vec::with_capacity(text.len()), 0);
-        for secret in secrets {
-            if secret.start >= done {
-                masked.extend(&text[done..secret.start]);
-                masked.extend(self.mask(&text[secret.clone()]).bytes());
-            }
-            done = done.max(secret.end);
-        }
-        masked.extend(&text[done..]);
-        Some(masked)
+        self.finder.replaced(text, |secret| self.mask(secret))
     }
 
     /// Line ends do not count, raw or escaped, so a private key has one mask at any depth of JSON.

@@ -1,4 +1,5 @@
 use prost::Message;
+use regex::bytes::Regex;
 use serde_json::json;
 use swarm_model::text::masks;
 use swarm_simulator::handmade::{request, span};

@@ -70,7 +70,7 @@ impl Fleet {
         let packed = runtime.transfer(bot, &command, &[]).await?;
         let entries = archive::unpack(&packed).and_then(only_kept);
         let entries = entries.map_err(Error::trying("read the bot's files"))?;
-        let scrubber = Scrubber::new(&self.known_keys(bot)?).map_err(Error::trying("find keys"))?;
+        let scrubber = Scrubber::new(self.known_keys(bot)?);
         let entries = without_credentials(entries, &scrubber, &|change| self.step(change));
         files::write(file, write(entries).map_err(Error::at(file))?, Readers::Owner)
     }

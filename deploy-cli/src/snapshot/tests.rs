@@ -5,7 +5,7 @@ use super::*;
 const KNOWN: &str = "plain-words-only";
 
 fn cleaned(entries: Vec<Entry>) -> Vec<Entry> {
-    without_credentials(entries, &Scrubber::new(&[KNOWN.into()]).unwrap(), &|_| ())
+    without_credentials(entries, &Scrubber::new(vec![KNOWN.into()]), &|_| ())
 }
 
 #[test]
