@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, Method};
-use rustls::crypto::aws_lc_rs;
+use rustls::crypto::ring;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -128,7 +128,7 @@ impl Loader {
                     .try_for_each(|root| roots.add(root).map_err(BoxError::from))
             })?;
         }
-        let client = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        let client = ClientConfig::builder_with_provider(ring::default_provider().into())
             .with_safe_default_protocol_versions()
             .map_err(bad(&self.config_file))?
             .with_root_certificates(roots)
