@@ -6,7 +6,10 @@ use std::{env, fs};
 use anyhow::{Context, anyhow};
 use chrono::{DateTime, TimeDelta, Utc};
 use itertools::Itertools;
+use reqwest::Url;
+use swarm_bucket::Address;
 use swarm_model::time::{LATEST, Nanos};
+use swarm_server::Place;
 
 const FILE_NAME: &str = "swarm.env";
 
@@ -66,6 +69,13 @@ pub fn instant(text: &str) -> anyhow::Result<Nanos> {
         .clamp(0, LATEST))
 }
 
+/// Parses a scheduler's address, which may lack its scheme.
+pub fn scheduler(text: &str) -> anyhow::Result<Url> {
+    let address = text.trim().trim_start_matches("http://").trim_start_matches("df://");
+    let url = Url::parse(&format!("http://{address}")).ok();
+    url.filter(|url| url.port().is_some() && url.path() == "/").context("write http://HOST:PORT")
+}
+
 /// Where the spans are kept.
 #[derive(clap::Args, Clone)]
 pub struct Data {
@@ -75,21 +85,38 @@ pub struct Data {
 }
 
 impl Data {
-    /// The folder, with a warning if it holds no store.
-    pub fn folder_to_read(&self) -> anyhow::Result<PathBuf> {
-        let folder = self.folder()?;
-        if !swarm_store::Store::exists(&folder) {
-            let hint = "`swarm collect` or `swarm import` makes one";
-            crate::terminal::note(format_args!(
-                "warning: there is no store in {}; {hint}",
-                folder.display()
-            ));
-        }
-        Ok(folder)
-    }
-
     pub fn folder(&self) -> anyhow::Result<PathBuf> {
         let usual = || dirs::data_dir().map(|folder| folder.join("swarm"));
         self.folder.clone().or_else(usual).context("no data folder\nhint: name one with --data")
+    }
+}
+
+/// Where the spans are kept, and where they are shared.
+#[derive(clap::Args, Clone)]
+pub struct Spans {
+    #[command(flatten)]
+    data: Data,
+    /// The store that several collectors share: s3://BUCKET/PREFIX or file:///FOLDER
+    #[arg(long, env = "SWARM_STORE", value_name = "URL", global = true)]
+    pub store: Option<Address>,
+}
+
+impl Spans {
+    pub fn to_write(&self) -> anyhow::Result<Place> {
+        Ok(Place::to_write(self.data.folder()?, self.store.clone()))
+    }
+
+    pub fn to_read(&self) -> anyhow::Result<Place> {
+        Ok(Place::to_read(self.data.folder()?, self.store.clone()))
+    }
+
+    /// The same, with a warning if there is no store.
+    pub fn to_show(&self) -> anyhow::Result<Place> {
+        let place = self.to_read()?;
+        if place.is_vacant() {
+            let hint = "`swarm collect` or `swarm import` makes one";
+            crate::terminal::note(format_args!("warning: there is no store in {place}; {hint}"));
+        }
+        Ok(place)
     }
 }

@@ -29,10 +29,10 @@ use tokio::sync::Notify;
 
 pub use crate::mask::{SecretFinder, Secrets};
 pub use crate::metrics::Metrics;
-pub use crate::purge::Purge;
+pub use crate::purge::{Order, Purge};
 pub use crate::refusal::Refusal;
 pub use crate::tokens::{Tokens, stored_secret};
-pub use crate::upkeep::{Retention, bytes_in};
+pub use crate::upkeep::{Retention, VIEWS, bytes_in};
 
 use crate::mask::Masker;
 use crate::tombstones::Tombstones;
@@ -40,6 +40,8 @@ use crate::upkeep::Schedule;
 
 /// The largest request, as sent and once unpacked.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
+
+pub const MASKING_KEY_FILE: &str = "masking-key";
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -85,7 +87,7 @@ impl Collector {
     pub fn new(index: Arc<Index>, secrets: Secrets, retention: Retention) -> Result<Self> {
         let folder = index.store().folder();
         Ok(Self {
-            masker: Masker::new(&stored_secret(&folder.join("masking-key"))?, secrets),
+            masker: Masker::new(&stored_secret(&folder.join(MASKING_KEY_FILE))?, secrets),
             tombstones: RwLock::new(Tombstones::load(folder)?),
             retention,
             schedule: Mutex::default(),

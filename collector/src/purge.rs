@@ -1,13 +1,16 @@
 //! Deletes spans for good.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use swarm_index::View;
 use swarm_model::time::Nanos;
 use swarm_model::{Head, Span, SpanId};
+use swarm_store::rows::Rows;
 use swarm_store::{Needle, Seq};
 
-use crate::tombstones::tombstone;
+use crate::tombstones::{Tombstone, tombstone};
 use crate::{Collector, Error, Result};
 
 const SPANS_AT_ONCE: usize = 1024;
@@ -26,29 +29,57 @@ pub struct Purge {
     pub dry_run: bool,
 }
 
+/// The spans that a purge selected, by bot, in a form that any collector can carry out.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Order(BTreeMap<String, BTreeSet<Tombstone>>);
+
 impl Collector {
     /// Returns how many spans were deleted, or would be.
     pub fn purge(&self, purge: &Purge) -> Result<usize> {
+        let (order, spans) = self.order(purge)?;
+        if spans > 0 && !purge.dry_run {
+            self.carry_out(&order)?;
+        }
+        Ok(spans)
+    }
+
+    /// What a purge would delete, and how many spans that is. A dry run only counts.
+    pub fn order(&self, purge: &Purge) -> Result<(Order, usize)> {
         let view = self.index.view()?;
         let (seqs, spans) = purge.select(&view)?;
-        if purge.dry_run || seqs.is_empty() {
-            return Ok(spans);
+        let mut order = Order::default();
+        for seqs in seqs.chunks(64 * SPANS_AT_ONCE).filter(|_| !purge.dry_run) {
+            for (_, head) in view.snapshot().heads(seqs)?.iter() {
+                order.0.entry(head.bot.to_owned()).or_default().insert(tombstone(&head));
+            }
         }
-        let mut tombstones = Vec::new();
-        for seqs in seqs.chunks(64 * SPANS_AT_ONCE) {
-            tombstones
-                .extend(view.snapshot().heads(seqs)?.iter().map(|(_, head)| tombstone(&head)));
+        Ok((order, spans))
+    }
+
+    /// Deletes those of an order's spans that are here, and refuses them all from now on.
+    pub fn carry_out(&self, order: &Order) -> Result<()> {
+        // First, so that no copy can arrive after the search.
+        self.tombstones.write().add(order.0.values().flatten().copied())?;
+        let held = self.holdings(order)?;
+        if !held.is_empty() {
+            self.index.remove(&held)?;
+            self.index.vacuum()?;
+            self.index.store().note_purge()?;
         }
-        drop(view);
-        self.tombstones.write().add(tombstones)?;
-        // Again, for the copies that arrived before the tombstones stood.
-        let (mut late, _) = purge.select(&self.index.view()?)?;
-        late.extend(seqs);
-        late.sort_unstable();
-        late.dedup();
-        self.index.remove(&late)?;
-        self.index.vacuum()?;
-        Ok(spans)
+        Ok(())
+    }
+
+    /// The records of an order's spans that are here, in order.
+    pub fn holdings(&self, order: &Order) -> Result<Vec<Seq>> {
+        let is_named = |rows: &Rows, row| {
+            let head = rows.head(row);
+            order.0.get(head.bot).is_some_and(|spans| spans.contains(&tombstone(&head)))
+        };
+        let mut held = Vec::new();
+        for part in self.index.store().snapshot().parts() {
+            held.extend(part.matching(is_named)?);
+        }
+        Ok(held)
     }
 }
 

@@ -16,6 +16,9 @@ const RETENTION_INTERVAL: Nanos = HOUR;
 const UPKEEP_PATIENCE: Duration = Duration::from_secs(1);
 const LOW_DISK_BYTES: u64 = 2 << 30;
 
+/// The folder, in a store's, for the views of shared stores. They are no part of it.
+pub const VIEWS: &str = "views";
+
 /// With neither limit, nothing is ever deleted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Retention {
@@ -126,7 +129,8 @@ impl Collector {
 
 /// The size of the files in a folder and below it. One that is deleted meanwhile counts as empty.
 pub fn bytes_in(folder: &Path) -> u64 {
-    let files =
-        walkdir::WalkDir::new(folder).into_iter().filter_map(|entry| entry.ok()?.metadata().ok());
+    let views = folder.join(VIEWS);
+    let own = walkdir::WalkDir::new(folder).into_iter().filter_entry(|it| it.path() != views);
+    let files = own.filter_map(|entry| entry.ok()?.metadata().ok());
     files.filter(|file| file.is_file()).map(|file| file.len()).sum()
 }

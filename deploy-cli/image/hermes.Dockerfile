@@ -2,10 +2,11 @@
 ARG BASE
 
 FROM $BASE AS system
-RUN if ! (curl --version && git --version && jq --version && python3 -m ensurepip --version); then \
+# OpenShell makes a sandbox's network with `ip`.
+RUN if ! (curl --version && git --version && ip -V && jq --version && python3 -m ensurepip --version); then \
         apt-get update -qq \
         && DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends \
-            ca-certificates curl git jq python3-venv \
+            ca-certificates curl git iproute2 jq python3-venv \
         && rm -rf /var/lib/apt/lists/*; \
     fi \
     && groupadd --gid 2000 sandbox \

@@ -66,7 +66,7 @@ async fn await_tree(setup: &Setup, query: &str) -> Result<String> {
         tree_id: String,
     }
     let (client, deadline) =
-        (Client::connect(&setup.store).await?, Instant::now() + ARRIVAL_TIMEOUT);
+        (Client::connect(&setup.store.as_path().into()).await?, Instant::now() + ARRIVAL_TIMEOUT);
     while Instant::now() < deadline {
         if let Some(Row { tree_id }) = client.sql_rows(query).await?.pop() {
             return Ok(tree_id);
@@ -85,7 +85,7 @@ pub(crate) async fn refuses_wrong_token(setup: &Setup) -> Outcome {
 
 /// The state of the store, and of each export.
 pub(crate) async fn health(setup: &Setup) -> Result<Vec<Check>> {
-    let status = Client::connect(&setup.store).await?.status().await?;
+    let status = Client::connect(&setup.store.as_path().into()).await?.status().await?;
     let [size, free, damaged] =
         [status.bytes, status.free_bytes, status.damaged_bytes].map(ByteSize);
     let store = format!("the store holds {size}, with {free} free, in {}", setup.store.display());

@@ -15,18 +15,18 @@ mod trees;
 mod update;
 mod view;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use swarm_stitcher::Rules;
-use swarm_store::{Seq, Snapshot, Store, files};
+use swarm_store::{Manifest, Seq, Snapshot, Store, files};
 
 pub use members::{Extent, Member, load, restore_texts};
 pub use rows::StoredTurn;
-pub use view::{Caller, ModelCalls, Revision, View};
+pub use view::{Caller, Revision, Ruling, View};
 
 use crate::update::{Progress, Update};
 
@@ -63,7 +63,7 @@ impl Index {
         let path = store.folder().join(FILE_NAME);
         let connect = || {
             files::private().create(true).append(true).open(&path).map_err(Error::Io)?;
-            update::connect(&path, &rules, store.snapshot().end())
+            update::connect(&path, &rules, &store.snapshot())
         };
         let writer = match connect() {
             Err(Error::Sqlite(cause)) if is_corruption(&cause) => {
@@ -110,10 +110,29 @@ impl Index {
 
     /// Deletes records, given in order, from the store and from every turn.
     pub fn remove(&self, seqs: &[Seq]) -> Result<()> {
+        self.forget(seqs, || self.store.remove(seqs))
+    }
+
+    /// Makes a mirror hold what `next` lists. The files that it lacks are in `incoming`.
+    pub fn mirror(&self, next: Manifest, incoming: &Path) -> Result<()> {
+        let Some(change) = self.store.prepare(next, incoming)? else { return Ok(()) };
+        // One that reaches back leaves the epochs unequal, and the index is rebuilt.
+        match change.removed.is_empty() || change.reaches_back {
+            true => self.store.apply(&change)?,
+            false => self.forget(&change.removed, || self.store.apply(&change))?,
+        }
+        if change.follows_purge {
+            self.catch_up(&mut self.writer.lock())?;
+            self.vacuum()?;
+        }
+        Ok(())
+    }
+
+    fn forget(&self, seqs: &[Seq], remove: impl FnOnce() -> swarm_store::Result<()>) -> Result<()> {
         let mut writer = self.writer.lock();
         let traces = regroup::traces_of(&self.catch_up(&mut writer)?, seqs)?;
         // A crash from here on leaves the epochs unequal, and the index is rebuilt.
-        self.store.remove(seqs)?;
+        remove()?;
         let snapshot = self.store.snapshot();
         let mut update = Update::begin(&mut writer, &snapshot, &self.rules)?;
         update.restitch(traces)?;
@@ -134,11 +153,7 @@ impl Index {
             let snapshot = self.store.snapshot();
             let progress = Progress::read(writer)?;
             if progress.epoch != snapshot.epoch() {
-                update::reset(
-                    writer,
-                    &self.rules,
-                    Progress { epoch: snapshot.epoch(), ..progress },
-                )?;
+                update::reset(writer, &self.rules, snapshot.epoch(), progress.revision)?;
             }
             match self.stitch(writer, &snapshot) {
                 Err(Error::Store(swarm_store::Error::Damaged(_))) => {}
@@ -148,7 +163,7 @@ impl Index {
     }
 
     fn stitch(&self, writer: &mut Connection, snapshot: &Snapshot) -> Result<()> {
-        while Progress::read(writer)?.next_seq < snapshot.end() {
+        while Progress::read(writer)?.bookmark.unread(snapshot).next().is_some() {
             let mut update = Update::begin(writer, snapshot, &self.rules)?;
             update.take_new_records()?;
             update.commit()?;

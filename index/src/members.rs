@@ -49,9 +49,10 @@ pub(crate) fn decode(bytes: &[u8]) -> Vec<Member> {
     members
 }
 
-/// The first record of each model call.
-pub(crate) fn model_calls(bytes: &[u8]) -> impl Iterator<Item = Seq> {
-    records(bytes).filter(|(_, flags)| flags & IS_MODEL_CALL != 0).map(|(seq, _)| seq)
+/// The first record of each span, with whether it is a model call.
+pub(crate) fn firsts(bytes: &[u8]) -> impl Iterator<Item = (Seq, bool)> {
+    let firsts = records(bytes).filter(|(_, flags)| flags & IS_FURTHER_COPY == 0);
+    firsts.map(|(seq, flags)| (seq, flags & IS_MODEL_CALL != 0))
 }
 
 fn records(mut bytes: &[u8]) -> impl Iterator<Item = (Seq, u64)> {

@@ -2,17 +2,18 @@
 
 use rusqlite::types::{FromSql, Type};
 use rusqlite::{Connection, Params, Row, params};
+use serde::{Deserialize, Serialize};
 use swarm_model::hermes::{self, HandoffToken};
-use swarm_model::{SpanId, TraceId, Usage};
+use swarm_model::{Kind, SpanId, TraceId, Usage};
 use swarm_stitcher::{
-    Call, Cause, Claim, Form, Group, Link, Outcome, Text, Totals, Turn, TurnId, TurnStatus,
+    Call, Cause, Claim, Form, Group, Link, Merged, Outcome, Text, Totals, Turn, TurnId, TurnStatus,
 };
 
 use crate::members::{self, Member};
 use crate::{Result, Revision};
 
 /// A turn as it is kept: with excerpts of its texts, and the records of its spans.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredTurn {
     pub turn: Turn,
     pub tree_id: TurnId,
@@ -99,6 +100,10 @@ pub(crate) fn insert_turn(
         Some(Claim::SpanLink(trace, span)) => (None, Some((halves(*trace), sql(*span)))),
         None => (None, None),
     };
+    let is_usual = |(span, is_model_call): &(&Merged<'_>, bool)| match span.head.kind {
+        Kind::Llm => *is_model_call && span.head.bot == turn.bot,
+        _ => !is_model_call,
+    };
     let Totals { usage, .. } = turn.totals;
     let values = params![
         revision,
@@ -138,6 +143,7 @@ pub(crate) fn insert_turn(
         heads().map(|head| turn.start_time - head.start()).max(),
         heads().map(|head| head.end() - turn.end_time).max(),
         heads().any(|head| head.trace_id_guessed),
+        !group.members.iter().all(is_usual),
         packed_members,
         None::<i64>,
     ];
@@ -194,8 +200,8 @@ fn read_turn(row: &Row<'_>) -> rusqlite::Result<StoredTurn> {
         session_id,
     };
     let is_nested = next.value()?;
-    // `before`, `after` and `guessed` serve only to select.
-    next.position += 3;
+    // `before`, `after`, `guessed` and `unusual` serve only to select.
+    next.position += 4;
     let (packed_members, tree) = (next.value()?, next.value::<Option<i64>>()?);
     Ok(StoredTurn { turn, tree_id: tree.map_or(turn_id, id), revision, is_nested, packed_members })
 }

@@ -3,9 +3,11 @@
 CREATE TABLE progress (
     fingerprint TEXT NOT NULL, -- of the stitcher and its rules
     epoch INTEGER NOT NULL,    -- the store's
-    next_seq INTEGER NOT NULL,
     revision INTEGER NOT NULL
 );
+
+-- The next record to stitch, in each lane of the store.
+CREATE TABLE bookmark (next_seq INTEGER NOT NULL);
 
 CREATE TABLE turns (
     revision INTEGER PRIMARY KEY, -- renewed whenever the turn or its handoffs change
@@ -45,6 +47,7 @@ CREATE TABLE turns (
     before INTEGER NOT NULL,  -- how far its spans reach before its start
     after INTEGER NOT NULL,   -- and after its end
     guessed INTEGER NOT NULL, -- whether a span's trace id is still a guess
+    unusual INTEGER NOT NULL, -- unless its model calls are its `llm` spans, each of its bot
     members BLOB NOT NULL,
     tree INTEGER              -- the root turn; NULL in a root
 );
@@ -55,6 +58,7 @@ CREATE INDEX turns_by_tree ON turns (tree) WHERE tree IS NOT NULL;
 CREATE INDEX turns_by_token ON turns (token_key, start) WHERE token_key IS NOT NULL;
 CREATE INDEX turns_by_link ON turns (link_tail) WHERE link_tail IS NOT NULL;
 CREATE INDEX turns_guessed ON turns (start) WHERE guessed;
+CREATE INDEX turns_unusual ON turns (start) WHERE unusual;
 CREATE INDEX turns_incomplete ON turns (start) WHERE status = 'incomplete';
 CREATE INDEX turns_failed ON turns (start) WHERE errors > 0 OR status = 'error';
 CREATE INDEX denials ON turns (start) WHERE form = 'denial';

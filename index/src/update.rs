@@ -8,7 +8,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Transaction};
 use swarm_model::time::Nanos;
 use swarm_stitcher::{Rules, TurnId};
-use swarm_store::{Seq, Snapshot, files};
+use swarm_store::{Bookmark, Snapshot, files};
 
 use crate::regroup::Traces;
 use crate::rows::{self, sql};
@@ -21,24 +21,36 @@ const RECORDS_PER_COMMIT: u64 = 32 * RECORDS_AT_ONCE;
 const TRACES_AT_ONCE: usize = 512;
 
 /// How far the index has come.
-#[derive(Clone, Copy)]
 pub(crate) struct Progress {
     pub epoch: u64,
-    pub next_seq: Seq,
+    pub bookmark: Bookmark,
     pub revision: Revision,
 }
 
 impl Progress {
     pub fn read(db: &Connection) -> Result<Self> {
-        let mut query = db.prepare_cached("SELECT epoch, next_seq, revision FROM progress")?;
-        let (epoch, next_seq, revision): (i64, i64, _) =
-            query.query_one([], |row| row.try_into())?;
-        Ok(Self { epoch: epoch.cast_unsigned(), next_seq: next_seq.cast_unsigned(), revision })
+        let mut query = db.prepare_cached("SELECT epoch, revision FROM progress")?;
+        let (epoch, revision): (i64, _) = query.query_one([], |row| row.try_into())?;
+        let mut bookmark = Bookmark::default();
+        rows::select(db, "SELECT next_seq FROM bookmark", [], |row| {
+            row.get(0).map(|next: i64| bookmark.move_to(next.cast_unsigned()))
+        })?;
+        Ok(Self { epoch: epoch.cast_unsigned(), bookmark, revision })
+    }
+
+    fn write(&self, db: &Connection) -> Result<()> {
+        let values = (self.epoch.cast_signed(), self.revision);
+        rows::run(db, "UPDATE progress SET epoch = ?, revision = ?", values)?;
+        rows::run(db, "DELETE FROM bookmark", [])?;
+        for next in self.bookmark.places() {
+            rows::run(db, "INSERT INTO bookmark VALUES (?)", [next.cast_signed()])?;
+        }
+        Ok(())
     }
 }
 
 /// Opens the index, and empties it if it was made by other rules or from other records.
-pub(crate) fn connect(path: &Path, rules: &Rules, store_end: Seq) -> Result<Connection> {
+pub(crate) fn connect(path: &Path, rules: &Rules, snapshot: &Snapshot) -> Result<Connection> {
     let mut db = Connection::open(path)?;
     plan_once(&db)?;
     // A commit that power loss undoes is only stitched again, so commits are not synced.
@@ -52,10 +64,13 @@ pub(crate) fn connect(path: &Path, rules: &Rules, store_end: Seq) -> Result<Conn
         && db.query_one("SELECT fingerprint = ? FROM progress", [fingerprint(rules)], |row| {
             row.get(0)
         })?
-        && Progress::read(&db)?.next_seq <= store_end;
+        && !Progress::read(&db)?.bookmark.is_beyond(snapshot);
     if !is_usable {
-        let revision = if is_new { first_revision(path)? } else { Progress::read(&db)?.revision };
-        reset(&mut db, rules, Progress { epoch: 0, next_seq: 0, revision })?;
+        let revision = match is_new {
+            true => first_revision(path)?,
+            false => db.query_one("SELECT revision FROM progress", [], |row| row.get(0))?,
+        };
+        reset(&mut db, rules, 0, revision)?;
     }
     Ok(db)
 }
@@ -81,7 +96,8 @@ fn first_revision(index: &Path) -> Result<Revision> {
 pub(crate) fn reset(
     db: &mut Connection,
     rules: &Rules,
-    Progress { epoch, revision, .. }: Progress,
+    epoch: u64,
+    revision: Revision,
 ) -> Result<()> {
     let db = db.transaction()?;
     let tables = "SELECT name FROM sqlite_schema WHERE type = 'table'";
@@ -90,7 +106,7 @@ pub(crate) fn reset(
     }
     db.execute_batch(SCHEMA)?;
     db.execute(
-        "INSERT INTO progress VALUES (?, ?, 0, ?)",
+        "INSERT INTO progress VALUES (?, ?, ?)",
         (fingerprint(rules), epoch.cast_signed(), revision),
     )?;
     Ok(db.commit()?)
@@ -139,16 +155,16 @@ impl<'a> Update<'a> {
 
     pub fn take_new_records(&mut self) -> Result<()> {
         let snapshot = self.snapshot;
-        let held = snapshot
-            .parts()
-            .iter()
-            .flat_map(|part| part.seqs().start.max(self.progress.next_seq)..part.seqs().end);
-        let seqs = Vec::from_iter(held.take(RECORDS_PER_COMMIT as usize));
+        let seqs = Vec::from_iter(
+            self.progress.bookmark.unread(snapshot).take(RECORDS_PER_COMMIT as usize),
+        );
         for seqs in seqs.chunks(RECORDS_AT_ONCE as usize) {
             let heads = snapshot.heads(seqs)?;
             self.regroup(Traces::default(), heads.iter().collect())?;
         }
-        self.progress.next_seq = seqs.last().map_or(snapshot.end(), |last| last + 1);
+        for run in seqs.chunk_by(|seq, next| seq + 1 == *next) {
+            self.progress.bookmark.move_to(run[run.len() - 1] + 1);
+        }
         Ok(())
     }
 
@@ -164,9 +180,7 @@ impl<'a> Update<'a> {
         self.resolve_claims()?;
         self.infer_links()?;
         self.settle_trees()?;
-        let Progress { next_seq, revision, .. } = self.progress;
-        let values = (self.snapshot.epoch().cast_signed(), next_seq.cast_signed(), revision);
-        self.db.execute("UPDATE progress SET epoch = ?, next_seq = ?, revision = ?", values)?;
+        Progress { epoch: self.snapshot.epoch(), ..self.progress }.write(&self.db)?;
         Ok(self.db.commit()?)
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
 use swarm_model::TraceId;
 use swarm_model::time::Nanos;
 use swarm_stitcher::findings::Rhythm;
@@ -20,14 +21,10 @@ use crate::{Result, members};
 /// Rises with every change to a turn.
 pub type Revision = i64;
 
-/// The model calls that count, and who made each.
-#[derive(Default)]
-pub struct ModelCalls {
-    /// The first record of each, in order, with a position in `callers`.
-    pub records: Vec<(Seq, usize)>,
-    pub callers: Vec<Caller>,
-}
+/// The first record of a span, with who made it if it is a model call that counts.
+pub type Ruling = (Seq, Option<Arc<Caller>>);
 
+#[derive(Serialize, Deserialize)]
 pub struct Caller {
     pub tree_id: TurnId,
     pub turn_id: TurnId,
@@ -158,20 +155,27 @@ impl View {
         rows::select(&self.db, query, [revision], |row| Ok((rows::id(row.get(0)?), row.get(1)?)))
     }
 
-    /// The model calls of every turn with a span in a period.
-    pub fn model_calls(&self, period: Range<Nanos>) -> Result<ModelCalls> {
-        let query = "SELECT coalesce(tree, id), id, bot, members FROM turns
-                     WHERE llm_calls > 0 AND start + length + after >= ? AND start - before < ?";
-        let mut calls = ModelCalls::default();
-        rows::select(&self.db, query, [period.start, period.end], |row| {
-            let seqs = members::model_calls(row.get_ref(3)?.as_blob()?);
-            calls.records.extend(seqs.map(|seq| (seq, calls.callers.len())));
+    /// Rules, in order, on the spans of the turns that were active in a period.
+    ///
+    /// Usually a turn's model calls are just its `llm` spans. Such turns are left out, unless `all`.
+    pub fn model_calls(&self, period: Range<Nanos>, all: bool) -> Result<Vec<Ruling>> {
+        let which = if all { "" } else { "INDEXED BY turns_unusual" };
+        let query = format!(
+            "SELECT coalesce(tree, id), id, bot, members FROM turns {which}
+             WHERE {} AND start + length + after >= ? AND start - before < ?",
+            if all { "llm_calls > 0" } else { "unusual" }
+        );
+        let mut rulings = Vec::new();
+        rows::select(&self.db, &query, [period.start, period.end], |row| {
             let (tree_id, turn_id) = (rows::id(row.get(0)?), rows::id(row.get(1)?));
-            calls.callers.push(Caller { tree_id, turn_id, bot: row.get(2)? });
+            let caller = Arc::new(Caller { tree_id, turn_id, bot: row.get(2)? });
+            let spans = members::firsts(row.get_ref(3)?.as_blob()?);
+            let telling = spans.filter(|(_, is_call)| *is_call || !all);
+            rulings.extend(telling.map(|(seq, is_call)| (seq, is_call.then(|| caller.clone()))));
             Ok(())
         })?;
-        calls.records.sort_unstable_by_key(|(seq, _)| *seq);
-        Ok(calls)
+        rulings.sort_unstable_by_key(|(seq, _)| *seq);
+        Ok(rulings)
     }
 
     /// The records of each span that has several.

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use foldhash::HashMap;
 use genai_prices::{PriceRequest, UsageKey};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::time::{MINUTE, Nanos};
 use crate::{Head, Usage};
@@ -18,7 +18,7 @@ const PRICE_PERIOD: Nanos = 30 * MINUTE;
 const MAX_CACHED_MODELS: usize = 1024;
 
 /// US dollars for a million tokens. Cached tokens cost the same as others unless stated.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rates {
     input: f64,
@@ -53,10 +53,11 @@ impl Rates {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Prices {
     own: BTreeMap<String, Rates>,
     /// The table takes far longer to search than a span takes to store.
+    #[serde(skip)]
     listed: Mutex<HashMap<u64, Option<Rates>>>,
 }
 

@@ -28,7 +28,9 @@ pub struct Activity {
 pub(crate) fn open_work(view: &View) -> Result<Vec<Activity>> {
     let mut open = Vec::new();
     for turns in view.incomplete_turns()?.chunks(512) {
-        for (stored, members) in turns.iter().zip(load::members(view, turns, Detail::Heads)?) {
+        for (stored, members) in
+            turns.iter().zip(load::members(view.snapshot(), turns, Detail::Heads)?)
+        {
             let mut heads = members.into_iter().map(|member| member.span.head);
             let Some(span) =
                 heads.rfind(|head| head.is_open() && head.role() != Some(Role::Session))

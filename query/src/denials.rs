@@ -19,7 +19,7 @@ pub(crate) fn between(
 ) -> Result<Vec<Denial>> {
     let mut stored = view.denials_between(period)?;
     stored.retain(|denial| bots.is_none_or(|bots| bots.contains(&denial.turn.bot)));
-    let spans = load::members(view, &stored, Detail::Whole)?;
+    let spans = load::members(view.snapshot(), &stored, Detail::Whole)?;
     let mut denials =
         Vec::from_iter(spans.iter().filter_map(|spans| Some(Denial::new(&spans.first()?.span))));
     // Denials come in bursts, during the same turns.
@@ -27,7 +27,7 @@ pub(crate) fn between(
     for denial in &mut denials {
         let turns = view.turns_running(&denial.bot, denial.time, denial.time - LONGEST_TURN)?;
         if !turns.iter().map(|turn| turn.revision).eq(running.0.iter().map(|turn| turn.revision)) {
-            running = (turns.clone(), load::members(view, &turns, Detail::Heads)?);
+            running = (turns.clone(), load::members(view.snapshot(), &turns, Detail::Heads)?);
         }
         let spans = turns
             .iter()

@@ -68,7 +68,9 @@ impl Examined {
         if since < self.since {
             stale.extend(view.trees_active(since..self.since, false)?);
         }
-        for roots in load::batches(&Vec::from_iter(stale.into_iter().unique()), Detail::Outline) {
+        for roots in
+            Vec::from_iter(stale.into_iter().unique()).chunks(Detail::Outline.trees_at_once())
+        {
             for tree in load(view, roots, Detail::Outline)? {
                 match findings::examine(&tree, view.rules().budget) {
                     none if none.is_empty() => self.by_tree.remove(&tree.summary.tree_id),

@@ -157,7 +157,7 @@ impl Listing<'_> {
         let detail = if self.needle.is_some() { Detail::Whole } else { Detail::Totals };
         let mut rest = roots;
         while self.found.len() < self.limit
-            && let Some(batch) = load::batches(rest, detail).next()
+            && let Some(batch) = rest.chunks(detail.trees_at_once()).next()
         {
             let batch = &batch[..batch.len().min(self.limit - self.found.len())];
             rest = &rest[batch.len()..];

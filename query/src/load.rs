@@ -3,7 +3,8 @@
 use itertools::Itertools;
 use swarm_index::{Extent, StoredTurn, View};
 use swarm_model::{Head, Kind, Span, Status};
-use swarm_stitcher::{Call, Member, Tree, TurnId};
+use swarm_stitcher::{Call, Member, Rules, Tree, TurnId};
+use swarm_store::Snapshot;
 
 use crate::Result;
 
@@ -23,31 +24,58 @@ pub enum Detail {
     Whole,
 }
 
+impl Detail {
+    pub(crate) fn has_texts(self) -> bool {
+        !matches!(self, Self::Totals | Self::Heads)
+    }
+
+    /// How many trees to read at once, so that memory stays bounded.
+    pub(crate) fn trees_at_once(self) -> usize {
+        if self >= Self::Outline { 32 } else { 512 }
+    }
+}
+
+/// What the index says about some trees, one after another.
+pub(crate) type Skeletons = Vec<(StoredTurn, Vec<Call>)>;
+
 /// Reads the trees with these roots. An id that is no root's gives nothing.
 pub fn load(view: &View, roots: &[TurnId], detail: Detail) -> Result<Vec<Tree>> {
-    let mut turns = Vec::<(StoredTurn, Vec<Call>)>::new();
+    flesh_out(view.snapshot(), view.rules(), skeletons(view, roots)?, detail)
+}
+
+pub(crate) fn skeletons(view: &View, roots: &[TurnId]) -> Result<Skeletons> {
+    let mut turns = Vec::new();
     for root in roots {
         for stored in view.turns_of_tree(*root)? {
             let calls = view.calls_of(stored.turn.turn_id)?;
             turns.push((stored, calls));
         }
     }
-    if !matches!(detail, Detail::Totals | Detail::Heads) {
-        swarm_index::restore_texts(view.snapshot(), view.rules(), &mut turns)?;
+    Ok(turns)
+}
+
+pub(crate) fn flesh_out(
+    snapshot: &Snapshot,
+    rules: &Rules,
+    mut turns: Skeletons,
+    detail: Detail,
+) -> Result<Vec<Tree>> {
+    if detail.has_texts() {
+        swarm_index::restore_texts(snapshot, rules, &mut turns)?;
     }
-    let members = members(view, turns.iter().map(|(stored, _)| stored), detail)?;
+    let members = members(snapshot, turns.iter().map(|(stored, _)| stored), detail)?;
     let by_tree = turns.into_iter().zip(members).chunk_by(|((stored, _), _)| stored.tree_id);
     let trees = by_tree.into_iter().map(|(_, turns)| {
         let (turns, calls): (Vec<_>, Vec<_>) =
             turns.map(|((stored, calls), members)| ((stored.turn, members), calls)).unzip();
-        Tree::new(turns, calls.into_iter().flatten().collect(), view.rules())
+        Tree::new(turns, calls.into_iter().flatten().collect(), rules)
     });
     Ok(trees.collect())
 }
 
 /// The spans of each turn, in order of start.
 pub(crate) fn members<'t>(
-    view: &View,
+    snapshot: &Snapshot,
     turns: impl IntoIterator<Item = &'t StoredTurn>,
     detail: Detail,
 ) -> Result<Vec<Vec<Member>>> {
@@ -56,8 +84,7 @@ pub(crate) fn members<'t>(
     let listed = Vec::from_iter(turns.into_iter().map(listed));
     let wanted = listed.iter().flatten().map(|member| &member.records[..]);
     let extent = if detail == Detail::Whole { Extent::Whole } else { Extent::Head };
-    let mut spans =
-        swarm_index::load(view.snapshot(), &Vec::from_iter(wanted), extent)?.into_iter();
+    let mut spans = swarm_index::load(snapshot, &Vec::from_iter(wanted), extent)?.into_iter();
     let mut turns = Vec::from_iter(listed.iter().map(|members| {
         let with_spans = members.iter().zip(&mut spans);
         Vec::from_iter(
@@ -68,10 +95,10 @@ pub(crate) fn members<'t>(
         let is_telling = |head: &Head| {
             head.has_content && (head.kind == Kind::Tool || head.status == Status::Error)
         };
-        add_bodies(view, &listed, &mut turns, Extent::Bare, |members| {
+        add_bodies(snapshot, &listed, &mut turns, Extent::Bare, |members| {
             members.iter().positions(|member| is_telling(&member.span.head)).collect()
         })?;
-        add_bodies(view, &listed, &mut turns, Extent::Bare, last_prompt_if_needed)?;
+        add_bodies(snapshot, &listed, &mut turns, Extent::Bare, last_prompt_if_needed)?;
     }
     Ok(turns)
 }
@@ -86,7 +113,7 @@ fn last_prompt_if_needed(members: &[Member]) -> Vec<usize> {
 }
 
 pub(crate) fn add_bodies(
-    view: &View,
+    snapshot: &Snapshot,
     listed: &[Vec<swarm_index::Member>],
     turns: &mut [Vec<Member>],
     extent: Extent,
@@ -98,15 +125,8 @@ pub(crate) fn add_bodies(
         .flat_map(|(turn, members)| choose(members).into_iter().map(move |at| (turn, at)));
     let chosen = Vec::from_iter(chosen);
     let wanted = Vec::from_iter(chosen.iter().map(|(turn, at)| &listed[*turn][*at].records[..]));
-    for ((turn, at), span) in
-        chosen.iter().zip(swarm_index::load(view.snapshot(), &wanted, extent)?)
-    {
+    for ((turn, at), span) in chosen.iter().zip(swarm_index::load(snapshot, &wanted, extent)?) {
         turns[*turn][*at].span = span;
     }
     Ok(())
-}
-
-/// Reads many trees a few at a time, so that memory stays bounded.
-pub(crate) fn batches(roots: &[TurnId], detail: Detail) -> std::slice::Chunks<'_, TurnId> {
-    roots.chunks(if detail >= Detail::Outline { 32 } else { 512 })
 }

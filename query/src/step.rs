@@ -44,9 +44,9 @@ impl Reader {
 }
 
 fn read_span(view: &View, stored: &StoredTurn, span_id: SpanId) -> Result<Option<Placed>> {
-    let mut members = load::members(view, [stored], Detail::Heads)?;
+    let mut members = load::members(view.snapshot(), [stored], Detail::Heads)?;
     load::add_bodies(
-        view,
+        view.snapshot(),
         &[stored.members()],
         &mut members,
         swarm_index::Extent::Whole,

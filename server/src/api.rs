@@ -12,11 +12,13 @@ use swarm_collector::{MAX_REQUEST_BYTES, Purge};
 use swarm_export::{Job, Step};
 use swarm_model::Source;
 use swarm_model::time::{Nanos, now};
-use swarm_query::sql::Format;
+use swarm_query::sql::{Engine, Format};
 use swarm_query::{Revision, TreeFilter};
 use swarm_stitcher::Summary;
+use url::Url;
 
 use crate::node::Node;
+use crate::shared::Sharing;
 use crate::{Error, Result, blocking};
 
 pub(crate) fn routes(node: Node) -> Router {
@@ -29,6 +31,7 @@ pub(crate) fn routes(node: Node) -> Router {
         .route("/api/import", post(import).layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)))
         .route("/api/export", post(export))
         .route("/api/purge", post(purge))
+        .route("/api/refresh", post(refresh))
         .with_state(node)
 }
 
@@ -75,6 +78,7 @@ pub(crate) struct Options {
     pub since: Nanos,
     pub format: Format,
     pub source: Source,
+    pub cluster: Option<Url>,
 }
 
 async fn tree(
@@ -90,15 +94,20 @@ async fn findings(State(node): State<Node>, Query(options): Query<Options>) -> R
 }
 
 async fn status(State(node): State<Node>) -> Response {
-    answer(move || node.status()).await
+    let collectors = match &node.sharing {
+        Sharing::Viewing(viewing) => viewing.members().await,
+        _ => Vec::new(),
+    };
+    answer(move || node.status(collectors)).await
 }
 
 async fn sql(
     State(node): State<Node>,
-    Query(Options { format, .. }): Query<Options>,
+    Query(Options { format, cluster, .. }): Query<Options>,
     query: String,
 ) -> Result<Response> {
-    let answer = node.reader.sql(&query, now()).await?;
+    let engine = cluster.map_or(Engine::Local, Engine::Cluster);
+    let answer = node.reader.sql_on(engine, &query, now()).await?;
     let content_type = match format {
         Format::Table => "text/plain; charset=utf-8",
         Format::Json => "application/json",
@@ -116,6 +125,10 @@ async fn import(
     request: Bytes,
 ) -> Response {
     answer(move || {
+        if matches!(node.sharing, Sharing::Viewing(_)) {
+            let fault = "a view takes no spans\nhint: send them to a collector";
+            return Err(swarm_collector::Error::BadInput(fault.into()).into());
+        }
         let receipt = match node.collector.ingest(request, None, options.source, now()) {
             Ok(receipt) => receipt,
             Err(swarm_collector::Refusal::Storage(cause)) => return Err(cause.into()),
@@ -135,6 +148,10 @@ async fn export(State(node): State<Node>, Json(job): Json<Job>) -> Result<Json<S
     Ok(Json(node.exporter.step(&job).await?))
 }
 
-async fn purge(State(node): State<Node>, Json(purge): Json<Purge>) -> Response {
-    answer(move || Ok(node.collector.purge(&purge)?)).await
+async fn purge(State(node): State<Node>, Json(purge): Json<Purge>) -> Result<Json<usize>> {
+    node.purge(purge).await.map(Json)
+}
+
+async fn refresh(State(node): State<Node>) -> Result<()> {
+    node.exchange().await
 }

@@ -16,7 +16,6 @@ use swarm_model::Source;
 use swarm_model::time::Nanos;
 use swarm_stitcher::Tree;
 use swarm_stitcher::findings::Finding;
-use swarm_store::Store;
 use tempfile::TempDir;
 use tower::ServiceExt;
 use url::Url;
@@ -24,7 +23,7 @@ use url::Url;
 use crate::api::{self, Listing, Options};
 use crate::discovery::{self, Announcement};
 use crate::node::Node;
-use crate::{Error, Format, Purge, Receipt, Result, Settings, Status, TreeFilter};
+use crate::{Error, Format, Place, Purge, Receipt, Result, Settings, Status, TreeFilter};
 
 pub(crate) const LOCK_POLL: Duration = Duration::from_millis(20);
 const PATIENT_POLLS: u32 = 100;
@@ -44,24 +43,29 @@ enum Way {
 
 impl Client {
     /// Where there is no store, it answers as an empty one would, and leaves the folder alone.
-    pub async fn connect(folder: &Path) -> Result<Self> {
-        if Store::exists(folder) {
-            return Self::connect_or_create(folder).await;
+    pub async fn connect(place: &Place) -> Result<Self> {
+        if place.is_vacant() {
+            let empty = TempDir::new().map_err(Error::file(std::env::temp_dir()))?;
+            let client = Self::connect_or_create(&empty.path().into()).await?;
+            return Ok(Self { _stand_in: Some(empty), ..client });
         }
-        let empty = TempDir::new().map_err(Error::file(std::env::temp_dir()))?;
-        let client = Self::connect_or_create(empty.path()).await?;
-        Ok(Self { _stand_in: Some(empty), ..client })
+        let client = Self::connect_or_create(place).await?;
+        if place.is_view() {
+            client.send(client.request(Method::POST, &["refresh"], &())).await?;
+        }
+        Ok(client)
     }
 
     /// Waits for as long as another command has the store open.
-    pub async fn connect_or_create(folder: &Path) -> Result<Self> {
+    pub async fn connect_or_create(place: &Place) -> Result<Self> {
+        let folder = &place.folder();
         let mut polls = 0;
         loop {
             if let Some(found) = Announcement::read(folder)?.filter(|found| found.in_container) {
                 return Self::remote(folder, found);
             }
             if let Some(node) =
-                Node::try_open(folder, &Settings::from_env()?.without_retention()).await?
+                Node::try_open(place, &Settings::from_env()?.without_retention()).await?
             {
                 let way =
                     Way::Local { api: api::routes(node.clone()), node, has_written: false.into() };
@@ -149,14 +153,14 @@ impl Client {
         self.json(self.request(Method::GET, &["status"], &())).await
     }
 
-    pub async fn sql(&self, query: &str, format: Format) -> Result<Bytes> {
-        let request =
-            self.request(Method::POST, &["sql"], &Options { format, ..Options::default() });
-        self.send(request.body(query.to_owned())).await
+    /// `cluster` is the URL of a scheduler, if executors are to do the work.
+    pub async fn sql(&self, query: &str, format: Format, cluster: Option<Url>) -> Result<Bytes> {
+        let options = Options { format, cluster, ..Options::default() };
+        self.send(self.request(Method::POST, &["sql"], &options).body(query.to_owned())).await
     }
 
     pub async fn sql_rows<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>> {
-        serde_json::from_slice(&self.sql(query, Format::Json).await?).map_err(Error::Answer)
+        serde_json::from_slice(&self.sql(query, Format::Json, None).await?).map_err(Error::Answer)
     }
 
     /// Stores an OTLP protobuf request.

@@ -12,8 +12,10 @@ mod discovery;
 mod exports;
 mod listen;
 mod node;
+mod place;
 mod server;
 pub mod settings;
+mod shared;
 mod status;
 
 use std::io;
@@ -28,6 +30,7 @@ pub use crate::api::Listing;
 pub use crate::client::Client;
 pub use crate::discovery::{dashboard_url, withdraw};
 pub use crate::exports::Exports;
+pub use crate::place::Place;
 pub use crate::server::{Addresses, Server};
 pub use crate::settings::{Listen, Settings};
 pub use crate::status::{BotStatus, Status};
@@ -50,11 +53,23 @@ pub enum Error {
     Setting(String),
     #[error("the collector at {url} does not answer\nhint: {hint}")]
     Unreachable { url: String, hint: &'static str },
+    #[error(
+        "some of those spans are with a collector that is stopped, cut off or still deleting\n\
+         hint: it deletes them as soon as it can; --dry-run counts what is left"
+    )]
+    PurgePending,
+    #[error(
+        "the newest spans are not in the shared store: {0}\n\
+         hint: they are safe here, and `swarm collect --store` publishes them"
+    )]
+    Unpublished(String),
     /// What the API said went wrong.
     #[error("{0}")]
     Refused(String),
     #[error("the collector's answer cannot be read: {0}\nhint: is it the same version of swarm?")]
     Answer(serde_json::Error),
+    #[error(transparent)]
+    Bucket(#[from] swarm_bucket::Error),
     #[error(transparent)]
     Store(#[from] swarm_store::Error),
     #[error(transparent)]

@@ -1,7 +1,6 @@
 //! The running collector.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,8 +22,9 @@ use crate::client::LOCK_POLL;
 use crate::discovery::{self, Announcement};
 use crate::listen::{self, Tasks};
 use crate::node::Node;
+use crate::place::Role;
 use crate::settings::Address;
-use crate::{Error, Listen, Result, Settings, alerts, api, blocking, exports};
+use crate::{Error, Listen, Place, Result, Settings, alerts, api, blocking, exports};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// How long to wait for a command that has the store open.
@@ -48,20 +48,35 @@ pub struct Server {
 type Bound = Option<(TcpListener, SocketAddr)>;
 
 impl Server {
-    pub async fn start(folder: &Path, listen: Listen, settings: &Settings) -> Result<Self> {
+    pub async fn start(place: &Place, mut listen: Listen, settings: &Settings) -> Result<Self> {
+        let folder = &place.folder();
         let tls = listen
             .tls_cert
             .as_ref()
             .zip(listen.tls_key.as_ref())
             .map(|(cert, key)| listen::tls(cert, key))
             .transpose()?;
-        let export_jobs = listen.exports.continuous()?;
+        let mut export_jobs = listen.exports.continuous()?;
+        match place.role {
+            Role::Alone => {}
+            Role::View(_) => {
+                (listen.http, listen.grpc, listen.unverified_http) = Default::default()
+            }
+            // It has only its own ends of the handoffs between hosts, and a sent trace stays sent.
+            Role::Publisher(_) => {
+                if listen.webhook.take().is_some() | !std::mem::take(&mut export_jobs).is_empty() {
+                    tracing::warn!(
+                        "with --store, exports and the webhook are left to `swarm view`"
+                    );
+                }
+            }
+        }
         // Before recovery: a connection then waits in the backlog, where a refused one would lose
         // Relay's batch.
         let (http, grpc) = (bind(listen.http, "http").await?, bind(listen.grpc, "grpc").await?);
         let (ui, unverified) =
             (bind(listen.ui, "ui").await?, bind(listen.unverified_http, "unverified-http").await?);
-        let node = open(folder, settings, listen.advertise.is_some()).await?;
+        let node = open(place, settings, listen.advertise.is_some()).await?;
 
         let scheme = if tls.is_some() { "https" } else { "http" };
         let url_of = |bound: &Bound| bound.as_ref().map(|(_, address)| url(scheme, *address));
@@ -71,6 +86,10 @@ impl Server {
             ui: url_of(&ui),
             unverified_http: url_of(&unverified),
         };
+        // A view must not export, or alert, from what it knew when it last ran.
+        if place.is_view() {
+            node.exchange().await?;
+        }
         let dashboard = listen.advertise.clone().or(addresses.ui.clone());
         let operator = Operator {
             token: swarm_collector::stored_secret(&folder.join(discovery::TOKEN_FILE))?,
@@ -80,9 +99,18 @@ impl Server {
             ),
             is_tls: tls.is_some(),
         };
-        let operator_routes = operator_routes(&node, operator, unverified.is_some());
+        let (tasks, mut registry) = (Tasks::default(), Registry::default());
+        if !matches!(place.role, Role::Alone) {
+            let last_success = Gauge::default();
+            registry.register(
+                "swarm_shared_store_in_step_timestamp_seconds",
+                "When this process was last in step with the shared store",
+                last_success.clone(),
+            );
+            tasks.spawn(node.clone().keep_exchanging(last_success));
+        }
+        let operator_routes = operator_routes(&node, operator, registry, unverified.is_some());
 
-        let tasks = Tasks::default();
         let receiver = Receiver::new(node.collector.clone());
         let serve = |bound: Bound, routes: &dyn Fn(Access) -> Router| {
             if let Some((listener, address)) = bound {
@@ -110,7 +138,9 @@ impl Server {
                 url("http", address)
             }
         };
-        tasks.spawn(upkeep(node.clone()));
+        if !place.is_view() {
+            tasks.spawn(upkeep(node.clone()));
+        }
         for job in export_jobs {
             let exporter = node.exporter.clone();
             tasks.spawn(async move { exporter.watch(job).await });
@@ -137,7 +167,8 @@ async fn bind(address: Address, flag: &'static str) -> Result<Bound> {
     }
 }
 
-async fn open(folder: &Path, settings: &Settings, in_container: bool) -> Result<Node> {
+async fn open(place: &Place, settings: &Settings, in_container: bool) -> Result<Node> {
+    let folder = &place.folder();
     if let Some(found) =
         Announcement::read(folder)?.filter(|found| found.in_container && !in_container)
     {
@@ -147,7 +178,7 @@ async fn open(folder: &Path, settings: &Settings, in_container: bool) -> Result<
         )));
     }
     for _ in 0..LOCK_POLLS {
-        if let Some(node) = Node::try_open(folder, settings).await? {
+        if let Some(node) = Node::try_open(place, settings).await? {
             return Ok(node);
         }
         tokio::time::sleep(LOCK_POLL).await;
@@ -155,7 +186,7 @@ async fn open(folder: &Path, settings: &Settings, in_container: bool) -> Result<
             break;
         }
     }
-    Node::try_open(folder, settings)
+    Node::try_open(place, settings)
         .await?
         .ok_or_else(|| swarm_store::Error::InUse(folder.to_owned()).into())
 }
@@ -168,8 +199,12 @@ fn url(scheme: &str, mut address: SocketAddr) -> Url {
         .expect("a socket address is a valid host")
 }
 
-fn operator_routes(node: &Node, operator: Operator, stands_in_for_otelcol: bool) -> Router {
-    let mut registry = Registry::default();
+fn operator_routes(
+    node: &Node,
+    operator: Operator,
+    mut registry: Registry,
+    stands_in_for_otelcol: bool,
+) -> Router {
     node.collector.metrics.register(&mut registry);
     if stands_in_for_otelcol {
         let accepted = node.collector.metrics.spans_accepted.clone();

@@ -22,7 +22,8 @@ use crate::{Error, Exports, Result};
 /// Settings that name a file with one of this deployment's keys, or hold one.
 const KEY_FILES: [&str; 4] =
     ["INFERENCE_KEY_FILE", "LANGSMITH_KEY_FILE", "NGC_KEY_FILE", "VSS_KEY_FILE"];
-const KEYS: [&str; 3] = ["LANGSMITH_API_KEY", "LANGCHAIN_API_KEY", "PHOENIX_API_KEY"];
+const KEYS: [&str; 4] =
+    ["AWS_SECRET_ACCESS_KEY", "LANGSMITH_API_KEY", "LANGCHAIN_API_KEY", "PHOENIX_API_KEY"];
 
 /// What applies to a store, whichever command has it open.
 #[derive(Args, Clone, Debug)]
@@ -95,7 +96,7 @@ pub struct Listen {
 }
 
 /// An address to listen on, unless it is off.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Address(pub Option<SocketAddr>);
 
 impl Address {

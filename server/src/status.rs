@@ -1,6 +1,7 @@
 //! How a store is doing.
 
 use serde::{Deserialize, Serialize};
+use swarm_bucket::Member;
 use swarm_export::TargetStatus;
 use swarm_model::time::Nanos;
 
@@ -18,6 +19,8 @@ pub struct Status {
     pub damaged_bytes: u64,
     pub bots: Vec<BotStatus>,
     pub exports: Vec<TargetStatus>,
+    /// Those of a shared store.
+    pub collectors: Vec<Member>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,7 +32,7 @@ pub struct BotStatus {
 }
 
 impl Node {
-    pub fn status(&self) -> Result<Status> {
+    pub fn status(&self, collectors: Vec<Member>) -> Result<Status> {
         let view = self.reader.view()?;
         let bots = view.rhythms(0)?.into_iter();
         Ok(Status {
@@ -38,6 +41,7 @@ impl Node {
             free_bytes: self.index.store().disk_space()?.0,
             is_disk_low: self.collector.is_disk_low()?,
             damaged_bytes: swarm_collector::bytes_in(&self.folder().join("damaged")),
+            collectors,
             exports: self.exporter.status()?,
             bots: bots
                 .map(|bot| BotStatus { bot: bot.bot, turns: bot.turns, last_heard: bot.last_heard })

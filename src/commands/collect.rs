@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use swarm_server::{Listen, Server, Settings};
 
-use crate::settings::Data;
+use crate::settings::Spans;
 use crate::terminal::{self, Interrupt};
 
 /// Runs the collector
@@ -13,7 +13,7 @@ use crate::terminal::{self, Interrupt};
 #[derive(clap::Args)]
 pub struct Collect {
     #[command(flatten)]
-    data: Data,
+    spans: Spans,
     #[command(flatten)]
     listen: Listen,
     #[command(flatten)]
@@ -22,8 +22,8 @@ pub struct Collect {
 
 impl Collect {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let (interrupt, folder) = (Interrupt::listen()?, self.data.folder()?);
-        let server = Server::start(&folder, self.listen, &self.settings).await?;
+        let (interrupt, place) = (Interrupt::listen()?, self.spans.to_write()?);
+        let server = Server::start(&place, self.listen, &self.settings).await?;
         let addresses = server.addresses.clone();
         let listeners = [
             ("http", addresses.http),
@@ -35,7 +35,10 @@ impl Collect {
             terminal::note(format_args!("{name}: {}", url.origin().ascii_serialization()));
         }
         self.settings.deletions().for_each(terminal::note);
-        terminal::note(format_args!("collecting into {}", folder.display()));
+        if let Some(shared) = &self.spans.store {
+            terminal::note(format_args!("publishing to {shared}"));
+        }
+        terminal::note(format_args!("collecting into {place}"));
         interrupt.arrival().await;
         server.stop().await?;
         Ok(ExitCode::SUCCESS)

@@ -30,7 +30,7 @@ impl Demo {
         let (interrupt, store) = (Interrupt::listen()?, tempfile::tempdir()?);
         let listen =
             Listen { http: Address::ANY_LOCAL_PORT, ui: Address::ANY_LOCAL_PORT, ..Listen::off() };
-        let server = Server::start(store.path(), listen, &Settings::from_env()?).await?;
+        let server = Server::start(&store.path().into(), listen, &Settings::from_env()?).await?;
         let endpoint =
             server.addresses.http.as_ref().context("no ingest address")?.join("v1/traces")?;
 
@@ -43,7 +43,7 @@ impl Demo {
                 http.post(endpoint.clone()).header("content-type", "application/x-protobuf");
             request.body(export.request.encode_to_vec()).send().await?.error_for_status()?;
         }
-        let client = Client::connect(store.path()).await?;
+        let client = Client::connect(&store.path().into()).await?;
         for summary in client.trees(&TreeFilter::default()).await?.trees.iter().rev() {
             traces::draw(&client.tree(&summary.tree_id.to_string(), false).await?, false)?;
         }

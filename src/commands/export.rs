@@ -1,6 +1,6 @@
 //! `swarm export`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -10,10 +10,10 @@ use serde::Deserialize;
 use swarm_export::{Dialect, Job, Obstacle, Patience, Step, Tally, atif, backoff};
 use swarm_model::text::counted;
 use swarm_model::time::{self, LATEST, Nanos};
-use swarm_server::{Client, Exports};
+use swarm_server::{Client, Exports, Place};
 use swarm_store::files;
 
-use crate::settings::{Data, instant, path};
+use crate::settings::{Spans, instant, path};
 use crate::terminal;
 
 /// Sends whole trees to another tool, each as one trace
@@ -25,7 +25,7 @@ pub struct Export {
     #[command(subcommand)]
     to: To,
     #[command(flatten)]
-    data: Data,
+    spans: Spans,
 }
 
 #[derive(clap::Subcommand)]
@@ -90,12 +90,12 @@ struct Writing {
 
 impl Export {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let folder = self.data.folder()?;
+        let place = self.spans.to_read()?;
         match self.to {
-            To::Phoenix(sending) => sending.run(Dialect::Phoenix, &folder).await,
-            To::Langsmith(sending) => sending.run(Dialect::LangSmith, &folder).await,
-            To::Otlp(sending) => sending.run(Dialect::Otlp, &folder).await,
-            To::Atif(writing) => writing.run(&folder).await,
+            To::Phoenix(sending) => sending.run(Dialect::Phoenix, &place).await,
+            To::Langsmith(sending) => sending.run(Dialect::LangSmith, &place).await,
+            To::Otlp(sending) => sending.run(Dialect::Otlp, &place).await,
+            To::Atif(writing) => writing.run(&place).await,
         }
     }
 }
@@ -107,7 +107,7 @@ impl Selection {
 }
 
 impl Sending {
-    async fn run(self, dialect: Dialect, folder: &Path) -> anyhow::Result<ExitCode> {
+    async fn run(self, dialect: Dialect, place: &Place) -> anyhow::Result<ExitCode> {
         let usual = self.settings.job(dialect, self.endpoint.as_deref())?;
         let job = Job {
             tree: self.selection.tree.clone(),
@@ -118,7 +118,7 @@ impl Sending {
             ..usual
         };
         let (target, mut tally, progress) = (job.target.name(), Tally::default(), progress_bar()?);
-        let outcome = self.send(job, folder, &mut tally, &progress).await;
+        let outcome = self.send(job, place, &mut tally, &progress).await;
         progress.finish_and_clear();
         if self.json {
             terminal::print_json(&tally)?;
@@ -136,7 +136,7 @@ impl Sending {
     async fn send(
         &self,
         mut job: Job,
-        folder: &Path,
+        place: &Place,
         tally: &mut Tally,
         progress: &ProgressBar,
     ) -> anyhow::Result<()> {
@@ -144,7 +144,7 @@ impl Sending {
         loop {
             // The store is free between steps, so that a collector can start meanwhile.
             let Step { tally: done, next, trees_left, failure } =
-                Client::connect(folder).await?.export(&job).await?;
+                Client::connect(place).await?.export(&job).await?;
             if failure.is_none() || done.spans > 0 {
                 (pauses, last_success) = (backoff(), Instant::now());
             }
@@ -194,8 +194,8 @@ fn explain(tally: &Tally) {
 }
 
 impl Writing {
-    async fn run(self, folder: &Path) -> anyhow::Result<ExitCode> {
-        let client = Client::connect(folder).await?;
+    async fn run(self, place: &Place) -> anyhow::Result<ExitCode> {
+        let client = Client::connect(place).await?;
         let ids = self.tree_ids(&client).await?;
         if self.selection.dry_run {
             terminal::print(format_args!("would write {}", counted(ids.len() as i64, "tree")))?;

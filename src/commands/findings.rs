@@ -7,7 +7,7 @@ use swarm_model::text::{counted, dollars};
 use swarm_model::time::{self, Nanos};
 use swarm_server::{Client, TreeFilter};
 
-use crate::settings::{Data, instant};
+use crate::settings::{Spans, instant};
 use crate::terminal;
 
 /// Lists what went wrong, the newest first
@@ -24,15 +24,15 @@ pub struct Findings {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    data: Data,
+    spans: Spans,
 }
 
 impl Findings {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         // Silence means that all is well, so it must never come of a typing mistake.
-        let folder = self.data.folder()?;
-        ensure!(swarm_store::Store::exists(&folder), "there is no store in {}", folder.display());
-        let client = Client::connect(&folder).await?;
+        let place = self.spans.to_read()?;
+        ensure!(!place.is_vacant(), "there is no store in {place}");
+        let client = Client::connect(&place).await?;
         if let Some(bot) = &self.bot {
             let theirs = TreeFilter { bot: Some(bot.clone()), limit: 1, ..TreeFilter::default() };
             ensure!(

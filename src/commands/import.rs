@@ -14,7 +14,7 @@ use swarm_server::{Client, Receipt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::settings::Data;
+use crate::settings::Spans;
 use crate::terminal;
 
 /// Enough for small files to share a sync of the log, and few enough to bound memory.
@@ -34,12 +34,12 @@ pub struct Import {
     #[arg(long, value_name = "NAME")]
     bot: Option<String>,
     #[command(flatten)]
-    data: Data,
+    spans: Spans,
 }
 
 impl Import {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let client = Client::connect_or_create(&self.data.folder()?).await?;
+        let client = Client::connect_or_create(&self.spans.to_write()?).await?;
         let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {wide_msg}")?;
         let progress = ProgressBar::new(0).with_style(style);
         let mut report = Report::new(progress.clone());

@@ -1,7 +1,6 @@
 //! `swarm mcp`
 
 use std::fmt::Display;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
@@ -16,10 +15,10 @@ use swarm_model::SpanId;
 use swarm_model::text::clip;
 use swarm_model::time::{self, Nanos};
 use swarm_query::outline::Outline;
-use swarm_server::{Client, TreeFilter};
+use swarm_server::{Client, Place, TreeFilter};
 use swarm_stitcher::{Text, Tree};
 
-use crate::settings::{self, Data};
+use crate::settings::{self, Spans};
 
 /// About 10,000 tokens.
 const MAX_ANSWER_BYTES: usize = 40_000;
@@ -32,12 +31,12 @@ const MESSAGE_BYTES: usize = 2_000;
 #[derive(clap::Args)]
 pub struct Mcp {
     #[command(flatten)]
-    data: Data,
+    spans: Spans,
 }
 
 impl Mcp {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let tools = Tools { folder: self.data.folder()? };
+        let tools = Tools { place: self.spans.to_read()? };
         tools.serve(rmcp::transport::stdio()).await?.waiting().await?;
         Ok(ExitCode::SUCCESS)
     }
@@ -45,7 +44,7 @@ impl Mcp {
 
 /// Each call connects anew, so that the store is free between calls.
 struct Tools {
-    folder: PathBuf,
+    place: Place,
 }
 
 /// A tool's text, or an error that the agent can act on.
@@ -156,7 +155,7 @@ impl Tools {
     /// Describes the SQL tables and their columns, and names the saved queries.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn schema(&self) -> Answer {
-        let described = saved::all(&self.folder).map(|all| {
+        let described = saved::all(&self.place.data).map(|all| {
             let readable = all.into_values().flatten();
             let saved =
                 readable.map(|query| format!("- `{}`: {}", query.name, query.title)).join("\n");
@@ -173,7 +172,7 @@ impl Tools {
     async fn sql(&self, Parameters(paged): Parameters<Paged<Sql>>) -> Answer {
         let read = async {
             let Sql { query, saved } = paged.request;
-            let saved = saved.map(|name| saved::find(&self.folder, &name)).transpose()?;
+            let saved = saved.map(|name| saved::find(&self.place.data, &name)).transpose()?;
             let query = query.xor(saved.map(|saved| saved.sql));
             self.rows(&query.context("give either `query` or `saved`")?).await.map(lines)
         };
@@ -191,7 +190,7 @@ impl ServerHandler for Tools {}
 
 impl Tools {
     async fn client(&self) -> anyhow::Result<Client> {
-        Ok(Client::connect(&self.folder).await?)
+        Ok(Client::connect(&self.place).await?)
     }
 
     async fn rows(&self, query: &str) -> anyhow::Result<Vec<Value>> {

@@ -1,5 +1,7 @@
 //! One thin file per command.
 
+#[cfg(feature = "cluster")]
+mod cluster;
 mod collect;
 mod completions;
 mod demo;
@@ -15,6 +17,7 @@ mod store;
 mod token;
 mod traces;
 mod ui;
+mod view;
 
 use std::process::ExitCode;
 
@@ -29,6 +32,10 @@ pub enum Command {
     Findings(findings::Findings),
     Ui(ui::Ui),
     Mcp(mcp::Mcp),
+    View(Box<view::View>),
+    #[cfg(feature = "cluster")]
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
     Store(store::Store),
     Purge(purge::Purge),
     Token(token::Token),
@@ -50,6 +57,9 @@ impl Command {
             Self::Findings(command) => command.run().await,
             Self::Ui(command) => command.run().await,
             Self::Mcp(command) => command.run().await,
+            Self::View(command) => command.run().await,
+            #[cfg(feature = "cluster")]
+            Self::Cluster(command) => command.run().await,
             Self::Store(command) => command.run().await,
             Self::Purge(command) => command.run().await,
             Self::Token(command) => command.run(),

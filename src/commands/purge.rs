@@ -8,7 +8,7 @@ use swarm_model::text::counted;
 use swarm_model::time::Nanos;
 use swarm_server::Client;
 
-use crate::settings::{Data, instant};
+use crate::settings::{Spans, instant};
 use crate::terminal;
 
 /// Deletes spans for good, from every file
@@ -39,13 +39,13 @@ pub struct Purge {
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
-    data: Data,
+    spans: Spans,
 }
 
 impl Purge {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { tree, bot, since, until, text, dry_run, yes, data } = self;
-        let client = Client::connect(&data.folder_to_read()?).await?;
+        let Self { tree, bot, since, until, text, dry_run, yes, spans } = self;
+        let client = Client::connect(&spans.to_show()?).await?;
         let tree = match tree {
             Some(id) => Some(client.tree(&id, false).await?.summary.tree_id),
             None => None,

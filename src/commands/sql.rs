@@ -6,13 +6,14 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use itertools::Itertools;
+use reqwest::Url;
 use rustyline::error::ReadlineError;
 use swarm_dashboards::saved;
 use swarm_model::text::inert;
 use swarm_model::time::Nanos;
-use swarm_server::{Client, Format};
+use swarm_server::{Client, Format, Place};
 
-use crate::settings::{Data, instant};
+use crate::settings::{Spans, instant, scheduler};
 use crate::terminal;
 
 const PROMPT_HELP: &str =
@@ -43,8 +44,11 @@ pub struct Sql {
     /// Describe the tables and their columns, as Markdown
     #[arg(long, conflicts_with = "query")]
     schema: bool,
+    /// Have the executors of this scheduler do the work, such as http://scheduler:50050
+    #[arg(long, env = "SWARM_CLUSTER", value_name = "URL", requires = "store", value_parser = scheduler)]
+    cluster: Option<Url>,
     #[command(flatten)]
-    data: Data,
+    spans: Spans,
 }
 
 /// A query may start with a comment, which a mistyped flag must not pass for.
@@ -62,11 +66,8 @@ fn format(name: &str) -> Result<Format, &'static str> {
 
 impl Sql {
     pub async fn run(mut self) -> anyhow::Result<ExitCode> {
-        let folder = if self.schema || self.list {
-            self.data.folder()?
-        } else {
-            self.data.folder_to_read()?
-        };
+        let place =
+            if self.schema || self.list { self.spans.to_read()? } else { self.spans.to_show()? };
         if self.json {
             self.format = Format::Json;
         }
@@ -74,15 +75,15 @@ impl Sql {
             bail!("Parquet is not text\nhint: redirect it to a file");
         }
         if let Some(name) = &self.saved {
-            let saved = saved::find(&folder, name)?;
+            let saved = saved::find(&place.data, name)?;
             self.query = Some(self.since.into_iter().try_fold(saved, saved::Saved::since)?.sql);
         }
         match &self.query {
-            _ if self.list => self.list_saved(&folder)?,
+            _ if self.list => self.list_saved(&place.data)?,
             _ if self.schema => terminal::print(swarm_query::sql::tables().iter().join("\n\n"))?,
-            Some(query) => self.answer(&folder, query).await?,
-            None if io::stdin().is_terminal() => self.prompt(&folder).await?,
-            None => self.answer(&folder, &io::read_to_string(io::stdin())?).await?,
+            Some(query) => self.answer(&place, query).await?,
+            None if io::stdin().is_terminal() => self.prompt(&place).await?,
+            None => self.answer(&place, &io::read_to_string(io::stdin())?).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -100,8 +101,9 @@ impl Sql {
         Ok(())
     }
 
-    async fn answer(&self, folder: &Path, query: &str) -> anyhow::Result<()> {
-        let answer = Client::connect(folder).await?.sql(query, self.format).await?;
+    async fn answer(&self, place: &Place, query: &str) -> anyhow::Result<()> {
+        let answer =
+            Client::connect(place).await?.sql(query, self.format, self.cluster.clone()).await?;
         let mut stdout = io::stdout().lock();
         match stdout.is_terminal() {
             true => stdout.write_all(inert(&String::from_utf8_lossy(&answer)).as_bytes())?,
@@ -110,7 +112,7 @@ impl Sql {
         Ok(stdout.flush()?)
     }
 
-    async fn prompt(&self, folder: &Path) -> anyhow::Result<()> {
+    async fn prompt(&self, place: &Place) -> anyhow::Result<()> {
         terminal::note(PROMPT_HELP);
         let (mut editor, mut query) = (rustyline::DefaultEditor::new()?, String::new());
         loop {
@@ -129,7 +131,7 @@ impl Sql {
             }
             if query.trim_end().ends_with(';') {
                 editor.add_history_entry(query.trim_end())?;
-                if let Err(error) = self.answer(folder, &std::mem::take(&mut query)).await {
+                if let Err(error) = self.answer(place, &std::mem::take(&mut query)).await {
                     terminal::report(&error);
                 }
             }

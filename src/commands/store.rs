@@ -7,7 +7,7 @@ use swarm_model::text::{count, counted};
 use swarm_model::time;
 use swarm_server::Client;
 
-use crate::settings::Data;
+use crate::settings::Spans;
 use crate::terminal;
 
 /// Shows the store's size, when each bot was last heard, and how each export is doing
@@ -17,13 +17,13 @@ pub struct Store {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    data: Data,
+    spans: Spans,
 }
 
 impl Store {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let folder = self.data.folder_to_read()?;
-        let status = Client::connect(&folder).await?.status().await?;
+        let place = self.spans.to_show()?;
+        let status = Client::connect(&place).await?.status().await?;
         if self.json {
             terminal::print_json(&status)?;
             return Ok(ExitCode::SUCCESS);
@@ -33,16 +33,18 @@ impl Store {
             ByteSize(status.bytes),
             ByteSize(status.free_bytes),
         );
-        terminal::print(format_args!("{}: {records} in {used}, {free} free", folder.display()))?;
-        if !status.bots.is_empty() {
-            let rows = status.bots.iter().map(|bot| {
-                let ago = time::duration((time::now() - bot.last_heard).max(0));
-                [
-                    bot.bot.clone(),
-                    count(bot.turns),
-                    format!("{} ({ago} ago)", time::instant(bot.last_heard)),
-                ]
+        terminal::print(format_args!("{place}: {records} in {used}, {free} free"))?;
+        if !status.collectors.is_empty() {
+            let rows = status.collectors.into_iter().map(|collector| {
+                [collector.name, count(collector.records.cast_signed()), when(collector.published)]
             });
+            terminal::print_table(["COLLECTOR", "SPAN RECORDS", "LAST PUBLISHED"], rows)?;
+        }
+        if !status.bots.is_empty() {
+            let rows = status
+                .bots
+                .into_iter()
+                .map(|bot| [bot.bot, count(bot.turns), when(bot.last_heard)]);
             terminal::print_table(["BOT", "TURNS", "LAST HEARD"], rows)?;
         }
         if !status.exports.is_empty() {
@@ -62,9 +64,13 @@ impl Store {
         if status.damaged_bytes > 0 {
             terminal::note(format_args!(
                 "warning: damaged files were set aside in {}",
-                folder.join("damaged").display()
+                place.folder().join("damaged").display()
             ));
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn when(instant: time::Nanos) -> String {
+    format!("{} ({} ago)", time::instant(instant), time::duration((time::now() - instant).max(0)))
 }

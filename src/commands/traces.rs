@@ -1,16 +1,15 @@
 //! `swarm traces`
 
 use std::io;
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use swarm_model::time::Nanos;
 use swarm_query::outline::Outline;
-use swarm_server::{Client, TreeFilter};
+use swarm_server::{Client, Place, TreeFilter};
 use swarm_stitcher::{Summary, Tree, TurnId, TurnStatus};
 
-use crate::settings::{Data, instant};
+use crate::settings::{Spans, instant};
 use crate::terminal;
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
@@ -45,13 +44,13 @@ pub struct Traces {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    data: Data,
+    spans: Spans,
 }
 
 impl Traces {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let folder = self.data.folder_to_read()?;
-        let client = Client::connect(&folder).await?;
+        let place = self.spans.to_show()?;
+        let client = Client::connect(&place).await?;
         if let Some(id) = &self.tree {
             let tree = client.tree(id, self.json).await?;
             if self.json {
@@ -70,11 +69,11 @@ impl Traces {
             let is_id = self.bot.as_ref().is_some_and(|bot| bot.parse::<TurnId>().is_ok());
             let hint =
                 if is_id { "give an id with --tree" } else { "`swarm store` lists its bots" };
-            terminal::note(format_args!("no such trees in {}; {hint}", folder.display()));
+            terminal::note(format_args!("no such trees in {place}; {hint}"));
         }
         self.show(client, listing.trees).await?;
         if self.follow {
-            self.follow(&folder, listing.revision).await?;
+            self.follow(&place, listing.revision).await?;
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -91,10 +90,10 @@ impl Traces {
         }
     }
 
-    async fn follow(&self, folder: &Path, mut revision: i64) -> anyhow::Result<()> {
+    async fn follow(&self, place: &Place, mut revision: i64) -> anyhow::Result<()> {
         loop {
             tokio::time::sleep(FOLLOW_INTERVAL).await;
-            let client = Client::connect(folder).await?;
+            let client = Client::connect(place).await?;
             let filter =
                 TreeFilter { changed_since: Some(revision), limit: usize::MAX, ..self.filter() };
             let mut listing = client.trees(&filter).await?;

@@ -1,13 +1,12 @@
 //! `swarm ui`
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use swarm_server::settings::Address;
-use swarm_server::{Client, Listen, Server, Settings};
+use swarm_server::{Client, Listen, Place, Server, Settings};
 
-use crate::settings::Data;
+use crate::settings::Spans;
 use crate::terminal::{self, Interrupt};
 
 /// Prints the dashboard's address with its token, and serves it if no collector runs
@@ -17,31 +16,31 @@ pub struct Ui {
     #[arg(long, env = "SWARM_UI", value_name = "ADDR", default_value = "127.0.0.1:4320")]
     ui: Address,
     #[command(flatten)]
-    data: Data,
+    spans: Spans,
 }
 
 impl Ui {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let folder = self.data.folder()?;
-        let is_served = Client::connect(&folder).await?.is_remote();
+        let place = self.spans.to_read()?;
+        let is_served = Client::connect(&place).await?.is_remote();
         if is_served {
-            return print_url(&folder).map(|()| ExitCode::SUCCESS);
+            return print_url(&place).map(|()| ExitCode::SUCCESS);
         }
         let interrupt = Interrupt::listen()?;
         // Looking at a store must not delete from it.
         let settings = Settings::from_env()?.without_retention();
         let server =
-            Server::start(&folder, Listen { ui: self.ui, ..Listen::off() }, &settings).await?;
-        print_url(&folder)?;
-        terminal::note("No collector runs, so this serves the dashboard until you press Ctrl-C.");
+            Server::start(&place, Listen { ui: self.ui, ..Listen::off() }, &settings).await?;
+        print_url(&place)?;
+        terminal::note("Serving the dashboard until you press Ctrl-C.");
         interrupt.arrival().await;
         server.stop().await?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn print_url(folder: &Path) -> anyhow::Result<()> {
-    let url = swarm_server::dashboard_url(folder)?
+fn print_url(place: &Place) -> anyhow::Result<()> {
+    let url = swarm_server::dashboard_url(&place.folder())?
         .context("the dashboard is off\nhint: give the collector an address with --ui")?;
     Ok(terminal::print(url)?)
 }

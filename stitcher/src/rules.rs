@@ -2,11 +2,12 @@
 
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
 use swarm_model::{Head, Prices};
 
 pub(crate) const DELEGATE_TOOL: &str = "delegate_task";
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Rules {
     tools: Vec<HandoffTool>,
     pub prices: Prices,
@@ -14,14 +15,14 @@ pub struct Rules {
 }
 
 /// The most that one tree should use.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Budget {
     pub tokens: Option<i64>,
     pub usd: Option<f64>,
 }
 
 /// A tool that passes work to a bot.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HandoffTool {
     name: String,
     /// The argument that names the receiver. With none, the bot passes work to itself.

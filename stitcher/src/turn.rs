@@ -2,7 +2,7 @@
 
 use std::iter::Sum;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use swarm_model::hermes::{self, HandoffToken};
 use swarm_model::time::Nanos;
 use swarm_model::{Head, Kind, SpanId, TraceId, Usage, named_enum};
@@ -103,8 +103,8 @@ pub struct Cause {
 }
 
 /// A message or a reply, trimmed. An index keeps only its start, and the digest of the whole.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(into = "String")]
 pub struct Text {
     pub text: String,
     pub digest: u64,
@@ -126,6 +126,13 @@ impl Text {
 impl From<String> for Text {
     fn from(text: String) -> Self {
         Self { digest: hermes::digest(&text), text: text.trim().to_owned() }
+    }
+}
+
+/// Nothing is trimmed, since an excerpt is known by its length.
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        String::deserialize(source).map(|text| Self { digest: hermes::digest(&text), text })
     }
 }
 

@@ -20,6 +20,13 @@ pub enum Error {
     /// The next read sets the file aside, and then succeeds without it.
     #[error("{0} is damaged\nhint: try again; it will be moved to the store's `damaged` folder")]
     Damaged(PathBuf),
+    #[error(
+        "{0} is damaged in the shared store\n\
+         hint: delete it there, and restart its collector, which sends it again"
+    )]
+    DamagedCopy(String),
+    #[error("these spans are in no shared store\nhint: name one with --store")]
+    NoMirror,
     #[error("the disk is nearly full ({free_mib} MiB free)")]
     DiskFull { free_mib: u64 },
     /// The failure that a group of appends shared.

@@ -11,9 +11,11 @@ mod append;
 mod error;
 pub mod files;
 mod json;
+mod lane;
 mod log;
 mod manifest;
 mod memtable;
+mod mirror;
 mod pack;
 mod pieces;
 pub mod rows;
@@ -33,12 +35,14 @@ use parking_lot::Mutex;
 use crate::append::{Pending, Writer};
 use crate::error::At;
 use crate::log::Log;
-use crate::manifest::Manifest;
 use crate::memtable::{Interner, Memtable};
 use crate::segment::Segment;
 
 pub use append::Batch;
 pub use error::{Error, Result};
+pub use lane::Bookmark;
+pub use manifest::{MANIFEST_FILE, Manifest};
+pub use mirror::{Change, Wanted};
 pub use pack::{Envelope, MAX_SPANS, PackError, Rejected};
 pub use search::Needle;
 pub use snapshot::{Heads, Part, Snapshot};
@@ -121,7 +125,7 @@ impl Store {
     }
 
     pub fn exists(folder: &Path) -> bool {
-        folder.join(manifest::FILE_NAME).exists()
+        folder.join(MANIFEST_FILE).exists()
             || folder.join("log").is_dir() && folder.join("spans").is_dir()
     }
 

@@ -12,7 +12,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef, UInt32Type};
 use swarm_model::time::Nanos;
 use swarm_model::{Head, Kind, Source, SpanId, Status, TraceId, Usage};
 
-use crate::Seq;
+use crate::{Result, Seq};
 
 /// The columns that [`Rows`] does not need, which hold the body. They come last.
 pub(crate) const BODY: &str = "body";
@@ -232,6 +232,17 @@ pub fn of_heads<'a>(heads: impl Iterator<Item = Head<&'a str>>) -> RecordBatch {
 /// The `seq` column of a batch that starts with it.
 pub fn seqs(batch: &RecordBatch) -> &[Seq] {
     batch.column(0).as_primitive::<arrow::datatypes::UInt64Type>().values()
+}
+
+/// Adds `base` to that column.
+pub(crate) fn renumbered(batch: RecordBatch, base: Seq) -> Result<RecordBatch> {
+    if base == 0 {
+        return Ok(batch);
+    }
+    let seqs = UInt64Array::from_iter_values(seqs(&batch).iter().map(|seq| base + seq));
+    let (schema, mut columns, _) = batch.into_parts();
+    columns[0] = Arc::new(seqs);
+    Ok(RecordBatch::try_new(schema, columns)?)
 }
 
 pub(crate) fn batch(columns: Vec<ArrayRef>) -> RecordBatch {

@@ -26,7 +26,7 @@ use swarm_model::time::Nanos;
 use crate::error::At;
 use crate::memtable::Memtable;
 use crate::rows::{self, SCHEMA};
-use crate::{Error, Result, Seq, files};
+use crate::{Error, Result, Seq, files, lane};
 
 const FOLDERS: [&str; 2] = ["spans", "content"];
 const SPANS: usize = 0;
@@ -34,7 +34,7 @@ const CONTENT: usize = 1;
 const BATCH_ROWS: usize = 8192;
 
 /// What the manifest says about a segment.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub id: u64,
     pub start: Seq,
@@ -45,7 +45,7 @@ pub(crate) struct Entry {
     pub memory_bytes: usize,
     pub disk_bytes: u64,
     /// The CRC-32 of each file.
-    checksums: [u32; 2],
+    pub checksums: [u32; 2],
 }
 
 pub(crate) struct Segment {
@@ -122,8 +122,18 @@ impl Segment {
         &self,
         columns: &[usize],
         rows: Option<&[usize]>,
-    ) -> Result<ParquetRecordBatchReader> {
-        self.read(SPANS, columns, rows)
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        let base =
+            if columns.first() == Some(&0) { lane::start(lane::of(self.entry.id)) } else { 0 };
+        Ok(self.read(SPANS, columns, rows)?.map(move |batch| rows::renumbered(batch?, base)))
+    }
+
+    pub fn seqs(&self) -> Result<Vec<Seq>> {
+        let mut seqs = Vec::new();
+        for batch in self.rows(&[0], None)? {
+            seqs.extend(rows::seqs(&batch?));
+        }
+        Ok(seqs)
     }
 
     /// The positions of those of `seqs`, which are in order, that this segment holds.
@@ -132,10 +142,7 @@ impl Segment {
         if rows == end - start {
             return Ok(seqs.iter().map(|seq| (seq - start) as usize).collect());
         }
-        let mut held = Vec::new();
-        for batch in self.rows(&[0], None)? {
-            held.extend(rows::seqs(&batch?));
-        }
+        let held = self.seqs()?;
         Ok(seqs.iter().filter_map(|seq| held.binary_search(seq).ok()).collect())
     }
 
@@ -147,6 +154,11 @@ impl Segment {
 
     pub fn piece_batches(&self, numbers: Option<&[usize]>) -> Result<ParquetRecordBatchReader> {
         self.read(CONTENT, &[0], numbers)
+    }
+
+    pub fn contents(&self) -> Result<Vec<Vec<u8>>> {
+        let read = |(file, path)| self.check(file).and_then(|()| fs::read(path).at(path));
+        self.paths.iter().map(PathBuf::as_path).enumerate().map(read).collect()
     }
 
     fn read(
@@ -208,8 +220,12 @@ pub(crate) fn remove_unlisted(store: &Path, listed: &[Entry]) -> Result<()> {
     unlisted.try_for_each(|(_, path)| fs::remove_file(&path).at(&path))
 }
 
-fn paths(store: &Path, id: u64) -> [PathBuf; 2] {
-    FOLDERS.map(|folder| store.join(folder).join(format!("{id:08}.parquet")))
+pub(crate) fn names(id: u64) -> [String; 2] {
+    FOLDERS.map(|folder| format!("{folder}/{id:08}.parquet"))
+}
+
+pub(crate) fn paths(store: &Path, id: u64) -> [PathBuf; 2] {
+    names(id).map(|name| store.join(name))
 }
 
 /// A file that stays is unlisted, so the next start deletes it.

@@ -50,7 +50,7 @@ impl Snapshot {
         Self { parts, end, epoch }
     }
 
-    /// The `seq` that the next record will have.
+    /// The `seq` that the store's own next record will have.
     pub fn end(&self) -> Seq {
         self.end
     }
@@ -63,6 +63,11 @@ impl Snapshot {
     /// Oldest first.
     pub fn parts(&self) -> &[Part] {
         &self.parts
+    }
+
+    /// The parts that hold any of `seqs`, which are in order.
+    pub fn parts_with<'a>(&'a self, seqs: &'a [Seq]) -> impl Iterator<Item = &'a Part> {
+        self.parts.iter().filter(|part| !within(seqs, part.seqs()).is_empty())
     }
 
     /// The heads of those of `seqs`, which are in order, that are stored.
@@ -128,7 +133,11 @@ impl Part {
     }
 
     pub fn disk_bytes(&self) -> u64 {
-        if let Place::Disk(segment) = &self.0 { segment.entry.disk_bytes } else { 0 }
+        self.segment().map_or(0, |segment| segment.entry.disk_bytes)
+    }
+
+    pub(crate) fn segment(&self) -> Option<&Segment> {
+        if let Place::Disk(segment) = &self.0 { Some(segment) } else { None }
     }
 
     /// False only if no span here starts between these instants.
@@ -142,7 +151,7 @@ impl Part {
     /// Reads columns, given in order by their place in [`SCHEMA`], of every record.
     pub fn scan(&self, columns: &[usize]) -> Result<Batches> {
         Ok(match &self.0 {
-            Place::Disk(segment) => Box::new(segment.rows(columns, None)?.map(|batch| Ok(batch?))),
+            Place::Disk(segment) => Box::new(segment.rows(columns, None)?),
             Place::Memory(memtable) => {
                 let columns = columns.to_vec();
                 let chunks = memtable.chunks.clone().into_iter();
@@ -170,7 +179,7 @@ impl Part {
             Place::Disk(segment) => {
                 let batches = segment.rows(columns, Some(&segment.positions(seqs)?))?;
                 let whole = |batch: RecordBatch| (Vec::from_iter(0..batch.num_rows()), batch);
-                Ok(batches.map_ok(whole).map_ok(|(all, batch)| (batch, all)).try_collect()?)
+                batches.map_ok(whole).map_ok(|(all, batch)| (batch, all)).try_collect()
             }
             Place::Memory(memtable) => {
                 let found = memtable.chunks.iter().filter_map(|chunk| {

@@ -7,12 +7,11 @@ use arrow::array::BooleanArray;
 use arrow::compute::filter_record_batch;
 
 use crate::error::At;
-use crate::manifest::Manifest;
 use crate::memtable::{Interner, Memtable};
 use crate::rows::{self, SCHEMA};
 use crate::segment::Segment;
 use crate::snapshot::within;
-use crate::{Result, Seq, Snapshot, State, Store, files};
+use crate::{Manifest, Result, Seq, Snapshot, State, Store, files};
 
 /// Merging waits for this many segments, so that a record is rewritten only a few times.
 const FAN_IN: usize = 4;
@@ -63,6 +62,11 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    /// Tells mirrors that what was last removed must leave no trace there either.
+    pub fn note_purge(&self) -> Result<()> {
+        self.replace(&mut self.manifest.lock(), 0..0, None, |manifest| manifest.purges += 1)
     }
 
     /// Moves the segments that reads have found damaged to the `damaged` folder.

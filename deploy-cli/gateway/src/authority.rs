@@ -7,7 +7,6 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::ServerConfig;
-use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;
@@ -35,8 +34,12 @@ impl Authority {
         let key = KeyPair::from_pem(&self.key_pem)?;
         let certificate = CertificateDer::from_pem_slice(self.certificate_pem.as_bytes())?;
         let private_key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-        CertifiedKey::from_der(vec![certificate.clone()], private_key, &ring::default_provider())
-            .map_err(|_| "this is not the key of `ca_certificate`")?;
+        CertifiedKey::from_der(
+            vec![certificate.clone()],
+            private_key,
+            ServerConfig::builder().crypto_provider(),
+        )
+        .map_err(|_| "this is not the key of `ca_certificate`")?;
         Ok(Signer(Issuer::from_ca_cert_der(&certificate, key)?))
     }
 }
@@ -53,8 +56,7 @@ impl Signer {
         // Python, from 3.13, refuses a certificate without it.
         params.use_authority_key_identifier_extension = true;
         let certificate = params.signed_by(&key, &self.0)?;
-        let config = ServerConfig::builder_with_provider(ring::default_provider().into())
-            .with_safe_default_protocol_versions()?
+        let config = ServerConfig::builder()
             .with_no_client_auth()
             .with_single_cert(vec![certificate.into()], key.into())?;
         Ok(config.into())

@@ -166,6 +166,12 @@ impl Docker<'_> {
         {
             container.bind(file, file, Mode::ReadOnly)?;
         }
+        let shared = settings.get("SWARM_STORE").and_then(|url| url.parse::<url::Url>().ok());
+        if let Some(url) = shared.filter(|url| url.scheme() == "file")
+            && let Ok(folder) = url.to_file_path()
+        {
+            container.bind(&folder, &folder, Mode::Writable)?;
+        }
         let line = |(name, value): (_, &String)| {
             let url = value.parse().ok().filter(reach::is_loopback);
             let url = url.map(|url| reach::from_container(&url, DOCKER_HOST).to_string());

@@ -1,11 +1,15 @@
 //! Read-only SQL, on DataFusion. It sees our tables and no file.
 
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod column;
 mod output;
 mod provider;
 mod scan;
 mod selection;
+mod table;
 mod tables;
+mod work;
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -15,16 +19,18 @@ use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use swarm_model::time::Nanos;
 use tokio::runtime::Runtime;
 use tokio_util::task::AbortOnDropHandle;
+use url::Url;
 
 pub use self::column::{ColumnInfo, TableInfo};
 pub use self::output::Format;
-use self::provider::{Provider, Source};
+use self::provider::{Arrange, Provider};
+use self::table::Source;
 use crate::{Error, Reader, Result};
 
 const MAX_QUERY_BYTES: usize = 256 << 10;
@@ -36,6 +42,13 @@ pub struct Limits {
     pub time: Duration,
 }
 
+/// Where the work of a query is done.
+pub enum Engine {
+    Local,
+    /// By the executors of this scheduler.
+    Cluster(Url),
+}
+
 pub struct Answer {
     pub schema: SchemaRef,
     pub batches: Vec<RecordBatch>,
@@ -43,7 +56,7 @@ pub struct Answer {
 
 /// Every table, with the descriptions that the prompt and the docs show.
 pub fn tables() -> Vec<TableInfo> {
-    tables::ALL.iter().map(|table| table.info()).collect()
+    tables::all().map(|table| table.info()).collect()
 }
 
 /// Queries have threads of their own, so that a heavy one cannot hold up ingest.
@@ -52,7 +65,7 @@ static QUERY_THREADS: LazyLock<Runtime> = LazyLock::new(|| {
     builder
         .thread_name("sql")
         .thread_stack_size(32 << 20)
-        .enable_time()
+        .enable_all()
         .build()
         .expect("threads for queries")
 });
@@ -60,6 +73,10 @@ static QUERY_THREADS: LazyLock<Runtime> = LazyLock::new(|| {
 impl Reader {
     /// Runs one query. Dropping the future stops it.
     pub async fn sql(&self, query: &str, now: Nanos) -> Result<Answer> {
+        self.sql_on(Engine::Local, query, now).await
+    }
+
+    pub async fn sql_on(&self, engine: Engine, query: &str, now: Nanos) -> Result<Answer> {
         if query.len() > MAX_QUERY_BYTES {
             return Err(Error::BadQuery(format!(
                 "a query may be at most {} KiB",
@@ -69,8 +86,7 @@ impl Reader {
         let (reader, query) = (self.clone(), query.trim_start_matches('\u{feff}').to_owned());
         let task = AbortOnDropHandle::new(QUERY_THREADS.spawn(async move {
             let view = Mutex::new(tokio::task::block_in_place(|| reader.view())?);
-            let limits = reader.limits;
-            run(&query, Source { reader, view, now }, limits).await.map_err(explain)
+            run(engine, &query, Source { reader, view, now }).await.map_err(explain)
         }));
         match tokio::time::timeout(self.limits.time, task).await {
             Ok(Ok(answer)) => answer,
@@ -83,11 +99,21 @@ impl Reader {
     }
 }
 
-async fn run(query: &str, source: Source, limits: Limits) -> datafusion::error::Result<Answer> {
-    let context = context(Arc::new(source), limits)?;
-    let read_only =
-        SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    let mut stream = context.sql_with_options(query, read_only).await?.execute_stream().await?;
+async fn run(engine: Engine, query: &str, source: Source) -> datafusion::error::Result<Answer> {
+    let limits = source.reader.limits;
+    let mut stream = match engine {
+        Engine::Local => {
+            let context = local_context(limits)?;
+            plan(context, query, source, provider::on_threads).await?.execute_stream().await?
+        }
+        #[cfg(feature = "cluster")]
+        Engine::Cluster(scheduler) => cluster::submit(&scheduler, query, source).await?,
+        #[cfg(not(feature = "cluster"))]
+        Engine::Cluster(_) => {
+            let lack = "this swarm cannot use a cluster\nhint: build it with `--features cluster`";
+            return Err(Error::BadQuery(lack.into()).into());
+        }
+    };
     let (mut answer, mut bytes) = (Answer { schema: stream.schema(), batches: Vec::new() }, 0);
     while let Some(batch) = stream.try_next().await? {
         bytes += batch
@@ -103,25 +129,38 @@ async fn run(query: &str, source: Source, limits: Limits) -> datafusion::error::
     Ok(answer)
 }
 
-fn context(source: Arc<Source>, limits: Limits) -> datafusion::error::Result<SessionContext> {
+fn local_context(limits: Limits) -> datafusion::error::Result<SessionContext> {
     // Spilling would write trace text outside the store.
     let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
     let runtime = RuntimeEnvBuilder::new()
         .with_memory_limit(limits.memory_bytes, 1.0)
         .with_disk_manager_builder(no_disk);
-    // In this dialect, `a->>'k' = 'v'` binds as people expect.
-    let config = SessionConfig::new()
-        .with_information_schema(true)
-        .set_str("datafusion.sql_parser.dialect", "postgresql");
-    let mut context = SessionContext::new_with_config_rt(config, runtime.build_arc()?);
+    Ok(SessionContext::new_with_config_rt(
+        in_our_dialect(SessionConfig::new()),
+        runtime.build_arc()?,
+    ))
+}
+
+fn in_our_dialect(config: SessionConfig) -> SessionConfig {
+    // In this one, `a->>'k' = 'v'` binds as people expect.
+    config.with_information_schema(true).set_str("datafusion.sql_parser.dialect", "postgresql")
+}
+
+async fn plan(
+    mut context: SessionContext,
+    query: &str,
+    source: Source,
+    arrange: Arrange,
+) -> datafusion::error::Result<DataFrame> {
     datafusion_functions_json::register_all(&mut context)?;
-    for table in tables::ALL.iter() {
-        context.register_table(
-            table.name(),
-            Arc::new(Provider::new(table.as_ref(), source.clone())),
-        )?;
+    let source = Arc::new(source);
+    for table in tables::all() {
+        let provider = Provider { table, source: source.clone(), arrange };
+        context.register_table(table.name(), Arc::new(provider))?;
     }
-    Ok(context)
+    let read_only =
+        SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    context.sql_with_options(query, read_only).await
 }
 
 fn explain(error: DataFusionError) -> Error {
@@ -133,7 +172,7 @@ fn explain(error: DataFusionError) -> Error {
             "SQL here is read-only".into()
         }
         DataFusionError::Plan(cause) if cause.starts_with("table ") && cause.ends_with("not found") => {
-            let names = Vec::from_iter(tables::ALL.iter().map(|table| table.name())).join(", ");
+            let names = Vec::from_iter(tables::all().map(|table| table.name())).join(", ");
             format!("{}\nhint: the tables are {names}", cause.replace("datafusion.public.", ""))
         }
         DataFusionError::SQL(cause, _) => cause.to_string(),

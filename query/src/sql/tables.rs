@@ -10,36 +10,44 @@ use swarm_stitcher::{Call, Denial, Placed, Text, Tree, Turn};
 
 use super::column::Cell::{self, Bool, Float, Int, Time};
 use super::column::{Column, Row, column, maybe, shown, text};
-use super::provider::{ListTable, Shortcut, Table, TreeTable};
+use super::table::{ListTable, Shortcut, Table, TreeTable};
 use crate::Detail::{Heads, Texts, Totals, Whole};
 use crate::{Activity, denials};
 
+pub(super) fn all() -> impl Iterator<Item = &'static dyn Table> {
+    OF_TREES.iter().map(|table| table as &dyn Table).chain(LISTS.iter().map(Box::as_ref))
+}
+
 #[rustfmt::skip]
-pub(super) static ALL: LazyLock<[Box<dyn Table>; 9]> = LazyLock::new(|| [
-    Box::new(TreeTable {
+pub(super) static OF_TREES: LazyLock<[TreeTable; 6]> = LazyLock::new(|| [
+    TreeTable {
         name: "spans", row: "one span, its copies merged", detail: Heads, shortcut: Shortcut::EverySpan,
         rows: |tree| (0..tree.spans.len()).collect(), columns: spans(),
-    }),
-    Box::new(TreeTable {
+    },
+    TreeTable {
         name: "tree_spans", row: "a span in its stitched place", detail: Heads, shortcut: Shortcut::None,
         rows: |tree| (0..tree.spans.len()).collect(), columns: tree_spans(),
-    }),
-    Box::new(TreeTable {
+    },
+    TreeTable {
         name: "llm_calls", row: "one physical model call, counted once", detail: Heads, shortcut: Shortcut::ModelCalls,
         rows: |tree| (0..tree.spans.len()).filter(|at| tree.spans[*at].is_model_call).collect(), columns: llm_calls(),
-    }),
-    Box::new(TreeTable {
+    },
+    TreeTable {
         name: "turns", row: "one bot working on one incoming message", detail: Totals, shortcut: Shortcut::None,
         rows: |tree| (0..tree.turns.len()).collect(), columns: turns(),
-    }),
-    Box::new(TreeTable {
+    },
+    TreeTable {
         name: "handoffs", row: "a call that passes work on, with the turn that it caused", detail: Totals, shortcut: Shortcut::None,
         rows: |tree| (0..tree.handoffs.len()).collect(), columns: handoffs(),
-    }),
-    Box::new(TreeTable {
+    },
+    TreeTable {
         name: "trees", row: "a turn that no handoff caused, with everything below it", detail: Totals, shortcut: Shortcut::None,
         rows: |_| vec![0], columns: trees(),
-    }),
+    },
+]);
+
+#[rustfmt::skip]
+static LISTS: LazyLock<[Box<dyn Table>; 3]> = LazyLock::new(|| [
     Box::new(ListTable {
         name: "findings", row: "something wrong that a fixed rule shows", columns: findings(),
         list: |source, since| source.reader.examined.lock().findings(&source.view.lock(), since, source.now),

@@ -84,7 +84,9 @@ fn collector_settings() -> anyhow::Result<BTreeMap<String, String>> {
     let mut passed = BTreeMap::new();
     for (name, mut value) in variables().filter(|(_, value)| !value.is_empty()) {
         let flag = collect.get_arguments().find(|flag| flag.get_env() == Some(name.as_ref()));
-        let is_passed = flag.is_some() || EXPORT_PREFIXES.iter().any(|it| name.starts_with(it));
+        let opens_bucket = name.starts_with("AWS_") && env::var_os("SWARM_STORE").is_some();
+        let is_passed =
+            flag.is_some() || opens_bucket || EXPORT_PREFIXES.iter().any(|it| name.starts_with(it));
         if !is_passed || CHOSEN_BY_UP.contains(&name.as_str()) {
             continue;
         }

@@ -1,0 +1,100 @@
+//! Where a shared store is, and how to get in.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fmt};
+
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
+use url::Url;
+
+use crate::{Error, Result};
+
+/// With none of these, the library would ask a metadata service that nobody named.
+const KEY_SOURCES: [&str; 5] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_METADATA_ENDPOINT",
+];
+
+/// `s3://BUCKET[/PREFIX]` or `file:///FOLDER`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address(Url);
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let is_usable = |url: &Url| match url.scheme() {
+            "s3" => url.host_str() == Some(url.authority()) && url.query().is_none(),
+            "file" => url.to_file_path().is_ok(),
+            _ => false,
+        };
+        let url = Url::parse(text.trim().trim_end_matches('/')).ok().filter(is_usable);
+        url.map(Self).ok_or("write s3://BUCKET/PREFIX or file:///FOLDER")
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl Address {
+    /// A name that differs for each shared store. Two servers may have buckets of one name.
+    pub fn digest(&self) -> String {
+        let place = format!(
+            "{self} {}",
+            endpoint().filter(|_| self.folder().is_none()).unwrap_or_default()
+        );
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(place.as_bytes()))
+    }
+
+    /// The shared folder, unless it is a bucket.
+    pub fn folder(&self) -> Option<PathBuf> {
+        self.0.to_file_path().ok().filter(|_| self.0.scheme() == "file")
+    }
+
+    pub(crate) fn objects(&self) -> Result<Arc<dyn ObjectStore>> {
+        let prefix = Path::from_url_path(self.0.path()).map_err(|cause| self.failed(cause))?;
+        if self.folder().is_some() {
+            return Ok(Arc::new(PrefixStore::new(LocalFileSystem::new(), prefix)));
+        }
+        if !KEY_SOURCES.iter().any(|name| env::var_os(name).is_some_and(|it| !it.is_empty())) {
+            return Err(Error::NoKey(self.clone()));
+        }
+        // Few, since a collector soon tries again, and a person is better told than kept waiting.
+        let retries = RetryConfig {
+            max_retries: 3,
+            retry_timeout: Duration::from_secs(10),
+            ..Default::default()
+        };
+        let s3 = AmazonS3Builder::from_env()
+            .with_bucket_name(self.0.authority())
+            .with_allow_http(endpoint().is_some_and(|url| url.starts_with("http://")))
+            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "5m")
+            .with_retry(retries);
+        Ok(Arc::new(PrefixStore::new(s3.build().map_err(|cause| self.failed(cause))?, prefix)))
+    }
+
+    /// The innermost cause says what happened, and those around it only where.
+    pub(crate) fn failed(&self, cause: impl std::error::Error) -> Error {
+        let causes = std::iter::successors(cause.source(), |cause| cause.source());
+        let cause = causes.last().map_or_else(|| cause.to_string(), ToString::to_string);
+        Error::Failed { address: self.clone(), cause }
+    }
+}
+
+fn endpoint() -> Option<String> {
+    let settings = AmazonS3Builder::from_env();
+    let keys = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
+    keys.iter().find_map(|key| settings.get_config_value(key))
+}

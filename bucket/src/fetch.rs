@@ -1,0 +1,95 @@
+//! Reads what the collectors have published.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::{GetOptions, ObjectMeta};
+use serde::{Deserialize, Serialize};
+use swarm_store::{MANIFEST_FILE, Manifest, Wanted};
+
+use crate::{Bucket, COLLECTORS, Error, MASKING_KEY, Result, TRANSFERS, blocking, path_of};
+
+/// Each collector's manifest, as last seen.
+#[derive(Default)]
+pub struct Roster(BTreeMap<String, (ObjectMeta, Manifest)>);
+
+/// A collector of a shared store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub records: u64,
+    /// When it last published a change, in nanoseconds.
+    pub published: i64,
+}
+
+impl Roster {
+    pub fn manifests(&self) -> impl Iterator<Item = (&str, &Manifest)> {
+        self.0.iter().map(|(name, (_, manifest))| (name.as_str(), manifest))
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = Member> {
+        self.0.iter().map(|(name, (object, manifest))| Member {
+            name: name.clone(),
+            records: manifest.records(),
+            published: object.last_modified.timestamp_nanos_opt().unwrap_or_default(),
+        })
+    }
+}
+
+impl Bucket {
+    /// Brings a roster up to date. Only the manifests that have changed are fetched.
+    pub async fn refresh(&self, roster: &mut Roster) -> Result<()> {
+        let listing = self.objects.list_with_delimiter(Some(&COLLECTORS.into())).await;
+        let folders = listing.map_err(|cause| self.failed(cause))?.common_prefixes;
+        if folders.is_empty() && self.get(&MASKING_KEY.into()).await?.is_none() {
+            return Err(Error::Unused(self.address.clone()));
+        }
+        let names = Vec::from_iter(folders.iter().filter_map(|it| it.filename()).map(String::from));
+        let mut known = std::mem::take(&mut roster.0);
+        let fetches = names.into_iter().map(|name| {
+            let known = known.remove(&name);
+            async move { Ok::<_, Error>(self.manifest(&name, known).await?.map(|it| (name, it))) }
+        });
+        let found: Vec<_> = stream::iter(fetches).buffered(4 * TRANSFERS).try_collect().await?;
+        roster.0.extend(found.into_iter().flatten());
+        Ok(())
+    }
+
+    /// Nothing, if the collector has yet to publish one.
+    async fn manifest(
+        &self,
+        collector: &str,
+        known: Option<(ObjectMeta, Manifest)>,
+    ) -> Result<Option<(ObjectMeta, Manifest)>> {
+        let tag = known.as_ref().and_then(|(object, _)| object.e_tag.clone());
+        let fetch = async {
+            let options = GetOptions::new().with_if_none_match(tag);
+            let found = self.objects.get_opts(&path_of(collector, MANIFEST_FILE), options).await?;
+            Ok((found.meta.clone(), found.bytes().await?))
+        };
+        let folder = format!("{}/{COLLECTORS}/{collector}", self.address);
+        match fetch.await {
+            Ok((object, json)) => Ok(Some((object, Manifest::parse(&json, folder.as_ref())?))),
+            Err(object_store::Error::NotModified { .. }) => Ok(known),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(cause) => Err(self.failed(cause)),
+        }
+    }
+
+    /// Saves the files of a mirror's segments in `folder`, apart from those already there.
+    pub async fn download(
+        &self,
+        segments: &Manifest,
+        folder: &Path,
+        with_content: bool,
+    ) -> Result<()> {
+        let mut files = segments.wanted(folder, with_content)?;
+        files.retain(|file| !file.is_saved());
+        let download = |file: Wanted| async move {
+            let contents = self.require(&path_of(&file.origin, &file.name)).await?;
+            Ok(blocking(move || file.save(&contents)).await?)
+        };
+        stream::iter(files).map(Ok).try_for_each_concurrent(TRANSFERS, download).await
+    }
+}

@@ -1,0 +1,136 @@
+//! The bucket or folder that several collectors share.
+//!
+//! ```text
+//! masking-key
+//! collectors/NAME/    manifest.json, spans/ and content/, as in that collector's own folder
+//! purges/NAME         spans that every collector must delete
+//! ```
+//!
+//! Invariants:
+//! - Only its own collector writes under `collectors/NAME/`, so nothing needs a coordinator.
+//! - A manifest is written after the files that it lists, and those never change.
+
+mod address;
+mod fetch;
+mod publish;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+
+pub use crate::address::Address;
+pub use crate::fetch::{Member, Roster};
+pub use crate::publish::Publisher;
+
+const COLLECTORS: &str = "collectors";
+const MASKING_KEY: &str = "masking-key";
+const PURGES: &str = "purges";
+/// How many objects are sent or fetched at once.
+const TRANSFERS: usize = 4;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "there is no key for {0}\n\
+         hint: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_METADATA_ENDPOINT for an EC2 role"
+    )]
+    NoKey(Address),
+    #[error(
+        "no collector has used {0}\nhint: check the URL, or give it to `swarm collect --store`"
+    )]
+    Unused(Address),
+    #[error(
+        "{0} is gone from the shared store\n\
+         hint: try again, as it was probably just replaced; if not, restart its collector"
+    )]
+    Gone(String),
+    #[error("cannot use {address}: {cause}\nhint: check the URL, AWS_ENDPOINT_URL and the keys")]
+    Failed { address: Address, cause: String },
+    #[error(transparent)]
+    Store(#[from] swarm_store::Error),
+}
+
+/// Cloning one is cheap.
+#[derive(Clone, Debug)]
+pub struct Bucket {
+    address: Address,
+    objects: Arc<dyn ObjectStore>,
+}
+
+impl Bucket {
+    /// Sends nothing yet.
+    pub fn open(address: &Address) -> Result<Self> {
+        Ok(Self { objects: address.objects()?, address: address.clone() })
+    }
+
+    /// The key that all the collectors mask secrets with. That is `offered`, if it is the first.
+    pub async fn masking_key(&self, offered: &str) -> Result<String> {
+        let path = Path::from(MASKING_KEY);
+        loop {
+            if let Some(key) = self.get(&path).await? {
+                return Ok(String::from_utf8_lossy(&key).trim().to_owned());
+            }
+            let payload = offered.to_owned().into();
+            match self.objects.put_opts(&path, payload, PutMode::Create.into()).await {
+                Ok(_) | Err(object_store::Error::AlreadyExists { .. }) => {}
+                Err(cause) => return Err(self.failed(cause)),
+            }
+        }
+    }
+
+    /// Leaves a purge for every collector to carry out, now or whenever it next runs.
+    pub async fn order_purge(&self, order: Vec<u8>) -> Result<()> {
+        self.put(&Path::from(PURGES).join(new_name()), order).await
+    }
+
+    pub async fn purge_names(&self) -> Result<Vec<String>> {
+        let found = self.list(&PURGES.into()).await?;
+        Ok(found.iter().filter_map(|it| it.location.filename()).map(Into::into).collect())
+    }
+
+    pub async fn purge(&self, name: &str) -> Result<Bytes> {
+        self.require(&Path::from(PURGES).join(name)).await
+    }
+
+    async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
+        match async { self.objects.get(path).await?.bytes().await }.await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            other => other.map(Some).map_err(|cause| self.failed(cause)),
+        }
+    }
+
+    async fn require(&self, path: &Path) -> Result<Bytes> {
+        self.get(path).await?.ok_or_else(|| Error::Gone(path.to_string()))
+    }
+
+    async fn put(&self, path: &Path, contents: Vec<u8>) -> Result<()> {
+        self.objects.put(path, contents.into()).await.map(drop).map_err(|cause| self.failed(cause))
+    }
+
+    async fn list(&self, prefix: &Path) -> Result<Vec<ObjectMeta>> {
+        self.objects.list(Some(prefix)).try_collect().await.map_err(|cause| self.failed(cause))
+    }
+
+    fn failed(&self, cause: impl std::error::Error) -> Error {
+        self.address.failed(cause)
+    }
+}
+
+/// The path of a collector's file, which is named as in its own folder.
+fn path_of(collector: &str, name: &str) -> Path {
+    Path::from_iter([COLLECTORS, collector].into_iter().chain(name.split('/')))
+}
+
+fn new_name() -> String {
+    format!("{:016x}", rand::random::<u64>())
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}

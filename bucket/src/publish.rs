@@ -1,0 +1,185 @@
+//! Keeps a collector's part of the bucket the same as its store.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use serde::{Deserialize, Serialize};
+use swarm_store::{MANIFEST_FILE, Manifest, Part, Snapshot, files};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Bucket, Error, Result, TRANSFERS, blocking, new_name, path_of};
+
+/// A file that compaction replaced stays at least this long, for those who are reading it.
+const GRACE: Duration = Duration::from_secs(5 * 60);
+
+pub struct Publisher {
+    bucket: Bucket,
+    path: PathBuf,
+    record: Record,
+    known: Known,
+}
+
+/// What a collector must remember of a shared store.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    name: String,
+    /// Of the manifest that it last saw there, and of the one that it then sent.
+    digests: [u64; 2],
+    purges_done: BTreeSet<String>,
+}
+
+/// What the bucket is known to hold. Nothing is, at a start or after a failure.
+#[derive(Default)]
+struct Known {
+    manifest: Manifest,
+    sizes: HashMap<Path, u64>,
+    last_sweep: Option<Sweep>,
+}
+
+struct Sweep {
+    time: Instant,
+    /// The unlisted files that it left for the next.
+    spared: HashSet<Path>,
+}
+
+impl Known {
+    fn is_sweep_due(&self) -> bool {
+        self.last_sweep.as_ref().is_none_or(|sweep| sweep.time.elapsed() > GRACE)
+    }
+}
+
+impl Publisher {
+    /// `store` is the collector's own folder.
+    pub fn new(bucket: Bucket, store: &std::path::Path) -> Result<Self> {
+        let path = store.join(format!("shared-{}.json", bucket.address.digest()));
+        let json = files::read_if_present(&path).map_err(at(&path))?;
+        // To lose it costs only a new name, and a second copy in the bucket.
+        let record = json.and_then(|json| serde_json::from_slice(&json).ok());
+        let new = || Record { name: new_name(), digests: [0; 2], purges_done: BTreeSet::new() };
+        Ok(Self { bucket, path, record: record.unwrap_or_else(new), known: Known::default() })
+    }
+
+    /// Whether it has ever reached this shared store.
+    pub fn has_joined(&self) -> bool {
+        self.path.exists()
+    }
+
+    fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    pub async fn purges_due(&self) -> Result<Vec<String>> {
+        let mut names = self.bucket.purge_names().await?;
+        names.retain(|name| !self.record.purges_done.contains(name));
+        Ok(names)
+    }
+
+    pub fn note_purge_done(&mut self, name: String) -> Result<()> {
+        self.record.purges_done.insert(name);
+        self.save()
+    }
+
+    /// Once this returns, the bucket has every segment that the manifest lists.
+    pub async fn publish(&mut self, manifest: Manifest, snapshot: &Snapshot) -> Result<()> {
+        if self.known.manifest == manifest && !self.known.is_sweep_due() {
+            return Ok(());
+        }
+        let (mut known, json) = (std::mem::take(&mut self.known), manifest.to_json()?);
+        // Deleted spans get no grace.
+        if !self.claim(xxh3_64(&json)).await? || known.manifest.epoch != manifest.epoch {
+            known = Known::default();
+        }
+        let is_sweep_due = known.is_sweep_due();
+        if is_sweep_due {
+            let objects = self.bucket.list(&self.path_of("")).await?;
+            known.sizes = objects.into_iter().map(|it| (it.location, it.size)).collect();
+        }
+        self.upload(snapshot, &mut known.sizes).await?;
+        self.bucket.put(&self.path_of(MANIFEST_FILE), json).await?;
+        if is_sweep_due {
+            known.last_sweep = Some(self.sweep(snapshot, &known).await?);
+        }
+        self.known = Known { manifest, ..known };
+        Ok(())
+    }
+
+    /// Makes sure that the name is this collector's alone, and records the manifest to come.
+    /// Returns whether the bucket has a manifest that it sent.
+    async fn claim(&mut self, next: u64) -> Result<bool> {
+        let found = self.bucket.get(&self.path_of(MANIFEST_FILE)).await?;
+        // A shared folder may lose the end of a file to a power cut.
+        let is_torn = |json: &[u8]| {
+            matches!(Manifest::parse(json, &self.path), Err(swarm_store::Error::Manifest { .. }))
+        };
+        let found = found.filter(|json| !is_torn(json)).map(|json| xxh3_64(&json));
+        let own = found.filter(|digest| self.record.digests.contains(digest));
+        if own != found {
+            // It may hold spans that this folder lacks, if that was restored or copied.
+            tracing::warn!(
+                old_name = self.name(),
+                "the shared store holds another state of this collector; publishing under a new name"
+            );
+            self.record.name = new_name();
+        }
+        self.record.digests = [own.unwrap_or(next), next];
+        self.save()?;
+        Ok(own.is_some())
+    }
+
+    /// Sends the segments that are not there whole.
+    async fn upload(&self, snapshot: &Snapshot, sizes: &mut HashMap<Path, u64>) -> Result<()> {
+        let is_there = |part: &Part| {
+            let held = self.paths_of(part).filter_map(|path| sizes.get(&path));
+            held.sum::<u64>() == part.disk_bytes()
+        };
+        let lacking = Vec::from_iter(snapshot.parts().iter().filter(|it| !is_there(it)).cloned());
+        let send = |part: Part| async move {
+            let (paths, mut sent) = (Vec::from_iter(self.paths_of(&part)), Vec::new());
+            for (path, contents) in
+                paths.into_iter().zip(blocking(move || part.file_contents()).await?)
+            {
+                let size = contents.len() as u64;
+                self.bucket.put(&path, contents).await?;
+                sent.push((path, size));
+            }
+            Ok::<_, Error>(sent)
+        };
+        sizes.extend(stream::iter(lacking).map(send).buffered(TRANSFERS).try_concat().await?);
+        Ok(())
+    }
+
+    /// Deletes the unlisted files that the last sweep spared; or all, if there was none.
+    async fn sweep(&self, snapshot: &Snapshot, known: &Known) -> Result<Sweep> {
+        let mut listed =
+            HashSet::from_iter(snapshot.parts().iter().flat_map(|it| self.paths_of(it)));
+        listed.insert(self.path_of(MANIFEST_FILE));
+        let unlisted = known.sizes.keys().filter(|path| !listed.contains(path)).cloned();
+        let is_doomed =
+            |path: &Path| known.last_sweep.as_ref().is_none_or(|it| it.spared.contains(path));
+        let (doomed, spared): (HashSet<_>, _) = unlisted.partition(is_doomed);
+        let deletions = self.bucket.objects.delete_stream(stream::iter(doomed).map(Ok).boxed());
+        deletions.try_collect::<Vec<_>>().await.map_err(|cause| self.bucket.failed(cause))?;
+        Ok(Sweep { time: Instant::now(), spared })
+    }
+
+    fn path_of(&self, name: &str) -> Path {
+        path_of(self.name(), name)
+    }
+
+    fn paths_of(&self, part: &Part) -> impl Iterator<Item = Path> + use<'_> {
+        part.file_names().into_iter().flatten().map(|name| self.path_of(&name))
+    }
+
+    fn save(&self) -> Result<()> {
+        let json = serde_json::to_vec(&self.record).map_err(swarm_store::Error::from)?;
+        files::replace(&self.path, &json).map_err(at(&self.path))
+    }
+}
+
+fn at(path: &std::path::Path) -> impl FnOnce(std::io::Error) -> Error {
+    |cause| swarm_store::Error::Io { path: path.to_owned(), cause }.into()
+}
