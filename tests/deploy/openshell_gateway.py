@@ -42,6 +42,10 @@ def find(things, name, context):
     return things[name] if name in things else context.abort(NOT_FOUND, f"{name} not found")
 
 
+def endpoints(policy):
+    return [endpoint for rule in policy.network_policies.values() for endpoint in rule.endpoints]
+
+
 def start_proxy(name):
     class Proxy(BaseHTTPRequestHandler):
         def do_CONNECT(self):
@@ -67,13 +71,12 @@ def start_proxy(name):
         do_POST = do_GET
 
         def endpoint_for(self, url):
-            for rule in sandboxes[name].spec.policy.network_policies.values():
-                for endpoint in rule.endpoints:
-                    allowed = [f"{it.allow.method} {it.allow.path}" for it in endpoint.rules]
-                    matches = any(fnmatch(f"{self.command} {url.path}", it) for it in allowed)
-                    is_there = (endpoint.host, endpoint.port) == (url.hostname, url.port or 80)
-                    if is_there and (matches or not allowed):
-                        return endpoint
+            for endpoint in endpoints(sandboxes[name].spec.policy):
+                allowed = [f"{it.allow.method} {it.allow.path}" for it in endpoint.rules]
+                matches = any(fnmatch(f"{self.command} {url.path}", it) for it in allowed)
+                is_there = (endpoint.host, endpoint.port) == (url.hostname, url.port or 80)
+                if is_there and (matches or not allowed):
+                    return endpoint
             return None
 
         def deny(self, event):
@@ -182,9 +185,15 @@ class Gateway(rpc.OpenShellServicer):
                 yield pb.TcpForwardFrame(data=data)
 
     def check_bindings(self, policy, attached, context):
-        for rule in policy.network_policies.values():
-            if any(it.credential_binding.provider not in ["", *attached] for it in rule.endpoints):
+        slashes = {}
+        for endpoint in endpoints(policy):
+            if endpoint.credential_binding.provider not in ["", *attached]:
                 context.abort(INVALID, "a bound provider is not attached")
+            if endpoint.credential_binding.provider and not endpoint.protocol:
+                context.abort(INVALID, "a credentialed endpoint is not inspected")
+            place, allows = (endpoint.host, endpoint.port), endpoint.allow_encoded_slash
+            if endpoint.protocol and slashes.setdefault(place, allows) != allows:
+                context.abort(INVALID, "endpoints overlap with conflicting metadata")
 
     def UpdateConfig(self, request, context):
         sandbox = find(sandboxes, request.name, context)

@@ -2,7 +2,7 @@
 //! placeholder in a variable. The proxy swaps the two, at the endpoints that the policy binds.
 
 use itertools::Itertools;
-use serde_json::{Value, json};
+use serde_json::json;
 use url::Url;
 
 use super::OpenShell;
@@ -18,7 +18,7 @@ pub(super) struct Provider {
     pub name: String,
     variable: String,
     pub value: String,
-    url: Url,
+    pub url: Url,
 }
 
 impl OpenShell<'_> {
@@ -93,21 +93,5 @@ impl OpenShell<'_> {
 
     fn record(&self, bot: &BotName, mut names: impl Iterator<Item = String>) -> Result<()> {
         files::write(&self.folder(bot).join(RECORD), names.join("\n"), Readers::Owner)
-    }
-}
-
-/// Lets each provider's key be used at the endpoints that name its host and port.
-pub(super) fn bind(policy: &mut Value, providers: &[Provider]) {
-    let rules =
-        policy["network_policies"].as_object_mut().into_iter().flat_map(|it| it.values_mut());
-    for endpoint in rules.filter_map(|rule| rule["endpoints"].as_array_mut()).flatten() {
-        let is_for = |Provider { url, .. }: &&Provider| {
-            let port = json!(url.port_or_known_default());
-            let has_port = endpoint["port"] == port || endpoint["ports"] == json!([port]);
-            has_port && endpoint["host"].as_str() == url.host_str()
-        };
-        if let Some(provider) = providers.iter().find(is_for) {
-            endpoint["credential_binding"] = json!({ "provider": provider.name });
-        }
     }
 }

@@ -6,6 +6,7 @@
 mod cli;
 mod denials;
 mod keys;
+mod policy;
 mod sandbox;
 mod supervisor;
 

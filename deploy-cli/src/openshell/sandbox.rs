@@ -4,7 +4,7 @@ use backon::{ConstantBuilder, Retryable};
 use serde_json::{Value, json};
 
 use super::cli::Sandbox;
-use super::keys::{self, Provider};
+use super::keys::Provider;
 use super::{KIT_FOLDER, OpenShell};
 use crate::archive::{self, Entry};
 use crate::bot::Bot;
@@ -13,7 +13,7 @@ use crate::files::{self, Readers};
 use crate::kit::{self, Fit};
 use crate::runtime::{MAX_TRANSFER_BYTES, stdout_of};
 use crate::state::{Item, digest};
-use crate::{BotName, Phase, reach};
+use crate::{BotName, Phase};
 
 const OWNER_LABEL: &str = "swarm.owner";
 /// How many times, a second apart, OpenShell is asked whether it has finished.
@@ -121,24 +121,6 @@ impl OpenShell<'_> {
             _ => false,
         };
         is_there.retry(PATIENCE).when(may_pass).await
-    }
-
-    fn policy(&self, bot: &Bot, team: &[Bot]) -> Result<Value> {
-        let text = reach::wired(bot, &reach::wires(self.setup, self.state, bot, team))?.to_yaml();
-        let mut policy: Value =
-            serde_saphyr::from_str(&text).map_err(Error::trying("write a policy"))?;
-        // Here a bot holds its teammates' keys, so it is the policy that hides their sessions.
-        for peer in bot.teammates(team) {
-            let handoff = json!({ "method": "POST", "path": reach::handoff_url(peer).path() });
-            let rule = &mut policy["network_policies"][reach::peer_rule(peer)];
-            let endpoints = rule["endpoints"].as_array_mut().into_iter().flatten();
-            for endpoint in endpoints.filter_map(Value::as_object_mut) {
-                endpoint.remove("access");
-                endpoint.insert("rules".into(), json!([{ "allow": handoff }]));
-            }
-        }
-        keys::bind(&mut policy, &self.providers(bot)?);
-        Ok(policy)
     }
 
     /// Only the network sections can change in a live sandbox, so the rest stays as it is there.
