@@ -55,7 +55,8 @@ def start_proxy(name):
             url = urlsplit(self.path)
             body = self.rfile.read(int(self.headers["Content-Length"] or 0))
             endpoint = self.endpoint_for(url)
-            if endpoint is None:
+            has_placeholder = PLACEHOLDER.encode() in body
+            if endpoint is None or (has_placeholder and not endpoint.allow_uninspected_credentials):
                 return self.deny(f"HTTP:{self.command} [MED] DENIED {self.command} {self.path}")
             headers, bound = dict(self.headers), endpoint.credential_binding.provider
             for variable, key in providers[bound].credentials.items() if bound else ():

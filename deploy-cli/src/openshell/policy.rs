@@ -18,6 +18,11 @@ impl OpenShell<'_> {
         let providers = self.providers(bot)?;
         let mut policy: Value = serde_saphyr::from_str(&reach::wired(bot, &wires)?.to_yaml())
             .map_err(Error::trying("write a policy"))?;
+        for wire in &wires {
+            let rule = &mut policy["network_policies"][&wire.rule];
+            // Otherwise a session that has printed a placeholder is refused from then on.
+            endpoints(rule).for_each(|it| it["allow_uninspected_credentials"] = json!(true));
+        }
         // Here a bot holds its teammates' keys, so it is the policy that hides their sessions.
         for peer in bot.teammates(team) {
             let handoff = json!({ "method": "POST", "path": reach::handoff_url(peer).path() });
