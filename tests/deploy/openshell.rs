@@ -118,8 +118,12 @@ fn a_policy_changes_and_a_token_is_swapped_in(deployment: &Deployment, service: 
     let request = format!("Run `curl -s -H \"Authorization: Bearer $SWARM_MAIL\" {address}`");
     assert!(deployment.chat("researcher", &request).contains("policy_denied"));
     deployment.run(&format!("policy add researcher {address}:80"));
-    deployment.chat("researcher", &request);
-    assert!(docker(&["logs", &service.0]).contains(&format!("Bearer {TOKEN}")));
+    for token in [TOKEN.to_owned(), format!("{TOKEN}-renewed")] {
+        deployment.write("secrets/token", &token);
+        deployment.run("up");
+        deployment.chat("researcher", &request);
+        assert!(docker(&["logs", &service.0]).contains(&format!("Bearer {token}")));
+    }
     let seen = deployment.all_that_is_seen_by("researcher");
     assert!(!seen.contains(TOKEN) && !seen.contains(&deployment.model.key));
 }

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fnmatch import fnmatch
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 from threading import Thread
 from urllib.parse import urlsplit
 
@@ -27,7 +28,7 @@ BRIDGE = sys.argv[1]
 HOST = "host.openshell.internal"
 PLACEHOLDER = "openshell:resolve:env:"
 NOT_FOUND, INVALID = grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT
-sandboxes, providers, profiles, logs, relays = {}, {}, {}, {}, set()
+sandboxes, providers, profiles, logs, loaded, relays = {}, {}, {}, {}, {}, set()
 
 
 def docker(*arguments):
@@ -46,6 +47,14 @@ def endpoints(policy):
     return [endpoint for rule in policy.network_policies.values() for endpoint in rule.endpoints]
 
 
+def load_keys(name, policy):
+    """Each load has placeholders of its own, for bound keys only. Older ones keep their keys."""
+    bound = {endpoint.credential_binding.provider for endpoint in endpoints(policy)} - {""}
+    start = f"{PLACEHOLDER}v{len(loaded[name]) + 1}_"
+    keys = [pair for provider in bound for pair in providers[provider].credentials.items()]
+    loaded[name].append([(variable, start + variable, key) for variable, key in keys])
+
+
 def start_proxy(name):
     class Proxy(BaseHTTPRequestHandler):
         def do_CONNECT(self):
@@ -59,8 +68,9 @@ def start_proxy(name):
             if endpoint is None or (has_placeholder and not endpoint.allow_uninspected_credentials):
                 return self.deny(f"HTTP:{self.command} [MED] DENIED {self.command} {self.path}")
             headers, bound = dict(self.headers), endpoint.credential_binding.provider
-            for variable, key in providers[bound].credentials.items() if bound else ():
-                headers = {n: v.replace(PLACEHOLDER + variable, key) for n, v in headers.items()}
+            for variable, placeholder, key in chain(*loaded[name]):
+                if bound and variable in providers[bound].credentials:
+                    headers = {n: v.replace(placeholder, key) for n, v in headers.items()}
             # On 0.0 the host is its address on the bridge, where the scripted model is not.
             is_model = url.hostname == HOST and bound
             host = "127.0.0.1" if is_model else BRIDGE if url.hostname == HOST else url.hostname
@@ -106,7 +116,8 @@ class Gateway(rpc.OpenShellServicer):
         metadata = {"id": name, "name": name, "labels": request.labels, "workspace": "default"}
         sandbox = pb.Sandbox(metadata=metadata, spec=request.spec)
         sandbox.status.phase, sandbox.status.current_policy_version = pb.SANDBOX_PHASE_READY, 1
-        logs[name], proxy = [], start_proxy(name)
+        logs[name], loaded[name], proxy = [], [], start_proxy(name)
+        load_keys(name, request.spec.policy)
         variables = [f"-e{it}={proxy}" for it in ("http_proxy", "https_proxy")]
         options = ["-d", "--init", "--cap-drop=ALL", "-eno_proxy=127.0.0.1", *variables]
         docker("run", "--name", name, *options, request.spec.template.image, *request.spec.command)
@@ -136,10 +147,10 @@ class Gateway(rpc.OpenShellServicer):
             time.sleep(0.05)
 
     def ExecSandbox(self, request, context):
-        if any("\n" in word or len(word) > 32 << 10 for word in request.command):
-            context.abort(INVALID, "an argument has a line break, or is too long")
-        attached = find(sandboxes, request.sandbox_id, context).spec.providers
-        keys = [f"-e{it}={PLACEHOLDER}{it}" for p in attached for it in providers[p].credentials]
+        if any(len(word) > 32 << 10 for word in request.command):
+            context.abort(INVALID, "an argument is too long")
+        newest = find(loaded, request.sandbox_id, context)[-1]
+        keys = [f"-e{variable}={placeholder}" for variable, placeholder, _ in newest]
         command = ["docker", "exec", "-i", *keys, request.sandbox_id, *request.command]
         pipe, events = subprocess.PIPE, queue.Queue()
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
@@ -202,8 +213,10 @@ class Gateway(rpc.OpenShellServicer):
         for section in ("filesystem", "landlock", "process"):
             if getattr(request.policy, section) != getattr(sandbox.spec.policy, section):
                 context.abort(INVALID, f"{section} cannot change in a live sandbox")
-        sandbox.spec.policy.CopyFrom(request.policy)
-        sandbox.status.current_policy_version += 1
+        if request.policy != sandbox.spec.policy:
+            sandbox.spec.policy.CopyFrom(request.policy)
+            sandbox.status.current_policy_version += 1
+            load_keys(request.name, request.policy)
         version = sandbox.status.current_policy_version
         return pb.UpdateConfigResponse(version=version, policy_hash=f"{version:064}")
 

@@ -34,7 +34,7 @@ pub(super) struct Sandbox {
     pub labels: HashMap<String, String>,
 }
 
-/// The arguments that run a command in a sandbox. None may hold a line break.
+/// The arguments that run a command in a sandbox.
 pub(super) fn exec<'a>(sandbox: &'a str, command: &[&'a str]) -> Vec<&'a str> {
     let exec = ["sandbox", "exec", "--name", sandbox, "--no-tty", "--", "sh", "-c", ENTER, "sh"];
     [&exec, command].concat()

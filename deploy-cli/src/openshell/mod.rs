@@ -82,12 +82,14 @@ impl<'a> OpenShell<'a> {
         let image = self.docker.converge_without_bots().await?;
         for bot in team {
             let providers = self.providers(bot)?;
-            self.store(&bot.name, &providers).await?;
             self.ensure_sandbox(bot, team, &image, &providers).await?;
             self.apply_policy(bot, team).await?;
             self.prune(&bot.name, &bot.sandbox, &providers).await?;
             let kit = self.send_kit(bot, team).await?;
-            let keys = providers.iter().map(|provider| (&provider.name, &provider.value));
+            // Hermes gets a placeholder only for a key that the policy binds as it starts.
+            let policy = self.policy(bot, team)?.to_string();
+            let bound = providers.iter().filter(|provider| policy.contains(&provider.name));
+            let keys = bound.map(|provider| (&provider.name, &provider.value));
             let job = self.job(bot, digest(&(kit, keys.collect_vec())))?;
             if !supervisor::assign(&self.folder(&bot.name), &job).await? {
                 self.restart(bot).await?;

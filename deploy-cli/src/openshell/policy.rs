@@ -9,6 +9,7 @@ use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::extras::merge;
 use crate::reach;
+use crate::state::digest;
 
 const SLASHES: &str = "allow_encoded_slash";
 
@@ -18,8 +19,12 @@ impl OpenShell<'_> {
         let providers = self.providers(bot)?;
         let mut policy: Value = serde_saphyr::from_str(&reach::wired(bot, &wires)?.to_yaml())
             .map_err(Error::trying("write a policy"))?;
+        let keys = digest(&(&self.owner, Vec::from_iter(providers.iter().map(|it| &it.value))));
         for wire in &wires {
             let rule = &mut policy["network_policies"][&wire.rule];
+            // A sandbox polls for keys, and only a changed policy can be waited for. A Hermes that
+            // started sooner would keep the old keys.
+            rule["name"] = json!(format!("{}-{keys}", wire.rule));
             // Otherwise a session that has printed a placeholder is refused from then on.
             endpoints(rule).for_each(|it| it["allow_uninspected_credentials"] = json!(true));
         }

@@ -69,11 +69,7 @@ impl OpenShell<'_> {
             Phase::Stopped => drop(self.cli.call(&["sandbox", "start", name]).await?),
             _ => {}
         }
-        self.await_phase(name, Phase::Ready).await?;
-        for provider in providers {
-            self.cli.call(&["sandbox", "provider", "attach", name, &provider.name]).await?;
-        }
-        Ok(())
+        self.await_phase(name, Phase::Ready).await
     }
 
     async fn create(
@@ -83,6 +79,7 @@ impl OpenShell<'_> {
         image: &str,
         providers: &[Provider],
     ) -> Result<()> {
+        self.store(&bot.name, providers).await?;
         let settings = &self.setup.settings;
         let policy = self.hand_over(&bot.name, "policy.yaml", &self.policy(bot, team)?)?;
         let mut options = vec![
@@ -126,6 +123,13 @@ impl OpenShell<'_> {
     /// Only the network sections can change in a live sandbox, so the rest stays as it is there.
     pub(crate) async fn apply_policy(&self, bot: &Bot, team: &[Bot]) -> Result<()> {
         self.find(&bot.sandbox).await?;
+        let providers = self.providers(bot)?;
+        self.store(&bot.name, &providers).await?;
+        for provider in &providers {
+            let attach = ["sandbox", "provider", "attach", &bot.sandbox, &provider.name];
+            // It fails if the sandbox reports its status meanwhile, as a new one does.
+            (|| self.cli.call(&attach)).retry(ConstantBuilder::new()).await?;
+        }
         let wanted = self.policy(bot, team)?;
         let mut live: Value = self.cli.json(&["policy", "get", &bot.sandbox, "--base"]).await?;
         let mut policy = live["policy"].as_object_mut().map(std::mem::take).unwrap_or_default();
