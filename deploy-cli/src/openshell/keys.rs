@@ -37,6 +37,11 @@ impl OpenShell<'_> {
             let what = "give two keys to one host and port".into();
             return Err(Error::Unenforceable { bot: bot.name.clone(), what });
         }
+        // They would share a provider, and one's host would be sent the other's key.
+        if let Some(variable) = providers.iter().map(|it| &it.variable).duplicates().next() {
+            let problem = format!("two are called {variable}\nhint: rename one");
+            return Err(Error::trying("tell a bot's secrets apart")(problem));
+        }
         Ok(providers)
     }
 
