@@ -12,6 +12,7 @@ use swarm_model::text::one_line;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
+use crate::Phase;
 use crate::error::{Error, Result};
 use crate::runtime::{MAX_TRANSFER_BYTES, Output};
 
@@ -29,9 +30,21 @@ pub(super) struct Cli(pub PathBuf);
 
 #[derive(Deserialize)]
 pub(super) struct Sandbox {
-    pub phase: String,
+    pub id: Option<String>,
+    phase: String,
     #[serde(default)]
     pub labels: HashMap<String, String>,
+}
+
+impl Sandbox {
+    pub fn phase(&self) -> Phase {
+        match self.phase.as_str() {
+            "Ready" => Phase::Ready,
+            "Provisioning" | "Starting" => Phase::Restarting,
+            "Stopped" => Phase::Stopped,
+            _ => Phase::Stuck,
+        }
+    }
 }
 
 /// The arguments that run a command in a sandbox.

@@ -25,7 +25,7 @@ impl OpenShell<'_> {
         let Some(sandbox) = self.cli.sandbox(name).await? else { return Ok(None) };
         let is_ours = match sandbox.labels.get(OWNER_LABEL) {
             Some(label) => *label == self.label(),
-            None => self.is_from_the_bash_tool(name).await?,
+            None => self.is_from_the_bash_tool(name, &sandbox).await?,
         };
         is_ours.then_some(Some(sandbox)).ok_or_else(|| Error::ForeignSandbox(name.into()))
     }
@@ -36,23 +36,28 @@ impl OpenShell<'_> {
     }
 
     /// The bash tool sets no label. It leaves the owner token in its state folder and the sandbox.
-    async fn is_from_the_bash_tool(&self, name: &str) -> Result<bool> {
+    async fn is_from_the_bash_tool(&self, name: &str, sandbox: &Sandbox) -> Result<bool> {
         let claim = files::read(&self.state.folder.join("owned").join(name))?;
         if claim.is_none_or(|claim| claim.trim() != self.owner) {
             return Ok(false);
         }
+        // The mark can be read only while the sandbox runs, and the bot can delete it.
+        let recognised = self.state.folder.join(format!("adopted/{name}.id"));
+        if sandbox.id.is_some() && files::read(&recognised)? == sandbox.id {
+            return Ok(true);
+        } else if sandbox.phase() != Phase::Ready {
+            return Err(Error::WrongPhase { sandbox: name.into(), phase: sandbox.phase() });
+        }
         let mark = self.cli.exec(name, &["cat", ".hermes/.swarm-owner"], &[], 1 << 20).await?;
-        Ok(mark.stdout.trim_ascii() == self.owner.as_bytes())
+        let is_marked = mark.stdout.trim_ascii() == self.owner.as_bytes();
+        if is_marked && let Some(id) = &sandbox.id {
+            files::write(&recognised, id, Readers::Owner)?;
+        }
+        Ok(is_marked)
     }
 
     pub(crate) async fn phase(&self, name: &str) -> Result<Phase> {
-        Ok(match self.cli.sandbox(name).await?.as_ref().map(|sandbox| sandbox.phase.as_str()) {
-            None => Phase::Missing,
-            Some("Ready") => Phase::Ready,
-            Some("Provisioning" | "Starting") => Phase::Restarting,
-            Some("Stopped") => Phase::Stopped,
-            Some(_) => Phase::Stuck,
-        })
+        Ok(self.cli.sandbox(name).await?.map_or(Phase::Missing, |sandbox| sandbox.phase()))
     }
 
     /// A sandbox that exists is never replaced, since the bot's files would go with it.
