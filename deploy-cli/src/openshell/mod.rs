@@ -31,6 +31,8 @@ use crate::{BotName, Phase, Progress, Reporter, Setup};
 
 /// Where a sandbox has its kit. Nothing can be mounted in one, so it is copied there.
 pub(crate) const KIT_FOLDER: &str = "/sandbox/.swarm";
+/// The first 0.0 release with `--detach` and all that we put in a policy.
+const OLDEST_PATCH: u32 = 111;
 
 pub(crate) struct OpenShell<'a> {
     pub docker: Docker<'a>,
@@ -69,6 +71,11 @@ impl<'a> OpenShell<'a> {
     }
 
     pub(crate) async fn check(&self, team: &[Bot]) -> Result<()> {
+        let patch = self.version.strip_prefix("0.0.").and_then(|patch| patch.parse::<u32>().ok());
+        if patch.is_some_and(|patch| patch < OLDEST_PATCH) {
+            let problem = format!("it is older than 0.0.{OLDEST_PATCH}\nhint: upgrade it");
+            return Err(Error::trying("use this OpenShell")(problem));
+        }
         std::net::TcpListener::bind((self.host, 0)).map_err(|_| Error::NoBridge(self.host))?;
         for bot in team {
             self.providers(bot)?;
