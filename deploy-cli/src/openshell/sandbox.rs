@@ -87,11 +87,13 @@ impl OpenShell<'_> {
         self.store(&bot.name, providers).await?;
         let settings = &self.setup.settings;
         let policy = self.hand_over(&bot.name, "policy.yaml", &self.policy(bot, team)?)?;
+        // Docker refuses a limit above what it has.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
         let mut options = vec![
             format!("--name={}", bot.sandbox),
             format!("--from={image}"),
             format!("--policy={policy}"),
-            format!("--cpu={}", settings.sandbox_cpu),
+            format!("--cpu={}", settings.sandbox_cpu.min(cores)),
             format!("--memory={}Mi", settings.sandbox_memory.0 >> 20),
             format!("--label={OWNER_LABEL}={}", self.label()),
         ];
