@@ -15,6 +15,7 @@ use crate::state::random_hex;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const TURN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const MAX_REPLY_BYTES: usize = 16 << 20;
 
 /// For this machine's own ports, which no proxy should see.
 pub(crate) static LOCAL: LazyLock<Client> = LazyLock::new(|| {
@@ -49,7 +50,7 @@ impl Conversation {
     /// Runs one turn, and returns the bot's reply.
     pub async fn say(&self, message: &str) -> Result<String> {
         let no_answer = |why: &str| Error::NoAnswer { bot: self.bot.clone(), problem: inert(why) };
-        let answer = self.post(message).await.map_err(|error| no_answer(&root_cause(&error)))?;
+        let answer = self.post(message).await.map_err(|error| no_answer(&root_cause(&*error)))?;
         let choice = &answer["choices"][0];
         match choice["message"]["content"].as_str() {
             Some(reply) if choice["finish_reason"] != "error" => Ok(reply.into()),
@@ -60,7 +61,7 @@ impl Conversation {
         }
     }
 
-    async fn post(&self, message: &str) -> reqwest::Result<Value> {
+    async fn post(&self, message: &str) -> Result<Value, Box<dyn std::error::Error + Send + Sync>> {
         let messages = json!([{ "role": "user", "content": message }]);
         let request = LOCAL
             .post(format!("http://{}/v1/chat/completions", self.address))
@@ -68,6 +69,13 @@ impl Conversation {
             .bearer_auth(&self.key)
             .header("X-Hermes-Session-Id", &self.session_id)
             .json(&json!({ "model": "hermes-agent", "messages": messages }));
-        request.send().await?.json().await
+        let (mut response, mut body) = (request.send().await?, Vec::new());
+        while let Some(chunk) = response.chunk().await? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_REPLY_BYTES {
+                return Err("its reply is longer than 16 MiB".into());
+            }
+        }
+        Ok(serde_json::from_slice(&body)?)
     }
 }

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use itertools::Itertools;
 use swarm_model::text::one_line;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::bot::Bot;
 use crate::docker::Docker;
@@ -16,6 +16,7 @@ use crate::openshell::{self, OpenShell};
 use crate::{BotName, Phase, kit};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
+pub(crate) const COMMAND_TIMEOUT: Duration = Duration::from_secs(600);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 pub(crate) const MAX_TRANSFER_BYTES: usize = 1 << 30;
@@ -118,12 +119,29 @@ impl Runtime<'_> {
 
     /// Runs a command in a bot's sandbox, as the bot.
     pub async fn exec(&self, bot: &Bot, command: &[&str]) -> Result<Output> {
-        on_either!(self, it => it.run(bot, command, &[], MAX_OUTPUT_BYTES).await)
+        self.run(bot, command, &[], MAX_OUTPUT_BYTES).await
     }
 
     /// The same for a command that must succeed: gives it `input`, and returns its output.
     pub async fn transfer(&self, bot: &Bot, command: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        stdout_of(on_either!(self, it => it.run(bot, command, input, MAX_TRANSFER_BYTES).await)?)
+        stdout_of(self.run(bot, command, input, MAX_TRANSFER_BYTES).await?)
+    }
+
+    async fn run(
+        &self,
+        bot: &Bot,
+        command: &[&str],
+        input: &[u8],
+        max_bytes: usize,
+    ) -> Result<Output> {
+        match self {
+            Self::Docker(docker) => {
+                let ran = timeout(COMMAND_TIMEOUT, docker.run(bot, command, input, max_bytes));
+                ran.await.map_err(Error::trying("run a command in a bot"))?
+            }
+            // A long input takes many calls there, and each has the limit.
+            Self::OpenShell(openshell) => openshell.run(bot, command, input, max_bytes).await,
+        }
     }
 }
 

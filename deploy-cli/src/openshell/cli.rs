@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use itertools::Itertools;
 use serde::Deserialize;
@@ -14,9 +13,8 @@ use tokio::process::Command;
 
 use crate::Phase;
 use crate::error::{Error, Result};
-use crate::runtime::{MAX_TRANSFER_BYTES, Output};
+use crate::runtime::{COMMAND_TIMEOUT, MAX_TRANSFER_BYTES, Output};
 
-const TIMEOUT: Duration = Duration::from_secs(600);
 /// The gateway takes no message of more than 1 MiB.
 const CHUNK_BYTES: usize = 512 << 10;
 
@@ -145,7 +143,7 @@ async fn run(command: &mut Command, input: &[u8], max_bytes: usize) -> Result<Ou
             tokio::try_join!(feed, read(stdout, max_bytes), read(stderr, max_bytes), child.wait())?;
         Ok(Output { succeeded: status.success(), stdout, stderr })
     };
-    let finished = tokio::time::timeout(TIMEOUT, all).await.map_err(std::io::Error::from);
+    let finished = tokio::time::timeout(COMMAND_TIMEOUT, all).await.map_err(std::io::Error::from);
     finished.flatten().map_err(Error::trying("run openshell"))
 }
 

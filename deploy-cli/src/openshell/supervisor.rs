@@ -73,7 +73,11 @@ pub(super) fn start(folder: &Path) -> Result<()> {
 }
 
 pub(super) async fn stop(folder: &Path) -> Result<()> {
+    let deadline = Instant::now() + MAX_PAUSE;
     while let Some(group) = holder(folder)? {
+        if Instant::now() > deadline {
+            return Err(Error::at(&folder.join(PID))(io::Error::other("cannot end that process")));
+        }
         // It may have gone already, and the lock is what tells.
         let _ = kill_process_group(group, Signal::KILL);
         sleep(Duration::from_millis(20)).await;
