@@ -108,7 +108,8 @@ def unpack(home: Path, source: IO[bytes]) -> None:
     for path, database in databases:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Through SQLite, since Hermes has the file open.
-        with closing(database), closing(sqlite3.connect(path, LOCK_TIMEOUT_SECONDS)) as live:
+        live = sqlite3.connect(path, timeout=LOCK_TIMEOUT_SECONDS)
+        with closing(database), closing(live):
             database.backup(live)
 
 

@@ -35,8 +35,7 @@ const MARK: (&str, &str) = ("swarm-snapshot", "1\n");
 impl Fleet {
     /// Saves a bot's skills, memories, sessions and schedules, and returns where.
     pub async fn snapshot(&self, name: &BotName, file: Option<PathBuf>) -> Result<PathBuf> {
-        let time = chrono::Utc::now().format("%Y-%m-%dT%H%M%S%.3fZ");
-        let file = file.unwrap_or_else(|| self.snapshots(name).join(format!("{time}.tar.gz")));
+        let file = file.unwrap_or_else(|| self.snapshots(name).join(new_name()));
         let bot = self.running(name).await?;
         self.save(&bot, &file).await?;
         Ok(file)
@@ -50,7 +49,7 @@ impl Fleet {
         let archive = archive::pack(&entries).map_err(Error::at(&file))?;
         let bot = self.running(name).await?;
         let _lock = self.state.lock()?;
-        let replaced = self.snapshots(name).with_extension("replaced.tar.gz");
+        let replaced = self.snapshots(name).with_extension("replaced").join(new_name());
         // A bot too damaged to be saved is the one that most needs restoring.
         match self.save(&bot, &replaced).await {
             Ok(()) => self.step(&format!("kept what {name} had in {}", replaced.display())),
@@ -97,6 +96,10 @@ impl Fleet {
         let newest = paths.filter(|path| path.extension().is_some_and(|it| it == "gz")).max();
         newest.ok_or_else(|| Error::NoSnapshot(name.clone()))
     }
+}
+
+fn new_name() -> String {
+    chrono::Utc::now().format("%Y-%m-%dT%H%M%S%.3fZ.tar.gz").to_string()
 }
 
 fn without_credentials(
