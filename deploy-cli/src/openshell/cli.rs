@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use itertools::Itertools;
 use serde::Deserialize;
@@ -12,10 +11,10 @@ use swarm_model::text::one_line;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
+use crate::Phase;
 use crate::error::{Error, Result};
-use crate::runtime::{MAX_TRANSFER_BYTES, Output};
+use crate::runtime::{COMMAND_TIMEOUT, MAX_TRANSFER_BYTES, Output};
 
-const TIMEOUT: Duration = Duration::from_secs(600);
 /// The gateway takes no message of more than 1 MiB.
 const CHUNK_BYTES: usize = 512 << 10;
 
@@ -29,12 +28,24 @@ pub(super) struct Cli(pub PathBuf);
 
 #[derive(Deserialize)]
 pub(super) struct Sandbox {
-    pub phase: String,
+    pub id: Option<String>,
+    phase: String,
     #[serde(default)]
     pub labels: HashMap<String, String>,
 }
 
-/// The arguments that run a command in a sandbox. None may hold a line break.
+impl Sandbox {
+    pub fn phase(&self) -> Phase {
+        match self.phase.as_str() {
+            "Ready" => Phase::Ready,
+            "Provisioning" | "Starting" => Phase::Restarting,
+            "Stopped" => Phase::Stopped,
+            _ => Phase::Stuck,
+        }
+    }
+}
+
+/// The arguments that run a command in a sandbox.
 pub(super) fn exec<'a>(sandbox: &'a str, command: &[&'a str]) -> Vec<&'a str> {
     let exec = ["sandbox", "exec", "--name", sandbox, "--no-tty", "--", "sh", "-c", ENTER, "sh"];
     [&exec, command].concat()
@@ -132,7 +143,7 @@ async fn run(command: &mut Command, input: &[u8], max_bytes: usize) -> Result<Ou
             tokio::try_join!(feed, read(stdout, max_bytes), read(stderr, max_bytes), child.wait())?;
         Ok(Output { succeeded: status.success(), stdout, stderr })
     };
-    let finished = tokio::time::timeout(TIMEOUT, all).await.map_err(std::io::Error::from);
+    let finished = tokio::time::timeout(COMMAND_TIMEOUT, all).await.map_err(std::io::Error::from);
     finished.flatten().map_err(Error::trying("run openshell"))
 }
 

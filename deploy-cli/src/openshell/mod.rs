@@ -6,6 +6,7 @@
 mod cli;
 mod denials;
 mod keys;
+mod policy;
 mod sandbox;
 mod supervisor;
 
@@ -30,6 +31,8 @@ use crate::{BotName, Phase, Progress, Reporter, Setup};
 
 /// Where a sandbox has its kit. Nothing can be mounted in one, so it is copied there.
 pub(crate) const KIT_FOLDER: &str = "/sandbox/.swarm";
+/// The first 0.0 release with `--detach` and all that we put in a policy.
+const OLDEST_PATCH: u32 = 111;
 
 pub(crate) struct OpenShell<'a> {
     pub docker: Docker<'a>,
@@ -68,6 +71,11 @@ impl<'a> OpenShell<'a> {
     }
 
     pub(crate) async fn check(&self, team: &[Bot]) -> Result<()> {
+        let patch = self.version.strip_prefix("0.0.").and_then(|patch| patch.parse::<u32>().ok());
+        if patch.is_some_and(|patch| patch < OLDEST_PATCH) {
+            let problem = format!("it is older than 0.0.{OLDEST_PATCH}\nhint: upgrade it");
+            return Err(Error::trying("use this OpenShell")(problem));
+        }
         std::net::TcpListener::bind((self.host, 0)).map_err(|_| Error::NoBridge(self.host))?;
         for bot in team {
             self.providers(bot)?;
@@ -81,12 +89,14 @@ impl<'a> OpenShell<'a> {
         let image = self.docker.converge_without_bots().await?;
         for bot in team {
             let providers = self.providers(bot)?;
-            self.store(&bot.name, &providers).await?;
             self.ensure_sandbox(bot, team, &image, &providers).await?;
             self.apply_policy(bot, team).await?;
             self.prune(&bot.name, &bot.sandbox, &providers).await?;
             let kit = self.send_kit(bot, team).await?;
-            let keys = providers.iter().map(|provider| (&provider.name, &provider.value));
+            // Hermes gets a placeholder only for a key that the policy binds as it starts.
+            let policy = self.policy(bot, team)?.to_string();
+            let bound = providers.iter().filter(|provider| policy.contains(&provider.name));
+            let keys = bound.map(|provider| (&provider.name, &provider.value));
             let job = self.job(bot, digest(&(kit, keys.collect_vec())))?;
             if !supervisor::assign(&self.folder(&bot.name), &job).await? {
                 self.restart(bot).await?;

@@ -4,7 +4,7 @@ use backon::{ConstantBuilder, Retryable};
 use serde_json::{Value, json};
 
 use super::cli::Sandbox;
-use super::keys::{self, Provider};
+use super::keys::Provider;
 use super::{KIT_FOLDER, OpenShell};
 use crate::archive::{self, Entry};
 use crate::bot::Bot;
@@ -13,7 +13,7 @@ use crate::files::{self, Readers};
 use crate::kit::{self, Fit};
 use crate::runtime::{MAX_TRANSFER_BYTES, stdout_of};
 use crate::state::{Item, digest};
-use crate::{BotName, Phase, reach};
+use crate::{BotName, Phase};
 
 const OWNER_LABEL: &str = "swarm.owner";
 /// How many times, a second apart, OpenShell is asked whether it has finished.
@@ -25,7 +25,7 @@ impl OpenShell<'_> {
         let Some(sandbox) = self.cli.sandbox(name).await? else { return Ok(None) };
         let is_ours = match sandbox.labels.get(OWNER_LABEL) {
             Some(label) => *label == self.label(),
-            None => self.is_from_the_bash_tool(name).await?,
+            None => self.is_from_the_bash_tool(name, &sandbox).await?,
         };
         is_ours.then_some(Some(sandbox)).ok_or_else(|| Error::ForeignSandbox(name.into()))
     }
@@ -36,23 +36,28 @@ impl OpenShell<'_> {
     }
 
     /// The bash tool sets no label. It leaves the owner token in its state folder and the sandbox.
-    async fn is_from_the_bash_tool(&self, name: &str) -> Result<bool> {
+    async fn is_from_the_bash_tool(&self, name: &str, sandbox: &Sandbox) -> Result<bool> {
         let claim = files::read(&self.state.folder.join("owned").join(name))?;
         if claim.is_none_or(|claim| claim.trim() != self.owner) {
             return Ok(false);
         }
+        // The mark can be read only while the sandbox runs, and the bot can delete it.
+        let recognised = self.state.folder.join(format!("adopted/{name}.id"));
+        if sandbox.id.is_some() && files::read(&recognised)? == sandbox.id {
+            return Ok(true);
+        } else if sandbox.phase() != Phase::Ready {
+            return Err(Error::WrongPhase { sandbox: name.into(), phase: sandbox.phase() });
+        }
         let mark = self.cli.exec(name, &["cat", ".hermes/.swarm-owner"], &[], 1 << 20).await?;
-        Ok(mark.stdout.trim_ascii() == self.owner.as_bytes())
+        let is_marked = mark.stdout.trim_ascii() == self.owner.as_bytes();
+        if is_marked && let Some(id) = &sandbox.id {
+            files::write(&recognised, id, Readers::Owner)?;
+        }
+        Ok(is_marked)
     }
 
     pub(crate) async fn phase(&self, name: &str) -> Result<Phase> {
-        Ok(match self.cli.sandbox(name).await?.as_ref().map(|sandbox| sandbox.phase.as_str()) {
-            None => Phase::Missing,
-            Some("Ready") => Phase::Ready,
-            Some("Provisioning" | "Starting") => Phase::Restarting,
-            Some("Stopped") => Phase::Stopped,
-            Some(_) => Phase::Stuck,
-        })
+        Ok(self.cli.sandbox(name).await?.map_or(Phase::Missing, |sandbox| sandbox.phase()))
     }
 
     /// A sandbox that exists is never replaced, since the bot's files would go with it.
@@ -69,11 +74,7 @@ impl OpenShell<'_> {
             Phase::Stopped => drop(self.cli.call(&["sandbox", "start", name]).await?),
             _ => {}
         }
-        self.await_phase(name, Phase::Ready).await?;
-        for provider in providers {
-            self.cli.call(&["sandbox", "provider", "attach", name, &provider.name]).await?;
-        }
-        Ok(())
+        self.await_phase(name, Phase::Ready).await
     }
 
     async fn create(
@@ -83,13 +84,16 @@ impl OpenShell<'_> {
         image: &str,
         providers: &[Provider],
     ) -> Result<()> {
+        self.store(&bot.name, providers).await?;
         let settings = &self.setup.settings;
         let policy = self.hand_over(&bot.name, "policy.yaml", &self.policy(bot, team)?)?;
+        // Docker refuses a limit above what it has.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
         let mut options = vec![
             format!("--name={}", bot.sandbox),
             format!("--from={image}"),
             format!("--policy={policy}"),
-            format!("--cpu={}", settings.sandbox_cpu),
+            format!("--cpu={}", settings.sandbox_cpu.min(cores)),
             format!("--memory={}Mi", settings.sandbox_memory.0 >> 20),
             format!("--label={OWNER_LABEL}={}", self.label()),
         ];
@@ -123,27 +127,16 @@ impl OpenShell<'_> {
         is_there.retry(PATIENCE).when(may_pass).await
     }
 
-    fn policy(&self, bot: &Bot, team: &[Bot]) -> Result<Value> {
-        let text = reach::wired(bot, &reach::wires(self.setup, self.state, bot, team))?.to_yaml();
-        let mut policy: Value =
-            serde_saphyr::from_str(&text).map_err(Error::trying("write a policy"))?;
-        // Here a bot holds its teammates' keys, so it is the policy that hides their sessions.
-        for peer in bot.teammates(team) {
-            let handoff = json!({ "method": "POST", "path": reach::handoff_url(peer).path() });
-            let rule = &mut policy["network_policies"][reach::peer_rule(peer)];
-            let endpoints = rule["endpoints"].as_array_mut().into_iter().flatten();
-            for endpoint in endpoints.filter_map(Value::as_object_mut) {
-                endpoint.remove("access");
-                endpoint.insert("rules".into(), json!([{ "allow": handoff }]));
-            }
-        }
-        keys::bind(&mut policy, &self.providers(bot)?);
-        Ok(policy)
-    }
-
     /// Only the network sections can change in a live sandbox, so the rest stays as it is there.
     pub(crate) async fn apply_policy(&self, bot: &Bot, team: &[Bot]) -> Result<()> {
         self.find(&bot.sandbox).await?;
+        let providers = self.providers(bot)?;
+        self.store(&bot.name, &providers).await?;
+        for provider in &providers {
+            let attach = ["sandbox", "provider", "attach", &bot.sandbox, &provider.name];
+            // It fails if the sandbox reports its status meanwhile, as a new one does.
+            (|| self.cli.call(&attach)).retry(ConstantBuilder::new()).await?;
+        }
         let wanted = self.policy(bot, team)?;
         let mut live: Value = self.cli.json(&["policy", "get", &bot.sandbox, "--base"]).await?;
         let mut policy = live["policy"].as_object_mut().map(std::mem::take).unwrap_or_default();
