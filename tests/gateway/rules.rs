@@ -109,7 +109,9 @@ fn skipping_tls_shows_the_real_certificate_and_checks_the_server_name() {
     let direct = fixture.client_trusting("ada", "stand-in.pem");
     assert_eq!(direct.get("https://a.site.test/").send().unwrap().status(), 200);
 
-    let builder = rustls::ClientConfig::builder();
+    let provider = rustls::crypto::aws_lc_rs::default_provider().into();
+    let builder = rustls::ClientConfig::builder_with_provider(provider);
+    let builder = builder.with_safe_default_protocol_versions().unwrap();
     let config =
         builder.with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth();
     let mut other =

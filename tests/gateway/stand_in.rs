@@ -85,7 +85,9 @@ fn certify(names: [String; 2]) -> (String, TlsAcceptor) {
     let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::new(names).unwrap());
     params.use_authority_key_identifier_extension = true;
     let leaf = params.signed_by(&key, &root).unwrap();
-    let builder = rustls::ServerConfig::builder().with_no_client_auth();
+    let provider = rustls::crypto::aws_lc_rs::default_provider().into();
+    let builder = rustls::ServerConfig::builder_with_provider(provider);
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     (root.pem(), Arc::new(builder.with_single_cert(vec![leaf.into()], key.into()).unwrap()).into())
 }
 

@@ -7,6 +7,7 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;
@@ -37,7 +38,7 @@ impl Authority {
         CertifiedKey::from_der(
             vec![certificate.clone()],
             private_key,
-            ServerConfig::builder().crypto_provider(),
+            &aws_lc_rs::default_provider(),
         )
         .map_err(|_| "this is not the key of `ca_certificate`")?;
         Ok(Signer(Issuer::from_ca_cert_der(&certificate, key)?))
@@ -56,7 +57,8 @@ impl Signer {
         // Python, from 3.13, refuses a certificate without it.
         params.use_authority_key_identifier_extension = true;
         let certificate = params.signed_by(&key, &self.0)?;
-        let config = ServerConfig::builder()
+        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![certificate.into()], key.into())?;
         Ok(config.into())

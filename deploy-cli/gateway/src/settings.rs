@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, Method};
+use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -127,7 +128,11 @@ impl Loader {
                     .try_for_each(|root| roots.add(root).map_err(BoxError::from))
             })?;
         }
-        let client = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let client = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(bad(&self.config_file))?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         let route = |route: &config::Route| match Host::parse(&route.host) {
             Some(host) => Ok((host, route.port, self.locate_socket(&route.to))),
             None => Err(bad(&self.config_file)(format!("bad host {:?} in a route", route.host))),

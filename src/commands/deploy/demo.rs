@@ -49,7 +49,7 @@ async fn perform(fleet: &Fleet, once: bool) -> anyhow::Result<()> {
     conversation.say(REQUEST).await?;
     let Setup { state, store, .. } = fleet.setup();
     let id = conversation.tree_with_handoff(fleet.setup(), &"reviewer".parse()?).await?;
-    traces::draw(&Client::connect(&store.into()).await?.tree(&id, false).await?, false)?;
+    traces::draw(&Client::connect(&store.as_path().into()).await?.tree(&id, false).await?, false)?;
     if once {
         return Ok(());
     }
