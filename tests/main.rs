@@ -9,5 +9,6 @@ mod deploy;
 mod export;
 mod formats;
 mod gateway;
+mod shared;
 mod stitching;
 mod support;

@@ -17,7 +17,7 @@ use crate::openshell::OpenShell;
 use crate::reach::{self, Change};
 use crate::runtime::Runtime;
 use crate::state::{Item, State};
-use crate::{BotName, Phase, Progress, Reporter, RuntimeKind, Setup, traces};
+use crate::{BotName, Phase, Progress, Reporter, RuntimeKind, Setup, files, traces};
 
 /// One deployment.
 ///
@@ -236,8 +236,19 @@ impl Fleet {
         let (runtime, names) = (self.runtime().await?, self.tracked()?);
         // So that a fault in another file is found before the change is on record.
         self.team(&names)?;
+        let items = [Item::AddedRules, Item::RemovedRules, Item::Policy];
+        let before: Vec<_> =
+            items.iter().map(|it| self.state.read(name, *it)).collect::<Result<_>>()?;
         reach::record(&self.setup, &self.state, name, change)?;
-        let team = self.team(&names)?;
-        runtime.apply_policy(&self.bot(name)?, &team).await
+        let apply = async { runtime.apply_policy(&self.bot(name)?, &self.team(&names)?).await };
+        let outcome = apply.await;
+        // A change that stayed on record would make every later `up` fail too.
+        for (item, text) in items.into_iter().zip(before).filter(|_| outcome.is_err()) {
+            match text {
+                Some(text) => self.state.write(name, item, &text)?,
+                None => files::remove(&self.state.path(name, item))?,
+            }
+        }
+        outcome
     }
 }

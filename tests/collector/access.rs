@@ -6,8 +6,7 @@ use opentelemetry_proto::tonic::trace::v1::span::Event;
 use serde_json::json;
 use swarm_simulator::handmade::{agent, attribute, handoff, request, span, tool};
 
-use super::files_holding;
-use crate::support::{PROTOBUF, Store};
+use crate::support::{PROTOBUF, Store, files_holding};
 
 #[test]
 fn a_token_fixes_the_bots_name_until_it_is_revoked() {

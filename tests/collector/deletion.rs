@@ -12,8 +12,7 @@ use swarm_simulator::handmade::{EPOCH_SECONDS, Request, agent, chat, request};
 use swarm_stitcher::Rules;
 use swarm_store::Options;
 
-use super::files_holding;
-use crate::support::{Store, entries};
+use crate::support::{Store, entries, files_holding};
 
 const EPOCH: Nanos = EPOCH_SECONDS as Nanos * SECOND;
 

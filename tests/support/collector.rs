@@ -26,8 +26,9 @@ impl Collector {
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let mut lines =
             BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let greeting =
-            Vec::from_iter(lines.by_ref().take_while(|line| !line.starts_with("collecting into")));
+        let greeting = Vec::from_iter(lines.by_ref().take_while(|line| {
+            !["collecting into", "viewing"].iter().any(|last| line.starts_with(last))
+        }));
         let urls: HashMap<_, _> =
             greeting.iter().filter_map(|line| line.split_once(": ")).collect();
         assert!(!urls.contains_key("error"), "{greeting:?}");

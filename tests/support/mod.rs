@@ -1,6 +1,7 @@
 //! A store, and a collector on it.
 
 mod collector;
+mod files;
 pub mod truth;
 
 use std::ffi::OsStr;
@@ -13,6 +14,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::collector::{Collector, PROTOBUF};
+pub use self::files::files_holding;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

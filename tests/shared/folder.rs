@@ -1,0 +1,162 @@
+//! What a shared store promises, shown on a shared folder.
+
+use std::fs;
+
+use serde_json::json;
+use swarm_simulator::handmade::{agent, handoff, request};
+use tempfile::TempDir;
+
+use super::{turn, wait_for_spans};
+use crate::support::{Collector, Store, entries, files_holding, wait_until};
+
+fn hosts<const N: usize>(shared: &TempDir) -> [Store; N] {
+    let url = format!("file://{}", shared.path().display());
+    std::array::from_fn(|_| Store::new().with("SWARM_STORE", &url))
+}
+
+fn copy(from: &Store, to: &Store) {
+    let mut cp = std::process::Command::new("cp");
+    assert!(cp.arg("-a").arg(from.folder()).arg(to.folder()).status().unwrap().success());
+}
+
+#[test]
+fn a_handoff_between_hosts_is_one_tree_and_a_span_that_reached_both_counts_once() {
+    let shared = TempDir::new().unwrap();
+    let [east, west, reader] = hosts(&shared);
+    let words = format!("Check this key: sk-{}", "a1B2c3D4".repeat(5));
+    let asker = agent(1, "Go.", "Done.").of("ada").in_trace(1).during(0.0, 9.0);
+    let call = handoff(2, "bob", &words, &json!({"reply": "Fine."})).under(&asker).during(1.0, 5.0);
+    let answerer = agent(3, &words, "Fine.").of("bob").in_trace(2).during(1.5, 4.98);
+    let (east_collector, west_collector) = (east.collect(), west.collect());
+    west_collector.send(&request([&answerer, &asker]));
+    wait_for_spans(&reader, 2);
+    east_collector.send(&request([&call, &asker]));
+    wait_for_spans(&reader, 3);
+
+    assert_eq!(reader.sql("SELECT bots, spans FROM trees"), [json!({"bots": 2, "spans": 3})]);
+    let sent = reader.value("SELECT message FROM handoffs WHERE link = 'content'");
+    assert!(sent.as_str().unwrap().contains("[masked:"), "{sent}");
+    assert_eq!(reader.value("SELECT message FROM turns WHERE bot = 'bob'"), sent);
+    assert!(reader.run(&["traces"]).contains("message_teammate → bob"));
+    assert!(reader.run(&["export", "atif", "--tree", "0000000000000001"]).contains("Fine."));
+    assert_eq!(reader.run(&["store"]).matches(" ago)").count(), 4);
+}
+
+#[test]
+fn a_reader_sees_each_span_once_while_segments_are_merged() {
+    let shared = TempDir::new().unwrap();
+    let [host, reader] = hosts(&shared);
+    let collector = host.collect();
+    let mut viewing = reader.command(["view", "--ui", "127.0.0.1:0"]);
+    viewing.env("SWARM_HTTP", "127.0.0.1:0");
+    let view = Collector::start(viewing);
+    assert_eq!(view.http, "");
+    for number in 1..=6 {
+        collector.send(&turn(number, "Hello."));
+        wait_for_spans(&reader, 2 * number);
+        assert_eq!(reader.value("SELECT sum(spans) FROM trees"), 2 * number);
+    }
+    let view_folder = &entries(&reader.folder().join("views"))[0];
+    assert!(entries(&view_folder.join("spans")).len() < 6);
+    view.stop();
+}
+
+#[test]
+fn a_purge_reaches_every_collector_and_every_view_even_those_that_were_stopped() {
+    let shared = TempDir::new().unwrap();
+    let [east, west, purger, other] = hosts(&shared);
+    let (east_collector, west_collector) = (east.collect(), west.collect());
+    for collector in [&east_collector, &west_collector] {
+        collector.send(&turn(1, "Keep me."));
+        collector.send(&turn(2, "Zanzibar"));
+    }
+    east_collector.send(&turn(3, "Timbuktu"));
+    wait_for_spans(&other, 6);
+    west_collector.stop();
+
+    assert_eq!(purger.run(&["purge", "--yes", "--text", "timbuktu"]), "deleted 2 spans\n");
+    assert!(purger.fail(&["purge", "--yes", "--text", "zanzibar"]).contains("is stopped"));
+    let west_collector = west.collect();
+    wait_for_spans(&purger, 2);
+    west_collector.send(&turn(3, "Timbuktu"));
+    [east_collector, west_collector].into_iter().for_each(Collector::stop);
+    for reader in [&purger, &other] {
+        assert_eq!(reader.value("SELECT message FROM trees"), "Keep me.");
+    }
+    for folder in
+        [shared.path().into(), east.folder(), west.folder(), purger.folder(), other.folder()]
+    {
+        for word in ["Zanzibar", "Timbuktu"] {
+            assert_eq!(files_holding(&folder, word), [""; 0], "{}", folder.display());
+        }
+    }
+}
+
+#[test]
+fn what_retention_deletes_leaves_the_shared_store_and_its_views() {
+    let shared = TempDir::new().unwrap();
+    let [host, reader] = hosts(&shared);
+    let collector = host.collect();
+    collector.send(&turn(1, "Zanzibar"));
+    collector.stop();
+    wait_for_spans(&reader, 2);
+    let _collector = host.collect_with(&["--retain", "1d"]);
+    wait_for_spans(&reader, 0);
+    assert_eq!(reader.value("SELECT count(*) FROM trees"), 0);
+    let published = &entries(&shared.path().join("collectors"))[0];
+    wait_until("the files are gone", || entries(&published.join("content")).is_empty());
+}
+
+#[test]
+fn a_collector_restored_from_a_backup_takes_nothing_away() {
+    let shared = TempDir::new().unwrap();
+    let [host, restored, reader] = hosts(&shared);
+    for number in [1, 2] {
+        let collector = host.collect();
+        collector.send(&turn(number, "Hello."));
+        collector.stop();
+        if number == 1 {
+            copy(&host, &restored);
+        }
+    }
+    let collector = restored.collect();
+    collector.send(&turn(3, "Hello."));
+    collector.stop();
+    assert_eq!(reader.value("SELECT count(*) FROM spans"), 6);
+}
+
+#[test]
+fn a_view_mends_itself_after_damage_and_after_a_collector_goes_and_returns() {
+    let shared = TempDir::new().unwrap();
+    let [host, reader] = hosts(&shared);
+    host.import(&host.file("turn.pb", prost::Message::encode_to_vec(&turn(1, "Hello."))));
+    let count_trees = || reader.value("SELECT count(*) FROM trees");
+    assert_eq!(count_trees(), 1);
+
+    let view_folder = &entries(&reader.folder().join("views"))[0];
+    fs::write(&entries(&view_folder.join("spans"))[0], "damage").unwrap();
+    assert!(reader.fail(&["sql", "SELECT name FROM spans"]).contains("try again"));
+    assert_eq!(reader.value("SELECT count(*) FROM tree_spans"), 2);
+
+    let (there, away) =
+        (&entries(&shared.path().join("collectors"))[0], shared.path().join("away"));
+    fs::rename(there, &away).unwrap();
+    assert_eq!(count_trees(), 0);
+    fs::rename(&away, there).unwrap();
+    assert_eq!(count_trees(), 1);
+}
+
+#[test]
+fn a_wrong_address_is_an_error_and_never_an_empty_answer() {
+    let (shared, store) = (TempDir::new().unwrap(), Store::new());
+    let unused = format!("file://{}/typo", shared.path().display());
+    for (url, fault) in [
+        (&*unused, "no collector has used"),
+        ("s3://traces", "AWS_ACCESS_KEY_ID"),
+        ("s3://key:secret@traces", "write s3://"),
+        ("traces", "write s3://"),
+    ] {
+        let error = store.fail(&["findings", "--store", url]);
+        assert!(error.contains(fault), "{error}");
+    }
+}
