@@ -221,6 +221,10 @@ impl Client {
                 })?
             }
         };
+        // A command that found damage must not leave it for the next command to trip over.
+        if let Way::Local { node, .. } = &self.way {
+            node.index.store().set_damaged_aside()?;
+        }
         match status {
             StatusCode::OK => Ok(body),
             _ if body.is_empty() => Err(Error::Refused(status.to_string())),

@@ -149,15 +149,6 @@ impl Store {
     }
 }
 
-impl Drop for Store {
-    /// A command that found damage must not leave it for the next command to trip over.
-    fn drop(&mut self) {
-        if let Err(cause) = self.set_damaged_aside() {
-            tracing::warn!(%cause, "cannot set a damaged file aside");
-        }
-    }
-}
-
 fn lock(folder: &Path) -> Result<File> {
     files::create_folder(folder).at(folder)?;
     let path = folder.join("lock");

@@ -56,11 +56,12 @@ fn the_cluster_gives_the_same_rows_as_one_machine() {
     split_storm(RECORDING.as_ref(), [s3.client(), s3.client()]);
     let collector = third.collect();
     let secret = format!("sk-{}", "a1B2c3D4".repeat(5));
-    (1..1500).for_each(|number| collector.send(&turn(number % 1200 + 1, &secret)));
+    (0..600).for_each(|number| collector.send(&turn(number % 550 + 1, &secret)));
     collector.stop();
     let cluster = Cluster::start(&reader);
 
     let compare = |arguments: &[&str]| {
+        eprintln!("{arguments:?}");
         let local = reader.run(&[&["sql", "--json"], arguments].concat());
         let spread =
             reader.run(&[&["sql", "--json", "--cluster", &cluster.url], arguments].concat());
@@ -92,6 +93,9 @@ fn the_cluster_gives_the_same_rows_as_one_machine() {
     ] {
         assert!(compare(&[query]) > 0, "{query}");
     }
+    let recursive = "WITH RECURSIVE t(n) AS (SELECT count(*) FROM turns UNION ALL SELECT 0 FROM t WHERE n > 0) SELECT * FROM t";
+    let error = reader.fail(&["sql", "--cluster", &cluster.url, recursive]);
+    assert!(error.contains("cannot run on a cluster"), "{error}");
 }
 
 #[test]

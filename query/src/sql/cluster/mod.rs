@@ -10,22 +10,27 @@ mod share;
 
 use std::sync::Arc;
 
+use arrow::array::new_null_array;
 use ballista_core::execution_plans::execute_physical_plan;
 use ballista_core::extension::SessionConfigExt;
 use ballista_core::utils::default_session_builder;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
+use swarm_model::text::one_line;
 use url::Url;
 
 use self::plan::ReadShares;
 pub use self::processes::{Executor, schedule};
-use super::table::Source;
+use super::table::{self, Source};
 use crate::Error;
 
 /// A plan holds what its tables need from the index, so it can be large.
@@ -44,6 +49,7 @@ pub(super) async fn submit(
     if !plan.exists(|step| Ok(step.is::<ReadShares>()))? {
         return execute_stream(plan, local);
     }
+    let plan = plan.transform_up(divisible)?.data;
     let (url, schema) = (scheduler.origin().ascii_serialization(), plan.schema());
     let (codec, ballista) = (plan::codec(None), config.ballista_config());
     let failed = {
@@ -56,6 +62,17 @@ pub(super) async fn submit(
     Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
 }
 
+/// Ballista swaps these sources for others when it divides a union, and then waits for ever.
+fn divisible(step: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+    if !step.is::<PlaceholderRowExec>() && !step.is::<EmptyExec>() {
+        return Ok(Transformed::no(step));
+    }
+    let (schema, rows) = (step.schema(), usize::from(step.is::<PlaceholderRowExec>()));
+    let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), rows));
+    let batch = table::batch(schema.clone(), nulls.collect(), rows)?;
+    Ok(Transformed::yes(MemorySourceConfig::try_new_exec(&[vec![batch]], schema, None)?))
+}
+
 fn config() -> SessionConfig {
     SessionConfig::new_with_ballista()
         .with_ballista_grpc_client_max_message_size(MAX_MESSAGE_BYTES as usize)
@@ -66,7 +83,10 @@ fn failure(scheduler: &str, cause: &DataFusionError) -> DataFusionError {
         cause if cause.contains("tonic::transport::Error(Transport") => format!(
             "the scheduler at {scheduler} does not answer\nhint: `swarm cluster scheduler` starts one"
         ),
-        cause => format!("the cluster gave no answer: {cause}"),
+        cause if cause.contains("failed to serialize physical plan") => {
+            "this query cannot run on a cluster\nhint: leave out --cluster".into()
+        }
+        cause => format!("the cluster gave no answer: {}", one_line(&cause, 1000)),
     };
     Error::BadQuery(message).into()
 }
