@@ -16,7 +16,8 @@ use futures::future::join_all;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 use swarm_gateway::{Denial, denial_request};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout};
 use tokio::time::{Instant, sleep};
 use url::Url;
 
@@ -102,19 +103,13 @@ fn open_log(folder: &Path) -> io::Result<File> {
 pub async fn supervise(folder: &Path) -> Result<()> {
     let job: Job = serde_json::from_str(&files::require(&folder.join(JOB))?)
         .map_err(Error::trying("read the supervisor's job"))?;
-    let run = async |arguments: &[&str]| {
-        cli::command(&job.openshell).args(arguments).status().await.map(drop)
-    };
     let launch = format!("{STOP_HERMES}; exec python {KIT_FOLDER}/launch.py");
     let hermes = cli::exec(&job.sandbox, &["sh", "-c", &launch]);
-    let forward = async |address: &SocketAddr| {
-        let (port, local) = (address.port().to_string(), address.to_string());
-        let arguments =
-            ["forward", "service", &job.sandbox, "--target-port", &port, "--local", &local];
-        keep_up("a port forward", async || run(&arguments).await).await
-    };
+    let run_hermes = async || cli::command(&job.openshell).args(&hermes).status().await.map(drop);
+    let forward =
+        async |address| keep_up("a port forward", async || job.forward(address).await).await;
     tokio::join!(
-        keep_up("Hermes", async || run(&hermes).await),
+        keep_up("Hermes", run_hermes),
         join_all(job.addresses.iter().map(forward)),
         keep_up("the denial log", async || job.report_denials(folder).await),
         limit_log(folder),
@@ -148,13 +143,37 @@ async fn limit_log(folder: &Path) {
 }
 
 impl Job {
+    fn start(&self, arguments: &[&str]) -> io::Result<(Child, Lines<BufReader<ChildStdout>>)> {
+        let mut child =
+            cli::command(&self.openshell).args(arguments).stdout(Stdio::piped()).spawn()?;
+        let lines = BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).lines();
+        Ok((child, lines))
+    }
+
+    async fn forward(&self, address: &SocketAddr) -> io::Result<()> {
+        let (port, local) = (address.port().to_string(), address.to_string());
+        let (_child, mut lines) = self.start(&[
+            "forward",
+            "service",
+            &self.sandbox,
+            "--target-port",
+            &port,
+            "--local",
+            &local,
+        ])?;
+        while let Some(line) = lines.next_line().await? {
+            // There is one for each poll of a Hermes that does not start, and they would hide why.
+            if !line.contains("Connection refused") {
+                writeln!(io::stdout(), "{line}")?;
+            }
+        }
+        Ok(())
+    }
+
     async fn report_denials(&self, folder: &Path) -> io::Result<()> {
         let Some((collector, token)) = &self.collector else { return std::future::pending().await };
-        let mut command = cli::command(&self.openshell);
-        command.args(["logs", &self.sandbox, "--tail", "--source", "sandbox"]);
-        let mut child = command.stdout(Stdio::piped()).spawn()?;
-        let mut lines =
-            BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).lines();
+        let (_child, mut lines) =
+            self.start(&["logs", &self.sandbox, "--tail", "--source", "sandbox"])?;
         // The log begins with lines that an earlier run has reported.
         let mark = folder.join(LAST_DENIAL);
         let reported = fs::read_to_string(&mark).ok().and_then(|text| text.parse().ok());
