@@ -11,15 +11,24 @@ static LINE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x)
         ^\[(?<seconds>\d{1,11})\.(?<millis>\d{3})\]\ \[sandbox\]\ \[OCSF\ *\]\ \[ocsf\]
         \ (?:NET|HTTP):\S+\ \[\w+\]\ DENIED\ (?:.*?\(\d+\)\ ->\ )??
-        (?:(?<method>[A-Z]+)\ )?(?<target>\S+)\ \[policy:(?<rule>[^\s\]]+)[^\]]*\]
+        (?:(?<method>[A-Z]+)\ )?(?<target>\S*)\ \[policy:(?<rule>[^\s\]]+)[^\]]*\]
         (?:\ \[reason:(?<reason>.*)\])?";
     Regex::new(pattern).expect("a valid pattern")
 });
+/// OpenShell logs this as a denial too, though the policy allowed the connection.
+const RELOADED: &str = "L7 tunnel closed after policy reload";
 
 pub(super) fn parse(line: &str) -> Option<Denial> {
     let found = LINE.captures(line)?;
     let text = |name| found.name(name).map(|part| part.as_str().to_owned());
-    let (target, method) = (&found["target"], text("method"));
+    if text("reason").is_some_and(|reason| reason.starts_with(RELOADED)) {
+        return None;
+    }
+    // For a key that was sent to the wrong host, OpenShell gives the rule and nothing of the request.
+    let (target, method) = match &found["target"] {
+        "" => ("unknown", None),
+        target => (target, text("method")),
+    };
     let is_url = target.contains("://");
     let url = Url::parse(&if is_url { target.into() } else { format!("tcp://{target}") }).ok()?;
     let millis = format!("{}{}", &found["seconds"], &found["millis"]).parse().ok()?;
@@ -43,7 +52,7 @@ mod tests {
         let Denial { time, host, port, rule, reason, method, path } = parse(&line)?;
         assert_eq!(time, UNIX_EPOCH + Duration::from_millis(1_700_000_000_250));
         let [method, path] = [method, path].map(Option::unwrap_or_default);
-        Some(format!("{method} {host}:{}{path} by {rule}: {reason}", port?))
+        Some(format!("{method} {host}:{}{path} by {rule}: {reason}", port.unwrap_or_default()))
     }
 
     #[test]
@@ -57,5 +66,17 @@ mod tests {
             assert_eq!(summary(&request).unwrap(), "PUT a.test:443/b by web: denied by OpenShell");
         }
         assert_eq!(summary("NET:OPEN [INFO] ALLOWED curl(7) -> a.test:443 [policy:web]"), None);
+    }
+
+    #[test]
+    fn a_key_for_another_host_is_a_denial_with_no_host() {
+        let event = "HTTP:UNKNOWN [HIGH] DENIED UNKNOWN  [policy:web engine:credential-binding] [reason:mismatch]";
+        assert_eq!(summary(event).unwrap(), " unknown:0 by web: mismatch");
+    }
+
+    #[test]
+    fn a_connection_that_a_new_policy_closes_is_no_denial() {
+        let event = "NET:OPEN [MED] DENIED a.test:80 [policy:web engine:l7] [reason:L7 tunnel closed after policy reload [host:a.test]]";
+        assert_eq!(summary(event), None);
     }
 }
