@@ -27,6 +27,7 @@ from openshell._proto import openshell_pb2_grpc as rpc
 BRIDGE = sys.argv[1]
 HOST = "host.openshell.internal"
 PLACEHOLDER = "openshell:resolve:env:"
+JSON = "application/json"
 NOT_FOUND, INVALID = grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT
 sandboxes, providers, profiles, logs, loaded, relays = {}, {}, {}, {}, {}, set()
 
@@ -67,10 +68,15 @@ def start_proxy(name):
             has_placeholder = PLACEHOLDER.encode() in body
             if endpoint is None or (has_placeholder and not endpoint.allow_uninspected_credentials):
                 return self.deny(f"HTTP:{self.command} [MED] DENIED {self.command} {self.path}")
+            # OpenShell does this only for a body that arrives with its headers, as most do.
+            if PLACEHOLDER.encode() in body[: 8 << 10]:
+                return self.answer(500, b'{"error":"credential_injection_failed"}', JSON)
             headers, bound = dict(self.headers), endpoint.credential_binding.provider
             for variable, placeholder, key in chain(*loaded[name]):
                 if bound and variable in providers[bound].credentials:
                     headers = {n: v.replace(placeholder, key) for n, v in headers.items()}
+            if PLACEHOLDER in str(headers):
+                return self.deny("HTTP:UNKNOWN [HIGH] DENIED UNKNOWN ")
             # On 0.0 the host is its address on the bridge, where the scripted model is not.
             is_model = url.hostname == HOST and bound
             host = "127.0.0.1" if is_model else BRIDGE if url.hostname == HOST else url.hostname
@@ -95,7 +101,7 @@ def start_proxy(name):
             line.message = f"{event} [policy:- engine:opa] [reason:no rule matches]"
             line.timestamp_ms = int(time.time() * 1000)
             logs[name].append(line)
-            self.answer(403, b'{"error":"policy_denied"}', "application/json")
+            self.answer(403, b'{"error":"policy_denied"}', JSON)
 
         def answer(self, status, body, kind):
             self.send_response_only(status)

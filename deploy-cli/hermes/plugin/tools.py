@@ -22,6 +22,7 @@ MAX_SESSIONS_WITH_IMAGES = 32
 MAX_SESSION_ID_LENGTH = 256
 # How Hermes names an attached file, by a path that means nothing in another sandbox.
 ATTACHMENT = re.compile(r"\[Image attached[^\]]*\]|MEDIA:\S+")
+PLACEHOLDER = "openshell:resolve:env:"
 
 call_id: ContextVar[str] = ContextVar("call_id", default="")
 images_by_session: dict[str, list[Json]] = {}
@@ -34,6 +35,22 @@ def remember_call_id(args: Json, next_call: Callable[[Json], Any], **call: Any) 
         return next_call(args)
     finally:
         call_id.reset(previous)
+
+
+def mask_placeholders(request: Json, **_: Any) -> Json:
+    """Middleware. Over plain HTTP, OpenShell refuses a request with one early in its body."""
+
+    def mask(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: mask(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [mask(item) for item in value]
+        if isinstance(value, str):
+            return value.replace(PLACEHOLDER, PLACEHOLDER.replace(":", "_"))
+        return value
+
+    body = {key: mask(value) for key, value in request.items() if key != "extra_headers"}
+    return {"request": request | body}
 
 
 def remember_images(session_id: str = "", user_message: object = None, **_: Any) -> None:

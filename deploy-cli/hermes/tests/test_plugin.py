@@ -86,3 +86,12 @@ def test_an_unknown_teammate_is_answered_with_the_known_ones():
     assert hand_off(teammate="nobody")["known_teammates"] == ["qa"]
     listed = json.loads(tools.list_teammates({}))
     assert listed == {"teammates": [{"name": "qa", "role_note": "Tests things."}]}
+
+
+def test_a_placeholder_is_masked_in_a_requests_body_but_not_in_its_headers():
+    def request(shown):
+        messages = [{"role": "tool", "content": f"KEY={shown}v1_KEY"}]
+        return {"messages": messages, "stream": True, "extra_headers": {"Key": tools.PLACEHOLDER}}
+
+    masked = tools.mask_placeholders(request(tools.PLACEHOLDER))
+    assert masked == {"request": request("openshell_resolve_env_")}
