@@ -112,7 +112,7 @@ impl Collector {
         // Held until the spans are stored, so that a purge cannot miss them.
         let tombstones = self.tombstones.read();
         let mut purged = 0;
-        if self.masker.may_apply_to(&request) || tombstones.cover_any(&batch) {
+        if self.masker.may_apply_to(&request, batch.runs()) || tombstones.cover_any(&batch) {
             let mut decoded = ExportTraceServiceRequest::decode(request)
                 .map_err(|cause| Refusal::Malformed(cause.to_string()))?;
             purged = tombstones.drop_covered(&mut decoded);

@@ -11,6 +11,7 @@ mod causes;
 mod members;
 mod regroup;
 mod rows;
+mod texts;
 mod trees;
 mod update;
 mod view;
@@ -24,8 +25,9 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 use swarm_stitcher::Rules;
 use swarm_store::{Manifest, Seq, Snapshot, Store, files};
 
-pub use members::{Extent, Member, load, restore_texts};
+pub use members::{Extent, Member, load};
 pub use rows::StoredTurn;
+pub use texts::{has_excerpt, restore_texts};
 pub use view::{Caller, Revision, Ruling, View};
 
 use crate::update::{Progress, Update};

@@ -4,10 +4,10 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use prost::encoding::{decode_varint, encode_varint};
 use swarm_model::{Head, Span};
-use swarm_stitcher::{Call, Group, Merged, Rules, Text};
+use swarm_stitcher::{Group, Merged};
 use swarm_store::{Seq, Snapshot};
 
-use crate::{Result, StoredTurn};
+use crate::Result;
 
 /// Each has a few whole spans in memory while it is described.
 pub(crate) const TURNS_AT_ONCE: usize = 128;
@@ -111,60 +111,4 @@ pub(crate) fn loader(snapshot: &Snapshot) -> impl FnMut(&[&Merged<'_>]) -> Resul
         };
         Ok(spans.iter().map(span).collect())
     }
-}
-
-/// Replaces the excerpts in turns and their calls by the whole texts, which only their spans have.
-pub fn restore_texts(
-    snapshot: &Snapshot,
-    rules: &Rules,
-    turns: &mut [(StoredTurn, Vec<Call>)],
-) -> Result<()> {
-    let has_excerpt = |(stored, calls): &&mut (StoredTurn, Vec<Call>)| {
-        let of_calls = calls.iter().flat_map(|call| [&call.message, &call.reply]);
-        [&stored.turn.message, &stored.turn.reply]
-            .into_iter()
-            .chain(of_calls)
-            .flatten()
-            .any(Text::may_be_cut)
-    };
-    for turns in Vec::from_iter(turns.iter_mut().filter(has_excerpt)).chunks_mut(TURNS_AT_ONCE) {
-        let members = Vec::from_iter(turns.iter().map(|(stored, _)| stored.members()));
-        let seqs =
-            members.iter().flatten().flat_map(|member| &member.records).copied().sorted_unstable();
-        let heads = snapshot.heads(&Vec::from_iter(seqs))?;
-        let mut heads = HashMap::from_iter(heads.iter());
-        let mut merge = |Member { records, is_model_call }: &Member| {
-            let head = Head::merge(records.iter().filter_map(|seq| heads.remove(seq)))?;
-            Some((
-                Merged { head, first_record: records[0], other_records: records[1..].to_vec() },
-                *is_model_call,
-            ))
-        };
-        let spans = Vec::from_iter(
-            members.iter().map(|members| Vec::from_iter(members.iter().filter_map(&mut merge))),
-        );
-        let regrouped = turns.iter_mut().zip(&spans).filter_map(|(stored, spans)| {
-            Some((
-                Group::of(
-                    &stored.0.turn,
-                    spans.iter().map(|(span, counts)| (span, *counts)).collect(),
-                )?,
-                stored,
-            ))
-        });
-        let (groups, turns): (Vec<_>, Vec<_>) = regrouped.unzip();
-        let described =
-            swarm_stitcher::describe(&Vec::from_iter(&groups), rules, loader(snapshot))?;
-        for ((stored, calls), (turn, whole_calls)) in turns.into_iter().zip(described) {
-            (stored.turn.message, stored.turn.reply) = (turn.message, turn.reply);
-            let mut whole_calls =
-                HashMap::from_iter(whole_calls.into_iter().map(|call| (call.call_span_id, call)));
-            for call in calls {
-                if let Some(whole) = whole_calls.remove(&call.call_span_id) {
-                    (call.message, call.reply) = (whole.message, whole.reply);
-                }
-            }
-        }
-    }
-    Ok(())
 }

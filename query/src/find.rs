@@ -42,7 +42,7 @@ fn tree_of_span(view: &View, span: SpanId) -> Result<Option<TurnId>> {
 
 /// The records that have one of these ids in a column.
 pub(crate) fn records_with(part: &Part, column: &str, ids: &[SpanId]) -> Result<Vec<Seq>> {
-    let column = SCHEMA.index_of(column).map_err(swarm_store::Error::from)?;
+    let column = SCHEMA.index_of(column)?;
     let mut found = Vec::new();
     for batch in part.scan(&[0, column])? {
         let batch = batch?;

@@ -10,11 +10,13 @@ mod handoffs;
 mod list;
 mod load;
 pub mod outline;
+mod search;
 pub mod sql;
 mod step;
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use swarm_index::Index;
 pub use swarm_index::{Revision, StoredTurn, View};
@@ -42,6 +44,8 @@ pub enum Error {
     Index(#[from] swarm_index::Error),
     #[error(transparent)]
     Store(#[from] swarm_store::Error),
+    #[error(transparent)]
+    Arrow(#[from] arrow::error::ArrowError),
 }
 
 /// Cloning one is cheap.
@@ -80,22 +84,15 @@ impl Reader {
     /// The tree that holds a turn, trace or span, with its denials and findings.
     pub fn tree(&self, id: &str, with_bodies: bool, now: Nanos) -> Result<Tree> {
         let view = self.view()?;
-        let detail = if with_bodies { Detail::Whole } else { Detail::Outline };
-        let found = load(&view, &[find::tree_of(&view, id)?], detail)?.pop();
-        let mut tree = found.ok_or_else(|| Error::NotFound(id.to_owned()))?;
-        let end = if tree.turns.iter().all(|turn| turn.is_complete()) {
-            tree.summary.end_time
-        } else {
-            LATEST
-        };
-        tree.denials =
-            denials::between(&view, tree.summary.start_time..end + 1, Some(&tree.summary.bots))?;
-        tree.denials.retain(|denial| denial.tree_id == Some(tree.summary.tree_id));
-        tree.findings = findings::of_tree(&tree, view.rules().budget, now);
-        if !with_bodies {
-            tree.drop_bodies();
-        }
-        Ok(tree)
+        let found = annotated(&view, &[find::tree_of(&view, id)?], with_bodies, now)?.pop();
+        found.ok_or_else(|| Error::NotFound(id.to_owned()))
+    }
+
+    /// The same, with no bodies, for many roots at once. One that is no longer a root is left out.
+    pub fn outlines(&self, roots: &[TurnId], now: Nanos) -> Result<Vec<Tree>> {
+        let view = self.view()?;
+        let batches = roots.chunks(Detail::Outline.trees_at_once());
+        batches.map(|roots| annotated(&view, roots, false, now)).flatten_ok().collect()
     }
 
     /// What is wrong now with the work since an instant, newest first.
@@ -107,4 +104,20 @@ impl Reader {
     pub fn activity(&self) -> Result<Vec<Activity>> {
         activity::open_work(&self.view()?)
     }
+}
+
+fn annotated(view: &View, roots: &[TurnId], with_bodies: bool, now: Nanos) -> Result<Vec<Tree>> {
+    let mut trees = load(view, roots, if with_bodies { Detail::Whole } else { Detail::Outline })?;
+    for tree in &mut trees {
+        let has_ended = tree.turns.iter().all(|turn| turn.is_complete());
+        let Summary { tree_id, start_time, end_time, ref bots, .. } = tree.summary;
+        let period = start_time..if has_ended { end_time + 1 } else { LATEST + 1 };
+        tree.denials = denials::between(view, period, Some(bots))?;
+        tree.denials.retain(|denial| denial.tree_id == Some(tree_id));
+        tree.findings = findings::of_tree(tree, view.rules().budget, now);
+        if !with_bodies {
+            tree.drop_bodies();
+        }
+    }
+    Ok(trees)
 }

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use swarm_index::View;
 use swarm_model::time::{LATEST, Nanos};
 use swarm_stitcher::findings::Rule;
-use swarm_stitcher::{Summary, Tree, TurnId};
+use swarm_stitcher::{Summary, TurnId};
 use swarm_store::Needle;
 
-use crate::{Detail, Error, Reader, Result, find, load};
+use crate::search::Search;
+use crate::{Detail, Error, Reader, Result, load};
 
 const MAX_LIMIT: usize = 10_000;
 
@@ -60,18 +61,11 @@ pub(crate) fn trees(
         filter.search.as_deref().filter(|text| !text.is_empty()).map(Needle::new).transpose();
     let needle =
         needle.map_err(|_| Error::BadQuery("the text is too long to search for".into()))?;
-    let mut listing = Listing {
-        view,
-        filter,
-        needle: needle.as_ref(),
-        limit: filter.limit.min(MAX_LIMIT),
-        found: Vec::new(),
-    };
+    let search = needle.map(|needle| Search::new(view, needle, period.start)).transpose()?;
+    let limit = filter.limit.min(MAX_LIMIT);
+    let mut listing = Listing { view, filter, search: search.as_ref(), limit, found: Vec::new() };
 
-    let mut shortlists = Vec::<HashSet<TurnId>>::new();
-    if let Some(needle) = &needle {
-        shortlists.push(trees_that_may_hold(view, needle, period.start)?);
-    }
+    let mut shortlists = Vec::from_iter(search.as_ref().map(|it| it.trees(view)).transpose()?);
     if let Some(rule) = filter.finding {
         let findings = reader.examined.lock().findings(view, period.start, now)?;
         shortlists.push(
@@ -96,32 +90,10 @@ pub(crate) fn trees(
     Ok(listing.found)
 }
 
-fn trees_that_may_hold(view: &View, needle: &Needle, since: Nanos) -> Result<HashSet<TurnId>> {
-    let parts = Vec::from_iter(
-        view.snapshot().parts().iter().filter(|part| part.may_start_within(since, LATEST)),
-    );
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let found = std::thread::scope(|scope| {
-        let shares = parts.chunks(parts.len().div_ceil(threads).max(1));
-        let searches = shares.map(|share| {
-            scope.spawn(|| Vec::from_iter(share.iter().map(|part| part.search(needle))))
-        });
-        let joined = Vec::from_iter(searches).into_iter().map(|search| search.join());
-        Vec::from_iter(
-            joined.flat_map(|found| found.unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        )
-    });
-    let mut trees = HashSet::default();
-    for seqs in found {
-        trees.extend(find::trees_of_records(view, &seqs?)?);
-    }
-    Ok(trees)
-}
-
 struct Listing<'a> {
     view: &'a View,
     filter: &'a TreeFilter,
-    needle: Option<&'a Needle>,
+    search: Option<&'a Search>,
     limit: usize,
     found: Vec<Summary>,
 }
@@ -154,41 +126,24 @@ impl Listing<'_> {
     }
 
     fn take(&mut self, roots: &[TurnId]) -> Result<()> {
-        let detail = if self.needle.is_some() { Detail::Whole } else { Detail::Totals };
         let mut rest = roots;
-        while self.found.len() < self.limit
-            && let Some(batch) = rest.chunks(detail.trees_at_once()).next()
-        {
-            let batch = &batch[..batch.len().min(self.limit - self.found.len())];
-            rest = &rest[batch.len()..];
-            let trees = load(self.view, batch, detail)?;
-            let passing = Vec::from_iter(
-                trees.into_iter().filter(|tree| self.passes(tree)).map(|tree| tree.summary),
-            );
+        while self.found.len() < self.limit && !rest.is_empty() {
+            let count = Detail::Totals.trees_at_once().min(self.limit - self.found.len());
+            let batch = rest.split_off(..count.min(rest.len())).unwrap_or_default();
+            let trees = load(self.view, batch, Detail::Totals)?.into_iter();
+            let mut passing =
+                Vec::from_iter(trees.map(|tree| tree.summary).filter(|it| self.has_bot(it)));
+            if let Some(search) = self.search {
+                let saying = search.confirm(self.view, passing.iter().map(|it| it.tree_id))?;
+                passing.retain(|summary| saying.contains(&summary.tree_id));
+            }
             self.found.extend(passing);
         }
         Ok(())
     }
 
-    fn passes(&self, tree: &Tree) -> bool {
-        let has_bot =
-            |bot: &String| tree.summary.bots.iter().any(|name| name.eq_ignore_ascii_case(bot));
-        self.filter.bot.as_ref().is_none_or(has_bot)
-            && self.needle.is_none_or(|needle| says(tree, needle))
+    fn has_bot(&self, tree: &Summary) -> bool {
+        let is_among = |bot: &String| tree.bots.iter().any(|name| name.eq_ignore_ascii_case(bot));
+        self.filter.bot.as_ref().is_none_or(is_among)
     }
-}
-
-/// The store also finds text in attribute keys and the like, which nobody is looking for.
-fn says(tree: &Tree, needle: &Needle) -> bool {
-    tree.spans.iter().any(|placed| {
-        let is_in = |payload: Option<swarm_model::messages::Payload>| {
-            payload.is_some_and(|said| said.texts().any(|text| needle.is_in(&text)))
-        };
-        [Some(&placed.span.head.name), placed.error.as_ref()]
-            .into_iter()
-            .flatten()
-            .any(|text| needle.is_in(text))
-            || is_in(placed.output())
-            || is_in(placed.input())
-    })
 }

@@ -1,7 +1,7 @@
 //! Reads trees, in no more detail than is needed.
 
 use itertools::Itertools;
-use swarm_index::{Extent, StoredTurn, View};
+use swarm_index::{Extent, StoredTurn, View, has_excerpt};
 use swarm_model::{Head, Kind, Span, Status};
 use swarm_stitcher::{Call, Member, Rules, Tree, TurnId};
 use swarm_store::Snapshot;
@@ -18,7 +18,7 @@ pub enum Detail {
     Texts,
     /// Every span, with no body.
     Heads,
-    /// The bodies that say what tools did and what failed.
+    /// The bodies that say what agents and tools did, and what failed.
     Outline,
     /// Every body.
     Whole,
@@ -60,10 +60,17 @@ pub(crate) fn flesh_out(
     mut turns: Skeletons,
     detail: Detail,
 ) -> Result<Vec<Tree>> {
+    let listed = turns.iter().map(|turn| {
+        let is_needed = detail >= Detail::Heads || detail == Detail::Texts && has_excerpt(turn);
+        if is_needed { turn.0.members() } else { Vec::new() }
+    });
+    let mut members = read_listed(snapshot, &Vec::from_iter(listed), detail)?;
     if detail.has_texts() {
-        swarm_index::restore_texts(snapshot, rules, &mut turns)?;
+        swarm_index::restore_texts(snapshot, rules, &mut turns, &members)?;
     }
-    let members = members(snapshot, turns.iter().map(|(stored, _)| stored), detail)?;
+    if detail < Detail::Heads {
+        members.iter_mut().for_each(Vec::clear);
+    }
     let by_tree = turns.into_iter().zip(members).chunk_by(|((stored, _), _)| stored.tree_id);
     let trees = by_tree.into_iter().map(|(_, turns)| {
         let (turns, calls): (Vec<_>, Vec<_>) =
@@ -79,9 +86,14 @@ pub(crate) fn members<'t>(
     turns: impl IntoIterator<Item = &'t StoredTurn>,
     detail: Detail,
 ) -> Result<Vec<Vec<Member>>> {
-    let listed =
-        |turn: &StoredTurn| if detail >= Detail::Heads { turn.members() } else { Vec::new() };
-    let listed = Vec::from_iter(turns.into_iter().map(listed));
+    read_listed(snapshot, &Vec::from_iter(turns.into_iter().map(StoredTurn::members)), detail)
+}
+
+fn read_listed(
+    snapshot: &Snapshot,
+    listed: &[Vec<swarm_index::Member>],
+    detail: Detail,
+) -> Result<Vec<Vec<Member>>> {
     let wanted = listed.iter().flatten().map(|member| &member.records[..]);
     let extent = if detail == Detail::Whole { Extent::Whole } else { Extent::Head };
     let mut spans = swarm_index::load(snapshot, &Vec::from_iter(wanted), extent)?.into_iter();
@@ -93,12 +105,13 @@ pub(crate) fn members<'t>(
     }));
     if detail == Detail::Outline {
         let is_telling = |head: &Head| {
-            head.has_content && (head.kind == Kind::Tool || head.status == Status::Error)
+            head.has_content
+                && (matches!(head.kind, Kind::Tool | Kind::Agent) || head.status == Status::Error)
         };
-        add_bodies(snapshot, &listed, &mut turns, Extent::Bare, |members| {
+        add_bodies(snapshot, listed, &mut turns, Extent::Bare, |members| {
             members.iter().positions(|member| is_telling(&member.span.head)).collect()
         })?;
-        add_bodies(snapshot, &listed, &mut turns, Extent::Bare, last_prompt_if_needed)?;
+        add_bodies(snapshot, listed, &mut turns, Extent::Bare, last_prompt_if_needed)?;
     }
     Ok(turns)
 }

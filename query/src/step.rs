@@ -23,14 +23,15 @@ impl Reader {
         let missing = || Error::NotFound(span_id.unwrap_or(turn_id).to_string());
         let mut whole = [(view.turn(turn_id)?.ok_or_else(missing)?, view.calls_of(turn_id)?)];
         let is_call = whole[0].1.iter().any(|call| Some(call.call_span_id) == span_id);
+        let members = load::members(view.snapshot(), [&whole[0].0], Detail::Heads)?;
         if span_id.is_none() || is_call {
-            swarm_index::restore_texts(view.snapshot(), view.rules(), &mut whole)?;
+            swarm_index::restore_texts(view.snapshot(), view.rules(), &mut whole, &members)?;
         }
         let [(stored, calls)] = whole;
 
         let has_own_span = !matches!(stored.turn.form, Form::Derived | Form::Awaited);
         let wanted = span_id.or(has_own_span.then_some(turn_id));
-        let span = wanted.map(|id| read_span(&view, &stored, id)).transpose()?.flatten();
+        let span = wanted.map(|id| read_span(&view, &stored, members, id)).transpose()?.flatten();
         if span_id.is_some() && span.is_none() {
             return Err(missing());
         }
@@ -43,8 +44,12 @@ impl Reader {
     }
 }
 
-fn read_span(view: &View, stored: &StoredTurn, span_id: SpanId) -> Result<Option<Placed>> {
-    let mut members = load::members(view.snapshot(), [stored], Detail::Heads)?;
+fn read_span(
+    view: &View,
+    stored: &StoredTurn,
+    mut members: Vec<Vec<Member>>,
+    span_id: SpanId,
+) -> Result<Option<Placed>> {
     load::add_bodies(
         view.snapshot(),
         &[stored.members()],

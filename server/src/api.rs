@@ -14,7 +14,7 @@ use swarm_model::Source;
 use swarm_model::time::{Nanos, now};
 use swarm_query::sql::{Engine, Format};
 use swarm_query::{Revision, TreeFilter};
-use swarm_stitcher::Summary;
+use swarm_stitcher::{Summary, TurnId};
 use url::Url;
 
 use crate::node::Node;
@@ -25,6 +25,7 @@ pub(crate) fn routes(node: Node) -> Router {
     Router::new()
         .route("/api/trees", get(trees))
         .route("/api/trees/{id}", get(tree))
+        .route("/api/outlines", post(outlines))
         .route("/api/findings", get(findings))
         .route("/api/status", get(status))
         .route("/api/sql", post(sql))
@@ -87,6 +88,10 @@ async fn tree(
     Query(options): Query<Options>,
 ) -> Response {
     answer(move || Ok(node.reader.tree(&id, options.bodies, now())?)).await
+}
+
+async fn outlines(State(node): State<Node>, Json(roots): Json<Vec<TurnId>>) -> Response {
+    answer(move || Ok(node.reader.outlines(&roots, now())?)).await
 }
 
 async fn findings(State(node): State<Node>, Query(options): Query<Options>) -> Response {

@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 use swarm_export::{Job, Step};
 use swarm_model::Source;
 use swarm_model::time::Nanos;
-use swarm_stitcher::Tree;
 use swarm_stitcher::findings::Finding;
+use swarm_stitcher::{Tree, TurnId};
 use tempfile::TempDir;
 use tower::ServiceExt;
 use url::Url;
@@ -138,6 +138,11 @@ impl Client {
             &Options { bodies, ..Options::default() },
         ))
         .await
+    }
+
+    /// Many trees, with no bodies, which is faster than one at a time.
+    pub async fn outlines(&self, roots: &[TurnId]) -> Result<Vec<Tree>> {
+        self.json(self.request(Method::POST, &["outlines"], &()).json(roots)).await
     }
 
     pub async fn findings(&self, since: Nanos) -> Result<Vec<Finding>> {

@@ -12,6 +12,7 @@ use swarm_stitcher::{Summary, Tree, TurnId, TurnStatus};
 use crate::settings::{Spans, instant};
 use crate::terminal;
 
+const TREES_AT_ONCE: usize = 32;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Draws recent trees across bots, the newest last
@@ -106,17 +107,19 @@ impl Traces {
     /// Lets go of the store before it prints, since a pager may take its time.
     async fn show(&self, client: Client, newest_first: Vec<Summary>) -> anyhow::Result<()> {
         let mut texts = Vec::new();
-        for summary in newest_first.iter().rev() {
-            texts.push(match self.json {
-                true => serde_json::to_string(summary)?,
-                false => format!(
-                    "{}\n",
-                    Outline::new(
-                        &client.tree(&summary.tree_id.to_string(), false).await?,
-                        self.explain
-                    )
-                ),
-            });
+        for summaries in newest_first.rchunks(TREES_AT_ONCE) {
+            let oldest_first = summaries.iter().rev();
+            if self.json {
+                texts.extend(
+                    oldest_first.map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?,
+                );
+            } else {
+                let trees =
+                    client.outlines(&Vec::from_iter(oldest_first.map(|it| it.tree_id))).await?;
+                texts.extend(
+                    trees.iter().map(|tree| format!("{}\n", Outline::new(tree, self.explain))),
+                );
+            }
         }
         drop(client);
         Ok(texts.iter().try_for_each(terminal::print)?)

@@ -1,5 +1,7 @@
 //! Says what each turn was asked, answered, used and passed on.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use serde_json::Value;
 use swarm_model::hermes::{HandoffToken, Role};
@@ -18,11 +20,21 @@ pub fn describe<E>(
     rules: &Rules,
     mut load: impl Load<E>,
 ) -> Result<Vec<(Turn, Vec<Call>)>, E> {
-    let wanted = Vec::from_iter(groups.iter().map(|group| telling_spans(group, rules)));
-    let loaded = load(&wanted.concat())?;
-    let mut rest = &loaded[..];
-    let described = groups.iter().zip(wanted).map(|(group, wanted)| {
-        let spans = rest.split_off(..wanted.len()).unwrap_or_default();
+    // Prompts are large, so they are read only for what the other spans leave unsaid.
+    let mut read = vec![BTreeMap::new(); groups.len()];
+    for choose in [own_and_calls, models_needed] {
+        let wanted = groups.iter().zip(&read).enumerate().flat_map(|(turn, (group, read))| {
+            choose(group, read, rules).into_iter().map(move |at| (turn, at))
+        });
+        let wanted = Vec::from_iter(wanted);
+        let spans =
+            load(&Vec::from_iter(wanted.iter().map(|(turn, at)| groups[*turn].members[*at].0)))?;
+        for ((turn, at), span) in wanted.into_iter().zip(spans) {
+            read[turn].insert(at, span);
+        }
+    }
+    let described = groups.iter().zip(read).map(|(group, read)| {
+        let spans = &Vec::from_iter(read.into_values());
         let mut turn = turn(group, spans, rules);
         let neighbours = Neighbours::among(spans);
         let calls = spans.iter().filter_map(|span| {
@@ -35,28 +47,53 @@ pub fn describe<E>(
     Ok(described.collect())
 }
 
-/// The few spans whose bodies matter: the turn's own, its first and last model calls, and each
-/// handoff with the model calls on either side.
-fn telling_spans<'s, 'a>(group: &Group<'s, 'a>, rules: &Rules) -> Vec<&'s Merged<'a>> {
-    let span = |at: usize| group.members[at].0;
-    let positions = 0..group.members.len();
-    let models = Vec::from_iter(positions.clone().filter(|at| span(*at).head.kind == Kind::Llm));
-    let own = positions.clone().find(|at| std::ptr::eq(span(*at), group.first));
-    let mut wanted =
-        Vec::from_iter(own.filter(|_| matches!(group.form, Form::Span | Form::Hermes)));
-    wanted.extend(models.first().into_iter().chain(models.last()));
-    for call in positions.filter(|at| rules.handoff_tool(&span(*at).head).is_some()) {
-        let next = models.partition_point(|model| *model < call);
-        wanted.push(call);
-        wanted.extend(models.iter().skip(next.saturating_sub(1)).take(2));
+/// Spans by their positions in a group.
+type Read = BTreeMap<usize, Span>;
+
+fn own_and_calls(group: &Group<'_, '_>, _: &Read, rules: &Rules) -> Vec<usize> {
+    let has_span = matches!(group.form, Form::Span | Form::Hermes);
+    let is_wanted = |(span, _): &(&Merged<'_>, bool)| {
+        has_span && std::ptr::eq(*span, group.first) || rules.handoff_tool(&span.head).is_some()
+    };
+    group.members.iter().positions(is_wanted).collect()
+}
+
+/// The first has the message, the last the reply, and those around a call its text and its answer.
+fn models_needed(group: &Group<'_, '_>, read: &Read, rules: &Rules) -> Vec<usize> {
+    let has_content = |at: &usize| group.members[*at].0.head.has_content;
+    let models =
+        Vec::from_iter(group.members.iter().positions(|(span, _)| span.head.kind == Kind::Llm));
+    if !models.iter().any(has_content) {
+        return Vec::new();
     }
-    wanted.into_iter().sorted_unstable().dedup().map(span).collect()
+    let own = own_span(group, read.values());
+    let lacks = |role, said: fn(&Span) -> Option<Payload>| {
+        plainly_said(role, &own.and_then(said)).is_none()
+    };
+    let mut wanted = Vec::from_iter(models.first().filter(|_| lacks("user", Span::input)));
+    wanted.extend(models.last().filter(|_| lacks("assistant", Span::output)));
+    for (call, span) in read {
+        let is_call = rules.handoff_tool(&span.head.borrowed()).is_some();
+        if is_call && (span.input().is_none() || span.output().is_none()) {
+            let next = models.partition_point(|model| model < call);
+            wanted.extend(models.iter().skip(next.saturating_sub(1)).take(2));
+        }
+    }
+    wanted.into_iter().copied().sorted_unstable().dedup().collect()
+}
+
+fn own_span<'s>(
+    group: &Group<'_, '_>,
+    spans: impl IntoIterator<Item = &'s Span>,
+) -> Option<&'s Span> {
+    let has_span = matches!(group.form, Form::Span | Form::Hermes);
+    spans.into_iter().find(|span| has_span && span.head.span_id == group.first.head.span_id)
 }
 
 fn turn(group: &Group<'_, '_>, spans: &[Span], rules: &Rules) -> Turn {
     let first = &group.first.head;
     let has_span = matches!(group.form, Form::Span | Form::Hermes | Form::Denial);
-    let own = spans.iter().find(|span| has_span && span.head.span_id == first.span_id);
+    let own = own_span(group, spans);
     let mut models = spans.iter().filter(|span| span.head.kind == Kind::Llm);
     let (first_model, last_model) = (models.clone().next(), models.next_back());
     let last_answer = last_model.and_then(Span::output);
@@ -91,11 +128,15 @@ fn turn(group: &Group<'_, '_>, spans: &[Span], rules: &Rules) -> Turn {
 
 /// The turn's own span has the first word, unless it holds only a framework's state.
 fn said(role: &str, own: Option<Payload>, model: impl FnOnce() -> Option<Payload>) -> Option<Text> {
-    let is_state = matches!(&own, Some(Payload::Text(text)) if text.starts_with(['{', '[']));
-    let of_own = || own.as_ref()?.last_said_by(role);
-    let text =
-        of_own().filter(|_| !is_state).or_else(|| model()?.last_said_by(role)).or_else(of_own);
+    let text = plainly_said(role, &own)
+        .or_else(|| model()?.last_said_by(role))
+        .or_else(|| own?.last_said_by(role));
     text.map(Text::from).filter(|text| !text.text.is_empty())
+}
+
+fn plainly_said(role: &str, own: &Option<Payload>) -> Option<String> {
+    let is_state = matches!(own, Some(Payload::Text(text)) if text.starts_with(['{', '[']));
+    own.as_ref().filter(|_| !is_state)?.last_said_by(role)
 }
 
 fn status(group: &Group<'_, '_>, last_answer: Option<&Payload>) -> TurnStatus {

@@ -9,7 +9,7 @@ use crate::log::{self, Log};
 use crate::memtable::Interner;
 use crate::pack::{self, Packed};
 use crate::rows::Rows;
-use crate::{Envelope, Error, PackError, Rejected, Result, Store};
+use crate::{Envelope, Error, PackError, Rejected, Result, Run, Store};
 
 /// One OTLP request, checked and ready to append.
 pub struct Batch {
@@ -30,6 +30,11 @@ impl Batch {
 
     pub fn rows(&self) -> Rows {
         Rows::new(&self.packed.rows)
+    }
+
+    /// In order. None overlaps another.
+    pub fn runs(&self) -> &[Run] {
+        &self.packed.runs
     }
 
     pub fn rejected(&self) -> &Rejected {

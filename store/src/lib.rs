@@ -43,7 +43,7 @@ pub use error::{Error, Result};
 pub use lane::Bookmark;
 pub use manifest::{MANIFEST_FILE, Manifest};
 pub use mirror::{Change, Wanted};
-pub use pack::{Envelope, MAX_SPANS, PackError, Rejected};
+pub use pack::{Envelope, MAX_SPANS, PackError, Rejected, Run};
 pub use search::Needle;
 pub use snapshot::{Heads, Part, Snapshot};
 

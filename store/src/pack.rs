@@ -1,5 +1,7 @@
 //! Turns an OTLP request into rows and pieces, before any lock is taken.
 
+use std::ops::Range;
+
 use arrow::array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -50,10 +52,17 @@ pub struct Rejected {
     pub first_cause: Option<InvalidSpan>,
 }
 
+/// A long piece's place in a request. Runs with one `piece` are the same bytes.
+pub struct Run {
+    pub piece: u32,
+    pub bytes: Range<usize>,
+}
+
 /// Rows whose references are positions in `pieces`.
 pub(crate) struct Packed {
     pub rows: RecordBatch,
     pub pieces: Vec<Piece>,
+    pub runs: Vec<Run>,
     pub rejected: Rejected,
 }
 
@@ -101,7 +110,8 @@ pub(crate) fn pack(request: &Bytes, envelope: &Envelope) -> Result<Packed, PackE
             }
         }
     }
-    Ok(Packed { rows: rows.finish(), pieces: body.pieces, rejected })
+    body.runs.sort_unstable_by_key(|run| run.bytes.start);
+    Ok(Packed { rows: rows.finish(), pieces: body.pieces, runs: body.runs, rejected })
 }
 
 /// Writes the JSON of a [`swarm_model::Body`], with holes.
@@ -110,6 +120,7 @@ struct BodyWriter<'a> {
     json: String,
     references: Vec<u32>,
     pieces: Vec<Piece>,
+    runs: Vec<Run>,
     positions: HashMap<(u128, bool), u32>,
     /// The span being written. There is none while shared JSON is, which has no holes.
     head: Option<Head<&'a str>>,
@@ -123,6 +134,7 @@ impl<'a> BodyWriter<'a> {
             json: String::new(),
             references: Vec::new(),
             pieces: Vec::new(),
+            runs: Vec::new(),
             positions: HashMap::default(),
             head: None,
             keys: HashSet::default(),
@@ -300,11 +312,16 @@ impl<'a> BodyWriter<'a> {
         match &self.head {
             Some(head) if head.session_id == Some(text) => self.json.push(hole::SESSION_ID),
             Some(head) if head.tool_call_id == Some(text) => self.json.push(hole::TOOL_CALL_ID),
+            Some(head) if head.turn_key == Some(text) => self.json.push(hole::TURN_KEY),
             Some(_) if text.len() >= MIN_PIECE_BYTES => pieces::cut(text, |form, part| {
                 let request = self.request;
                 let position =
                     self.position(form, part.as_bytes(), || request.slice_ref(part.as_bytes()));
                 self.references.push(position);
+                if part.len() >= MIN_PIECE_BYTES {
+                    let start = part.as_ptr().addr() - request.as_ptr().addr();
+                    self.runs.push(Run { piece: position, bytes: start..start + part.len() });
+                }
                 self.json.push(hole::PIECE);
             }),
             _ => json::escape(text, &mut self.json),

@@ -27,6 +27,7 @@ pub(crate) mod hole {
     pub const INPUT_TOKENS: char = '\u{4}';
     pub const OUTPUT_TOKENS: char = '\u{5}';
     pub const CACHE_READ_TOKENS: char = '\u{6}';
+    pub const TURN_KEY: char = '\u{7}';
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,6 +137,7 @@ pub(crate) fn fill<'a>(
             hole::OUTPUT_TOKENS => count(head.usage.output_tokens),
             hole::CACHE_READ_TOKENS => count(head.usage.cache_read_tokens),
             hole::SESSION_ID => json::escape(head.session_id.unwrap_or_default(), &mut json),
+            hole::TURN_KEY => json::escape(head.turn_key.unwrap_or_default(), &mut json),
             hole::TOOL_CALL_ID => json::escape(head.tool_call_id.unwrap_or_default(), &mut json),
             _ => match pieces.next() {
                 Some((Form::InnerJson, text)) => json::escape(text, &mut json),

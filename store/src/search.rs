@@ -1,16 +1,17 @@
 //! Finds text in stored spans, looking at each distinct piece once.
 
 use arrow::array::{Array, AsArray, StringArray};
+use arrow::datatypes::UInt32Type;
 use itertools::Itertools;
 use regex::bytes::{Regex, RegexBuilder};
 
 use crate::pieces::Reference;
-use crate::rows::{self, Bodies, SCHEMA};
+use crate::rows::{self, SCHEMA};
 use crate::snapshot::{Part, Place};
 use crate::{Result, Seq, json};
 
 /// The typed columns whose text the body does not hold.
-const TEXT_COLUMNS: [&str; 3] = ["name", "session_id", "tool_call_id"];
+const TEXT_COLUMNS: [&str; 4] = ["name", "session_id", "turn_key", "tool_call_id"];
 
 /// Some text to find, in any letter case, and however deep in JSON it was escaped.
 pub struct Needle {
@@ -69,34 +70,59 @@ fn ascii_escaped(text: &str) -> String {
 impl Part {
     /// The records that may hold the needle. The caller reads them to be sure.
     pub fn search(&self, needle: &Needle) -> Result<Vec<Seq>> {
-        let in_piece: Vec<bool> = match &self.0 {
+        let (in_piece, mut found) = std::thread::scope(|scope| {
+            let in_piece = scope.spawn(|| self.pieces_holding(needle));
+            let found = self.rows_holding(needle);
+            in_piece
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                .and_then(|it| Ok((it, found?)))
+        })?;
+        if in_piece.contains(&true) {
+            for batch in self.scan(&[0, SCHEMA.index_of(rows::PIECES)?])? {
+                let batch = batch?;
+                let is_marked = |stored: &u32| in_piece[Reference(*stored).number() as usize];
+                let lists = batch.column(1).as_list::<i32>();
+                let marked = lists
+                    .values()
+                    .as_primitive::<UInt32Type>()
+                    .values()
+                    .iter()
+                    .positions(is_marked);
+                let row_of =
+                    |at| lists.value_offsets()[1..].partition_point(|end| *end as usize <= at);
+                found.extend(marked.map(row_of).dedup().map(|row| rows::seqs(&batch)[row]));
+            }
+        }
+        Ok(found.into_iter().sorted_unstable().dedup().collect())
+    }
+
+    fn pieces_holding(&self, needle: &Needle) -> Result<Vec<bool>> {
+        Ok(match &self.0 {
             Place::Memory(memtable) => {
-                memtable.chunks.iter().flat_map(|c| needle.marks(&c.pieces)).collect()
+                memtable.chunks.iter().flat_map(|chunk| needle.marks(&chunk.pieces)).collect()
             }
             Place::Disk(segment) => {
                 let batches = segment.piece_batches(None)?;
                 batches
-                    .map_ok(|batch| needle.marks(batch.column(0).as_string()))
+                    .map_ok(|it| needle.marks(it.column(0).as_string()))
                     .flatten_ok()
                     .try_collect()?
             }
-        };
-        let names = ["seq"].into_iter().chain(TEXT_COLUMNS).chain([rows::BODY, rows::PIECES]);
+        })
+    }
+
+    /// The records that hold it outside their pieces.
+    fn rows_holding(&self, needle: &Needle) -> Result<Vec<Seq>> {
+        let names = ["seq"].into_iter().chain(TEXT_COLUMNS).chain([rows::BODY]);
         let columns: Vec<_> = names.map(|name| SCHEMA.index_of(name)).try_collect()?;
         let mut found = Vec::new();
         for batch in self.scan(&columns)? {
             let batch = batch?;
-            let bodies = Bodies::of(&batch);
-            let texts = &batch.columns()[1..columns.len() - 1];
-            let in_text =
-                Vec::from_iter(texts.iter().map(|column| needle.marks(column.as_string())));
-            for (row, seq) in rows::seqs(&batch).iter().enumerate() {
-                let is_marked = |stored: &u32| in_piece[Reference(*stored).number() as usize];
-                if in_text.iter().any(|marks| marks[row])
-                    || bodies.references(row).iter().any(is_marked)
-                {
-                    found.push(*seq);
-                }
+            for texts in &batch.columns()[1..] {
+                let marked =
+                    needle.marks(texts.as_string()).into_iter().positions(|is_marked| is_marked);
+                found.extend(marked.map(|row| rows::seqs(&batch)[row]));
             }
         }
         Ok(found)

@@ -32,6 +32,8 @@ const FOLDERS: [&str; 2] = ["spans", "content"];
 const SPANS: usize = 0;
 const CONTENT: usize = 1;
 const BATCH_ROWS: usize = 8192;
+/// Few enough that a batch of long texts stays in the processor's cache.
+const TEXT_BATCH_ROWS: usize = 256;
 
 /// What the manifest says about a segment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -182,7 +184,13 @@ impl Segment {
                 builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, total));
         }
         let mask = ProjectionMask::roots(builder.parquet_schema(), columns.iter().copied());
-        builder.with_projection(mask).with_batch_size(BATCH_ROWS).build().at(path)
+        let has_text =
+            file == CONTENT || columns.iter().any(|at| SCHEMA.field(*at).name() == rows::BODY);
+        builder
+            .with_projection(mask)
+            .with_batch_size(if has_text { TEXT_BATCH_ROWS } else { BATCH_ROWS })
+            .build()
+            .at(path)
     }
 
     /// Parquet would read some damage as data, so each file is checked whole, once.
@@ -270,15 +278,19 @@ fn content_schema() -> SchemaRef {
     Arc::new(Schema::new(vec![Field::new("text", DataType::Utf8, false)]))
 }
 
+fn zstd(level: i32) -> Compression {
+    Compression::ZSTD(ZstdLevel::try_new(level).unwrap_or_default())
+}
+
 fn common_properties(level: i32) -> WriterPropertiesBuilder {
     WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::try_new(level).unwrap_or_default()))
+        .set_compression(zstd(level))
         .set_statistics_enabled(EnabledStatistics::None)
 }
 
 /// A page is the least that can be read, so its size trades disk against the time to read a tree.
 fn content_properties() -> WriterProperties {
-    common_properties(3)
+    common_properties(6)
         .set_dictionary_enabled(false)
         .set_write_batch_size(64)
         .set_data_page_size_limit(512 << 10)
@@ -286,17 +298,20 @@ fn content_properties() -> WriterProperties {
 }
 
 fn span_properties() -> WriterProperties {
-    let encodings: [(&[&str], _); 7] = [
+    let encodings: [(&[&str], _); 9] = [
         (&["seq"], Encoding::DELTA_BINARY_PACKED),
         (&["start_time"], Encoding::DELTA_BINARY_PACKED),
         (&["duration_ns"], Encoding::BYTE_STREAM_SPLIT),
         (&["input_tokens"], Encoding::BYTE_STREAM_SPLIT),
+        (&["trace_id"], Encoding::PLAIN),
         (&["span_id"], Encoding::PLAIN),
+        (&["parent_span_id"], Encoding::PLAIN),
         (&["tool_call_id"], Encoding::DELTA_LENGTH_BYTE_ARRAY),
         // Plain, so that zstd finds each prompt's references again in the next prompt.
         (&[rows::PIECES, "list", "item"], Encoding::PLAIN),
     ];
     let builder = common_properties(1)
+        .set_column_compression(rows::BODY.into(), zstd(7))
         .set_data_page_row_count_limit(4096)
         .set_data_page_size_limit(256 << 10)
         .set_dictionary_page_size_limit(256 << 10)

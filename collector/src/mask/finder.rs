@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use memchr::memmem::Finder;
 use regex::bytes::Regex;
+use swarm_store::Run;
 
 use super::shapes;
 
@@ -31,10 +32,10 @@ impl SecretFinder {
     }
 
     /// False only if a protobuf message holds no secret, which spares decoding it.
-    pub(super) fn may_find_in(&self, message: &[u8]) -> bool {
+    pub(super) fn may_find_in(&self, message: &[u8], runs: &[Run]) -> bool {
         !self.patterns.is_empty()
             || self.values.iter().any(|value| value.find(message).is_some())
-            || shapes::may_be_in_message(message)
+            || shapes::may_be_in_message(message, runs)
     }
 
     /// `text` with each secret replaced, if it has any.

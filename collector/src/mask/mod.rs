@@ -15,6 +15,7 @@ use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use sha2::Sha256;
 use swarm_model::text::MASK_PREFIX;
+use swarm_store::Run;
 
 pub use self::finder::{SecretFinder, Secrets};
 
@@ -30,8 +31,8 @@ impl Masker {
     }
 
     /// False only if an encoded request holds no secret.
-    pub fn may_apply_to(&self, request: &[u8]) -> bool {
-        self.finder.may_find_in(request)
+    pub fn may_apply_to(&self, request: &[u8], runs: &[Run]) -> bool {
+        self.finder.may_find_in(request, runs)
     }
 
     pub fn mask_request(&self, request: &mut ExportTraceServiceRequest) {

@@ -2,12 +2,13 @@
 //!
 //! One fast pass finds the anchors. Each anchor's pattern is then tried at that place only.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::bytes::Regex;
+use swarm_store::Run;
 
 struct Shape {
     anchors: &'static [&'static str],
@@ -32,6 +33,7 @@ const NAME_ENDS: &[&str] = &[
 ];
 const UPPER_NAME_ENDS: &[&str] =
     &["PASSWORD", "PASSWD", "SECRET", "API_KEY", "SECRET_KEY", "ACCESS_KEY", "_TOKEN"];
+const MAX_ANCHOR_BYTES: usize = 16;
 const HEADER_END: &str = "uthorization";
 
 /// No secret holds a quote or a lone backslash, so JSON stays valid however deep it is nested.
@@ -102,6 +104,7 @@ static STARTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let starts = BTreeSet::from_iter(
         ANCHORS.iter().map(|(anchor, _)| *anchor).filter(|anchor| !extends_another(anchor)),
     );
+    assert!(ANCHORS.iter().all(|(anchor, _)| anchor.len() <= MAX_ANCHOR_BYTES));
     AhoCorasick::builder()
         .match_kind(MatchKind::LeftmostFirst)
         .build(starts)
@@ -116,23 +119,26 @@ fn pattern(shape: usize) -> &'static Regex {
     })
 }
 
-/// Each anchor in `text`, in order, with its shape.
-fn anchors(text: &[u8]) -> impl Iterator<Item = (Range<usize>, usize)> {
-    let mut from = 0;
-    let starts = std::iter::from_fn(move || {
+/// Where anchors start within a range of `text`, in order.
+fn starts(
+    text: &[u8],
+    Range { start: mut from, end }: Range<usize>,
+) -> impl Iterator<Item = usize> {
+    let text = &text[..text.len().min(end + MAX_ANCHOR_BYTES)];
+    let all = std::iter::from_fn(move || {
         let start = from + STARTS.find(&text[from..])?.start();
         from = start + 1;
         Some(start)
     });
-    starts.flat_map(move |start| {
-        let is_here = move |(anchor, _): &&(&str, _)| {
-            anchor.as_bytes()[0] == text[start] && text[start..].starts_with(anchor.as_bytes())
-        };
-        ANCHORS
-            .iter()
-            .filter(is_here)
-            .map(move |(anchor, shape)| (start..start + anchor.len(), *shape))
-    })
+    all.take_while(move |start| *start < end)
+}
+
+/// The anchors that start at one place, each with its shape.
+fn anchors_at(text: &[u8], start: usize) -> impl Iterator<Item = (Range<usize>, usize)> {
+    let is_here = move |(anchor, _): &&(&str, _)| {
+        anchor.as_bytes()[0] == text[start] && text[start..].starts_with(anchor.as_bytes())
+    };
+    ANCHORS.iter().filter(is_here).map(move |(anchor, shape)| (start..start + anchor.len(), *shape))
 }
 
 /// Tries shapes at anchors. A shape is not tried again inside its last match, so time stays linear.
@@ -169,22 +175,40 @@ pub(super) fn secrets(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let is_possible = |(anchor, shape): &(Range<usize>, usize)| {
         starts_word(&text[..anchor.start]) || pattern(*shape).captures_len() > 1
     };
-    anchors(text)
+    starts(text, 0..text.len())
+        .flat_map(|start| anchors_at(text, start))
         .filter(is_possible)
         .filter_map(move |(anchor, shape)| search.secret(anchor, shape))
 }
 
 /// False only if no string of a protobuf message holds a secret. It errs towards true, since it
 /// cannot see where a string starts or ends.
-pub(super) fn may_be_in_message(message: &[u8]) -> bool {
+pub(super) fn may_be_in_message(message: &[u8], runs: &[Run]) -> bool {
     /// In a `KeyValue`, this byte follows the key.
     const VALUE_TAG: u8 = 0x12;
     let mut search = Search::new(message);
-    anchors(message).any(|(anchor, shape)| {
-        let ends_key =
-            message.get(anchor.end) == Some(&VALUE_TAG) && names_secret(&message[..anchor.end]);
-        ends_key || search.secret(anchor, shape).is_some()
-    })
+    let mut may_be_at = |start| {
+        anchors_at(message, start).any(|(anchor, shape)| {
+            let ends_key =
+                message.get(anchor.end) == Some(&VALUE_TAG) && names_secret(&message[..anchor.end]);
+            ends_key || search.secret(anchor, shape).is_some()
+        })
+    };
+    // Prompts repeat themselves, so each distinct run is scanned once. Its anchors are still tried
+    // wherever it stands, since what follows may differ.
+    let (mut offsets_in, mut done) = (HashMap::<_, Vec<u32>>::new(), 0);
+    for Run { piece, bytes } in runs {
+        let inner = bytes.start..bytes.end - MAX_ANCHOR_BYTES;
+        let offsets = offsets_in.entry(piece).or_insert_with(|| {
+            starts(message, inner.clone()).map(|start| (start - inner.start) as u32).collect()
+        });
+        let within = offsets.iter().map(|offset| inner.start + *offset as usize);
+        if starts(message, done..inner.start).chain(within).any(&mut may_be_at) {
+            return true;
+        }
+        done = inner.end;
+    }
+    starts(message, done..message.len()).any(may_be_at)
 }
 
 /// Whether an attribute with this key is a secret, whatever it looks like.

@@ -3,6 +3,7 @@ use regex::bytes::Regex;
 use serde_json::json;
 use swarm_model::text::masks;
 use swarm_simulator::handmade::{request, span};
+use swarm_store::{Batch, Envelope};
 
 use super::*;
 
@@ -18,6 +19,11 @@ fn masked(masker: &Masker, text: &str) -> String {
     let mut text = text.to_owned();
     masker.mask_text(&mut text);
     text
+}
+
+fn is_suspect(masker: &Masker, request: &ExportTraceServiceRequest) -> bool {
+    let encoded = bytes::Bytes::from(request.encode_to_vec());
+    masker.may_apply_to(&encoded, Batch::new(encoded.clone(), Envelope::default()).unwrap().runs())
 }
 
 /// Each is a text, and the secret in it.
@@ -71,10 +77,7 @@ fn a_secret_has_one_mask_at_every_depth_of_json_which_stays_valid() {
 
         let wrap = |inner: &str| json!({"content": inner}).to_string();
         assert_eq!(masked(&masker, &wrap(&wrap(&text))), wrap(&wrap(&plain)));
-        assert!(
-            masker.may_apply_to(&request([&span(1, "x").with("v", wrap(&text))]).encode_to_vec()),
-            "{text:?}"
-        );
+        assert!(is_suspect(&masker, &request([&span(1, "x").with("v", wrap(&text))])), "{text:?}");
         assert_ne!(masked(&Masker::new("other key", Secrets::default()), &text), plain);
     }
 }
@@ -112,8 +115,30 @@ fn an_attribute_named_as_a_secret_is_one() {
     let mut sent = request([&span(1, "x")
         .with("db.password", "open sesame")
         .with("gen_ai.usage.input_tokens", 3)]);
-    assert!(masker.may_apply_to(&sent.encode_to_vec()));
+    assert!(is_suspect(&masker, &sent));
     masker.mask_request(&mut sent);
     assert!(!format!("{sent:?}").contains("sesame"));
-    assert!(!masker.may_apply_to(&request([&span(1, "x").tokens(3, 4)]).encode_to_vec()));
+    assert!(!is_suspect(&masker, &request([&span(1, "x").tokens(3, 4)])));
+}
+
+#[test]
+fn a_secret_is_seen_wherever_it_stands_in_or_around_repeated_text() {
+    let masker = Masker::new("key", Secrets::default());
+    let is_seen = |first: &str, second: &str| {
+        is_suspect(
+            &masker,
+            &request([&span(1, "x").with("v", first), &span(2, "x").with("v", second)]),
+        )
+    };
+    for before in 0..120 {
+        let text =
+            format!("{}AKIA{}{}", ".".repeat(before), "Q".repeat(16), ".".repeat(119 - before));
+        assert!(is_seen(&text, &text), "{before}");
+        assert!(!is_seen(&text.to_lowercase(), &text.to_lowercase()), "{before}");
+    }
+    // The same run ends in a name both times, and only the second time does a value follow.
+    let (name, value) = (format!("{}password", "a long name ".repeat(10)), TAIL.repeat(4));
+    let (harmless, secret) = (json!([name, value]).to_string(), json!({&name: value}).to_string());
+    assert!(!is_seen(&harmless, &harmless));
+    assert!(is_seen(&harmless, &secret));
 }

@@ -4,10 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, AsArray, BooleanArray, Float64Array, RecordBatch, StringArray,
-    TimestampNanosecondArray,
+    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, Float64Array, RecordBatch,
+    StringArray, TimestampNanosecondArray,
 };
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::cmp::eq;
 use arrow::datatypes::{Int64Type, TimestampNanosecondType, UInt64Type};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -133,8 +135,11 @@ impl Slice {
                     for batch in part.scan(&columns)? {
                         let batch = batch?;
                         let seqs = rows::seqs(&batch);
-                        let is_single = found_in(seqs, copied, |seq| *seq).map(|it| it.is_none());
-                        if !emit_chosen(&batch, seqs, is_single.collect())? {
+                        let mut is_single = all_set(seqs.len());
+                        for (row, _) in found_among(seqs, copied, |seq| *seq) {
+                            is_single.set_bit(row, false);
+                        }
+                        if !emit_chosen(&batch, seqs, is_single.finish())? {
                             return Ok(false);
                         }
                     }
@@ -146,34 +151,44 @@ impl Slice {
                 let spans = swarm_index::load(snapshot, &wanted, Extent::Head)?;
                 let batch = rows::of_heads(spans.iter().map(|span| span.head.borrowed()));
                 let firsts = Vec::from_iter(copies.iter().map(|records| records[0]));
-                emit_chosen(&batch, &firsts, vec![true; firsts.len()])
+                emit_chosen(&batch, &firsts, BooleanBuffer::new_set(firsts.len()))
             }
         }
     }
 
-    /// The wanted rows of a batch whose records are `seqs`, with the callers that rulings name.
+    /// The wanted rows of a batch whose records are `seqs`, with their callers if rulings name any.
     fn choose(
         &self,
         batch: &RecordBatch,
         seqs: &[Seq],
-        mut is_wanted: Vec<bool>,
+        mut is_wanted: BooleanBuffer,
     ) -> Result<(RecordBatch, Vec<Option<&Caller>>)> {
         let mut callers = Vec::new();
         if let Some(Calls { rulings, are_all }) = &self.calls {
-            let kinds = (!are_all).then(|| batch["kind"].as_string::<i32>());
-            for (row, ruling) in found_in(seqs, rulings, |(seq, _)| *seq).enumerate() {
-                is_wanted[row] &= match ruling {
-                    Some((_, caller)) => caller.is_some(),
-                    None => kinds.is_some_and(|kinds| kinds.value(row) == Kind::Llm.name()),
-                };
-                if is_wanted[row] {
-                    callers.push(ruling.and_then(|(_, caller)| caller.as_deref()));
-                }
+            let mut is_call = BooleanBufferBuilder::new(seqs.len());
+            match are_all {
+                true => is_call.append_n(seqs.len(), false),
+                false => is_call.append_buffer(
+                    eq(&batch["kind"], &StringArray::new_scalar(Kind::Llm.name()))?.values(),
+                ),
             }
+            let mut by_row = Vec::new();
+            for (row, (_, caller)) in found_among(seqs, rulings, |(seq, _)| *seq) {
+                is_call.set_bit(row, caller.is_some());
+                by_row.resize(seqs.len(), None);
+                by_row[row] = caller.as_deref();
+            }
+            is_wanted = &is_wanted & &is_call.finish();
+            callers.extend(is_wanted.set_indices().map_while(|row| by_row.get(row).copied()));
         }
-        let chosen = filter_record_batch(batch, &BooleanArray::from(is_wanted));
-        Ok((chosen.map_err(swarm_store::Error::from)?, callers))
+        Ok((filter_record_batch(batch, &BooleanArray::new(is_wanted, None))?, callers))
     }
+}
+
+fn all_set(length: usize) -> BooleanBufferBuilder {
+    let mut bits = BooleanBufferBuilder::new(length);
+    bits.append_n(length, true);
+    bits
 }
 
 fn column(batch: &RecordBatch, callers: &[Option<&Caller>], rules: &Rules, name: &str) -> ArrayRef {
@@ -216,17 +231,17 @@ fn stored_columns(names: &[&str]) -> Vec<usize> {
     stored.chain(["seq"]).filter_map(|name| SCHEMA.index_of(name).ok()).sorted().dedup().collect()
 }
 
-/// For each of `seqs`, the item that has it. Both are in order.
-fn found_in<'a, T>(
+/// The items whose records are among `seqs`, each with that record's place. Both are in order.
+fn found_among<'a, T>(
     seqs: &[Seq],
     items: &'a [T],
     seq_of: fn(&T) -> Seq,
-) -> impl Iterator<Item = Option<&'a T>> {
-    let first = items.partition_point(|item| Some(&seq_of(item)) < seqs.first());
-    let mut items = items[first..].iter().peekable();
-    seqs.iter().map(move |seq| {
-        while items.next_if(|item| seq_of(item) < *seq).is_some() {}
-        items.next_if(|item| seq_of(item) == *seq)
+) -> impl Iterator<Item = (usize, &'a T)> {
+    let all = seqs.first().zip(seqs.last()).map_or(0..0, |(first, last)| *first..last + 1);
+    let mut row = 0;
+    within(items, &all, seq_of).iter().filter_map(move |item| {
+        row += seqs[row..].iter().take_while(|seq| **seq < seq_of(item)).count();
+        (seqs[row] == seq_of(item)).then_some((row, item))
     })
 }
 
@@ -249,13 +264,16 @@ fn convert(batch: &RecordBatch, name: &str) -> ArrayRef {
             Arc::new(TimestampNanosecondArray::from_iter(ends).with_timezone(UTC))
         }
         "duration_ms" => {
-            let estimated = batch["time_estimated"].as_boolean().values();
-            let measured = times().zip(estimated).map(|((start, length), is_estimated)| {
-                length
-                    .filter(|length| start.is_some() && !is_estimated && *length >= 0)
-                    .map(as_millis)
-            });
-            Arc::new(Float64Array::from_iter(measured))
+            let lengths = batch["duration_ns"].as_primitive::<Int64Type>();
+            let is_possible =
+                BooleanBuffer::collect_bool(lengths.len(), |row| lengths.value(row) >= 0);
+            let is_measured = &is_possible & &!batch["time_estimated"].as_boolean().values();
+            let known = NullBuffer::union(starts().nulls(), lengths.nulls());
+            let known = NullBuffer::union(known.as_ref(), Some(&is_measured.into()));
+            Arc::new(Float64Array::new(
+                lengths.values().iter().copied().map(as_millis).collect(),
+                known,
+            ))
         }
         _ => batch[name].clone(),
     }

@@ -120,6 +120,5 @@ pub(super) fn schema_of<'a, H: 'a>(columns: impl IntoIterator<Item = &'a Column<
 /// A batch has a length even if it has no column, as for `count(*)`.
 pub(super) fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    Ok(RecordBatch::try_new_with_options(schema, columns, &options)
-        .map_err(swarm_store::Error::from)?)
+    Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
 }

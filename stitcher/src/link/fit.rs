@@ -94,9 +94,11 @@ impl Fit {
         // On one clock, a turn cannot end after its call.
         let error = (lag - pace.usual_lag).abs() + 4 * (-lag).max(0);
         let is_tight = (-IDLE_LAG..=TIGHT.max(slow)).contains(&lag);
+        let clock_error = if pace.ahead == Some(0) { IDLE_LAG / 2 } else { 3 * IDLE_LAG };
         // Where Hermes left the true turn untraced, one with the same words is often close by.
         let lags = match (is_common, is_clock_known) {
-            (true, _) => -3 * IDLE_LAG..=slow.max(2 * TIGHT),
+            (true, true) => -clock_error..=slow.max(3 * IDLE_LAG),
+            (true, false) => -3 * IDLE_LAG..=slow.max(2 * TIGHT),
             (false, true) => -TIGHT..=slow.max(LOOSE),
             (false, false) => -MAX_SKEW..=MAX_SKEW,
         };
@@ -108,7 +110,7 @@ impl Fit {
             // No two turns give one long reply by chance.
             (Same | Altered, Same) if !is_common && answer.is_some_and(Text::may_be_cut) => true,
             (Same | Altered, Same | Altered) | (Same, Unknown) => is_near,
-            (Same, Different) | (Altered, Unknown) => lag.abs() <= TIGHT,
+            (Same, Different) | (Altered, Unknown) => is_near && (-clock_error..=TIGHT).contains(&lag),
             (Unknown, Same | Altered | Unknown) => {
                 is_tight && call.from_turn_ended && turn.is_complete()
             }
