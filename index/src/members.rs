@@ -10,7 +10,7 @@ use swarm_store::{Seq, Snapshot};
 use crate::Result;
 
 /// Each has a few whole spans in memory while it is described.
-pub(crate) const TURNS_AT_ONCE: usize = 128;
+pub(crate) const TURNS_AT_ONCE: usize = 48;
 
 const IS_MODEL_CALL: u64 = 1;
 const IS_FURTHER_COPY: u64 = 2;

@@ -17,6 +17,8 @@ use crate::{Envelope, Result, Seq, files};
 
 const MAGIC: &[u8; 4] = b"\xf5SW1";
 const HEADER_BYTES: usize = 12;
+/// The log is soon deleted, so speed counts for more than size.
+const LEVEL: i32 = -4;
 const EXTENSION: &str = "log";
 
 pub(crate) struct Record {
@@ -32,7 +34,7 @@ pub(crate) fn payload(envelope: &Envelope, request: &[u8]) -> io::Result<Vec<u8>
         payload.put_u32_le(text.len() as u32);
         payload.put_slice(text.as_bytes());
     }
-    payload.extend(zstd::bulk::compress(request, 1)?);
+    payload.extend(zstd::bulk::compress(request, LEVEL)?);
     Ok(payload)
 }
 

@@ -290,7 +290,7 @@ fn common_properties(level: i32) -> WriterPropertiesBuilder {
 
 /// A page is the least that can be read, so its size trades disk against the time to read a tree.
 fn content_properties() -> WriterProperties {
-    common_properties(6)
+    common_properties(3)
         .set_dictionary_enabled(false)
         .set_write_batch_size(64)
         .set_data_page_size_limit(512 << 10)

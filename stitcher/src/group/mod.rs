@@ -54,7 +54,7 @@ pub fn group<'s, 'a, E>(
     mut load: impl Load<E>,
 ) -> Result<Vec<Group<'s, 'a>>, E> {
     /// How many prompts are in memory at once.
-    const PROMPTS_AT_ONCE: usize = 256;
+    const PROMPTS_AT_ONCE: usize = 96;
 
     let traces = spans.chunk_by(|left, right| left.head.trace_id == right.head.trace_id);
     let traces = Vec::from_iter(traces.map(Trace::new));

@@ -110,7 +110,9 @@ impl Fit {
             // No two turns give one long reply by chance.
             (Same | Altered, Same) if !is_common && answer.is_some_and(Text::may_be_cut) => true,
             (Same | Altered, Same | Altered) | (Same, Unknown) => is_near,
-            (Same, Different) | (Altered, Unknown) => is_near && (-clock_error..=TIGHT).contains(&lag),
+            (Same, Different) | (Altered, Unknown) => {
+                is_near && (-clock_error..=TIGHT).contains(&lag)
+            }
             (Unknown, Same | Altered | Unknown) => {
                 is_tight && call.from_turn_ended && turn.is_complete()
             }
