@@ -1,4 +1,4 @@
-"""What both benchmarks need: the two binaries, and a table."""
+"""What the benchmarks need: the two binaries, and a table."""
 
 import argparse
 import subprocess

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from common import TARGET, argument_parser, markdown_table, progress
 from report import Measure, Report
-from workload import NAMES, Workload
+from workload import CARGO_SOURCES, NAMES, Workload
 
 SERVERS = ["mira", "otlp2parquet"]
 LIBRARIES = {"duckdb": "duckdb", "clickhouse": "chdb"}
@@ -20,13 +20,12 @@ PEERS = [*SERVERS, *LIBRARIES]
 
 
 def main() -> int:
-    cargo_home = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"))
     parser = argument_parser(__doc__)
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="none if empty")
-    parser.add_argument("--text", nargs="+", type=Path, default=[cargo_home / "registry/src"])
+    parser.add_argument("--text", nargs="+", type=Path, default=[CARGO_SOURCES])
     parser.add_argument("--keep", action="store_true", help="keep the stores and logs")
     options = parser.parse_args()
 

@@ -1,6 +1,7 @@
 """A workload on disk, with the right answers to the queries."""
 
 import json
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Self
 
 from common import TARGET, progress, run
 
+CARGO_SOURCES = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo")) / "registry/src"
 NAMES = ["lean", "agent", "hermes"]
 
 

@@ -31,7 +31,11 @@ impl Detail {
 
     /// How many trees to read at once, so that memory stays bounded.
     pub(crate) fn trees_at_once(self) -> usize {
-        if self >= Self::Outline { 32 } else { 512 }
+        match self {
+            Self::Whole => 32,
+            Self::Outline => 128,
+            _ => 512,
+        }
     }
 }
 

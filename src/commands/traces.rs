@@ -12,7 +12,7 @@ use swarm_stitcher::{Summary, Tree, TurnId, TurnStatus};
 use crate::settings::{Spans, instant};
 use crate::terminal;
 
-const TREES_AT_ONCE: usize = 32;
+const TREES_AT_ONCE: usize = 128;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Draws recent trees across bots, the newest last

@@ -80,15 +80,11 @@ fn any_value() -> impl Strategy<Value = Value> {
 }
 
 fn seeded(cases: u32) -> ProptestConfig {
-    let config = ProptestConfig {
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    };
+    let config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
     if std::env::var_os("PROPTEST_CASES").is_some() {
         config
     } else {
-        ProptestConfig { cases, ..config }
+        ProptestConfig { cases, rng_seed: RngSeed::Fixed(7), ..config }
     }
 }
 
