@@ -163,8 +163,8 @@ proptest! {
         let decode = || swarm_formats::atif(&body).map(|decoded| spans(decoded.request)).unwrap_or_default();
         let spans = decode();
         prop_assert_eq!(&spans, &decode());
-        let replayed = spans.iter().any(|span| span.attributes.iter().any(|a| a.key == "nemo_relay.uuid"));
-        if !replayed {
+        // Relay's own events are passed on as they are, repeats and all.
+        if !String::from_utf8_lossy(&body).contains("observed_events") {
             let ids = HashSet::<_>::from_iter(spans.iter().map(|span| &span.span_id));
             prop_assert_eq!(ids.len(), spans.len());
             for span in &spans {
