@@ -40,7 +40,7 @@ def main() -> None:
         workload = Workload.make("agent", scale, options.seed, options.simulate, [CARGO_SOURCES])
         with tempfile.TemporaryDirectory() as folder:
             trial = Trial(options.swarm, workload, Path(folder))
-            columns.append({**dict(trial.commands()), **dict(trial.ways_in())})
+            columns.append(dict([*trial.commands(), *trial.ways_in(), *trial.view()]))
         header.append(f"{workload.spans:,} spans")
     rows = [[name, *(f"{column[name]:.1f}" for column in columns)] for name in columns[0]]
     print(markdown_table(header, rows))
@@ -49,6 +49,7 @@ def main() -> None:
 class Trial:
     def __init__(self, swarm: Path, workload: Workload, folder: Path) -> None:
         self.swarm, self.workload, self.folder = swarm, workload, folder
+        self.shared = f"--store={(folder / 'shared').as_uri()}"
 
     def commands(self) -> Figures:
         """From a command's start to its end, with no collector running."""
@@ -76,6 +77,13 @@ class Trial:
         yield "OTLP/gRPC", self.collect(lambda _, address: call(address, each(bytes)))
         yield "ATIF", self.post("/v1/atif", JSON, trajectories)
         yield "ATOF", self.post("/v1/atof", JSON, each(forms.as_atof))
+        yield (
+            "OTLP/HTTP, with `--store`",
+            self.post("/v1/traces", PROTOBUF, each(bytes), self.shared),
+        )
+
+    def view(self) -> Figures:
+        yield "a new view's first `traces`", self.time("traces", self.shared)
 
     def time(self, *arguments: object) -> float:
         progress(" ".join(map(str, arguments)))
@@ -83,19 +91,21 @@ class Trial:
         run(self.folder, self.swarm, *arguments, "--data", self.folder / "data")
         return 1e6 * (time.perf_counter() - start) / self.workload.spans
 
-    def post(self, path: str, headers: dict[str, str], bodies: Iterable[bytes]) -> float:
+    def post(
+        self, path: str, headers: dict[str, str], bodies: Iterable[bytes], *flags: str
+    ) -> float:
         def send(address: str, _: str) -> None:
             with closing(Client(address, headers)) as client:
                 for body in bodies:
                     client.call(path, body)
 
-        return self.collect(send)
+        return self.collect(send, *flags)
 
-    def collect(self, send: Callable[[str, str], None]) -> float:
+    def collect(self, send: Callable[[str, str], None], *flags: str) -> float:
         with tempfile.TemporaryDirectory(dir=self.folder) as data:
             http, grpc_address = free_address(), free_address()
             listen = ["--http", http, "--grpc", grpc_address, "--ui", "off"]
-            command = [self.swarm, "collect", "--data", data, *listen]
+            command = [self.swarm, "collect", "--data", data, *listen, *flags]
             with Server(command, http, self.folder) as server:
                 send(http, grpc_address)
             status = json.loads(run(self.folder, self.swarm, "store", "--json", "--data", data))
