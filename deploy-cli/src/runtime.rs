@@ -29,7 +29,6 @@ pub(crate) enum Runtime<'a> {
 }
 
 /// The result of a command that ran in a sandbox.
-#[derive(Default)]
 pub(crate) struct Output {
     pub succeeded: bool,
     pub stdout: Vec<u8>,

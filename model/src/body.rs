@@ -46,10 +46,6 @@ pub struct Link {
 }
 
 impl Body {
-    pub fn text(&self, key: &str) -> Option<&str> {
-        self.attributes.get(key)?.as_str()
-    }
-
     /// What went wrong, in the producer's words.
     pub fn error(&self) -> Option<&str> {
         let exception = self.events.iter().find(|event| event.name == "exception");

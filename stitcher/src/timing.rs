@@ -32,21 +32,6 @@ impl Tree {
         }
     }
 
-    /// For each line, how long it ran with none of its children running.
-    pub fn self_times(&self) -> Vec<Option<Nanos>> {
-        let own_time = |(line, mut children): (&Line, Vec<Timed>)| {
-            let (mut reached, end) = self.interval(line)?;
-            children.sort_by_key(|child| child.start);
-            let mut own = 0;
-            for child in children {
-                own += (child.start.min(end) - reached).max(0);
-                reached = reached.max(child.end.min(end));
-            }
-            Some(own + end - reached)
-        };
-        self.lines.iter().zip(self.timed_children()).map(own_time).collect()
-    }
-
     /// Works back from the root's end, each time into the child that ended last.
     pub fn critical_path(&self) -> CriticalPath {
         let (mut children, handoffs) = (self.timed_children(), self.handoffs_by_call());

@@ -78,7 +78,6 @@ fn time_is_split_between_a_span_and_its_children() {
     ])))
     .trees()
     .remove(0);
-    assert_eq!(tree.self_times()[0], Some(3500 * MILLISECOND));
     let path = tree.critical_path();
     assert_eq!(
         [path.model, path.tool, path.waiting],
