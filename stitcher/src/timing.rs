@@ -20,9 +20,9 @@ pub struct CriticalPath {
 impl Tree {
     /// When a line began and ended, if that was really measured.
     pub fn interval(&self, line: &Line) -> Option<(Nanos, Nanos)> {
-        match line.span.filter(|_| !line.is_turn) {
-            Some(span) => {
-                let head = &self.spans[span].span.head;
+        match self.span_of(line) {
+            Some(placed) => {
+                let head = &placed.span.head;
                 (!head.time_estimated).then(|| (head.start(), head.end()))
             }
             None => {
@@ -50,10 +50,7 @@ impl Tree {
                     stack.push(inside);
                 }
             }
-            let span = self.lines[line]
-                .span
-                .filter(|_| !self.lines[line].is_turn)
-                .map(|at| &self.spans[at]);
+            let span = self.span_of(&self.lines[line]);
             let share = match span
                 .map(|placed| (placed.span.head.kind, (placed.turn_id, placed.span.head.span_id)))
             {

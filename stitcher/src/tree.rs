@@ -98,6 +98,11 @@ impl Tree {
         }
     }
 
+    /// The span of a line that is not a turn's.
+    pub fn span_of(&self, line: &Line) -> Option<&Placed> {
+        line.span.filter(|_| !line.is_turn).map(|span| &self.spans[span])
+    }
+
     /// The handoffs by the turn and the span that made them.
     pub fn handoffs_by_call(&self) -> HashMap<(TurnId, SpanId), &Handoff> {
         self.handoffs

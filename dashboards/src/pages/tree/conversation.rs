@@ -6,7 +6,7 @@ use swarm_model::Kind;
 use swarm_model::text::one_line;
 use swarm_stitcher::{Handoff, Outcome, Placed, Text, Tree, TurnStatus};
 
-use super::{span_of, step_link};
+use super::step_link;
 use crate::parts::{self, NAME_WIDTH, Tone};
 
 const MAX_INDENT: usize = 5;
@@ -61,7 +61,7 @@ fn exchanges(tree: &Tree) -> Vec<Markup> {
             entries.extend(Speech::reply(tree, handoff).map(|reply| reply.draw(open.len() + 1)));
         }
         let Some(line) = line else { break };
-        let (turn_id, placed) = (tree.turns[line.turn].turn_id, span_of(tree, line));
+        let (turn_id, placed) = (tree.turns[line.turn].turn_id, tree.span_of(line));
         let call = placed.and_then(|placed| calls.get(&(turn_id, placed.span.head.span_id)));
         let handoff = match placed {
             None => causes.get(&Some(turn_id)),

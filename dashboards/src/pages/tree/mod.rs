@@ -11,7 +11,7 @@ use swarm_model::SpanId;
 use swarm_model::text::{count, one_line};
 use swarm_model::time::{self, now};
 use swarm_stitcher::timing::CriticalPath;
-use swarm_stitcher::{Line, Placed, Tree, TurnId};
+use swarm_stitcher::{Tree, TurnId};
 
 use super::findings;
 use crate::chart::percent;
@@ -84,11 +84,6 @@ impl Choice {
 /// The query that opens a turn, or one of its spans.
 fn step_link(turn: TurnId, span: Option<SpanId>) -> String {
     span.map_or_else(|| format!("?turn={turn}"), |span| format!("?turn={turn}&span={span}"))
-}
-
-/// The span of a line that is not a turn's.
-fn span_of<'t>(tree: &'t Tree, line: &Line) -> Option<&'t Placed> {
-    line.span.filter(|_| !line.is_turn).map(|span| &tree.spans[span])
 }
 
 fn draw(tree: &Tree, view: &str) -> Markup {

@@ -9,7 +9,7 @@ use swarm_model::{Kind, SpanId};
 use swarm_stitcher::timing::CriticalPath;
 use swarm_stitcher::{Denial, Form, Handoff, Line, Placed, Tree, Turn, TurnId, TurnStatus};
 
-use super::{span_of, step_link};
+use super::step_link;
 use crate::chart::percent;
 use crate::parts::{self, NAME_WIDTH, Tone};
 
@@ -99,7 +99,7 @@ fn critical_stretches(
 impl Timeline<'_> {
     fn row(&self, position: usize) -> Markup {
         let line = &self.tree.lines[position];
-        let (turn, placed) = (&self.tree.turns[line.turn], span_of(self.tree, line));
+        let (turn, placed) = (&self.tree.turns[line.turn], self.tree.span_of(line));
         let span_id = placed.map(|placed| placed.span.head.span_id);
         let handoff = span_id.and_then(|id| self.handoffs.get(&(turn.turn_id, id)).copied());
         let has_failed = placed
@@ -145,7 +145,7 @@ impl Timeline<'_> {
             .cause
             .filter(|cause| line.is_turn && cause.link.is_some())?;
         self.tree.interval(above).filter(|_| {
-            span_of(self.tree, above).is_some_and(|call| call.span.head.span_id == cause.span_id)
+            self.tree.span_of(above).is_some_and(|call| call.span.head.span_id == cause.span_id)
         })
     }
 
