@@ -93,10 +93,6 @@ pub fn status(status: TurnStatus, errors: i64) -> Markup {
     }
 }
 
-pub fn has_failed(call: &Call) -> bool {
-    matches!(call.outcome, Outcome::Failed | Outcome::TimedOut)
-}
-
 pub fn outcome(call: &Call) -> Markup {
     match call.outcome {
         Outcome::Answered => Tone::Good.badge("answered"),

@@ -210,9 +210,7 @@ impl<'t> Case<'t> {
             let request =
                 (&handoff.call.from_bot, &turn.bot, handoff.call.message.as_ref()?.digest);
             let first = given_up.get(&request).copied();
-            if matches!(handoff.call.outcome, Outcome::TimedOut | Outcome::Failed)
-                && turn.status != TurnStatus::Error
-            {
+            if handoff.call.has_failed() && turn.status != TurnStatus::Error {
                 given_up.entry(request).or_insert(turn.turn_id);
             }
             let detail = format!(

@@ -66,6 +66,10 @@ impl Call {
         Some(self.end_time.filter(|_| !self.time_estimated)? - self.start_time)
     }
 
+    pub fn has_failed(&self) -> bool {
+        matches!(self.outcome, Outcome::Failed | Outcome::TimedOut)
+    }
+
     /// Whether `bot` can be the receiver that the call names.
     pub fn may_go_to(&self, bot: &str) -> bool {
         self.to_bot.as_ref().is_none_or(|name| bot_key(name) == bot_key(bot))

@@ -99,7 +99,7 @@ fn row(ListedHandoff { tree_id, handoff, received }: &ListedHandoff) -> Markup {
                     (parts::excerpt(call.message.as_ref()))
                 }
                 @if call.reply.is_some() {
-                    div.reply.cut.failed[parts::has_failed(call)] { (parts::excerpt(call.reply.as_ref())) }
+                    div.reply.cut.failed[call.has_failed()] { (parts::excerpt(call.reply.as_ref())) }
                 }
             }
             td.tight { (parts::link(call)) }

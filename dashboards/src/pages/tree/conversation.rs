@@ -93,7 +93,7 @@ impl<'t> Speech<'t> {
 
     /// What came back. If the sender did not wait, it is what the receiver said all the same.
     fn reply(tree: &'t Tree, handoff: &'t Handoff) -> Option<Self> {
-        let (call, has_failed) = (&handoff.call, parts::has_failed(&handoff.call));
+        let (call, has_failed) = (&handoff.call, handoff.call.has_failed());
         let receiver = || tree.turns.iter().find(|turn| Some(turn.turn_id) == handoff.to_turn_id);
         let text = match call.outcome {
             Outcome::Sent => Some(receiver()?.reply.as_ref()?),

@@ -126,7 +126,7 @@ fn span_facts(placed: &Placed) -> Markup {
 }
 
 fn of_handoff(Handoff { call, .. }: &Handoff) -> Markup {
-    let has_failed = parts::has_failed(call);
+    let has_failed = call.has_failed();
     html! {
         (section("Message", quoted(parts::said(call.message.as_ref()))))
         (section(if has_failed { "Error" } else { "Reply" }, html! { div.text.failed[has_failed] { (parts::said(call.reply.as_ref())) } }))

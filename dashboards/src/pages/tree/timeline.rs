@@ -104,7 +104,7 @@ impl Timeline<'_> {
         let handoff = span_id.and_then(|id| self.handoffs.get(&(turn.turn_id, id)).copied());
         let has_failed = placed
             .map_or(turn.status == TurnStatus::Error, |placed| placed.verdict.is_some())
-            || handoff.is_some_and(|handoff| parts::has_failed(&handoff.call));
+            || handoff.is_some_and(|handoff| handoff.call.has_failed());
         let has_children =
             self.tree.lines.get(position + 1).is_some_and(|next| next.depth > line.depth);
         let took = placed.map_or(turn.duration(), |placed| placed.span.head.duration());
@@ -194,7 +194,7 @@ fn span_name(placed: &Placed, handoff: Option<&Handoff>) -> Markup {
         }
         @if head.is_open() { (Tone::Odd.badge("running")) }
         @if let Some(Handoff { call, .. }) = handoff {
-            @if parts::has_failed(call) { (parts::outcome(call)) }
+            @if call.has_failed() { (parts::outcome(call)) }
             (parts::link(call))
         } @else if let Some(verdict) = placed.verdict {
             (Tone::Bad.badge(verdict.name()))
