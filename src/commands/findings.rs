@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use swarm_model::text::{counted, dollars};
 use swarm_model::time::{self, Nanos};
 use swarm_server::{Client, TreeFilter};
 
@@ -49,18 +48,13 @@ impl Findings {
             terminal::print_json(&findings)?;
         } else if !findings.is_empty() {
             let rows = findings.iter().map(|finding| {
-                let waste = finding
-                    .wasted_tokens
-                    .map(|tokens| counted(tokens, "token"))
-                    .into_iter()
-                    .chain(finding.wasted_usd.map(dollars));
                 let tree = finding.tree_id.map(|id| id.to_string()).unwrap_or_default();
                 [
                     time::instant(finding.time),
                     finding.rule.to_string(),
                     finding.bot.clone(),
                     tree,
-                    Vec::from_iter(waste).join(", "),
+                    finding.waste(),
                     finding.detail.clone(),
                 ]
             });

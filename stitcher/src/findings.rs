@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_model::hermes::Role;
-use swarm_model::text::{self, count, dollars, one_line};
+use swarm_model::text::{self, count, counted, dollars, one_line};
 use swarm_model::time::{self, HOUR, MINUTE, Nanos};
 use swarm_model::{Kind, Span, SpanId, Status, named_enum};
 
@@ -60,6 +60,12 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// The tokens and dollars that were wasted, in words. Empty if neither is known.
+    pub fn waste(&self) -> String {
+        let tokens = self.wasted_tokens.map(|tokens| counted(tokens, "token"));
+        tokens.into_iter().chain(self.wasted_usd.map(dollars)).join(", ")
+    }
+
     fn new(rule: Rule, (bot, span_id, time): (&str, SpanId, Nanos), detail: String) -> Self {
         let (bot, detail) = (bot.to_owned(), one_line(&detail, 4 * QUOTE_WIDTH));
         Self {

@@ -4,7 +4,7 @@ use axum::extract::{Query, State};
 use itertools::Itertools;
 use maud::{Markup, html};
 use serde::Deserialize;
-use swarm_model::text::{count, counted, dollars};
+use swarm_model::text::count;
 use swarm_model::time::now;
 use swarm_stitcher::findings::{Finding, Rule};
 
@@ -97,8 +97,7 @@ pub fn list<'f>(findings: impl Iterator<Item = &'f Finding>) -> Markup {
     html! {
         ul.findings {
             @for finding in findings {
-                @let waste = finding.wasted_tokens.map(|tokens| counted(tokens, "token")).into_iter()
-                    .chain(finding.wasted_usd.map(dollars)).join(", ");
+                @let waste = finding.waste();
                 li { a href={ "/trees/" (finding.tree_id.unwrap_or(finding.span_id)) "?span=" (finding.span_id) } {
                     (tone(finding.rule).badge(title(finding.rule)))
                     (parts::bot(&finding.bot))
