@@ -40,6 +40,13 @@ pub fn note(message: impl Display) {
     let _ = writeln!(anstream::stderr().lock(), "{message}");
 }
 
+/// Asks a question, and returns whether the answer is yes.
+pub fn agrees(question: impl Display) -> io::Result<bool> {
+    note(format_args!("{question} [y/N]"));
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
 /// Shows an error, whose message may end in a line that starts with `hint:`.
 pub fn report(error: &anyhow::Error) -> ExitCode {
     let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());

@@ -73,9 +73,7 @@ fn confirm(question: &str) -> anyhow::Result<()> {
     if !io::stdin().is_terminal() {
         bail!("this {question} for good\nhint: add --yes to go ahead");
     }
-    terminal::note(format_args!("This {question} for good. Go ahead? [y/N]"));
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+    if !terminal::agrees(format_args!("This {question} for good. Go ahead?"))? {
         bail!("nothing was deleted");
     }
     Ok(())

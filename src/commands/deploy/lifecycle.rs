@@ -1,7 +1,6 @@
 //! `up`, `add`, `rm` and `down`.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::path::PathBuf;
 
 use anyhow::ensure;
@@ -105,9 +104,8 @@ async fn remove(fleet: &Fleet, bots: &BTreeSet<BotName>, confirmed: bool) -> any
     }
     let names = bots.iter().join(", ");
     if !confirmed {
-        terminal::note(format_args!("Remove {names}, with all files and memories? [y/N]"));
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+        let agreed =
+            terminal::agrees(format_args!("Remove {names}, with all files and memories?"))?;
         ensure!(agreed, "nothing was removed\nhint: answer yes, or pass --yes");
     }
     fleet.remove(bots).await?;
