@@ -13,6 +13,8 @@ use crate::{Head, Kind, Source, SpanId, Status, TraceId, Usage};
 
 /// Marks a span whose format does not give its trace id.
 pub const TRACE_ID_GUESSED: &str = "swarm.trace_id_guessed";
+/// Marks a span whose times were made up.
+pub const TIME_ESTIMATED: &str = "swarm.time_estimated";
 
 /// Longer bot names are cut, since every row repeats one.
 const MAX_NAME_BYTES: usize = 256;
@@ -98,7 +100,7 @@ const KEYS: [(Field, &[&str]); 20] = [
         "openinference.metadata.tool_call_id", "nemo_relay.start.metadata.tool_call_id",
     ]),
     (Field::Outcome, &["nemo_relay.end.output.outcome"]),
-    (Field::TimeEstimated, &["swarm.time_estimated"]),
+    (Field::TimeEstimated, &[TIME_ESTIMATED]),
     (Field::TraceIdGuessed, &[TRACE_ID_GUESSED]),
 ];
 

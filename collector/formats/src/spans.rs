@@ -11,8 +11,6 @@ use serde_json::Value;
 
 use crate::json::into_text;
 
-pub(crate) const TIME_ESTIMATED: &str = "swarm.time_estimated";
-
 /// Adds JSON values to a list of attributes.
 pub(crate) trait Attributes {
     /// Null is left out, and lists and objects become JSON text.

@@ -11,6 +11,7 @@ use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, Status};
 use prost::Message;
 use swarm_model::SpanId;
+use swarm_model::dialect::TIME_ESTIMATED;
 use swarm_model::text::clip;
 use swarm_model::time::{self, Nanos};
 use swarm_stitcher::{Handoff, Tree, TurnId};
@@ -135,7 +136,7 @@ impl<'t> Encoder<'t> {
         out.put("swarm.original_start", (place.shift != 0).then(|| time::instant(node.times().0)));
         out.flag("swarm.stand_in", head.is_none());
         out.flag("swarm.incomplete", node.is_open());
-        out.flag("swarm.time_estimated", head.map_or(turn.time_estimated, |it| it.time_estimated));
+        out.flag(TIME_ESTIMATED, head.map_or(turn.time_estimated, |it| it.time_estimated));
 
         let handoff = match node.is_turn {
             true => self.by_receiver.get(&turn.turn_id),

@@ -5,7 +5,7 @@ use std::mem;
 
 use opentelemetry_proto::tonic::trace::v1::{Span, span};
 use serde_json::Value;
-use swarm_model::dialect::TRACE_ID_GUESSED;
+use swarm_model::dialect::{TIME_ESTIMATED, TRACE_ID_GUESSED};
 
 use super::delegation::{Caller, Delegations};
 use super::describe::{self, OPERATION, unless_empty};
@@ -15,7 +15,7 @@ use super::trajectory::Trajectory;
 use super::{content, relay};
 use crate::ids::Id;
 use crate::json::Take;
-use crate::spans::{Attributes, SpansByBot, TIME_ESTIMATED};
+use crate::spans::{Attributes, SpansByBot};
 
 /// The spans of one document, which are one trace.
 pub struct Layout {
