@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_model::hermes::Role;
-use swarm_model::text::{self, count, dollars, one_line};
+use swarm_model::text::{self, count, counted, dollars, one_line};
 use swarm_model::time::{self, HOUR, MINUTE, Nanos};
 use swarm_model::{Kind, Span, SpanId, Status, named_enum};
 
@@ -60,6 +60,12 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// The tokens and dollars that were wasted, in words. Empty if neither is known.
+    pub fn waste(&self) -> String {
+        let tokens = self.wasted_tokens.map(|tokens| counted(tokens, "token"));
+        tokens.into_iter().chain(self.wasted_usd.map(dollars)).join(", ")
+    }
+
     fn new(rule: Rule, (bot, span_id, time): (&str, SpanId, Nanos), detail: String) -> Self {
         let (bot, detail) = (bot.to_owned(), one_line(&detail, 4 * QUOTE_WIDTH));
         Self {
@@ -210,9 +216,7 @@ impl<'t> Case<'t> {
             let request =
                 (&handoff.call.from_bot, &turn.bot, handoff.call.message.as_ref()?.digest);
             let first = given_up.get(&request).copied();
-            if matches!(handoff.call.outcome, Outcome::TimedOut | Outcome::Failed)
-                && turn.status != TurnStatus::Error
-            {
+            if handoff.call.has_failed() && turn.status != TurnStatus::Error {
                 given_up.entry(request).or_insert(turn.turn_id);
             }
             let detail = format!(

@@ -20,9 +20,9 @@ pub struct CriticalPath {
 impl Tree {
     /// When a line began and ended, if that was really measured.
     pub fn interval(&self, line: &Line) -> Option<(Nanos, Nanos)> {
-        match line.span.filter(|_| !line.is_turn) {
-            Some(span) => {
-                let head = &self.spans[span].span.head;
+        match self.span_of(line) {
+            Some(placed) => {
+                let head = &placed.span.head;
                 (!head.time_estimated).then(|| (head.start(), head.end()))
             }
             None => {
@@ -30,21 +30,6 @@ impl Tree {
                 (!turn.time_estimated).then_some((turn.start_time, turn.end_time))
             }
         }
-    }
-
-    /// For each line, how long it ran with none of its children running.
-    pub fn self_times(&self) -> Vec<Option<Nanos>> {
-        let own_time = |(line, mut children): (&Line, Vec<Timed>)| {
-            let (mut reached, end) = self.interval(line)?;
-            children.sort_by_key(|child| child.start);
-            let mut own = 0;
-            for child in children {
-                own += (child.start.min(end) - reached).max(0);
-                reached = reached.max(child.end.min(end));
-            }
-            Some(own + end - reached)
-        };
-        self.lines.iter().zip(self.timed_children()).map(own_time).collect()
     }
 
     /// Works back from the root's end, each time into the child that ended last.
@@ -65,10 +50,7 @@ impl Tree {
                     stack.push(inside);
                 }
             }
-            let span = self.lines[line]
-                .span
-                .filter(|_| !self.lines[line].is_turn)
-                .map(|at| &self.spans[at]);
+            let span = self.span_of(&self.lines[line]);
             let share = match span
                 .map(|placed| (placed.span.head.kind, (placed.turn_id, placed.span.head.span_id)))
             {
