@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::{GetOptions, ObjectMeta};
+use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use swarm_store::{MANIFEST_FILE, Manifest, Wanted};
 
-use crate::{Bucket, COLLECTORS, Error, MASKING_KEY, Result, TRANSFERS, blocking, path_of};
+use crate::{Bucket, COLLECTORS, Error, Result, TRANSFERS, blocking, path_of};
 
 /// Each collector's manifest, as last seen.
 #[derive(Default)]
@@ -42,8 +42,8 @@ impl Bucket {
     pub async fn refresh(&self, roster: &mut Roster) -> Result<()> {
         let listing = self.objects.list_with_delimiter(Some(&COLLECTORS.into())).await;
         let folders = listing.map_err(|cause| self.failed(cause))?.common_prefixes;
-        if folders.is_empty() && self.get(&MASKING_KEY.into()).await?.is_none() {
-            return Err(Error::Unused(self.address.clone()));
+        if folders.is_empty() {
+            self.masking_key().await?;
         }
         let names = Vec::from_iter(folders.iter().filter_map(|it| it.filename()).map(String::from));
         let mut known = std::mem::take(&mut roster.0);
@@ -75,6 +75,17 @@ impl Bucket {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(cause) => Err(self.failed(cause)),
         }
+    }
+
+    /// Whether any file of a mirror's segments is still there.
+    pub async fn holds_any(&self, segments: &Manifest) -> Result<bool> {
+        for file in segments.wanted(Path::new(""), true)? {
+            match self.objects.head(&path_of(&file.origin, &file.name)).await {
+                Err(object_store::Error::NotFound { .. }) => {}
+                other => return other.map(|_| true).map_err(|cause| self.failed(cause)),
+            }
+        }
+        Ok(false)
     }
 
     /// Saves the files of a mirror's segments in `folder`, apart from those already there.

@@ -20,6 +20,7 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use swarm_store::files;
 
 pub use crate::address::Address;
 pub use crate::fetch::{Member, Roster};
@@ -41,7 +42,8 @@ pub enum Error {
     )]
     NoKey(Address),
     #[error(
-        "no collector has used {0}\nhint: check the URL, or give it to `swarm collect --store`"
+        "there is no shared store at {0}\n\
+         hint: check the URL; a collector's first start with --store makes one"
     )]
     Unused(Address),
     #[error(
@@ -68,19 +70,33 @@ impl Bucket {
         Ok(Self { objects: address.objects()?, address: address.clone() })
     }
 
-    /// The key that all the collectors mask secrets with. That is `offered`, if it is the first.
-    pub async fn masking_key(&self, offered: &str) -> Result<String> {
-        let path = Path::from(MASKING_KEY);
-        loop {
-            if let Some(key) = self.get(&path).await? {
-                return Ok(String::from_utf8_lossy(&key).trim().to_owned());
-            }
-            let payload = offered.to_owned().into();
-            match self.objects.put_opts(&path, payload, PutMode::Create.into()).await {
-                Ok(_) | Err(object_store::Error::AlreadyExists { .. }) => {}
-                Err(cause) => return Err(self.failed(cause)),
-            }
+    /// Makes this the key that all the collectors mask secrets with, unless they have one.
+    pub async fn offer_masking_key(&self, key: &str) -> Result<()> {
+        if self.get(&MASKING_KEY.into()).await?.is_some() {
+            return Ok(());
         }
+        let folder = self.address.folder();
+        folder
+            .iter()
+            .try_for_each(|it| files::create_folder(it))
+            .map_err(|cause| self.failed(cause))?;
+        match self
+            .objects
+            .put_opts(&MASKING_KEY.into(), key.to_owned().into(), PutMode::Create.into())
+            .await
+        {
+            // Again, for a folder's sake: this time it is private, and synced.
+            Ok(_) => self.put(&MASKING_KEY.into(), key.into()).await,
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
+            Err(cause) => Err(self.failed(cause)),
+        }
+    }
+
+    /// It also marks the place as a shared store, which a folder that is not mounted is not.
+    pub async fn masking_key(&self) -> Result<String> {
+        let key = self.get(&MASKING_KEY.into()).await?.unwrap_or_default();
+        let key = String::from_utf8_lossy(&key).trim().to_owned();
+        if key.is_empty() { Err(Error::Unused(self.address.clone())) } else { Ok(key) }
     }
 
     /// Leaves a purge for every collector to carry out, now or whenever it next runs.
@@ -90,7 +106,8 @@ impl Bucket {
 
     pub async fn purge_names(&self) -> Result<Vec<String>> {
         let found = self.list(&PURGES.into()).await?;
-        Ok(found.iter().filter_map(|it| it.location.filename()).map(Into::into).collect())
+        let names = found.iter().filter_map(|it| it.location.filename());
+        Ok(names.filter(|name| !name.starts_with('.')).map(Into::into).collect())
     }
 
     pub async fn purge(&self, name: &str) -> Result<Bytes> {
@@ -109,7 +126,21 @@ impl Bucket {
     }
 
     async fn put(&self, path: &Path, contents: Vec<u8>) -> Result<()> {
-        self.objects.put(path, contents.into()).await.map(drop).map_err(|cause| self.failed(cause))
+        let Some(folder) = self.address.folder() else {
+            return self
+                .objects
+                .put(path, contents.into())
+                .await
+                .map(drop)
+                .map_err(|cause| self.failed(cause));
+        };
+        // The library would not sync the file, and would hide a half-written one from the sweep.
+        let file = folder.join(path.as_ref());
+        let write = move || {
+            file.parent().map_or(Ok(()), files::create_folder)?;
+            files::replace(&file, &contents)
+        };
+        blocking(write).await.map_err(|cause| self.failed(cause))
     }
 
     async fn list(&self, prefix: &Path) -> Result<Vec<ObjectMeta>> {

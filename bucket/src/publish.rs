@@ -78,8 +78,8 @@ impl Publisher {
         Ok(names)
     }
 
-    pub fn note_purge_done(&mut self, name: String) -> Result<()> {
-        self.record.purges_done.insert(name);
+    pub fn note_purges_done(&mut self, names: Vec<String>) -> Result<()> {
+        self.record.purges_done.extend(names);
         self.save()
     }
 
@@ -111,11 +111,13 @@ impl Publisher {
     /// Returns whether the bucket has a manifest that it sent.
     async fn claim(&mut self, next: u64) -> Result<bool> {
         let found = self.bucket.get(&self.path_of(MANIFEST_FILE)).await?;
-        // A shared folder may lose the end of a file to a power cut.
-        let is_torn = |json: &[u8]| {
+        if found.is_none() {
+            self.bucket.masking_key().await?;
+        }
+        let is_damaged = |json: &[u8]| {
             matches!(Manifest::parse(json, &self.path), Err(swarm_store::Error::Manifest { .. }))
         };
-        let found = found.filter(|json| !is_torn(json)).map(|json| xxh3_64(&json));
+        let found = found.filter(|json| !is_damaged(json)).map(|json| xxh3_64(&json));
         let own = found.filter(|digest| self.record.digests.contains(digest));
         if own != found {
             // It may hold spans that this folder lacks, if that was restored or copied.
@@ -157,7 +159,16 @@ impl Publisher {
         let mut listed =
             HashSet::from_iter(snapshot.parts().iter().flat_map(|it| self.paths_of(it)));
         listed.insert(self.path_of(MANIFEST_FILE));
-        let unlisted = known.sizes.keys().filter(|path| !listed.contains(path)).cloned();
+        // What is damaged here may be the last good copy there.
+        let is_set_aside = |path: &Path| {
+            let name = PathBuf::from_iter(path.as_ref().split('/').skip(2));
+            self.path.with_file_name(files::DAMAGED).join(name).exists()
+        };
+        let unlisted = known
+            .sizes
+            .keys()
+            .filter(|path| !listed.contains(path) && !is_set_aside(path))
+            .cloned();
         let is_doomed =
             |path: &Path| known.last_sweep.as_ref().is_none_or(|it| it.spared.contains(path));
         let (doomed, spared): (HashSet<_>, _) = unlisted.partition(is_doomed);

@@ -33,6 +33,14 @@ pub struct Purge {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Order(BTreeMap<String, BTreeSet<Tombstone>>);
 
+impl Order {
+    pub fn add(&mut self, other: Self) {
+        for (bot, spans) in other.0 {
+            self.0.entry(bot).or_default().extend(spans);
+        }
+    }
+}
+
 impl Collector {
     /// Returns how many spans were deleted, or would be.
     pub fn purge(&self, purge: &Purge) -> Result<usize> {
@@ -61,12 +69,9 @@ impl Collector {
         // First, so that no copy can arrive after the search.
         self.tombstones.write().add(order.0.values().flatten().copied())?;
         let held = self.holdings(order)?;
-        if !held.is_empty() {
-            self.index.remove(&held)?;
-            self.index.vacuum()?;
-            self.index.store().note_purge()?;
-        }
-        Ok(())
+        // Even if none is held, since an earlier try may have ended just after removing them.
+        self.index.remove(&held)?;
+        Ok(self.index.vacuum()?)
     }
 
     /// The records of an order's spans that are here, in order.

@@ -64,6 +64,8 @@ impl Collector {
 
     /// Leaves every span in Parquet, and stitched.
     pub fn flush(&self) -> Result<()> {
+        // Or a damaged segment that only compaction has read would fail it for ever.
+        self.index.store().set_damaged_aside()?;
         self.index.flush()?;
         Ok(self.index.store().compact()?)
     }

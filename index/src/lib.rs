@@ -117,17 +117,15 @@ impl Index {
 
     /// Makes a mirror hold what `next` lists. The files that it lacks are in `incoming`.
     pub fn mirror(&self, next: Manifest, incoming: &Path) -> Result<()> {
-        let Some(change) = self.store.prepare(next, incoming)? else { return Ok(()) };
-        // One that reaches back leaves the epochs unequal, and the index is rebuilt.
-        match change.removed.is_empty() || change.reaches_back {
-            true => self.store.apply(&change)?,
-            false => self.forget(&change.removed, || self.store.apply(&change))?,
+        match self.store.prepare(next, incoming)? {
+            None => {}
+            // One that reaches back leaves the epochs unequal, and the index is rebuilt.
+            Some(change) if change.removed.is_empty() || change.reaches_back => {
+                self.store.apply(&change)?
+            }
+            Some(change) => self.forget(&change.removed, || self.store.apply(&change))?,
         }
-        if change.follows_purge {
-            self.catch_up(&mut self.writer.lock())?;
-            self.vacuum()?;
-        }
-        Ok(())
+        if self.store.owes_purge() { self.vacuum() } else { Ok(()) }
     }
 
     fn forget(&self, seqs: &[Seq], remove: impl FnOnce() -> swarm_store::Result<()>) -> Result<()> {
@@ -146,7 +144,10 @@ impl Index {
 
     /// Rewrites the file, in memory, so that no corner of a page can keep deleted text.
     pub fn vacuum(&self) -> Result<()> {
-        Ok(self.writer.lock().execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")?)
+        let mut writer = self.writer.lock();
+        self.catch_up(&mut writer)?;
+        writer.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")?;
+        Ok(self.store.note_purge()?)
     }
 
     fn catch_up(&self, writer: &mut Connection) -> Result<Snapshot> {

@@ -72,12 +72,6 @@ impl View {
         )
     }
 
-    /// The turns that began in a period, oldest first.
-    pub fn turns_between(&self, period: Range<Nanos>) -> Result<Vec<StoredTurn>> {
-        let condition = "start >= ? AND start < ? AND form != 'denial' ORDER BY start, id";
-        rows::turns(&self.db, condition, [period.start, period.end])
-    }
-
     pub fn incomplete_turns(&self) -> Result<Vec<StoredTurn>> {
         rows::turns(&self.db, "status = 'incomplete' ORDER BY start, id", [])
     }

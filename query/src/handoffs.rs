@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use swarm_model::time::Nanos;
-use swarm_stitcher::{Call, Handoff, Outcome, TurnId};
+use swarm_stitcher::{Call, Handoff, TurnId};
 
 use crate::{Detail, Reader, Result, load};
 
@@ -33,7 +33,7 @@ impl HandoffFilter {
         self.period.contains(&call.start_time)
             && self.from_bot.as_ref().is_none_or(|bot| *bot == call.from_bot)
             && (self.to_bot.is_none() || self.to_bot == call.to_bot)
-            && (!self.failed || matches!(call.outcome, Outcome::Failed | Outcome::TimedOut))
+            && (!self.failed || call.has_failed())
     }
 }
 

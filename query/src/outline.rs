@@ -110,7 +110,7 @@ impl<'t> Outline<'t> {
     /// A line's text, and the remarks that go beneath it.
     fn texts(&self, line: &Line) -> (String, Vec<String>) {
         let turn = &self.tree.turns[line.turn];
-        let placed = line.span.filter(|_| !line.is_turn).map(|span| &self.tree.spans[span]);
+        let placed = self.tree.span_of(line);
         let span_id = placed.map(|placed| placed.span.head.span_id);
         let handoff =
             span_id.and_then(|span_id| self.handoffs.get(&(turn.turn_id, span_id)).copied());

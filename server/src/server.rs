@@ -15,6 +15,7 @@ use prometheus_client::registry::Registry;
 use swarm_collector::receive::{Access, Receiver};
 use swarm_model::time::now;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use url::Url;
 
 use crate::access::{self, Operator};
@@ -24,6 +25,7 @@ use crate::listen::{self, Tasks};
 use crate::node::Node;
 use crate::place::Role;
 use crate::settings::Address;
+use crate::shared::while_in_step;
 use crate::{Error, Listen, Place, Result, Settings, alerts, api, blocking, exports};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
@@ -100,6 +102,7 @@ impl Server {
             is_tls: tls.is_some(),
         };
         let (tasks, mut registry) = (Tasks::default(), Registry::default());
+        let (exchanges, failing) = watch::channel(false);
         if !matches!(place.role, Role::Alone) {
             let last_success = Gauge::default();
             registry.register(
@@ -107,7 +110,7 @@ impl Server {
                 "When this process was last in step with the shared store",
                 last_success.clone(),
             );
-            tasks.spawn(node.clone().keep_exchanging(last_success));
+            tasks.spawn(node.clone().keep_exchanging(last_success, exchanges));
         }
         let operator_routes = operator_routes(&node, operator, registry, unverified.is_some());
 
@@ -143,10 +146,10 @@ impl Server {
         }
         for job in export_jobs {
             let exporter = node.exporter.clone();
-            tasks.spawn(async move { exporter.watch(job).await });
+            tasks.spawn(while_in_step(failing.clone(), async move { exporter.watch(job).await }));
         }
         if let Some(webhook) = listen.webhook {
-            tasks.spawn(alerts::job(node.clone(), webhook)?);
+            tasks.spawn(while_in_step(failing, alerts::job(node.clone(), webhook)?));
         }
         Announcement { api, dashboard, in_container: listen.advertise.is_some() }.write(folder)?;
         Ok(Self { addresses, node, tasks })

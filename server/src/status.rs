@@ -40,7 +40,9 @@ impl Node {
             bytes: swarm_collector::bytes_in(self.folder()),
             free_bytes: self.index.store().disk_space()?.0,
             is_disk_low: self.collector.is_disk_low()?,
-            damaged_bytes: swarm_collector::bytes_in(&self.folder().join("damaged")),
+            damaged_bytes: swarm_collector::bytes_in(
+                &self.folder().join(swarm_store::files::DAMAGED),
+            ),
             collectors,
             exports: self.exporter.status()?,
             bots: bots

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Run the egress gateway, which holds each bot to its network policy
+/// Runs the egress gateway, which holds each bot to its network policy
 ///
 /// `swarm up` starts it for you. It follows changes to its files while it runs.
 #[derive(clap::Args)]

@@ -64,7 +64,7 @@ impl Store {
         if status.damaged_bytes > 0 {
             terminal::note(format_args!(
                 "warning: damaged files were set aside in {}",
-                place.folder().join("damaged").display()
+                place.folder().join(swarm_store::files::DAMAGED).display()
             ));
         }
         Ok(ExitCode::SUCCESS)

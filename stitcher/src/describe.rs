@@ -51,9 +51,9 @@ pub fn describe<E>(
 type Read = BTreeMap<usize, Span>;
 
 fn own_and_calls(group: &Group<'_, '_>, _: &Read, rules: &Rules) -> Vec<usize> {
-    let has_span = matches!(group.form, Form::Span | Form::Hermes);
     let is_wanted = |(span, _): &(&Merged<'_>, bool)| {
-        has_span && std::ptr::eq(*span, group.first) || rules.handoff_tool(&span.head).is_some()
+        tells_of_itself(group) && std::ptr::eq(*span, group.first)
+            || rules.handoff_tool(&span.head).is_some()
     };
     group.members.iter().positions(is_wanted).collect()
 }
@@ -76,18 +76,23 @@ fn models_needed(group: &Group<'_, '_>, read: &Read, rules: &Rules) -> Vec<usize
         let is_call = rules.handoff_tool(&span.head.borrowed()).is_some();
         if is_call && (span.input().is_none() || span.output().is_none()) {
             let next = models.partition_point(|model| model < call);
-            wanted.extend(models.iter().skip(next.saturating_sub(1)).take(2));
+            wanted.extend(models.iter().skip(next.saturating_sub(1)).take(2).chain(models.last()));
         }
     }
     wanted.into_iter().copied().sorted_unstable().dedup().collect()
+}
+
+fn tells_of_itself(group: &Group<'_, '_>) -> bool {
+    matches!(group.form, Form::Span | Form::Hermes)
 }
 
 fn own_span<'s>(
     group: &Group<'_, '_>,
     spans: impl IntoIterator<Item = &'s Span>,
 ) -> Option<&'s Span> {
-    let has_span = matches!(group.form, Form::Span | Form::Hermes);
-    spans.into_iter().find(|span| has_span && span.head.span_id == group.first.head.span_id)
+    spans
+        .into_iter()
+        .find(|span| tells_of_itself(group) && span.head.span_id == group.first.head.span_id)
 }
 
 fn turn(group: &Group<'_, '_>, spans: &[Span], rules: &Rules) -> Turn {

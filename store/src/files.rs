@@ -5,6 +5,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+/// The folder, in a store's, for the files that were set aside.
+pub const DAMAGED: &str = "damaged";
+
 pub fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.mode(0o600);
@@ -55,7 +58,7 @@ pub(crate) fn numbered(folder: &Path, extension: &str) -> io::Result<Vec<(u64, P
 /// Keeps a damaged file of the store in `store` for its owner to look at.
 pub(crate) fn keep_damaged(store: &Path, path: &Path) -> io::Result<()> {
     let name = path.strip_prefix(store).unwrap_or(path);
-    let kept = store.join("damaged").join(name);
+    let kept = store.join(DAMAGED).join(name);
     create_folder(folder_of(&kept))?;
     tracing::warn!(file = %path.display(), kept_as = %kept.display(), "setting a damaged file aside");
     read_if_present(path)?.map_or(Ok(()), |contents| replace(&kept, &contents))

@@ -52,7 +52,6 @@ pub struct Change {
     pub removed: Vec<Seq>,
     /// Whether records come that a [`Bookmark`](crate::Bookmark) may already have passed.
     pub reaches_back: bool,
-    pub follows_purge: bool,
 }
 
 impl Manifest {
@@ -78,8 +77,19 @@ impl Manifest {
         Snapshot::new(segments.map(Part::from).collect(), self.log_start, self.epoch)
     }
 
+    pub(crate) fn purges_followed(&self) -> u64 {
+        self.origins.iter().map(|origin| origin.purges).sum()
+    }
+
     fn with_segments(&self, segments: Vec<Entry>) -> Self {
         Self { segments, origins: self.origins.clone(), ..*self }
+    }
+}
+
+impl Entry {
+    fn in_lane(&self, lane: usize) -> Self {
+        let [id, start, end] = [self.id, self.start, self.end].map(|it| lane::start(lane) + it);
+        Self { id, start, end, ..self.clone() }
     }
 }
 
@@ -91,24 +101,24 @@ impl Store {
     ) -> (Manifest, Manifest) {
         let held = self.manifest.lock();
         let mut next = held.with_segments(Vec::new());
+        let held = HashMap::from_iter(held.segments.iter().map(|entry| (entry.id, entry)));
         for (name, theirs) in stores {
-            let known = next.origins.iter().position(|origin| origin.name == name);
-            let place = known.unwrap_or_else(|| {
-                next.origins.push(Origin { name: name.into(), ..Origin::default() });
-                next.origins.len() - 1
-            });
-            let (origin, base) = (&mut next.origins[place], lane::start(place + 1));
-            (origin.end, origin.purges) = (origin.end.max(base + theirs.log_start), theirs.purges);
-            next.segments.extend(theirs.segments.iter().map(|entry| Entry {
-                id: base + entry.id,
-                start: base + entry.start,
-                end: base + entry.end,
-                ..entry.clone()
-            }));
+            let in_lane = |place| theirs.segments.iter().map(move |entry| entry.in_lane(place + 1));
+            // A store that has gone back in time uses its numbers again, and so needs a new lane.
+            let is_as_held = |entry: Entry| held.get(&entry.id).is_none_or(|old| **old == entry);
+            let known = next.origins.iter().rposition(|origin| origin.name == name);
+            let place =
+                known.filter(|place| in_lane(*place).all(is_as_held)).unwrap_or_else(|| {
+                    next.origins.push(Origin { name: name.into(), ..Origin::default() });
+                    next.origins.len() - 1
+                });
+            let origin = &mut next.origins[place];
+            origin.end = origin.end.max(lane::start(place + 1) + theirs.log_start);
+            origin.purges = origin.purges.max(theirs.purges);
+            next.segments.extend(in_lane(place));
         }
         next.segments.sort_by_key(|entry| entry.start);
-        let held = HashSet::from_iter(held.segments.iter().map(|entry| entry.id));
-        let lacking = next.segments.iter().filter(|entry| !held.contains(&entry.id));
+        let lacking = next.segments.iter().filter(|entry| !held.contains_key(&entry.id));
         let lacking = next.with_segments(lacking.cloned().collect());
         (next, lacking)
     }
@@ -144,9 +154,7 @@ impl Store {
         removed.retain(|seq| seen_again.binary_search(seq).is_err());
         removed.sort_unstable();
         let reaches_back = leaving - removed.len() < seen_again.len();
-        let follows_purge =
-            held.origins.iter().zip(&next.origins).any(|(old, new)| old.purges != new.purges);
-        Ok(Some(Change { next, segments, removed, reaches_back, follows_purge }))
+        Ok(Some(Change { next, segments, removed, reaches_back }))
     }
 
     pub fn apply(&self, change: &Change) -> Result<()> {
@@ -162,6 +170,12 @@ impl Store {
         let old = std::mem::replace(&mut state.segments, change.segments.clone());
         old.iter().filter(|old| !kept.contains(&old.entry.id)).for_each(|old| old.retire());
         Ok(())
+    }
+
+    /// Whether a mirrored store has purged since the last [`note_purge`](Self::note_purge) here.
+    pub fn owes_purge(&self) -> bool {
+        let manifest = self.manifest.lock();
+        manifest.purges < manifest.purges_followed()
     }
 
     /// The manifest of just these parts of a mirror, by which another machine can read them.

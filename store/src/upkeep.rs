@@ -64,9 +64,11 @@ impl Store {
         Ok(())
     }
 
-    /// Tells mirrors that what was last removed must leave no trace there either.
+    /// Records that what was removed has left no trace here, which mirrors must then match.
     pub fn note_purge(&self) -> Result<()> {
-        self.replace(&mut self.manifest.lock(), 0..0, None, |manifest| manifest.purges += 1)
+        self.replace(&mut self.manifest.lock(), 0..0, None, |manifest| {
+            manifest.purges = manifest.purges_followed().max(manifest.purges + 1)
+        })
     }
 
     /// Moves the segments that reads have found damaged to the `damaged` folder.

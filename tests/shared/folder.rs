@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use prost::Message;
 use serde_json::json;
 use swarm_simulator::handmade::{agent, handoff, request};
 use tempfile::TempDir;
@@ -73,6 +74,8 @@ fn a_purge_reaches_every_collector_and_every_view_even_those_that_were_stopped()
     east_collector.send(&turn(3, "Timbuktu"));
     wait_for_spans(&other, 6);
     west_collector.stop();
+    fs::create_dir(shared.path().join("purges")).unwrap();
+    fs::write(shared.path().join("purges/0"), "a stray file").unwrap();
 
     assert_eq!(purger.run(&["purge", "--yes", "--text", "timbuktu"]), "deleted 2 spans\n");
     assert!(purger.fail(&["purge", "--yes", "--text", "zanzibar"]).contains("is stopped"));
@@ -129,7 +132,7 @@ fn a_collector_restored_from_a_backup_takes_nothing_away() {
 fn a_view_mends_itself_after_damage_and_after_a_collector_goes_and_returns() {
     let shared = TempDir::new().unwrap();
     let [host, reader] = hosts(&shared);
-    host.import(&host.file("turn.pb", prost::Message::encode_to_vec(&turn(1, "Hello."))));
+    host.import(&host.file("turn.pb", turn(1, "Hello.").encode_to_vec()));
     let count_trees = || reader.value("SELECT count(*) FROM trees");
     assert_eq!(count_trees(), 1);
 
@@ -151,7 +154,7 @@ fn a_wrong_address_is_an_error_and_never_an_empty_answer() {
     let (shared, store) = (TempDir::new().unwrap(), Store::new());
     let unused = format!("file://{}/typo", shared.path().display());
     for (url, fault) in [
-        (&*unused, "no collector has used"),
+        (&*unused, "there is no shared store"),
         ("s3://traces", "AWS_ACCESS_KEY_ID"),
         ("s3://key:secret@traces", "write s3://"),
         ("traces", "write s3://"),
@@ -159,4 +162,37 @@ fn a_wrong_address_is_an_error_and_never_an_empty_answer() {
         let error = store.fail(&["findings", "--store", url]);
         assert!(error.contains(fault), "{error}");
     }
+}
+
+#[test]
+fn a_folder_that_is_not_mounted_is_not_written_to() {
+    let (shared, elsewhere) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let [host, reader] = hosts(&shared);
+    let file = |number| host.file("turn.pb", turn(number, "Hello.").encode_to_vec());
+    host.import(&file(1));
+    fs::rename(shared.path(), elsewhere.path()).unwrap();
+    fs::create_dir(shared.path()).unwrap();
+    assert!(host.fail(&["import", file(2).to_str().unwrap()]).contains("they are safe here"));
+    assert_eq!(entries(shared.path()).len(), 0);
+
+    fs::rename(elsewhere.path(), shared.path()).unwrap();
+    host.collect().stop();
+    assert_eq!(reader.value("SELECT count(*) FROM spans"), 4);
+    assert_eq!(entries(&shared.path().join("collectors")).len(), 1);
+}
+
+#[test]
+fn a_collector_with_a_damaged_segment_goes_on_publishing_and_spares_the_good_copy() {
+    let shared = TempDir::new().unwrap();
+    let [host, reader] = hosts(&shared);
+    let file = |number| host.file("turn.pb", turn(number, "Hello.").encode_to_vec());
+    (1..4).for_each(|number| host.import(&file(number)));
+    fs::write(host.folder().join("spans/00000000.parquet"), "bit rot").unwrap();
+    let collector = host.collect();
+    collector.send(&turn(4, "Hello."));
+    wait_until("it is published", || {
+        reader.value("SELECT max(tree_id) FROM trees") == format!("{:016x}", 8)
+    });
+    collector.stop();
+    assert!(entries(&shared.path().join("collectors"))[0].join("spans/00000000.parquet").exists());
 }

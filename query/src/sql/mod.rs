@@ -18,7 +18,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
@@ -103,7 +103,10 @@ async fn run(engine: Engine, query: &str, source: Source) -> datafusion::error::
     let limits = source.reader.limits;
     let mut stream = match engine {
         Engine::Local => {
-            let context = local_context(limits)?;
+            let context = SessionContext::new_with_config_rt(
+                in_our_dialect(SessionConfig::new()),
+                limited_runtime(limits)?,
+            );
             plan(context, query, source, provider::on_threads).await?.execute_stream().await?
         }
         #[cfg(feature = "cluster")]
@@ -129,16 +132,11 @@ async fn run(engine: Engine, query: &str, source: Source) -> datafusion::error::
     Ok(answer)
 }
 
-fn local_context(limits: Limits) -> datafusion::error::Result<SessionContext> {
+fn limited_runtime(limits: Limits) -> datafusion::error::Result<Arc<RuntimeEnv>> {
     // Spilling would write trace text outside the store.
     let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-    let runtime = RuntimeEnvBuilder::new()
-        .with_memory_limit(limits.memory_bytes, 1.0)
-        .with_disk_manager_builder(no_disk);
-    Ok(SessionContext::new_with_config_rt(
-        in_our_dialect(SessionConfig::new()),
-        runtime.build_arc()?,
-    ))
+    let builder = RuntimeEnvBuilder::new().with_memory_limit(limits.memory_bytes, 1.0);
+    builder.with_disk_manager_builder(no_disk).build_arc()
 }
 
 fn in_our_dialect(config: SessionConfig) -> SessionConfig {

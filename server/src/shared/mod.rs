@@ -9,6 +9,7 @@ use std::time::Duration;
 use prometheus_client::metrics::gauge::Gauge;
 use swarm_bucket::Bucket;
 use swarm_model::time::{SECOND, now};
+use tokio::sync::watch;
 
 use self::publishing::Publishing;
 use self::viewing::Viewing;
@@ -56,22 +57,35 @@ impl Node {
     }
 
     /// Never returns. `last_success` is in seconds since 1970.
-    pub async fn keep_exchanging(self, last_success: Gauge) {
-        let mut is_failing = false;
+    pub async fn keep_exchanging(self, last_success: Gauge, failing: watch::Sender<bool>) {
         loop {
             let outcome = self.exchange().await;
+            let was_failing = failing.send_replace(outcome.is_err());
             match &outcome {
-                Err(cause) if !is_failing => {
+                Err(cause) if !was_failing => {
                     tracing::warn!(%cause, "the shared store is out of step; it will catch up");
                 }
-                Ok(()) if is_failing => tracing::info!("the shared store has caught up"),
+                Ok(()) if was_failing => tracing::info!("the shared store has caught up"),
                 _ => {}
             }
-            is_failing = outcome.is_err();
-            if !is_failing {
+            if outcome.is_ok() {
                 last_success.set(now() / SECOND);
             }
             tokio::time::sleep(EXCHANGE_INTERVAL).await;
+        }
+    }
+}
+
+/// Pauses a job while exchanges fail. To a stale view, half a tree looks settled.
+pub(crate) async fn while_in_step(
+    mut failing: watch::Receiver<bool>,
+    job: impl Future<Output = ()>,
+) {
+    let mut job = std::pin::pin!(job);
+    while failing.wait_for(|is_failing| !is_failing).await.is_ok() {
+        tokio::select! {
+            () = &mut job => return,
+            Ok(_) = failing.wait_for(|is_failing| *is_failing) => {}
         }
     }
 }

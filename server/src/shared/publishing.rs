@@ -27,6 +27,7 @@ impl Publishing {
         let publishing =
             Self { bucket, publisher: publisher.into(), key_file, key_agreed: OnceCell::new() };
         if !has_joined {
+            publishing.bucket.offer_masking_key(&stored_secret(&publishing.key_file)?).await?;
             publishing.agree_on_key().await?;
         }
         Ok(publishing)
@@ -52,7 +53,7 @@ impl Publishing {
     async fn agree_on_key(&self) -> Result<bool> {
         let agree = || async {
             let own = stored_secret(&self.key_file)?;
-            let shared = self.bucket.masking_key(&own).await?;
+            let shared = self.bucket.masking_key().await?;
             if shared != own {
                 files::replace(&self.key_file, shared.as_bytes())
                     .map_err(Error::file(&self.key_file))?;
@@ -63,14 +64,18 @@ impl Publishing {
     }
 
     async fn carry_out_purges(&self, publisher: &mut Publisher, node: &Node) -> Result<()> {
-        for name in publisher.purges_due().await? {
-            let json = self.bucket.purge(&name).await?;
-            let order: Order =
-                serde_json::from_slice(&json).map_err(Error::file(format!("purges/{name}")))?;
-            let collector = node.collector.clone();
-            blocking(move || collector.carry_out(&order)).await?;
-            publisher.note_purge_done(name)?;
+        let (due, mut all) = (publisher.purges_due().await?, Order::default());
+        if due.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        for name in &due {
+            match serde_json::from_slice(&self.bucket.purge(name).await?) {
+                Ok(order) => all.add(order),
+                Err(cause) => tracing::warn!(%cause, "skipping purges/{name}, which is no purge"),
+            }
+        }
+        let collector = node.collector.clone();
+        blocking(move || collector.carry_out(&all)).await?;
+        Ok(publisher.note_purges_done(due)?)
     }
 }

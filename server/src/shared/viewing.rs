@@ -69,15 +69,22 @@ impl Viewing {
         if dry_run || spans == 0 {
             return Ok(spans);
         }
-        self.bucket
-            .order_purge(serde_json::to_vec(&order).map_err(swarm_store::Error::from)?)
-            .await?;
-        let (order, start) = (Arc::new(order), Instant::now());
+        let json = serde_json::to_vec(&order).map_err(swarm_store::Error::from)?;
+        let order = Arc::new(order);
+        let holders = || {
+            let (node, order) = (node.clone(), order.clone());
+            blocking(move || {
+                let (held, store) = (node.collector.holdings(&order)?, node.index.store());
+                Ok::<_, Error>(store.excerpt(store.snapshot().parts_with(&held))?)
+            })
+        };
+        let (first_holders, start) = (holders().await?, Instant::now());
+        self.bucket.order_purge(json).await?;
         while start.elapsed() < PURGE_PATIENCE {
             tokio::time::sleep(PURGE_POLL).await;
+            let are_gone = !self.bucket.holds_any(&first_holders).await?;
             node.exchange().await?;
-            let (collector, order) = (node.collector.clone(), order.clone());
-            if blocking(move || collector.holdings(&order)).await?.is_empty() {
+            if are_gone && holders().await?.records() == 0 {
                 return Ok(spans);
             }
         }

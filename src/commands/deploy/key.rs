@@ -40,6 +40,7 @@ impl SaveKey {
             }
         }
         key.save(&std::path::absolute(&file)?)?;
-        Ok(terminal::print(format_args!("saved {}; next: swarm up", file.display()))?)
+        let next = if self.which == Which::Inference { "; next: swarm up" } else { "" };
+        Ok(terminal::print(format_args!("saved {}{next}", file.display()))?)
     }
 }

@@ -20,38 +20,38 @@ pub use demo::demo;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Save a key, for your eyes only
+    /// Saves a key, for your eyes only
     Key(key::SaveKey),
-    /// Check that this machine can run the bots
+    /// Checks that this machine can run the bots
     Doctor(checks::Checks),
-    /// Create, repair or restore the bots and their collector
+    /// Creates, repairs or restores the bots and their collector
     Up(lifecycle::Up),
-    /// Add a bot to the team
+    /// Adds a bot to the team
     Add(lifecycle::Add),
-    /// Remove a bot, with all that it remembers
+    /// Removes a bot, with all that it remembers
     Rm(lifecycle::Remove),
-    /// List the bots
+    /// Lists the bots
     Ls(list::List),
-    /// Check that each bot answers and is traced, at the cost of one turn each
+    /// Checks that each bot answers and is traced, at the cost of one turn each
     Status(checks::Checks),
-    /// Probe the sandboxes and one real handoff
+    /// Probes the sandboxes and one real handoff
     Test(checks::Checks),
-    /// Remove the bots, with all that they remember, and keep their traces
+    /// Removes the bots, with all that they remember, and keeps their traces
     Down(lifecycle::Down),
-    /// Talk to a bot
+    /// Talks to a bot
     Chat(chat::Chat),
-    /// Show a bot's log
+    /// Shows a bot's log
     Logs(logs::Logs),
-    /// Check a policy file, or see and change what a bot can reach
+    /// Checks a policy file, or shows and changes what a bot can reach
     #[command(subcommand)]
     Policy(policy::Command),
-    /// Save a bot's skills, memories, sessions and schedules, without credentials
+    /// Saves a bot's skills, memories, sessions and schedules, without credentials
     Snapshot(snapshot::Snapshot),
-    /// Put a snapshot back into a bot, and restart it
+    /// Puts a snapshot back into a bot, and restarts it
     Restore(snapshot::Snapshot),
-    /// Give the video bot a clip
+    /// Gives the video bot a clip
     VideoAdd(video::AddVideo),
-    /// Trace the bots that NVIDIA's bash tool runs, by replacing its collector
+    /// Traces the bots that NVIDIA's bash tool runs, by replacing its collector
     Adopt(adopt::Adopt),
     /// Keep one bot going on OpenShell; `up` starts this
     #[command(hide = true)]

@@ -13,7 +13,8 @@ use crate::commands::collect::Collect;
 use crate::{settings, terminal};
 
 /// The vendors' own variables, which need not be flags of ours.
-const EXPORT_PREFIXES: [&str; 3] = ["LANGCHAIN_", "LANGSMITH_", "PHOENIX_"];
+const VENDOR_PREFIXES: [&str; 5] =
+    ["LANGCHAIN_", "LANGSMITH_", "NGC_KEY_FILE", "PHOENIX_", "VSS_KEY_FILE"];
 /// The settings of `swarm collect` that say where it listens and stores.
 const CHOSEN_BY_UP: [&str; 8] = [
     "SWARM_ADVERTISE",
@@ -86,7 +87,7 @@ fn collector_settings() -> anyhow::Result<BTreeMap<String, String>> {
         let flag = collect.get_arguments().find(|flag| flag.get_env() == Some(name.as_ref()));
         let opens_bucket = name.starts_with("AWS_") && env::var_os("SWARM_STORE").is_some();
         let is_passed =
-            flag.is_some() || opens_bucket || EXPORT_PREFIXES.iter().any(|it| name.starts_with(it));
+            flag.is_some() || opens_bucket || VENDOR_PREFIXES.iter().any(|it| name.starts_with(it));
         if !is_passed || CHOSEN_BY_UP.contains(&name.as_str()) {
             continue;
         }

@@ -44,8 +44,10 @@ pub(super) async fn submit(
     let config = super::in_our_dialect(config());
     let context = SessionContext::new_with_state(default_session_builder(config.clone())?);
     let session = context.session_id();
+    let runtime = super::limited_runtime(source.reader.limits)?;
     let frame = super::plan(context, query, source, share::on_executors).await?;
-    let (local, plan) = (Arc::new(frame.task_ctx()), frame.create_physical_plan().await?);
+    let (local, plan) =
+        (Arc::new(frame.task_ctx().with_runtime(runtime)), frame.create_physical_plan().await?);
     if !plan.exists(|step| Ok(step.is::<ReadShares>()))? {
         return execute_stream(plan, local);
     }
