@@ -69,6 +69,15 @@ pub fn instant(text: &str) -> anyhow::Result<Nanos> {
         .clamp(0, LATEST))
 }
 
+/// A setting that `NAME=` turns off, even where `swarm.env` sets it. Clap would unwrap an `Option`.
+pub type Blankable<T> = Option<T>;
+
+pub fn unless_blank<T, E>(
+    parse: fn(&str) -> Result<T, E>,
+) -> impl Fn(&str) -> Result<Blankable<T>, E> + Clone {
+    move |text| (!text.is_empty()).then(|| parse(text)).transpose()
+}
+
 /// Parses a scheduler's address, which may lack its scheme.
 pub fn scheduler(text: &str) -> anyhow::Result<Url> {
     let address = text.trim().trim_start_matches("http://").trim_start_matches("df://");
@@ -98,23 +107,34 @@ pub struct Spans {
     data: Data,
     /// The store that several collectors share: s3://BUCKET/PREFIX or file:///FOLDER
     #[arg(long, env = "SWARM_STORE", value_name = "URL", global = true)]
-    pub store: Option<Address>,
+    #[arg(default_value = "", hide_default_value = true, value_parser = unless_blank(str::parse::<Address>))]
+    pub store: Blankable<Address>,
 }
 
 impl Spans {
     pub fn to_write(&self) -> anyhow::Result<Place> {
-        Ok(Place::to_write(self.data.folder()?, self.store.clone()))
+        Ok(Place::to_write(self.folder()?, self.store.clone()))
     }
 
     pub fn to_read(&self) -> anyhow::Result<Place> {
-        Ok(Place::to_read(self.data.folder()?, self.store.clone()))
+        Ok(Place::to_read(self.folder()?, self.store.clone()))
     }
 
-    /// The same, with a warning if there is no store.
+    fn folder(&self) -> anyhow::Result<PathBuf> {
+        let folder = self.data.folder()?;
+        if self.store.is_none() && swarm_bucket::has_published(&folder) {
+            crate::terminal::note(
+                "warning: this is one part of a shared store, but no --store is given",
+            );
+        }
+        Ok(folder)
+    }
+
+    /// A place to read, with a warning if there is no store.
     pub fn to_show(&self) -> anyhow::Result<Place> {
         let place = self.to_read()?;
         if place.is_vacant() {
-            let hint = "`swarm collect` or `swarm import` makes one";
+            let hint = "`swarm collect` or `swarm import` makes one, or --store names a shared one";
             crate::terminal::note(format_args!("warning: there is no store in {place}; {hint}"));
         }
         Ok(place)

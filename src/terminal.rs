@@ -60,8 +60,10 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
 
 pub fn show_logs() {
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(io::stderr);
-    let ours =
-        Targets::new().with_target("swarm", Level::INFO).with_target("ballista", Level::WARN);
+    let ours = Targets::new()
+        .with_target("swarm", Level::INFO)
+        .with_target("ballista_executor", Level::WARN)
+        .with_target("ballista_scheduler", Level::WARN);
     tracing_subscriber::registry().with(lines.with_filter(ours)).init();
 }
 

@@ -71,6 +71,11 @@ impl Address {
         if !KEY_SOURCES.iter().any(|name| env::var_os(name).is_some_and(|it| !it.is_empty())) {
             return Err(Error::NoKey(self.clone()));
         }
+        let is_web = |url: Url| url.scheme().starts_with("http");
+        if endpoint().is_some_and(|url| url.contains(' ') || !url.parse().is_ok_and(is_web)) {
+            return Err(self
+                .failed(std::io::Error::other("the endpoint must be an http:// or https:// URL")));
+        }
         // Few, since a collector soon tries again, and a person is better told than kept waiting.
         let retries = RetryConfig {
             max_retries: 3,
@@ -89,6 +94,9 @@ impl Address {
     pub(crate) fn failed(&self, cause: impl std::error::Error) -> Error {
         let causes = std::iter::successors(cause.source(), |cause| cause.source());
         let cause = causes.last().map_or_else(|| cause.to_string(), ToString::to_string);
+        let tagged =
+            |tag| Some(cause.split_once(&format!("<{tag}>"))?.1.split_once('<')?.0.to_owned());
+        let cause = tagged("Message").or_else(|| tagged("Code")).unwrap_or_else(|| cause.clone());
         Error::Failed { address: self.clone(), cause }
     }
 }

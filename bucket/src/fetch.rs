@@ -8,7 +8,7 @@ use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use swarm_store::{MANIFEST_FILE, Manifest, Wanted};
 
-use crate::{Bucket, COLLECTORS, Error, Result, TRANSFERS, blocking, path_of};
+use crate::{Bucket, COLLECTORS, Error, Result, TRANSFERS, blocking, path_of, promptly};
 
 /// Each collector's manifest, as last seen.
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Roster {
 impl Bucket {
     /// Brings a roster up to date. Only the manifests that have changed are fetched.
     pub async fn refresh(&self, roster: &mut Roster) -> Result<()> {
-        let listing = self.objects.list_with_delimiter(Some(&COLLECTORS.into())).await;
+        let listing = promptly(self.objects.list_with_delimiter(Some(&COLLECTORS.into()))).await;
         let folders = listing.map_err(|cause| self.failed(cause))?.common_prefixes;
         if folders.is_empty() {
             self.masking_key().await?;
@@ -65,7 +65,9 @@ impl Bucket {
         let tag = known.as_ref().and_then(|(object, _)| object.e_tag.clone());
         let fetch = async {
             let options = GetOptions::new().with_if_none_match(tag);
-            let found = self.objects.get_opts(&path_of(collector, MANIFEST_FILE), options).await?;
+            let found =
+                promptly(self.objects.get_opts(&path_of(collector, MANIFEST_FILE), options))
+                    .await?;
             Ok((found.meta.clone(), found.bytes().await?))
         };
         let folder = format!("{}/{COLLECTORS}/{collector}", self.address);

@@ -15,6 +15,7 @@ mod fetch;
 mod publish;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -24,13 +25,15 @@ use swarm_store::files;
 
 pub use crate::address::Address;
 pub use crate::fetch::{Member, Roster};
-pub use crate::publish::Publisher;
+pub use crate::publish::{Publisher, has_published};
 
 const COLLECTORS: &str = "collectors";
 const MASKING_KEY: &str = "masking-key";
 const PURGES: &str = "purges";
 /// How many objects are sent or fetched at once.
 const TRANSFERS: usize = 4;
+
+const PATIENCE: Duration = Duration::from_secs(20);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -115,7 +118,7 @@ impl Bucket {
     }
 
     async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
-        match async { self.objects.get(path).await?.bytes().await }.await {
+        match async { promptly(self.objects.get(path)).await?.bytes().await }.await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             other => other.map(Some).map_err(|cause| self.failed(cause)),
         }
@@ -144,7 +147,13 @@ impl Bucket {
     }
 
     async fn list(&self, prefix: &Path) -> Result<Vec<ObjectMeta>> {
-        self.objects.list(Some(prefix)).try_collect().await.map_err(|cause| self.failed(cause))
+        let (mut pages, mut found) = (self.objects.list(Some(prefix)), Vec::new());
+        while let Some(object) =
+            promptly(pages.try_next()).await.map_err(|cause| self.failed(cause))?
+        {
+            found.push(object);
+        }
+        Ok(found)
     }
 
     fn failed(&self, cause: impl std::error::Error) -> Error {
@@ -155,6 +164,15 @@ impl Bucket {
 /// The path of a collector's file, which is named as in its own folder.
 fn path_of(collector: &str, name: &str) -> Path {
     Path::from_iter([COLLECTORS, collector].into_iter().chain(name.split('/')))
+}
+
+/// Gives up on a server that has gone silent. The library's own limit must allow for large files.
+async fn promptly<T>(
+    answer: impl Future<Output = object_store::Result<T>>,
+) -> object_store::Result<T> {
+    let silent =
+        |_| object_store::Error::Generic { store: "", source: "it does not answer".into() };
+    tokio::time::timeout(PATIENCE, answer).await.map_err(silent)?
 }
 
 fn new_name() -> String {

@@ -16,6 +16,8 @@ use crate::{Bucket, Error, Result, TRANSFERS, blocking, new_name, path_of};
 /// A file that compaction replaced stays at least this long, for those who are reading it.
 const GRACE: Duration = Duration::from_secs(5 * 60);
 
+const RECORD_PREFIX: &str = "shared-";
+
 pub struct Publisher {
     bucket: Bucket,
     path: PathBuf,
@@ -55,11 +57,12 @@ impl Known {
 impl Publisher {
     /// `store` is the collector's own folder.
     pub fn new(bucket: Bucket, store: &std::path::Path) -> Result<Self> {
-        let path = store.join(format!("shared-{}.json", bucket.address.digest()));
+        let path = store.join(format!("{RECORD_PREFIX}{}.json", bucket.address.digest()));
         let json = files::read_if_present(&path).map_err(at(&path))?;
         // To lose it costs only a new name, and a second copy in the bucket.
         let record = json.and_then(|json| serde_json::from_slice(&json).ok());
-        let new = || Record { name: new_name(), digests: [0; 2], purges_done: BTreeSet::new() };
+        let new =
+            || Record { name: collector_name(), digests: [0; 2], purges_done: BTreeSet::new() };
         Ok(Self { bucket, path, record: record.unwrap_or_else(new), known: Known::default() })
     }
 
@@ -68,7 +71,7 @@ impl Publisher {
         self.path.exists()
     }
 
-    fn name(&self) -> &str {
+    pub fn name(&self) -> &str {
         &self.record.name
     }
 
@@ -125,7 +128,7 @@ impl Publisher {
                 old_name = self.name(),
                 "the shared store holds another state of this collector; publishing under a new name"
             );
-            self.record.name = new_name();
+            self.record.name = collector_name();
         }
         self.record.digests = [own.unwrap_or(next), next];
         self.save()?;
@@ -189,6 +192,19 @@ impl Publisher {
         let json = serde_json::to_vec(&self.record).map_err(swarm_store::Error::from)?;
         files::replace(&self.path, &json).map_err(at(&self.path))
     }
+}
+
+/// Whether the store in this folder has ever published to a shared one.
+pub fn has_published(store: &std::path::Path) -> bool {
+    let mut files = std::fs::read_dir(store).into_iter().flatten().flatten();
+    files.any(|file| file.file_name().to_string_lossy().starts_with(RECORD_PREFIX))
+}
+
+/// It starts with the host's name, where that is known, so that a person can tell which it is.
+fn collector_name() -> String {
+    let host = std::fs::read_to_string("/etc/hostname").unwrap_or_default();
+    let host = host.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-').next();
+    format!("{}-{}", host.filter(|host| !host.is_empty()).unwrap_or("host"), new_name())
 }
 
 fn at(path: &std::path::Path) -> impl FnOnce(std::io::Error) -> Error {

@@ -54,10 +54,10 @@ pub enum Error {
     #[error("the collector at {url} does not answer\nhint: {hint}")]
     Unreachable { url: String, hint: &'static str },
     #[error(
-        "some of those spans are with a collector that is stopped, cut off or still deleting\n\
-         hint: it deletes them as soon as it can; --dry-run counts what is left"
+        "some of those spans are still with {0}, which is stopped, cut off or busy deleting\n\
+         hint: they go once `swarm collect --store` runs on its folder; --dry-run counts what is left"
     )]
-    PurgePending,
+    PurgePending(String),
     #[error(
         "the newest spans are not in the shared store: {0}\n\
          hint: they are safe here, and `swarm collect --store` publishes them"

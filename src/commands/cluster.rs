@@ -2,11 +2,13 @@
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use anyhow::Context;
 use reqwest::Url;
 use swarm_bucket::{Address, Bucket};
 use swarm_query::sql::cluster::{Executor, schedule};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::settings::scheduler;
 use crate::terminal::{self, Interrupt};
@@ -49,25 +51,35 @@ pub enum Cluster {
 
 impl Cluster {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        match self {
-            Self::Scheduler { listen } => {
-                let (interrupt, listener) =
-                    (Interrupt::listen()?, TcpListener::bind(listen).await?);
-                terminal::note(format_args!("scheduling at http://{}", listener.local_addr()?));
-                tokio::select! {
-                    outcome = schedule(listener) => outcome?,
-                    () = interrupt.arrival() => {}
+        let (Self::Scheduler { listen } | Self::Executor { listen, .. }) = self;
+        let listener = TcpListener::bind(listen).await;
+        let listener = listener.with_context(|| format!("cannot listen on {listen}"))?;
+        let listen = listener.local_addr()?;
+        let Self::Executor { cluster, store, host, .. } = self else {
+            let interrupt = Interrupt::listen()?;
+            terminal::note(format_args!("scheduling at http://{listen}"));
+            return tokio::select! {
+                outcome = schedule(listener) => Ok(outcome.map(|()| ExitCode::FAILURE)?),
+                () = interrupt.arrival() => Ok(ExitCode::SUCCESS),
+            };
+        };
+        // An executor that cannot read the bucket would fail every query that it took part in.
+        let bucket = Bucket::open(&store)?;
+        bucket.masking_key().await?;
+        let origin = cluster.origin().ascii_serialization();
+        for attempt in 0_u64.. {
+            match TcpStream::connect(cluster.authority()).await {
+                Ok(_) => break,
+                Err(cause) if attempt == 0 => {
+                    terminal::note(format_args!("waiting for {origin}: {cause}"))
                 }
-            }
-            Self::Executor { cluster, store, listen, host } => {
-                let bucket = Bucket::open(&store)?;
-                terminal::note(format_args!(
-                    "executing for {}",
-                    cluster.origin().ascii_serialization()
-                ));
-                Executor { scheduler: cluster, bucket, listen, host }.run().await?;
+                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
             }
         }
+        terminal::note(format_args!("executing for {origin}"));
+        // Ballista binds the port itself, and would not say if that failed.
+        drop(listener);
+        Executor { scheduler: cluster, bucket, listen, host }.run().await?;
         Ok(ExitCode::SUCCESS)
     }
 }

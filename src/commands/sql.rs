@@ -13,7 +13,7 @@ use swarm_model::text::inert;
 use swarm_model::time::Nanos;
 use swarm_server::{Client, Format, Place};
 
-use crate::settings::{Spans, instant, scheduler};
+use crate::settings::{Blankable, Spans, instant, scheduler, unless_blank};
 use crate::terminal;
 
 const PROMPT_HELP: &str =
@@ -45,8 +45,9 @@ pub struct Sql {
     #[arg(long, conflicts_with = "query")]
     schema: bool,
     /// Have the executors of this scheduler do the work, such as http://scheduler:50050
-    #[arg(long, env = "SWARM_CLUSTER", value_name = "URL", requires = "store", value_parser = scheduler)]
-    cluster: Option<Url>,
+    #[arg(long, env = "SWARM_CLUSTER", value_name = "URL", value_parser = unless_blank(scheduler))]
+    #[arg(default_value = "", hide_default_value = true)]
+    cluster: Blankable<Url>,
     #[command(flatten)]
     spans: Spans,
 }
@@ -68,6 +69,9 @@ impl Sql {
     pub async fn run(mut self) -> anyhow::Result<ExitCode> {
         let place =
             if self.schema || self.list { self.spans.to_read()? } else { self.spans.to_show()? };
+        if self.cluster.is_some() && self.spans.store.is_none() {
+            bail!("a cluster reads a shared store\nhint: name it with --store");
+        }
         if self.json {
             self.format = Format::Json;
         }

@@ -92,9 +92,15 @@ impl Traces {
     }
 
     async fn follow(&self, place: &Place, mut revision: i64) -> anyhow::Result<()> {
+        let mut is_cut_off = false;
         loop {
             tokio::time::sleep(FOLLOW_INTERVAL).await;
-            let client = Client::connect(place).await?;
+            let connected = Client::connect(place).await;
+            if let (Err(cause), false) = (&connected, is_cut_off) {
+                terminal::note(format_args!("warning: still trying, though {cause}"));
+            }
+            is_cut_off = connected.is_err();
+            let Ok(client) = connected else { continue };
             let filter =
                 TreeFilter { changed_since: Some(revision), limit: usize::MAX, ..self.filter() };
             let mut listing = client.trees(&filter).await?;

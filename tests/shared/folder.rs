@@ -158,10 +158,13 @@ fn a_wrong_address_is_an_error_and_never_an_empty_answer() {
         ("s3://traces", "AWS_ACCESS_KEY_ID"),
         ("s3://key:secret@traces", "write s3://"),
         ("traces", "write s3://"),
+        ("", "there is no store in"),
     ] {
         let error = store.fail(&["findings", "--store", url]);
         assert!(error.contains(fault), "{error}");
     }
+    let store = store.with("AWS_ACCESS_KEY_ID", "id").with("AWS_ENDPOINT_URL", "localhost:1");
+    assert!(store.fail(&["traces", "--store", "s3://traces"]).contains("http:// or https://"));
 }
 
 #[test]

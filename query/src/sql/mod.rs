@@ -83,6 +83,10 @@ impl Reader {
                 MAX_QUERY_BYTES >> 10
             )));
         }
+        let hint = match engine {
+            Engine::Local => "narrow it",
+            Engine::Cluster(_) => "see that executors are running, narrow it",
+        };
         let (reader, query) = (self.clone(), query.trim_start_matches('\u{feff}').to_owned());
         let task = AbortOnDropHandle::new(QUERY_THREADS.spawn(async move {
             let view = Mutex::new(tokio::task::block_in_place(|| reader.view())?);
@@ -92,7 +96,7 @@ impl Reader {
             Ok(Ok(answer)) => answer,
             Ok(Err(panic)) => Err(Error::BadQuery(format!("the query failed: {panic}"))),
             Err(_) => Err(Error::BadQuery(format!(
-                "the query took more than {:?}\nhint: narrow it, or raise SWARM_SQL_TIMEOUT",
+                "the query took more than {:?}\nhint: {hint}, or raise SWARM_SQL_TIMEOUT",
                 self.limits.time
             ))),
         }

@@ -22,6 +22,7 @@ impl Publishing {
     /// Only the very first start needs the bucket, for the key to mask with.
     pub async fn begin(bucket: Bucket, store: &Path) -> Result<Self> {
         let publisher = Publisher::new(bucket.clone(), store)?;
+        tracing::info!("publishing as {}", publisher.name());
         let has_joined = publisher.has_joined();
         let key_file = store.join(MASKING_KEY_FILE);
         let publishing =

@@ -1,5 +1,6 @@
 //! One view of every collector's spans: a mirror of their segments, stitched like any store.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -88,6 +89,9 @@ impl Viewing {
                 return Ok(spans);
             }
         }
-        Err(Error::PurgePending)
+        let last_holders = holders().await?;
+        let holders = if last_holders.records() > 0 { last_holders } else { first_holders };
+        let names = holders.wanted(node.folder(), false)?.into_iter().map(|file| file.origin);
+        Err(Error::PurgePending(Vec::from_iter(BTreeSet::from_iter(names)).join(" and ")))
     }
 }

@@ -80,15 +80,20 @@ fn config() -> SessionConfig {
         .with_ballista_grpc_client_max_message_size(MAX_MESSAGE_BYTES as usize)
 }
 
+/// Ballista's errors are text, with the cause quoted somewhere inside.
 fn failure(scheduler: &str, cause: &DataFusionError) -> DataFusionError {
-    let message = match cause.message() {
-        cause if cause.contains("tonic::transport::Error(Transport") => format!(
+    let cause = cause.message();
+    let quoted = cause.rsplit_once("Execution(\"").and_then(|(_, rest)| rest.split_once("\")"));
+    let message = if cause.contains("failed to serialize physical plan") {
+        "this query cannot run on a cluster\nhint: give --cluster ''".into()
+    } else if cause.contains("tonic::transport::Error(Transport") || cause.contains("hyper::Error")
+    {
+        format!(
             "the scheduler at {scheduler} does not answer\nhint: `swarm cluster scheduler` starts one"
-        ),
-        cause if cause.contains("failed to serialize physical plan") => {
-            "this query cannot run on a cluster\nhint: leave out --cluster".into()
-        }
-        cause => format!("the cluster gave no answer: {}", one_line(&cause, 1000)),
+        )
+    } else {
+        let words = quoted.map_or(&*cause, |(words, _)| words);
+        format!("the cluster gave no answer: {}", one_line(words, 1000).replace("\\n", "\n"))
     };
     Error::BadQuery(message).into()
 }

@@ -64,8 +64,6 @@ pub struct Executor {
 impl Executor {
     /// Returns on Ctrl-C or SIGTERM.
     pub async fn run(self) -> Result<()> {
-        // Ballista would report a port in use only in its own log, and then end as if told to.
-        let port = TcpListener::bind(self.listen).await?.local_addr()?.port();
         let work = TempDir::new()?;
         let spill = work.path().to_owned();
         let runtime = move |_: &SessionConfig| {
@@ -76,7 +74,7 @@ impl Executor {
         let no_port = || BallistaError::Configuration("the scheduler's URL has no port".into());
         let settings = ExecutorProcessConfig {
             bind_host: self.listen.to_string().rsplit_once(':').unwrap_or_default().0.into(),
-            port,
+            port: self.listen.port(),
             external_host: self.host,
             scheduler_host: self.scheduler.host_str().unwrap_or_default().into(),
             scheduler_port: self.scheduler.port().ok_or_else(no_port)?,

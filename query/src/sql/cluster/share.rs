@@ -69,7 +69,7 @@ pub(super) async fn read(
         let snapshot = segments.snapshot(folder.path());
         let mut emit = |batch| rows.blocking_send(Ok(batch)).is_ok();
         for task in tasks {
-            if !projection.run(task, &snapshot, &rules, &mut emit)? {
+            if !projection.run(task, &snapshot, &rules, &mut emit).map_err(external)? {
                 break;
             }
         }
@@ -98,6 +98,7 @@ fn records_of(task: &Task) -> Vec<Seq> {
     }
 }
 
-fn external(cause: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
-    DataFusionError::External(cause.into())
+/// As text, since Ballista passes on only an error's `Debug` form.
+fn external(cause: impl ToString) -> DataFusionError {
+    DataFusionError::Execution(cause.to_string())
 }
