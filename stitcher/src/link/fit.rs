@@ -103,6 +103,9 @@ impl Fit {
             (false, false) => -MAX_SKEW..=MAX_SKEW,
         };
         let is_near = lags.contains(&lag) || !turn.is_complete() && lag > 0;
+        let is_prompt = (-clock_error..=TIGHT).contains(&lag);
+        let replies = answer.zip(turn.reply.as_ref());
+        let is_stub = replies.is_some_and(|(whole, seen)| whole.text.starts_with(&seen.text));
         let is_convincing = match (message, reply) {
             _ if call.outcome == Outcome::Failed && !was_relayed => {
                 message == Same && is_tight && turn.start_time >= call.start_time
@@ -110,9 +113,9 @@ impl Fit {
             // No two turns give one long reply by chance.
             (Same | Altered, Same) if !is_common && answer.is_some_and(Text::may_be_cut) => true,
             (Same | Altered, Same | Altered) | (Same, Unknown) => is_near,
-            (Same, Different) | (Altered, Unknown) => {
-                is_near && (-clock_error..=TIGHT).contains(&lag)
-            }
+            // Another reply is another turn's, unless streaming lost all but the start of this one.
+            (Same, Different) => is_near && is_prompt && is_stub,
+            (Altered, Unknown) => is_near && is_prompt,
             (Unknown, Same | Altered | Unknown) => {
                 is_tight && call.from_turn_ended && turn.is_complete()
             }
