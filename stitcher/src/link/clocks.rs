@@ -23,12 +23,14 @@ pub(super) struct Pace {
     /// How far the caller's clock is ahead of the receiver's, if that is known.
     pub ahead: Option<Nanos>,
     pub usual_lag: Nanos,
+    /// Half of the lags are this close to the usual one.
+    pub jitter: Nanos,
     /// Nine lags in ten are this close to the usual one.
     pub spread: Nanos,
 }
 
 impl Pace {
-    pub const UNKNOWN: Self = Self { ahead: None, usual_lag: IDLE_LAG, spread: 0 };
+    pub const UNKNOWN: Self = Self { ahead: None, usual_lag: IDLE_LAG, jitter: 0, spread: 0 };
 }
 
 pub(super) struct Clocks<'a> {
@@ -85,7 +87,9 @@ impl<'a> Clocks<'a> {
         let errors = samples.iter().filter_map(|(caller, receiver, lag)| {
             Some((lag - usual_lag - clocks.ahead(caller, receiver)?).abs())
         });
-        clocks.pace.spread = percentile(errors.collect(), 90);
+        let errors = Vec::from_iter(errors);
+        [clocks.pace.jitter, clocks.pace.spread] =
+            [50, 90].map(|it| percentile(errors.clone(), it));
         clocks
     }
 

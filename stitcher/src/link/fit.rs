@@ -130,8 +130,10 @@ impl Fit {
             Unknown => TEXTLESS_MARGIN.max(slow),
             // If the clocks differ by as much as this suggests, time cannot choose.
             _ if !is_clock_known && !is_tight => MAX_SKEW,
-            // Only what a host's irregularity exceeds an idle one's by is taken for noise.
-            _ => END_MARGIN.max(pace.spread - 2 * IDLE_LAG),
+            // On a busy host, replies overtake one another. Even an idle one has a few slow ones.
+            _ => {
+                END_MARGIN.max(pace.usual_lag).max(8 * pace.jitter).max(pace.spread - 2 * IDLE_LAG)
+            }
         };
         let cost = price(message) + reply_price + error;
         Self { message, reply, lag, by_end: true, cost, margin, is_convincing }
