@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use serde_json::Value;
+use tempfile::TempDir;
 
 use super::s3::S3;
 use super::{Process, split_storm, turn};
@@ -13,8 +14,9 @@ const RECORDING: &str = "hermes-0.20.0_relay-0.7.3_stock/openinference";
 
 struct Cluster {
     url: String,
-    executors: Vec<Process>,
-    _scheduler: Process,
+    /// Each with its temporary folder.
+    executors: Vec<(Process, TempDir)>,
+    _scheduler: (Process, TempDir),
 }
 
 impl Cluster {
@@ -22,11 +24,12 @@ impl Cluster {
         let start = |arguments: &[&str]| {
             let mut command =
                 host.command([&["cluster"], arguments, &["--listen", "127.0.0.1:0"]].concat());
-            let temporary = host.folder().with_file_name("");
-            let mut process =
-                Process(command.env("TMPDIR", temporary).stderr(Stdio::piped()).spawn().unwrap());
+            let temporary = TempDir::new().unwrap();
+            let mut process = Process(
+                command.env("TMPDIR", temporary.path()).stderr(Stdio::piped()).spawn().unwrap(),
+            );
             let greeting = BufReader::new(process.0.stderr.as_mut().unwrap()).lines().next();
-            (process, greeting.unwrap().unwrap())
+            ((process, temporary), greeting.unwrap().unwrap())
         };
         let (_scheduler, greeting) = start(&["scheduler"]);
         let url = greeting.strip_prefix("scheduling at ").unwrap().to_owned();
@@ -109,14 +112,15 @@ fn killing_an_executor_gives_the_right_answer_or_a_clear_error() {
     let right = rows(&reader.run(&["sql", "--json", query]));
     let ask = |url: &str| reader.command(["sql", "--json", "--cluster", url, query]);
 
-    // Executors have folders only while they work, so this catches one in the middle of a task.
-    let is_working = || {
-        let folders = entries(&reader.folder().with_file_name(""));
-        folders.iter().filter(|folder| folder.join("spans").exists()).count() > 1
+    // An executor has segments only in the middle of a task.
+    let is_working = |(_, temporary): &(Process, TempDir)| {
+        entries(temporary.path()).iter().any(|folder| folder.join("spans").exists())
     };
     let asking = ask(&cluster.url).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    wait_until("the executors work", is_working);
-    cluster.executors.pop();
+    wait_until("an executor works", || {
+        let working = cluster.executors.iter().position(is_working);
+        working.map(|place| cluster.executors.remove(place)).is_some()
+    });
     let during = asking.wait_with_output().unwrap();
     let error = String::from_utf8_lossy(&during.stderr);
     assert!(
