@@ -90,10 +90,8 @@ impl Address {
         Ok(Arc::new(PrefixStore::new(s3.build().map_err(|cause| self.failed(cause))?, prefix)))
     }
 
-    /// The innermost cause says what happened, and those around it only where.
     pub(crate) fn failed(&self, cause: impl std::error::Error) -> Error {
-        let causes = std::iter::successors(cause.source(), |cause| cause.source());
-        let cause = causes.last().map_or_else(|| cause.to_string(), ToString::to_string);
+        let cause = swarm_model::text::root_cause(&cause);
         let tagged =
             |tag| Some(cause.split_once(&format!("<{tag}>"))?.1.split_once('<')?.0.to_owned());
         let cause = tagged("Message").or_else(|| tagged("Code")).unwrap_or_else(|| cause.clone());

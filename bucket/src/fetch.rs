@@ -82,7 +82,7 @@ impl Bucket {
     /// Whether any file of a mirror's segments is still there.
     pub async fn holds_any(&self, segments: &Manifest) -> Result<bool> {
         for file in segments.wanted(Path::new(""), true)? {
-            match self.objects.head(&path_of(&file.origin, &file.name)).await {
+            match promptly(self.objects.head(&path_of(&file.origin, &file.name))).await {
                 Err(object_store::Error::NotFound { .. }) => {}
                 other => return other.map(|_| true).map_err(|cause| self.failed(cause)),
             }

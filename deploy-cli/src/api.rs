@@ -8,9 +8,10 @@ use reqwest::redirect::Policy;
 use reqwest::{Client, StatusCode};
 use serde_json::{Value, json};
 use swarm_model::text::inert;
+use swarm_model::text::root_cause;
 
 use crate::BotName;
-use crate::error::{Error, Result, root_cause};
+use crate::error::{Error, Result};
 use crate::state::random_hex;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);

@@ -140,8 +140,3 @@ impl Error {
         move |problem| Self::Failed { action, problem: problem.to_string() }
     }
 }
-
-/// The last cause of an error, which for a network library is the one that says what happened.
-pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
-}

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use reqwest::{Client, StatusCode};
 use serde::Deserialize;
+use swarm_model::text::root_cause;
 use url::Url;
 
-use crate::error::{Error, Result, root_cause};
+use crate::error::{Error, Result};
 use crate::files::{self, Readers};
 
 const TIMEOUT: Duration = Duration::from_secs(10);

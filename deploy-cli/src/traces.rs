@@ -6,12 +6,13 @@ use bytesize::ByteSize;
 use reqwest::StatusCode;
 use serde::Deserialize;
 use swarm_collector::Tokens;
+use swarm_model::text::root_cause;
 use swarm_server::Client;
 use tokio::time::{Instant, sleep};
 
 use crate::api::LOCAL;
 use crate::checks::{Check, Outcome, expect};
-use crate::error::{Error, Result, root_cause};
+use crate::error::{Error, Result};
 use crate::state::{Item, State, random_hex};
 use crate::{BotName, Conversation, Setup};
 

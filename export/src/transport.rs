@@ -1,6 +1,5 @@
 //! One OTLP/HTTP request, and what its answer means.
 
-use std::error::Error as _;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -11,7 +10,7 @@ use prost::Message;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use reqwest::{Client, Response, StatusCode};
-use swarm_model::text::one_line;
+use swarm_model::text::{one_line, root_cause};
 
 use crate::{Error, Failure, Result, Target};
 
@@ -62,9 +61,7 @@ impl<'t> Transport<'t> {
         let post = post.header(CONTENT_TYPE, "application/x-protobuf");
         let answer = async { self.read(post.body(request.encode_to_vec()).send().await?).await };
         answer.await.unwrap_or_else(|error| {
-            let error = error.without_url();
-            let causes = std::iter::successors(error.source(), |&cause| cause.source());
-            let cause = causes.last().map_or(error.to_string(), ToString::to_string);
+            let cause = root_cause(&error.without_url());
             failed(format!("no answer: {cause}"), true, Duration::ZERO)
         })
     }

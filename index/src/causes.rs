@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::mem::take;
+use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
+use swarm_model::hermes::HandoffToken;
 use swarm_model::time::{MINUTE, Nanos};
 use swarm_model::{SpanId, TraceId};
 use swarm_stitcher::link::{self, MAX_DELAY, MAX_SKEW};
 use swarm_stitcher::{Call, Cause, Claim, Link, Turn};
 
 use crate::Result;
+use crate::key::{Key, Token};
 use crate::regroup::Traces;
-use crate::rows::{self, sql};
+use crate::row::{Row, StoredCall, StoredTurn};
+use crate::shelves::ALWAYS;
 use crate::update::Update;
 
 /// Links are inferred for the calls of one fixed period at a time, from a fixed window around it.
@@ -20,12 +24,8 @@ use crate::update::Update;
 const PERIOD: Nanos = 15 * MINUTE;
 /// The window holds the calls this far around the period, and every turn that they could cause.
 const MARGIN: Nanos = MAX_DELAY + MAX_SKEW;
-
-const UNCLAIMED_CALLS: &str = "start >= ? AND start < ? AND NOT EXISTS (
-    SELECT 1 FROM turns WHERE cause_turn = from_turn AND cause_span = span
-    AND cause_link IN ('context', 'token')) ORDER BY start, span, from_turn";
-const UNCAUSED: &str = "token_key IS NULL AND NOT nested AND form != 'denial'
-    AND (cause_turn IS NULL OR cause_link IN ('content', 'timing'))";
+/// How many of the calls that a token may name are tried, the nearest in time first.
+const MAX_NAMED_CALLS: usize = 32;
 
 impl Update<'_> {
     /// Notes that a turn was written or deleted.
@@ -39,30 +39,18 @@ impl Update<'_> {
     /// Notes that a call was written or deleted.
     pub(crate) fn call_changed(&mut self, call: &Call) -> Result<()> {
         self.instant_changed(call.start_time);
+        self.stale.senders.insert(call.from_turn_id);
         if let Some(call_id) = &call.tool_call_id {
-            let (key, reach) =
-                (rows::token_key(&call.from_bot, call_id), link::token_reach(call_id));
-            let naming =
-                "SELECT id FROM turns WHERE token_key = ?1 AND start BETWEEN ?2 - ?3 AND ?2 + ?3";
-            self.stale.claims.extend(rows::ids(&self.db, naming, [key, call.start_time, reach])?);
+            let key = Key::Bearing(Token::new(&call.from_bot, call_id));
+            self.stale.claims.extend(self.rows.turn_ids(key, in_reach(call_id, call.start_time))?);
         }
         Ok(())
     }
 
     /// Notes that the spans which some turns link to may have come or gone.
     pub(crate) fn wake_links_to(&mut self, traces: &Traces) -> Result<()> {
-        if rows::ids(&self.db, "SELECT id FROM turns WHERE link_tail IS NOT NULL LIMIT 1", [])?
-            .is_empty()
-        {
-            return Ok(());
-        }
         for trace in traces.keys() {
-            let linking = rows::ids(
-                &self.db,
-                "SELECT id FROM turns WHERE link_tail = ?",
-                [sql(trace.tail())],
-            )?;
-            self.stale.claims.extend(linking);
+            self.stale.claims.extend(self.rows.turn_ids(Key::LinkingTo(trace.tail()), ALWAYS)?);
         }
         Ok(())
     }
@@ -75,72 +63,57 @@ impl Update<'_> {
 
     /// Notes that a turn gained or lost this cause.
     fn cause_changed(&mut self, cause: Cause) -> Result<()> {
-        if cause.link.is_some_and(|link| link <= Link::Token) {
-            let starts = "SELECT start FROM calls WHERE from_turn = ? AND span = ?";
-            for start in
-                rows::select(&self.db, starts, [sql(cause.turn_id), sql(cause.span_id)], |row| {
-                    row.get(0)
-                })?
-            {
-                self.instant_changed(start);
-            }
-        }
+        self.stale.senders.extend(is_claim(cause).then_some(cause.turn_id));
         self.touch(cause.turn_id)
     }
 
-    fn set_cause(&mut self, turn: &Turn, cause: Option<Cause>) -> Result<()> {
-        if turn.cause == cause {
+    fn set_cause(&mut self, stored: StoredTurn, cause: Option<Cause>) -> Result<()> {
+        let old = stored.turn.cause;
+        if old == cause {
             return Ok(());
         }
-        let values = (
-            cause.map(|cause| sql(cause.turn_id)),
-            cause.map(|cause| sql(cause.span_id)),
-            cause.and_then(|cause| cause.link).map(Link::name),
-            sql(turn.turn_id),
-        );
-        rows::run(
-            &self.db,
-            "UPDATE turns SET cause_turn = ?, cause_span = ?, cause_link = ? WHERE id = ?",
-            values,
-        )?;
-        self.stale.moved.insert(turn.turn_id);
-        turn.cause.into_iter().chain(cause).try_for_each(|cause| self.cause_changed(cause))?;
-        self.touch(turn.turn_id)
+        self.stale.moved.push(stored.turn.turn_id);
+        self.revise(stored, |stored| stored.turn.cause = cause);
+        old.into_iter().chain(cause).try_for_each(|cause| self.cause_changed(cause))
     }
 
     pub(crate) fn resolve_claims(&mut self) -> Result<()> {
         let mut linking = BTreeMap::<_, Vec<_>>::new();
         for turn_id in take(&mut self.stale.claims) {
-            let Some(stored) = rows::turn(&self.db, turn_id)?.filter(|stored| !stored.is_nested)
-            else {
+            let Some(stored) = self.rows.turn(turn_id)?.filter(|stored| !stored.is_nested) else {
                 continue;
             };
-            let turn = stored.turn;
-            let cause = match &turn.claim {
+            match &stored.turn.claim {
                 Some(Claim::Token(token)) => {
-                    let key = rows::token_key(&token.from_bot, &token.tool_call_id);
-                    let named = "token_key = ?1 AND start BETWEEN ?2 - ?3 AND ?2 + ?3
-                                 ORDER BY abs(start - ?2), span LIMIT 32";
-                    let reach = link::token_reach(&token.tool_call_id);
-                    let calls = rows::calls(&self.db, named, [key, turn.start_time, reach])?;
-                    let calls = Vec::from_iter(calls.into_iter().map(|(call, _)| call));
-                    link::by_token(token, &turn, &calls).map(|call| cause_at(call, Link::Token))
+                    let cause = self.named_by(token, &stored.turn)?;
+                    self.set_cause(stored, cause)?;
                 }
                 Some(Claim::SpanLink(trace, span)) => {
-                    linking.entry(*trace).or_default().push((*span, turn));
-                    continue;
+                    linking.entry(*trace).or_default().push((*span, stored));
                 }
-                None => continue,
-            };
-            self.set_cause(&turn, cause)?;
+                None => {}
+            }
         }
-        linking.into_iter().try_for_each(|(trace, turns)| self.resolve_links_to(trace, &turns))
+        linking.into_iter().try_for_each(|(trace, turns)| self.resolve_links_to(trace, turns))?;
+        self.mark_claimed_calls()
+    }
+
+    fn named_by(&self, token: &HandoffToken, turn: &Turn) -> Result<Option<Cause>> {
+        let key = Key::CallsNamed(Token::new(&token.from_bot, &token.tool_call_id));
+        let calls = self.rows.calls(key, in_reach(&token.tool_call_id, turn.start_time))?;
+        let distance = |call: &Call| (call.start_time.abs_diff(turn.start_time), call.call_span_id);
+        let calls = calls.into_iter().map(|stored| stored.call).sorted_by_key(distance);
+        let nearest = Vec::from_iter(calls.take(MAX_NAMED_CALLS));
+        Ok(link::by_token(token, turn, &nearest).map(|call| cause_at(call, Link::Token)))
     }
 
     /// Each of `linking` is a span of the trace, and a turn with a span link to it.
-    fn resolve_links_to(&mut self, trace: TraceId, linking: &[(SpanId, Turn)]) -> Result<()> {
-        let turns =
-            rows::turns(&self.db, "trace_head = ? AND trace_tail = ?", rows::halves(trace))?;
+    fn resolve_links_to(
+        &mut self,
+        trace: TraceId,
+        linking: Vec<(SpanId, StoredTurn)>,
+    ) -> Result<()> {
+        let turns = self.rows.turns_of_trace(trace)?;
         let turn_of = HashMap::from_iter(turns.iter().flat_map(|stored| {
             stored
                 .members()
@@ -152,16 +125,36 @@ impl Update<'_> {
             self.snapshot.heads(&Vec::from_iter(turn_of.keys().copied().sorted_unstable()))?;
         let spans = swarm_stitcher::merge(heads.iter().collect());
         let by_id = HashMap::from_iter(spans.iter().map(|span| (span.head.span_id, span)));
-        for (span_id, turn) in linking {
+        for (span_id, stored) in linking {
+            let turn = &stored.turn;
             let cause = by_id
-                .get(span_id)
+                .get(&span_id)
                 .and_then(|span| link::by_span_link(turn, turn_of[&span.first_record], &span.head));
             // A cause that was inferred in place of the link is not this stage's to take away.
             if cause.is_some()
                 || turn.cause.is_some_and(|old| old.link.is_none_or(|link| link == Link::Context))
             {
                 self.instant_changed(turn.start_time);
-                self.set_cause(turn, cause)?;
+                self.set_cause(stored, cause)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the calls that a turn names out of inference, and puts the others back.
+    fn mark_claimed_calls(&mut self) -> Result<()> {
+        for sender in take(&mut self.stale.senders) {
+            let claim = |row: &Row| row.turn()?.turn.cause.filter(|cause| is_claim(*cause));
+            let claims = self.rows.pick(Key::CausedBy(sender), ALWAYS, usize::MAX, claim)?;
+            let claimed = HashSet::from_iter(claims.iter().map(|cause| cause.span_id));
+            for stored in self.rows.calls(Key::CallsOf(sender), ALWAYS)? {
+                let is_claimed = claimed.contains(&stored.call.call_span_id);
+                if is_claimed != stored.is_claimed {
+                    self.instant_changed(stored.call.start_time);
+                    self.stale.inferred.extend(stored.inferred_turn);
+                    let call = Call { link: Link::None, evidence: String::new(), ..stored.call };
+                    self.rows.put(StoredCall { call, inferred_turn: None, is_claimed });
+                }
             }
         }
         Ok(())
@@ -169,71 +162,63 @@ impl Update<'_> {
 
     pub(crate) fn infer_links(&mut self) -> Result<()> {
         for period in take(&mut self.stale.periods) {
-            self.infer_period(period * PERIOD)?;
+            self.infer_period(period * PERIOD..(period + 1) * PERIOD)?;
         }
         for turn_id in take(&mut self.stale.inferred) {
-            let free = rows::turns(&self.db, &format!("id = ? AND {UNCAUSED}"), [sql(turn_id)])?;
-            let cause = match &rows::calls(&self.db, "inferred_turn = ?", [sql(turn_id)])?[..] {
-                [(call, _)] => Some(cause_at(call, call.link)),
+            let Some(stored) = self.rows.turn(turn_id)?.filter(StoredTurn::is_uncaused) else {
+                continue;
+            };
+            let cause = match &self.rows.calls(Key::CallsTo(turn_id), ALWAYS)?[..] {
+                [StoredCall { call, .. }] => Some(cause_at(call, call.link)),
                 // Two periods, which saw different windows, disagree.
                 _ => None,
             };
-            free.iter().try_for_each(|stored| self.set_cause(&stored.turn, cause))?;
+            self.set_cause(stored, cause)?;
         }
         Ok(())
     }
 
-    fn infer_period(&mut self, start: Nanos) -> Result<()> {
-        let end = start + PERIOD;
-        self.release_claimed_calls(start, end)?;
-        let calls = rows::calls(&self.db, UNCLAIMED_CALLS, [start - MARGIN, end + MARGIN])?;
-        let is_own = |call: &Call| (start..end).contains(&call.start_time);
-        if !calls.iter().any(|(call, _)| is_own(call)) {
+    fn infer_period(&mut self, period: Range<Nanos>) -> Result<()> {
+        let call_window = period.start - MARGIN..period.end + MARGIN;
+        let turn_window = call_window.start - MAX_SKEW..call_window.end + MARGIN;
+        let rows = self.rows.starting(turn_window, |row| match row {
+            Row::Turn(stored) => stored.is_uncaused(),
+            Row::Call(it) => !it.is_claimed && call_window.contains(&it.call.start_time),
+        })?;
+        let calls = || rows.iter().filter_map(Row::call);
+        let is_own = |stored: &StoredCall| period.contains(&stored.call.start_time);
+        if !calls().any(is_own) {
             return Ok(());
         }
-        let condition = format!("start >= ? AND start < ? AND {UNCAUSED} ORDER BY start, id");
-        let turns =
-            rows::turns(&self.db, &condition, [start - MARGIN - MAX_SKEW, end + 2 * MARGIN])?;
         let inferences = link::infer(
-            &Vec::from_iter(calls.iter().map(|(call, _)| call)),
-            &Vec::from_iter(turns.iter().map(|stored| &stored.turn)),
+            &Vec::from_iter(calls().map(|stored| &stored.call)),
+            &Vec::from_iter(rows.iter().filter_map(Row::turn).map(|stored| &stored.turn)),
         );
-        for ((call, was), now) in calls.iter().zip(inferences).filter(|((call, _), _)| is_own(call))
-        {
-            if (call.link, &call.evidence, *was) != (now.link, &now.evidence, now.to_turn_id) {
-                self.set_inference(call, now.link, &now.evidence, now.to_turn_id)?;
-                self.stale.inferred.extend(was.iter().chain(&now.to_turn_id));
-            } else {
+        for (stored, now) in calls().zip(inferences).filter(|(stored, _)| is_own(stored)) {
+            let StoredCall { call, inferred_turn: was, .. } = stored;
+            if (call.link, &call.evidence, *was) == (now.link, &now.evidence, now.to_turn_id) {
                 // A turn that was written again has lost its cause.
                 self.stale.inferred.extend(was.filter(|turn_id| self.written.contains(turn_id)));
+                continue;
             }
+            self.stale.inferred.extend(was.iter().chain(&now.to_turn_id));
+            self.touch(call.from_turn_id)?;
+            let call = Call { link: now.link, evidence: now.evidence, ..call.clone() };
+            self.rows.put(StoredCall { call, inferred_turn: now.to_turn_id, is_claimed: false });
         }
         Ok(())
     }
+}
 
-    /// Forgets what was inferred for the calls that a turn has since named.
-    fn release_claimed_calls(&mut self, start: Nanos, end: Nanos) -> Result<()> {
-        let condition = UNCLAIMED_CALLS.replace("NOT EXISTS", "evidence != '' AND EXISTS");
-        for (call, was) in rows::calls(&self.db, &condition, [start, end])? {
-            self.set_inference(&call, Link::None, "", None)?;
-            self.stale.inferred.extend(was);
-        }
-        Ok(())
-    }
+/// Whether the turn itself names this cause.
+fn is_claim(cause: Cause) -> bool {
+    cause.link.is_some_and(|link| link <= Link::Token)
+}
 
-    fn set_inference(
-        &mut self,
-        call: &Call,
-        link: Link,
-        evidence: &str,
-        turn: Option<SpanId>,
-    ) -> Result<()> {
-        let statement = "UPDATE calls SET link = ?, evidence = ?, inferred_turn = ? WHERE from_turn = ? AND span = ?";
-        let values =
-            (link.name(), evidence, turn.map(sql), sql(call.from_turn_id), sql(call.call_span_id));
-        rows::run(&self.db, statement, values)?;
-        self.touch(call.from_turn_id)
-    }
+/// The starts at which a token and the call that it names can meet, if one starts at `instant`.
+fn in_reach(tool_call_id: &str, instant: Nanos) -> Range<Nanos> {
+    let reach = link::token_reach(tool_call_id);
+    instant - reach..instant.saturating_add(reach + 1)
 }
 
 fn cause_at(call: &Call, link: Link) -> Cause {

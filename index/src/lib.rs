@@ -8,9 +8,16 @@
 //!   them in time.
 
 mod causes;
+mod key;
 mod members;
 mod regroup;
+mod row;
 mod rows;
+mod shelf;
+mod shelves;
+mod sql;
+#[cfg(test)]
+mod tests;
 mod texts;
 mod trees;
 mod update;
@@ -26,7 +33,7 @@ use swarm_stitcher::Rules;
 use swarm_store::{Manifest, Seq, Snapshot, Store, files};
 
 pub use members::{Extent, Member, load};
-pub use rows::StoredTurn;
+pub use row::StoredTurn;
 pub use texts::{has_excerpt, restore_texts};
 pub use view::{Caller, Revision, Ruling, View};
 
@@ -42,6 +49,8 @@ pub enum Error {
     Store(#[from] swarm_store::Error),
     #[error("{FILE_NAME}: {0}\nhint: if it is damaged, stop swarm and delete it; it is rebuilt")]
     Sqlite(rusqlite::Error),
+    #[error("{FILE_NAME} is damaged\nhint: stop swarm and delete it; it is rebuilt")]
+    Damaged,
     #[error("{FILE_NAME}: {0}")]
     Io(io::Error),
 }
@@ -138,7 +147,7 @@ impl Index {
         update.restitch(traces)?;
         update.commit()?;
         // Each step of this pragma frees one page.
-        rows::select(&writer, "PRAGMA incremental_vacuum", [], |_| Ok(()))?;
+        sql::select::<()>(&writer, "PRAGMA incremental_vacuum", [])?;
         Ok(writer.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
     }
 

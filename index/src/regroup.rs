@@ -9,10 +9,12 @@ use swarm_model::{Head, TraceId};
 use swarm_stitcher::{Call, Form, Group, Turn, TurnId};
 use swarm_store::{Seq, Snapshot};
 
+use crate::key::{Key, Mark};
 use crate::members::{TURNS_AT_ONCE, loader};
-use crate::rows::{self, StoredTurn, sql};
+use crate::row::{Row, StoredCall, StoredTurn, USUAL_REACH};
+use crate::shelves::ALWAYS;
 use crate::update::Update;
-use crate::{Result, members};
+use crate::{Result, members, sql};
 
 /// Hermes keeps one trace for a session or longer, but its turns stand alone. Those further than
 /// this from every new span are left as they are, once the trace is long.
@@ -76,39 +78,58 @@ impl Update<'_> {
 
     /// A span whose trace id is a guess meets its copies and relatives by time.
     fn add_guessed_traces(&self, traces: &mut Traces, may_hold_guesses: bool) -> Result<()> {
-        let any = "SELECT id FROM turns WHERE guessed LIMIT 1";
-        let condition = match may_hold_guesses {
-            true => "start BETWEEN ?1 AND ?3 AND start + length >= ?2",
-            false if rows::ids(&self.db, any, [])?.is_empty() => return Ok(()),
-            false => "guessed AND start BETWEEN ?1 AND ?3 AND start + length >= ?2",
-        };
+        let guessed = Key::Marked(Mark::Guessed);
+        if !may_hold_guesses && self.rows.pick(guessed, ALWAYS, 1, |_| Some(()))?.is_empty() {
+            return Ok(());
+        }
         let join = |a: (Nanos, Nanos), b: (Nanos, Nanos)| {
             if b.0 <= a.1 + GUESS_REACH { Ok((a.0, a.1.max(b.1))) } else { Err((a, b)) }
         };
         for (start, end) in Vec::from_iter(traces.values().copied().sorted().coalesce(join)) {
-            for near in rows::turns(
-                &self.db,
-                condition,
-                (start - 6 * HOUR, start - GUESS_REACH, end + GUESS_REACH),
-            )? {
-                widen(traces, near.turn.trace_id, (start, end));
-            }
+            let starts = start - 6 * HOUR..end + GUESS_REACH + 1;
+            let near = |row: &Row| {
+                let turn = &row.turn()?.turn;
+                (turn.end_time >= start - GUESS_REACH).then_some(turn.trace_id)
+            };
+            let near = match may_hold_guesses {
+                true => self
+                    .rows
+                    .starting(starts, |row| near(row).is_some())?
+                    .iter()
+                    .filter_map(near)
+                    .collect(),
+                false => self.rows.pick(guessed, starts, usize::MAX, near)?,
+            };
+            near.into_iter().for_each(|trace| widen(traces, trace, (start, end)));
         }
         Ok(())
     }
 
+    /// The turns of a trace that a change between two instants may affect.
+    fn turns_near(&self, trace: TraceId, (start, end): (Nanos, Nanos)) -> Result<Vec<StoredTurn>> {
+        let of_trace = |row: &Row| row.turn().filter(|it| it.turn.trace_id == trace).cloned();
+        let [compact, sprawling] = Key::in_trace(trace);
+        let mut turns = self.rows.pick(sprawling, ALWAYS, usize::MAX, of_trace)?;
+        let some = self.rows.pick(compact, ALWAYS, LONG_TRACE_TURNS, of_trace)?;
+        if turns.len() + some.len() < LONG_TRACE_TURNS {
+            turns.extend(some);
+            return Ok(turns);
+        }
+        let (start, end) = (start - REACH, end + REACH);
+        let starts = start - USUAL_REACH..end + USUAL_REACH + 1;
+        turns.extend(self.rows.pick(compact, starts, usize::MAX, of_trace)?);
+        turns.retain(|stored| {
+            !stored.stands_alone()
+                || *stored.active().end() >= start && *stored.active().start() <= end
+        });
+        Ok(turns)
+    }
+
     fn neighbours(&self, traces: &Traces) -> Result<HashMap<TurnId, StoredTurn>> {
-        let condition =
-            "trace_tail = ? AND trace_head = ? AND (form NOT IN ('hermes', 'derived') OR estimated
-                         OR start + length + after >= ? AND start - before <= ?)";
-        let some = format!("trace_tail = ? AND trace_head = ? LIMIT {LONG_TRACE_TURNS}");
         let mut turns = HashMap::default();
-        for (trace, (start, end)) in traces {
-            let (head, tail) = rows::halves(*trace);
-            let mut found = rows::turns(&self.db, &some, (tail, head))?;
-            if found.len() == LONG_TRACE_TURNS {
-                found = rows::turns(&self.db, condition, (tail, head, start - REACH, end + REACH))?;
-            }
+        // In order of time, so that each shelf is unpacked about once.
+        for (trace, period) in traces.iter().sorted_by_key(|(_, period)| **period) {
+            let mut found = self.turns_near(*trace, *period)?;
             while let Some(stored) = found.pop() {
                 // A nested turn is grouped with the turn around it, however far off that began.
                 let outer = stored
@@ -118,7 +139,7 @@ impl Update<'_> {
                 if turns.insert(stored.turn.turn_id, stored).is_none()
                     && let Some(outer) = outer
                 {
-                    found.extend(rows::turn(&self.db, outer.turn_id)?);
+                    found.extend(self.rows.turn(outer.turn_id)?);
                 }
             }
         }
@@ -132,7 +153,7 @@ impl Update<'_> {
         groups: &mut [Group<'_, '_>],
         old: &HashMap<TurnId, StoredTurn>,
     ) -> Result<Vec<Turn>> {
-        let holder = |id| if old.contains_key(&id) { Ok(None) } else { rows::turn(&self.db, id) };
+        let holder = |id| if old.contains_key(&id) { Ok(None) } else { self.rows.turn(id) };
         // An awaited turn only borrows its id, and so gives way without a lasting contest.
         let has_right = |form| form != Form::Awaited;
         let wanted = groups.iter().map(|group| group.id).counts();
@@ -140,17 +161,18 @@ impl Update<'_> {
             groups.iter().filter(|group| has_right(group.form)).map(|group| group.id).counts();
         let mut displaced = Vec::new();
         let mut losers = Vec::new();
-        let had_contests = !rows::ids(&self.db, "SELECT id FROM contested LIMIT 1", [])?.is_empty();
+        let had_contests =
+            !sql::numbers(self.rows.db(), "SELECT id FROM contested LIMIT 1", [])?.is_empty();
         for (position, group) in groups.iter().enumerate() {
             displaced.extend(holder(group.id)?.map(|stored| stored.turn));
-            let id = [sql(group.id)];
+            let id = [group.id.0.cast_signed()];
             let is_new_contest = rightful.get(&group.id) > Some(&1);
             if is_new_contest {
-                rows::run(&self.db, "INSERT OR IGNORE INTO contested VALUES (?)", id)?;
+                sql::run(self.rows.db(), "INSERT OR IGNORE INTO contested VALUES (?)", id)?;
             }
             let is_contested = is_new_contest
                 || had_contests
-                    && !rows::ids(&self.db, "SELECT id FROM contested WHERE id = ?", id)?
+                    && !sql::numbers(self.rows.db(), "SELECT id FROM contested WHERE id = ?", id)?
                         .is_empty();
             if is_contested || !has_right(group.form) && wanted[&group.id] > 1 {
                 losers.push(position);
@@ -196,15 +218,19 @@ impl Update<'_> {
                 changed.push((group, packed));
             }
         }
-        old.values().try_for_each(|stored| self.delete(stored))?;
+        old.values()
+            .sorted_by_key(|stored| stored.place())
+            .try_for_each(|stored| self.delete(stored))?;
 
-        // In order of time, so that a batch reads few pages and rows fill SQLite's in order.
+        // In order of time, so that a batch reads few pages.
         changed.sort_by_key(|(group, _)| group.first.head.start());
-        for changed in changed.chunks(TURNS_AT_ONCE) {
+        for changed in changed.chunks_mut(TURNS_AT_ONCE) {
             let groups = Vec::from_iter(changed.iter().map(|(group, _)| *group));
             let described = swarm_stitcher::describe(&groups, self.rules, loader(self.snapshot))?;
-            for ((group, packed), (turn, calls)) in changed.iter().zip(described) {
-                self.insert(group, packed, &turn, &calls)?;
+            for ((group, packed), (turn, calls)) in changed.iter_mut().zip(described) {
+                let stored =
+                    StoredTurn::new(turn, group, std::mem::take(packed), self.next_revision());
+                self.insert(group, stored, calls)?;
             }
         }
         Ok(())
@@ -213,43 +239,38 @@ impl Update<'_> {
     fn insert(
         &mut self,
         group: &Group<'_, '_>,
-        packed: &[u8],
-        turn: &Turn,
-        calls: &[Call],
+        stored: StoredTurn,
+        calls: Vec<Call>,
     ) -> Result<()> {
-        let revision = self.next_revision();
-        self.written.insert(turn.turn_id);
-        rows::insert_turn(&self.db, revision, turn, group, packed)?;
         for (span, _) in group.members.iter().filter(|(span, _)| !span.other_records.is_empty()) {
             for seq in span.records() {
                 let values = (seq.cast_signed(), span.first_record.cast_signed());
-                rows::run(&self.db, "INSERT INTO copies VALUES (?, ?)", values)?;
+                sql::run(self.rows.db(), "INSERT INTO copies VALUES (?, ?)", values)?;
             }
         }
+        self.written.insert(stored.turn.turn_id);
+        self.turn_changed(&stored.turn)?;
+        self.rows.put(stored);
         for call in calls {
-            rows::insert_call(&self.db, call)?;
-            self.call_changed(call)?;
+            self.call_changed(&call)?;
+            self.rows.put(StoredCall::new(call));
         }
-        self.turn_changed(turn)
+        Ok(())
     }
 
     fn delete(&mut self, stored: &StoredTurn) -> Result<()> {
-        let id = [sql(stored.turn.turn_id)];
-        for (call, inferred_turn) in rows::calls(&self.db, "from_turn = ?", id)? {
-            self.stale.inferred.extend(inferred_turn);
-            self.call_changed(&call)?;
+        let id = stored.turn.turn_id;
+        for stored in self.rows.calls(Key::CallsOf(id), ALWAYS)? {
+            self.stale.inferred.extend(stored.inferred_turn);
+            self.call_changed(&stored.call)?;
+            self.rows.remove(stored.place());
         }
-        rows::run(&self.db, "DELETE FROM calls WHERE from_turn = ?", id)?;
-        rows::run(&self.db, "DELETE FROM turns WHERE id = ?", id)?;
+        self.rows.remove(stored.place());
         let copied = stored.members().into_iter().filter(|member| member.records.len() > 1);
         for seq in copied.flat_map(|member| member.records) {
-            rows::run(&self.db, "DELETE FROM copies WHERE seq = ?", [seq.cast_signed()])?;
+            sql::run(self.rows.db(), "DELETE FROM copies WHERE seq = ?", [seq.cast_signed()])?;
         }
-        self.stale.moved.extend(rows::ids(
-            &self.db,
-            "SELECT id FROM turns WHERE cause_turn = ?",
-            id,
-        )?);
+        self.stale.moved.extend(self.rows.turn_ids(Key::CausedBy(id), ALWAYS)?);
         self.turn_changed(&stored.turn)
     }
 }

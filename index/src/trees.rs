@@ -1,54 +1,53 @@
 //! Gives each turn the id of its root.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use swarm_stitcher::TurnId;
 
 use crate::Result;
-use crate::rows::{self, sql};
+use crate::key::Key;
+use crate::row::{Row, StoredTurn};
+use crate::shelves::ALWAYS;
 use crate::update::Update;
 
 impl Update<'_> {
     pub(crate) fn settle_trees(&mut self) -> Result<()> {
-        let mut roots = HashMap::default();
-        let mut unsettled = Vec::from_iter(std::mem::take(&mut self.stale.moved));
-        let mut seen = foldhash::HashSet::from_iter(unsettled.iter().copied());
+        let (mut roots, mut seen) = (HashMap::default(), HashSet::default());
+        let mut unsettled = std::mem::take(&mut self.stale.moved);
         while let Some(turn_id) = unsettled.pop() {
-            let root = self.root(turn_id, &mut roots)?;
-            let values = ((root != turn_id).then(|| sql(root)), sql(turn_id));
-            let has_moved = rows::run(
-                &self.db,
-                "UPDATE turns SET tree = ?1 WHERE id = ?2 AND tree IS NOT ?1",
-                values,
-            )? > 0;
-            if has_moved {
-                self.touch(turn_id)?;
-                let children = rows::ids(
-                    &self.db,
-                    "SELECT id FROM turns WHERE cause_turn = ?",
-                    [sql(turn_id)],
-                )?;
-                unsettled.extend(children.into_iter().filter(|child| seen.insert(*child)));
+            if !seen.insert(turn_id) {
+                continue;
+            }
+            let Some(stored) = self.rows.turn(turn_id)? else { continue };
+            let tree_id = self.root(&stored, &mut roots)?;
+            if stored.tree_id != tree_id {
+                self.revise(stored, |stored| stored.tree_id = tree_id);
+                unsettled.extend(self.rows.turn_ids(Key::CausedBy(turn_id), ALWAYS)?);
             }
         }
         Ok(())
     }
 
     /// Follows causes upwards. A cycle's root is its least id.
-    fn root(&self, turn_id: TurnId, known: &mut HashMap<TurnId, TurnId>) -> Result<TurnId> {
-        let parent = "SELECT id FROM turns WHERE id = (SELECT cause_turn FROM turns WHERE id = ?)";
+    fn root(&self, below: &StoredTurn, known: &mut HashMap<TurnId, TurnId>) -> Result<TurnId> {
+        let step = |stored: &StoredTurn| (stored.turn.turn_id, stored.turn.cause);
         let mut path = Vec::new();
         let mut places = HashMap::default();
-        let mut current = turn_id;
+        let (mut current, mut cause) = step(below);
         let root = loop {
-            if let Some(root) = known.get(&current) {
-                break *root;
-            }
             if let Some(place) = places.insert(current, path.len()) {
                 break path[place..].iter().copied().fold(current, TurnId::min);
             }
             path.push(current);
-            match rows::ids(&self.db, parent, [sql(current)])?.pop() {
-                Some(above) => current = above,
+            let Some(above) = cause.map(|cause| cause.turn_id) else { break current };
+            if let Some(root) = known.get(&above) {
+                break *root;
+            }
+            match self
+                .rows
+                .pick(Key::Turn(above), ALWAYS, 1, |row: &Row| row.turn().map(step))?
+                .pop()
+            {
+                Some(next) => (current, cause) = next,
                 None => break current,
             }
         };

@@ -4,21 +4,24 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use foldhash::HashSet;
-use rusqlite::config::DbConfig;
+use indexmap::IndexSet;
 use rusqlite::{Connection, Transaction};
 use swarm_model::time::Nanos;
 use swarm_stitcher::{Rules, TurnId};
 use swarm_store::{Bookmark, Snapshot, files};
 
+use crate::key::Key;
 use crate::regroup::Traces;
-use crate::rows::{self, sql};
-use crate::{Error, Result, Revision};
+use crate::row::{Row, StoredTurn};
+use crate::rows::Rows;
+use crate::shelves::ALWAYS;
+use crate::{Error, Result, Revision, sql};
 
-const SCHEMA: &str = include_str!("schema.sql");
+pub(crate) const SCHEMA: &str = include_str!("schema.sql");
 /// Few enough that their heads stay in the processor's cache.
 const RECORDS_AT_ONCE: u64 = 8192;
-const RECORDS_PER_COMMIT: u64 = 32 * RECORDS_AT_ONCE;
-const TRACES_AT_ONCE: usize = 512;
+const RECORDS_PER_COMMIT: u64 = 16 * RECORDS_AT_ONCE;
+const TRACES_AT_ONCE: usize = 2048;
 
 /// How far the index has come.
 pub(crate) struct Progress {
@@ -32,18 +35,18 @@ impl Progress {
         let mut query = db.prepare_cached("SELECT epoch, revision FROM progress")?;
         let (epoch, revision): (i64, _) = query.query_one([], |row| row.try_into())?;
         let mut bookmark = Bookmark::default();
-        rows::select(db, "SELECT next_seq FROM bookmark", [], |row| {
-            row.get(0).map(|next: i64| bookmark.move_to(next.cast_unsigned()))
-        })?;
+        for next in sql::numbers(db, "SELECT next_seq FROM bookmark", [])? {
+            bookmark.move_to(next.cast_unsigned());
+        }
         Ok(Self { epoch: epoch.cast_unsigned(), bookmark, revision })
     }
 
     fn write(&self, db: &Connection) -> Result<()> {
         let values = (self.epoch.cast_signed(), self.revision);
-        rows::run(db, "UPDATE progress SET epoch = ?, revision = ?", values)?;
-        rows::run(db, "DELETE FROM bookmark", [])?;
+        sql::run(db, "UPDATE progress SET epoch = ?, revision = ?", values)?;
+        sql::run(db, "DELETE FROM bookmark", [])?;
         for next in self.bookmark.places() {
-            rows::run(db, "INSERT INTO bookmark VALUES (?)", [next.cast_signed()])?;
+            sql::run(db, "INSERT INTO bookmark VALUES (?)", [next.cast_signed()])?;
         }
         Ok(())
     }
@@ -52,7 +55,7 @@ impl Progress {
 /// Opens the index, and empties it if it was made by other rules or from other records.
 pub(crate) fn connect(path: &Path, rules: &Rules, snapshot: &Snapshot) -> Result<Connection> {
     let mut db = Connection::open(path)?;
-    plan_once(&db)?;
+    db.set_prepared_statement_cache_capacity(32);
     // A commit that power loss undoes is only stitched again, so commits are not synced.
     db.execute_batch(
         "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA secure_delete = ON;
@@ -75,13 +78,6 @@ pub(crate) fn connect(path: &Path, rules: &Rules, snapshot: &Snapshot) -> Result
     Ok(db)
 }
 
-/// Without this, the partial indexes make SQLite plan a query again for each value bound to it.
-pub(crate) fn plan_once(db: &Connection) -> Result<()> {
-    db.set_prepared_statement_cache_capacity(64);
-    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    Ok(())
-}
-
 /// Those who follow revisions must see them go on rising even if the index was deleted. So a file
 /// beside it counts the indexes that there have been.
 fn first_revision(index: &Path) -> Result<Revision> {
@@ -101,7 +97,7 @@ pub(crate) fn reset(
 ) -> Result<()> {
     let db = db.transaction()?;
     let tables = "SELECT name FROM sqlite_schema WHERE type = 'table'";
-    for table in rows::select(&db, tables, [], |row| row.get::<_, String>(0))? {
+    for (table,) in sql::select::<(String,)>(&db, tables, [])? {
         db.execute(&format!("DROP TABLE \"{table}\""), [])?;
     }
     db.execute_batch(SCHEMA)?;
@@ -117,38 +113,46 @@ fn fingerprint(rules: &Rules) -> String {
 }
 
 pub(crate) struct Update<'a> {
-    pub db: Transaction<'a>,
+    pub rows: Rows<Transaction<'a>>,
     pub snapshot: &'a Snapshot,
     pub rules: &'a Rules,
     pub stale: Stale,
     /// The turns that this update has written whole.
     pub written: HashSet<TurnId>,
+    /// The last revision before this update.
+    base: Revision,
     progress: Progress,
 }
 
-/// What the changes so far oblige the later stages to work out again.
+/// What the changes so far oblige the later stages to work out again. Turns stay in the
+/// order in which they were noted, which keeps those on one shelf together.
 #[derive(Default)]
 pub(crate) struct Stale {
     /// Turns whose token or span link must be looked up.
-    pub claims: BTreeSet<TurnId>,
+    pub claims: TurnIds,
+    /// Turns whose calls may have been claimed, or let go.
+    pub senders: TurnIds,
     /// Periods whose links must be inferred.
     pub periods: BTreeSet<Nanos>,
     /// Turns that may have gained or lost an inferred cause.
-    pub inferred: BTreeSet<TurnId>,
+    pub inferred: TurnIds,
     /// Turns that may be in another tree.
-    pub moved: BTreeSet<TurnId>,
+    pub moved: Vec<TurnId>,
 }
+
+type TurnIds = IndexSet<TurnId, foldhash::fast::RandomState>;
 
 impl<'a> Update<'a> {
     pub fn begin(db: &'a mut Connection, snapshot: &'a Snapshot, rules: &'a Rules) -> Result<Self> {
         let db = db.transaction()?;
         let progress = Progress::read(&db)?;
         Ok(Self {
-            db,
+            rows: Rows::new(db),
             snapshot,
             rules,
             stale: Stale::default(),
             written: HashSet::default(),
+            base: progress.revision,
             progress,
         })
     }
@@ -170,18 +174,27 @@ impl<'a> Update<'a> {
 
     /// Stitches traces again, from the records that they still have.
     pub fn restitch(&mut self, traces: Traces) -> Result<()> {
-        for traces in Vec::from_iter(traces).chunks(TRACES_AT_ONCE) {
+        let mut traces = Vec::from_iter(traces);
+        traces.sort_by_key(|(_, period)| *period);
+        for traces in traces.chunks(TRACES_AT_ONCE) {
             self.regroup(traces.iter().copied().collect(), Vec::new())?;
+            self.link_and_save()?;
         }
         Ok(())
     }
 
     pub fn commit(mut self) -> Result<()> {
+        self.link_and_save()?;
+        Progress { epoch: self.snapshot.epoch(), ..self.progress }.write(self.rows.db())?;
+        Ok(self.rows.shelves.db.commit()?)
+    }
+
+    fn link_and_save(&mut self) -> Result<()> {
         self.resolve_claims()?;
         self.infer_links()?;
         self.settle_trees()?;
-        Progress { epoch: self.snapshot.epoch(), ..self.progress }.write(&self.db)?;
-        Ok(self.db.commit()?)
+        self.written.clear();
+        self.rows.save()
     }
 
     pub fn next_revision(&mut self) -> Revision {
@@ -189,11 +202,24 @@ impl<'a> Update<'a> {
         self.progress.revision
     }
 
-    /// Marks a turn, and so its tree, as changed.
+    /// Changes a turn, and so its tree.
+    pub fn revise(&mut self, mut stored: StoredTurn, change: impl FnOnce(&mut StoredTurn)) {
+        change(&mut stored);
+        if stored.revision <= self.base {
+            stored.revision = self.next_revision();
+        }
+        self.rows.put(stored);
+    }
+
+    /// Marks a turn as changed, unless this update already has.
     pub fn touch(&mut self, turn_id: TurnId) -> Result<()> {
-        if !self.written.contains(&turn_id) {
-            let values = (self.next_revision(), sql(turn_id));
-            rows::run(&self.db, "UPDATE turns SET revision = ? WHERE id = ?", values)?;
+        let base = self.base;
+        let untouched =
+            |row: &Row| Some(row.turn().filter(|stored| stored.revision <= base).cloned());
+        if let Some(stored) =
+            self.rows.pick(Key::Turn(turn_id), ALWAYS, 1, untouched)?.pop().flatten()
+        {
+            self.revise(stored, |_| {});
         }
         Ok(())
     }

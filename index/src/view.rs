@@ -2,6 +2,7 @@
 
 mod overview;
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,13 +11,15 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use swarm_model::TraceId;
 use swarm_model::time::Nanos;
-use swarm_stitcher::findings::Rhythm;
 use swarm_stitcher::{Call, Rules, TurnId};
 use swarm_store::{Seq, Snapshot};
 
-use crate::rows::{self, StoredTurn, sql};
-use crate::update::{self, Progress};
-use crate::{Result, members};
+use crate::key::{Key, Mark};
+use crate::row::{Row, StoredTurn};
+use crate::rows::Rows;
+use crate::shelves::{ALWAYS, ShelfId};
+use crate::update::Progress;
+use crate::{Result, members, sql};
 
 /// Rises with every change to a turn.
 pub type Revision = i64;
@@ -32,7 +35,7 @@ pub struct Caller {
 }
 
 pub struct View {
-    db: Connection,
+    rows: Rows<Box<Connection>>,
     snapshot: Snapshot,
     rules: Arc<Rules>,
     revision: Revision,
@@ -40,11 +43,10 @@ pub struct View {
 
 impl View {
     pub(crate) fn begin(db: Connection, snapshot: Snapshot, rules: Arc<Rules>) -> Result<Self> {
-        update::plan_once(&db)?;
         db.execute_batch("PRAGMA temp_store = MEMORY; BEGIN")?;
         // The first read fixes what the transaction sees.
         let revision = Progress::read(&db)?.revision;
-        Ok(Self { db, snapshot, rules, revision })
+        Ok(Self { rows: Rows::new(Box::new(db)), snapshot, rules, revision })
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -60,28 +62,36 @@ impl View {
     }
 
     pub fn turn(&self, id: TurnId) -> Result<Option<StoredTurn>> {
-        rows::turn(&self.db, id)
+        self.rows.turn(id)
+    }
+
+    /// Those of `ids` that are roots, with their starts, newest first.
+    pub fn roots_among(
+        &self,
+        ids: impl IntoIterator<Item = TurnId>,
+    ) -> Result<Vec<(Nanos, TurnId)>> {
+        let located =
+            ids.into_iter().map(|id| Ok((self.rows.shelves.locate(Key::Turn(id), &ALWAYS)?, id)));
+        let mut roots = Vec::new();
+        // Shelf by shelf, so that each is unpacked once.
+        for (_, id) in located.collect::<Result<Vec<_>>>()?.into_iter().sorted_unstable() {
+            roots.extend(self.rows.pick(Key::Turn(id), ALWAYS, 1, as_root)?);
+        }
+        roots.sort_unstable_by_key(|root| Reverse(*root));
+        Ok(roots)
     }
 
     /// The newest first.
     pub fn turns_of_trace(&self, trace: TraceId) -> Result<Vec<StoredTurn>> {
-        rows::turns(
-            &self.db,
-            "trace_head = ? AND trace_tail = ? ORDER BY start DESC, id",
-            rows::halves(trace),
-        )
+        Ok(newest_first(self.rows.turns_of_trace(trace)?))
     }
 
     pub fn incomplete_turns(&self) -> Result<Vec<StoredTurn>> {
-        rows::turns(&self.db, "status = 'incomplete' ORDER BY start, id", [])
+        self.rows.turns(Key::Marked(Mark::Incomplete), ALWAYS)
     }
 
     pub fn denials_between(&self, period: Range<Nanos>) -> Result<Vec<StoredTurn>> {
-        rows::turns(
-            &self.db,
-            "form = 'denial' AND start >= ? AND start < ? ORDER BY start, id",
-            [period.start, period.end],
-        )
+        self.rows.turns(Key::Marked(Mark::Denial), period)
     }
 
     /// The turns of a bot that were running at an instant and began after `since`, newest first.
@@ -91,82 +101,92 @@ impl View {
         instant: Nanos,
         since: Nanos,
     ) -> Result<Vec<StoredTurn>> {
-        let condition = "start BETWEEN ?3 AND ?2 AND bot = ?1 AND form != 'denial'
-                         AND (start + length >= ?2 OR status = 'incomplete') ORDER BY start DESC, id";
-        rows::turns(&self.db, condition, (bot, instant, since))
+        let starts = since..instant + 1;
+        let mut running = self.rows.turns(Key::Marked(Mark::Incomplete), starts.clone())?;
+        for shelf in self.shelves_active(&(instant..instant + 1))? {
+            self.rows.shelves.with_open(shelf, |shelf| {
+                let turns = shelf.rows.iter().filter_map(Row::turn);
+                let ended_later = turns.filter(|StoredTurn { turn, .. }| {
+                    turn.is_complete()
+                        && starts.contains(&turn.start_time)
+                        && turn.end_time >= instant
+                });
+                running.extend(ended_later.cloned());
+            })?;
+        }
+        running.retain(|stored| stored.turn.bot == bot && !stored.is_denial());
+        Ok(newest_first(running))
     }
 
     /// The root, then the others in order of start. Empty if `id` is not a root's.
     pub fn turns_of_tree(&self, id: TurnId) -> Result<Vec<StoredTurn>> {
-        let mut turns = rows::turns(&self.db, "id = ? AND tree IS NULL", [sql(id)])?;
-        turns.extend(rows::turns(&self.db, "tree = ? ORDER BY start, id", [sql(id)])?);
-        Ok(turns)
+        let root = self.turn(id)?.filter(|stored| stored.tree_id == id);
+        Ok(root.into_iter().chain(self.rows.turns(Key::Below(id), ALWAYS)?).collect())
     }
 
     pub fn calls_of(&self, turn: TurnId) -> Result<Vec<Call>> {
-        let calls = rows::calls(&self.db, "from_turn = ?", [sql(turn)])?;
-        Ok(calls.into_iter().map(|(call, _)| call).collect())
+        let calls = self.rows.calls(Key::CallsOf(turn), ALWAYS)?;
+        Ok(calls.into_iter().map(|stored| stored.call).collect())
     }
 
-    /// Up to `limit` trees that began in a period, newest first, after the last of the page before.
-    pub fn roots(
-        &self,
-        period: Range<Nanos>,
-        after: Option<(Nanos, TurnId)>,
-        limit: u32,
-    ) -> Result<Vec<(Nanos, TurnId)>> {
-        let query = "SELECT start, id FROM turns INDEXED BY turns_by_start
-                     WHERE start >= ?1 AND start <= ?2 AND (start < ?2 OR id < ?3)
-                     AND tree IS NULL AND form != 'denial' ORDER BY start DESC, id DESC LIMIT ?4";
-        let (start, id) = after.map_or((period.end, i64::MIN), |(start, id)| (start, sql(id)));
-        rows::select(&self.db, query, (period.start, start, id, limit), |row| {
-            Ok((row.get(0)?, rows::id(row.get(1)?)))
-        })
+    /// The trees that began in a period, newest first.
+    pub fn roots(&self, period: Range<Nanos>) -> impl Iterator<Item = Result<TurnId>> {
+        let is_listed = |row: &Row| row.turn().is_some_and(|stored| !stored.is_denial());
+        self.rows
+            .shelves
+            .oldest_first(period, move |row| Some(as_root(row).filter(|_| is_listed(row))?.1))
+            .rev()
     }
 
     /// Every tree with a span in a period, roughly in the order of its records; and every denial
     /// there, if asked.
     pub fn trees_active(&self, period: Range<Nanos>, with_denials: bool) -> Result<Vec<TurnId>> {
-        let query = "SELECT coalesce(tree, id) FROM turns
-                     WHERE start + length + after >= ? AND start - before < ? AND (? OR form != 'denial')";
-        Ok(rows::ids(&self.db, query, (period.start, period.end, with_denials))?
-            .into_iter()
-            .unique()
-            .collect())
+        let mut trees = Vec::new();
+        self.each_turn(self.shelves_active(&period)?, |stored| {
+            if was_active(stored, &period) && (with_denials || !stored.is_denial()) {
+                trees.push((stored.revision, stored.tree_id));
+            }
+        })?;
+        Ok(trees.into_iter().sorted_unstable().map(|(_, tree)| tree).unique().collect())
     }
 
     /// The trees in which something went wrong since an instant, some more than once.
     pub fn trees_with_failure(&self, since: Nanos) -> Result<Vec<TurnId>> {
-        let query = "SELECT coalesce(tree, id) FROM turns
-                     WHERE (errors > 0 OR status = 'error') AND start >= ? AND form != 'denial'";
-        rows::ids(&self.db, query, [since])
+        let tree = |row: &Row| Some(row.turn()?.tree_id);
+        self.rows.pick(Key::Marked(Mark::Failed), since..Nanos::MAX, usize::MAX, tree)
     }
 
     /// The trees that have changed since a revision, each with its latest, in that order.
     pub fn trees_changed_since(&self, revision: Revision) -> Result<Vec<(TurnId, Revision)>> {
-        let query = "SELECT coalesce(tree, id), max(revision) FROM turns WHERE revision > ? AND form != 'denial'
-                     GROUP BY 1 ORDER BY 2";
-        rows::select(&self.db, query, [revision], |row| Ok((rows::id(row.get(0)?), row.get(1)?)))
+        let mut changes = Vec::new();
+        self.each_turn(self.rows.shelves.labelled("revision > ?", [revision])?, |stored| {
+            if stored.revision > revision && !stored.is_denial() {
+                changes.push((stored.tree_id, stored.revision));
+            }
+        })?;
+        let latest = changes.into_iter().into_grouping_map().max();
+        Ok(latest.into_iter().sorted_unstable_by_key(|(_, revision)| *revision).collect())
     }
 
     /// Rules, in order, on the spans of the turns that were active in a period.
     ///
     /// Usually a turn's model calls are just its `llm` spans. Such turns are left out, unless `all`.
     pub fn model_calls(&self, period: Range<Nanos>, all: bool) -> Result<Vec<Ruling>> {
-        let which = if all { "" } else { "INDEXED BY turns_unusual" };
-        let query = format!(
-            "SELECT coalesce(tree, id), id, bot, members FROM turns {which}
-             WHERE {} AND start + length + after >= ? AND start - before < ?",
-            if all { "llm_calls > 0" } else { "unusual" }
-        );
+        let shelves = match all {
+            true => self.shelves_active(&period)?,
+            false => self.rows.shelves.locate(Key::Marked(Mark::Unusual), &ALWAYS)?,
+        };
         let mut rulings = Vec::new();
-        rows::select(&self.db, &query, [period.start, period.end], |row| {
-            let (tree_id, turn_id) = (rows::id(row.get(0)?), rows::id(row.get(1)?));
-            let caller = Arc::new(Caller { tree_id, turn_id, bot: row.get(2)? });
-            let spans = members::firsts(row.get_ref(3)?.as_blob()?);
-            let telling = spans.filter(|(_, is_call)| *is_call || !all);
-            rulings.extend(telling.map(|(seq, is_call)| (seq, is_call.then(|| caller.clone()))));
-            Ok(())
+        self.each_turn(shelves, |stored| {
+            let StoredTurn { turn, tree_id, .. } = stored;
+            if (all || stored.is_unusual) && was_active(stored, &period) {
+                let caller =
+                    Caller { tree_id: *tree_id, turn_id: turn.turn_id, bot: turn.bot.clone() };
+                let (caller, spans) = (Arc::new(caller), members::firsts(&stored.packed_members));
+                let telling = spans.filter(|(_, is_call)| *is_call || !all);
+                rulings
+                    .extend(telling.map(|(seq, is_call)| (seq, is_call.then(|| caller.clone()))));
+            }
         })?;
         rulings.sort_unstable_by_key(|(seq, _)| *seq);
         Ok(rulings)
@@ -175,28 +195,35 @@ impl View {
     /// The records of each span that has several.
     pub fn copies(&self) -> Result<Vec<Vec<Seq>>> {
         let query = "SELECT first_seq, seq FROM copies ORDER BY 1, 2";
-        let pairs: Vec<(i64, i64)> = rows::select(&self.db, query, [], |row| row.try_into())?;
+        let pairs: Vec<(i64, i64)> = sql::select(self.rows.db(), query, [])?;
         let spans = pairs.chunk_by(|left, right| left.0 == right.0);
         Ok(spans
             .map(|copies| copies.iter().map(|(_, seq)| seq.cast_unsigned()).collect_vec())
             .collect())
     }
 
-    /// How each bot has worked since an instant, by name.
-    pub fn rhythms(&self, since: Nanos) -> Result<Vec<Rhythm>> {
-        let query = "SELECT bot, id, start, start + length FROM turns
-                     WHERE start >= ? AND form != 'denial' AND NOT estimated ORDER BY start";
-        let mut team = std::collections::BTreeMap::<String, Rhythm>::new();
-        rows::select(&self.db, query, [since], |row| {
-            let (bot, id, start, end): (String, _, Nanos, Nanos) = row.try_into()?;
-            let first =
-                |bot: &String| Rhythm { bot: bot.clone(), last_heard: start, ..Rhythm::default() };
-            let rhythm = team.entry(bot).or_insert_with_key(first);
-            rhythm.turns += 1;
-            rhythm.longest_pause = rhythm.longest_pause.max(start - rhythm.last_heard);
-            (rhythm.last_turn, rhythm.last_heard) = (rows::id(id), rhythm.last_heard.max(end));
-            Ok(())
-        })?;
-        Ok(team.into_values().collect())
+    fn shelves_active(&self, period: &Range<Nanos>) -> Result<Vec<ShelfId>> {
+        self.rows.shelves.labelled("active_to >= ? AND active_from < ?", [period.start, period.end])
     }
+
+    fn each_turn(&self, shelves: Vec<ShelfId>, mut visit: impl FnMut(&StoredTurn)) -> Result<()> {
+        for shelf in shelves {
+            self.rows.shelves.read(shelf)?.rows.iter().filter_map(Row::turn).for_each(&mut visit);
+        }
+        Ok(())
+    }
+}
+
+fn as_root(row: &Row) -> Option<(Nanos, TurnId)> {
+    let StoredTurn { turn, tree_id, .. } = row.turn()?;
+    (*tree_id == turn.turn_id).then_some((turn.start_time, turn.turn_id))
+}
+
+fn was_active(stored: &StoredTurn, period: &Range<Nanos>) -> bool {
+    *stored.active().end() >= period.start && *stored.active().start() < period.end
+}
+
+fn newest_first(mut turns: Vec<StoredTurn>) -> Vec<StoredTurn> {
+    turns.sort_by_key(|stored| (Reverse(stored.turn.start_time), stored.place()));
+    turns
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 
+use bitcode::{Decode, Encode};
 use sha2::{Digest, Sha256};
 
 use crate::{Head, Kind, SpanId};
@@ -79,7 +80,7 @@ pub fn opening_digest(session_id: &str) -> Option<u64> {
 
 /// The call that caused a turn, as our Hermes plugin writes it into the turn's session id:
 /// `ho.<bot>.<turn span id, or 0>.<tool call id in hex>.<nonce>`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct HandoffToken {
     pub from_bot: String,
     pub from_turn: Option<SpanId>,

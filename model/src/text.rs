@@ -8,6 +8,11 @@ pub fn masks(text: &str) -> impl Iterator<Item = &str> {
     text.match_indices(MASK_PREFIX).filter_map(|(at, _)| text[at..].get(..MASK_PREFIX.len() + 13))
 }
 
+/// The last cause of an error, which for a network library is the one that says what happened.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
 /// The start of `text`, at most `bytes` long.
 pub fn clip(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use swarm_index::{Revision, View};
 use swarm_model::time::{DAY, LATEST, Nanos};
@@ -59,11 +59,9 @@ impl Examined {
         );
         if !stale.is_empty() {
             // A root that has found its cause has its findings in another tree now.
-            for root in Vec::from_iter(self.by_tree.keys().copied()) {
-                if view.turn(root)?.is_none_or(|stored| stored.tree_id != root) {
-                    self.by_tree.remove(&root);
-                }
-            }
+            let roots = view.roots_among(self.by_tree.keys().copied())?;
+            let roots = HashSet::from_iter(roots.into_iter().map(|(_, root)| root));
+            self.by_tree.retain(|root, _| roots.contains(root));
         }
         if since < self.since {
             stale.extend(view.trees_active(since..self.since, false)?);

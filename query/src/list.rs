@@ -1,6 +1,5 @@
 //! Lists trees, newest first.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 
 use foldhash::HashSet;
@@ -100,12 +99,13 @@ struct Listing<'a> {
 
 impl Listing<'_> {
     fn take_from_all(&mut self, period: Range<Nanos>) -> Result<()> {
-        let mut last = None;
+        let mut roots = self.view.roots(period);
         while self.found.len() < self.limit {
-            let page = self.view.roots(period.clone(), last, self.limit.max(16) as u32)?;
-            let Some(end) = page.last() else { break };
-            last = Some(*end);
-            self.take(&Vec::from_iter(page.iter().map(|(_, root)| *root)))?;
+            let page: Vec<_> = roots.by_ref().take(self.limit.max(16)).try_collect()?;
+            if page.is_empty() {
+                break;
+            }
+            self.take(&page)?;
         }
         Ok(())
     }
@@ -115,14 +115,9 @@ impl Listing<'_> {
         shortlist: HashSet<TurnId>,
         period: &Range<Nanos>,
     ) -> Result<()> {
-        let roots = shortlist.into_iter().filter_map(|root| self.view.turn(root).transpose());
-        let roots: Vec<_> =
-            roots.map_ok(|root| (root.turn.start_time, root.turn.turn_id)).try_collect()?;
-        let newest_first = roots
-            .into_iter()
-            .filter(|(start, _)| period.contains(start))
-            .sorted_by_key(|root| Reverse(*root));
-        self.take(&Vec::from_iter(newest_first.map(|(_, root)| root)))
+        let roots = self.view.roots_among(shortlist)?.into_iter();
+        let roots = roots.filter_map(|(start, root)| period.contains(&start).then_some(root));
+        self.take(&Vec::from_iter(roots))
     }
 
     fn take(&mut self, roots: &[TurnId]) -> Result<()> {

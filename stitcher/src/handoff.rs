@@ -1,5 +1,6 @@
 //! A call that passes work to another bot, and the turn that it caused.
 
+use bitcode::{Decode, Encode};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use swarm_model::time::Nanos;
@@ -9,6 +10,7 @@ use crate::{Text, Turn, TurnId, TurnStatus};
 
 named_enum! {
     /// How the receiving turn is known, strongest first.
+    #[derive(Encode, Decode)]
     Link {
         Context = "context",
         Token = "token",
@@ -21,6 +23,7 @@ named_enum! {
 
 named_enum! {
     /// What the sender saw.
+    #[derive(Encode, Decode)]
     Outcome {
         Answered = "answered",
         Failed = "failed",
@@ -32,7 +35,7 @@ named_enum! {
 }
 
 /// The sender's side of a handoff.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
 pub struct Call {
     pub call_span_id: SpanId,
     pub from_turn_id: TurnId,

@@ -2,6 +2,7 @@
 
 use std::iter::Sum;
 
+use bitcode::{Decode, Encode};
 use serde::{Deserialize, Deserializer, Serialize};
 use swarm_model::hermes::{self, HandoffToken};
 use swarm_model::time::Nanos;
@@ -14,6 +15,7 @@ pub type TurnId = SpanId;
 
 named_enum! {
     /// What a turn is known by.
+    #[derive(Encode, Decode)]
     Form {
         /// Hermes's span for it.
         Hermes = "hermes",
@@ -29,6 +31,7 @@ named_enum! {
 }
 
 named_enum! {
+    #[derive(Encode, Decode)]
     TurnStatus {
         Ok = "ok",
         Error = "error",
@@ -37,7 +40,7 @@ named_enum! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
 pub struct Turn {
     pub turn_id: TurnId,
     pub trace_id: TraceId,
@@ -87,14 +90,14 @@ impl Turn {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub enum Claim {
     Token(HandoffToken),
     SpanLink(TraceId, SpanId),
 }
 
 /// The span that a turn hangs under.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct Cause {
     pub turn_id: TurnId,
     pub span_id: SpanId,
@@ -103,7 +106,7 @@ pub struct Cause {
 }
 
 /// A message or a reply, trimmed. An index keeps only its start, and the digest of the whole.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
 #[serde(into = "String")]
 pub struct Text {
     pub text: String,
@@ -115,6 +118,11 @@ impl Text {
 
     pub fn excerpt(&self) -> &str {
         &self.text[..self.text.ceil_char_boundary(Self::EXCERPT_BYTES)]
+    }
+
+    /// Leaves only the excerpt.
+    pub fn cut(&mut self) {
+        self.text = self.excerpt().to_owned();
     }
 
     /// Whether this may be an [`excerpt`](Self::excerpt) of something longer.
@@ -143,7 +151,7 @@ impl From<Text> for String {
 }
 
 /// What some spans add up to, with each model call counted once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, Encode, Decode)]
 pub struct Totals {
     pub spans: i64,
     pub errors: i64,

@@ -81,6 +81,26 @@ proptest! {
     }
 }
 
+/// Enough turns for many shelves, so that late ones split those in the middle.
+#[test]
+fn a_long_history_sent_out_of_order_gives_the_same_trees() {
+    for (tokens, shape) in [(true, Shape::GenAi), (false, Shape::OpenInference)] {
+        let team = Team { bots: 4, requests: 400, concurrency: 8, shape, tokens, ..Team::new(8) };
+        let mut requests = Vec::from_iter(team.simulate().map(|export| export.request));
+        let (in_order, shuffled) =
+            (Stitched::new(Rules::default()), Stitched::new(Rules::default()));
+        requests.iter().for_each(|request| in_order.append(request, None));
+        requests.shuffle(&mut StdRng::seed_from_u64(8));
+        for batch in requests.chunks(requests.len() / 6) {
+            shuffled.append(&joined(batch), None);
+            shuffled.reader.view().unwrap();
+        }
+        let trees = in_order.trees();
+        assert_eq!(trees.len(), 400);
+        assert!(trees == shuffled.trees());
+    }
+}
+
 #[test]
 fn removing_records_gives_what_never_having_them_would() {
     let requests = single_spans(5, false);

@@ -17,10 +17,11 @@ use bollard::query_parameters::{
 };
 use bytesize::ByteSize;
 use futures::{Stream, StreamExt, TryStreamExt};
+use swarm_model::text::root_cause;
 use tokio::io::AsyncWriteExt;
 
 use super::container::{BOT_LABEL, Container, FINGERPRINT_LABEL, OWNER_LABEL, PORTS_LABEL, labels};
-use crate::error::{Error, Result, root_cause};
+use crate::error::{Error, Result};
 use crate::runtime::{self, LOG_LINES, Output};
 use crate::{BotName, Phase};
 

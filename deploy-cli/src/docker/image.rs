@@ -7,9 +7,10 @@ use std::{env, io};
 
 use bollard::query_parameters::{BuildImageOptionsBuilder, PruneImagesOptionsBuilder};
 use futures::TryStreamExt;
+use swarm_model::text::root_cause;
 
 use super::engine::Engine;
-use crate::error::{Error, Result, root_cause};
+use crate::error::{Error, Result};
 use crate::settings::Images;
 use crate::state::digest;
 use crate::{Progress, Reporter};

@@ -1,30 +1,57 @@
 //! Reads that give a page its outline without reading any tree.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Range, RangeInclusive};
 
 use itertools::Itertools;
 use swarm_model::time::Nanos;
-use swarm_stitcher::TurnId;
+use swarm_stitcher::findings::Rhythm;
+use swarm_stitcher::{Turn, TurnId, TurnStatus};
 
 use super::View;
-use crate::{Result, rows};
+use crate::Result;
+use crate::row::{Row, StoredCall, StoredTurn};
+use crate::shelves::ALWAYS;
 
 impl View {
     /// Every bot that has had a turn, by name.
     pub fn bots(&self) -> Result<Vec<String>> {
-        let query = "SELECT DISTINCT bot FROM turns WHERE form != 'denial'";
-        let mut bots: Vec<String> = rows::select(&self.db, query, [], |row| row.get(0))?;
-        bots.sort();
-        Ok(bots)
+        let mut bots = BTreeSet::new();
+        self.each_turn(self.rows.shelves.starting(&ALWAYS)?, |stored| {
+            if !stored.is_denial() && !bots.contains(&stored.turn.bot) {
+                bots.insert(stored.turn.bot.clone());
+            }
+        })?;
+        Ok(bots.into_iter().collect())
+    }
+
+    /// How each bot has worked since an instant, by name.
+    pub fn rhythms(&self, since: Nanos) -> Result<Vec<Rhythm>> {
+        let mut team = BTreeMap::<String, Rhythm>::new();
+        self.each_turn(self.rows.shelves.starting(&(since..Nanos::MAX))?, |stored| {
+            let Turn { turn_id, start_time, end_time, .. } = stored.turn;
+            if start_time < since || stored.is_denial() || stored.turn.time_estimated {
+                return;
+            }
+            let first = |bot: &String| Rhythm {
+                bot: bot.clone(),
+                last_heard: start_time,
+                ..Rhythm::default()
+            };
+            let rhythm = team.entry(stored.turn.bot.clone()).or_insert_with_key(first);
+            rhythm.turns += 1;
+            rhythm.longest_pause = rhythm.longest_pause.max(start_time - rhythm.last_heard);
+            (rhythm.last_turn, rhythm.last_heard) = (turn_id, rhythm.last_heard.max(end_time));
+        })?;
+        Ok(team.into_values().collect())
     }
 
     /// From the first to the last start of a turn since an instant, if there was any.
     pub fn starts_since(&self, since: Nanos) -> Result<Option<RangeInclusive<Nanos>>> {
-        let query = "SELECT (SELECT min(start) FROM turns WHERE start >= ?1),
-                            (SELECT max(start) FROM turns WHERE start >= ?1)";
-        let bounds = |row: &rusqlite::Row<'_>| <(Option<Nanos>, Option<Nanos>)>::try_from(row);
-        let found = rows::select(&self.db, query, [since], bounds)?.pop();
-        Ok(found.and_then(|(first, last)| Some(first?..=last?)))
+        let start = |row: &Row| Some(row.turn()?.turn.start_time);
+        let mut starts = self.rows.shelves.oldest_first(since..Nanos::MAX, start);
+        let Some(first) = starts.next().transpose()? else { return Ok(None) };
+        Ok(Some(first..=starts.next_back().unwrap_or(Ok(first))?))
     }
 
     /// Trees that between them hold the `limit` newest such handoffs of a period.
@@ -37,21 +64,32 @@ impl View {
         only_failed: bool,
         limit: u32,
     ) -> Result<Vec<TurnId>> {
-        let by_call = "SELECT coalesce(sender.tree, sender.id)
-            FROM calls CROSS JOIN turns sender ON sender.id = from_turn
-            WHERE calls.start >= ?1 AND calls.start < ?2
-            AND (?3 IS NULL OR from_bot = ?3) AND (?4 IS NULL OR to_bot = ?4)
-            AND (NOT ?5 OR outcome IN ('failed', 'timed_out'))
-            ORDER BY calls.start DESC LIMIT ?6";
-        let by_turn = "SELECT coalesce(sender.tree, sender.id)
-            FROM turns receiver CROSS JOIN turns sender ON sender.id = receiver.cause_turn
-            WHERE receiver.start >= ?1 AND receiver.start < ?2 AND receiver.cause_link IS NOT NULL
-            AND (?3 IS NULL OR sender.bot = ?3) AND (?4 IS NULL OR receiver.bot = ?4)
-            AND (NOT ?5 OR receiver.status = 'error')
-            ORDER BY receiver.start DESC LIMIT ?6";
-        let values = (period.start, period.end, from_bot, to_bot, only_failed, limit);
-        let mut trees = rows::ids(&self.db, by_call, values)?;
-        trees.extend(rows::ids(&self.db, by_turn, values)?);
+        let is_to = |bot: Option<&str>| to_bot.is_none() || to_bot == bot;
+        let sender = |row: &Row| match row {
+            Row::Call(stored) => {
+                let StoredCall { call, .. } = &**stored;
+                let passes = is_to(call.to_bot.as_deref()) && (!only_failed || call.has_failed());
+                passes.then_some((call.from_turn_id, true))
+            }
+            Row::Turn(stored) => {
+                let StoredTurn { turn, .. } = &**stored;
+                let passes =
+                    is_to(Some(&turn.bot)) && (!only_failed || turn.status == TurnStatus::Error);
+                Some((turn.cause.filter(|cause| passes && cause.link.is_some())?.turn_id, false))
+            }
+        };
+        let (mut trees, mut counts) = (Vec::new(), [0; 2]);
+        for found in self.rows.shelves.oldest_first(period, sender).rev() {
+            let (sender, is_call) = found?;
+            let Some(sender) = self.turn(sender)? else { continue };
+            if from_bot.is_none_or(|bot| bot == sender.turn.bot) {
+                trees.push(sender.tree_id);
+                counts[usize::from(is_call)] += 1;
+            }
+            if counts.contains(&limit) {
+                break;
+            }
+        }
         Ok(trees.into_iter().unique().collect())
     }
 }
