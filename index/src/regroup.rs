@@ -248,6 +248,7 @@ impl Update<'_> {
                 sql::run(self.rows.db(), "INSERT INTO copies VALUES (?, ?)", values)?;
             }
         }
+        self.count_turn(&stored, 1);
         self.written.insert(stored.turn.turn_id);
         self.turn_changed(&stored.turn)?;
         self.rows.put(stored);
@@ -266,6 +267,7 @@ impl Update<'_> {
             self.rows.remove(stored.place());
         }
         self.rows.remove(stored.place());
+        self.count_turn(stored, -1);
         let copied = stored.members().into_iter().filter(|member| member.records.len() > 1);
         for seq in copied.flat_map(|member| member.records) {
             sql::run(self.rows.db(), "DELETE FROM copies WHERE seq = ?", [seq.cast_signed()])?;

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use bitcode::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use swarm_model::Kind;
+use swarm_model::hermes::HandoffToken;
 use swarm_model::time::{HOUR, Nanos};
 use swarm_stitcher::{Call, Claim, Form, Group, Link, Merged, Text, Turn, TurnId};
 
@@ -63,6 +64,13 @@ impl Row {
             Self::Turn(stored) => stored.place(),
             Self::Call(stored) => stored.place(),
         }
+    }
+
+    /// Its session id, if that holds a handoff token, and the token.
+    pub fn token_session_mut(&mut self) -> Option<(&mut String, &HandoffToken)> {
+        let Self::Turn(stored) = self else { return None };
+        let Some(Claim::Token(token)) = &stored.turn.claim else { return None };
+        Some((stored.turn.session_id.as_mut()?, token))
     }
 
     /// Its start, and its end if it has one.

@@ -28,6 +28,9 @@ CREATE TABLE contents (shelf INTEGER PRIMARY KEY, rows BLOB NOT NULL);
 -- Which shelves may have a key: its code in the upper bits, and a shelf's id in the lower.
 CREATE TABLE keys (entry INTEGER PRIMARY KEY);
 
+-- How many turns each bot has had.
+CREATE TABLE bots (name TEXT PRIMARY KEY, turns INTEGER NOT NULL) WITHOUT ROWID;
+
 -- Every record of a span that has several, with the first of them.
 CREATE TABLE copies (seq INTEGER PRIMARY KEY, first_seq INTEGER NOT NULL);
 

@@ -35,17 +35,23 @@ pub(crate) struct Packer(Compressor<'static>);
 
 impl Packer {
     pub fn new() -> io::Result<Self> {
-        let mut zstd = Compressor::new(1)?;
+        let mut zstd = Compressor::new(3)?;
         zstd.set_parameter(CParameter::ChecksumFlag(true))?;
         Ok(Self(zstd))
     }
 
-    /// Ends are stored as lengths and starts as steps, which have fewer digits.
+    /// Ends are stored as lengths and starts as steps, which have fewer digits. A session id keeps
+    /// only what its token does not say.
     pub fn pack(&mut self, mut rows: Vec<Row>) -> io::Result<Vec<u8>> {
         let mut last_start = 0;
         for (start, end) in rows.iter_mut().map(Row::times_mut) {
             end.into_iter().for_each(|end| *end -= *start);
             (*start, last_start) = (*start - last_start, *start);
+        }
+        for (session, token) in rows.iter_mut().filter_map(Row::token_session_mut) {
+            if let Some(nonce) = session.strip_prefix(&token.prefix()) {
+                *session = nonce.to_owned();
+            }
         }
         self.0.compress(&bitcode::encode(&rows))
     }
@@ -66,6 +72,11 @@ impl Unpacker {
             last_start += *start;
             *start = last_start;
             end.into_iter().for_each(|end| *end += last_start);
+        }
+        for (session, token) in rows.iter_mut().filter_map(Row::token_session_mut) {
+            if !session.contains('.') {
+                *session = token.prefix() + session;
+            }
         }
         Some(Shelf { rows, keys: OnceCell::new() })
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 use rusqlite::{Connection, Transaction};
 use swarm_model::time::Nanos;
@@ -119,6 +119,8 @@ pub(crate) struct Update<'a> {
     pub stale: Stale,
     /// The turns that this update has written whole.
     pub written: HashSet<TurnId>,
+    /// How many turns each bot has gained.
+    turns_gained: HashMap<String, i64>,
     /// The last revision before this update.
     base: Revision,
     progress: Progress,
@@ -152,6 +154,7 @@ impl<'a> Update<'a> {
             rules,
             stale: Stale::default(),
             written: HashSet::default(),
+            turns_gained: HashMap::default(),
             base: progress.revision,
             progress,
         })
@@ -185,6 +188,11 @@ impl<'a> Update<'a> {
 
     pub fn commit(mut self) -> Result<()> {
         self.link_and_save()?;
+        let count = "INSERT INTO bots VALUES (?1, ?2) ON CONFLICT DO UPDATE SET turns = turns + ?2";
+        for gain in self.turns_gained {
+            sql::run(self.rows.db(), count, gain)?;
+        }
+        sql::run(self.rows.db(), "DELETE FROM bots WHERE turns = 0", [])?;
         Progress { epoch: self.snapshot.epoch(), ..self.progress }.write(self.rows.db())?;
         Ok(self.rows.shelves.db.commit()?)
     }
@@ -195,6 +203,12 @@ impl<'a> Update<'a> {
         self.settle_trees()?;
         self.written.clear();
         self.rows.save()
+    }
+
+    pub fn count_turn(&mut self, stored: &StoredTurn, gain: i64) {
+        if !stored.is_denial() {
+            *self.turns_gained.entry(stored.turn.bot.clone()).or_default() += gain;
+        }
     }
 
     pub fn next_revision(&mut self) -> Revision {

@@ -94,4 +94,10 @@ impl HandoffToken {
         let from_turn = fields.next()?.parse().ok();
         Some(Self { from_bot: fields.next()?.to_owned(), from_turn, tool_call_id })
     }
+
+    /// The session id up to its nonce.
+    pub fn prefix(&self) -> String {
+        let turn = self.from_turn.map_or("0".into(), |turn| hex::encode(turn.to_bytes()));
+        ["ho.", &self.from_bot, ".", &turn, ".", &hex::encode(&self.tool_call_id), "."].concat()
+    }
 }

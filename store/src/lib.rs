@@ -8,6 +8,7 @@
 //! - One process has a store open at a time.
 
 mod append;
+mod body;
 mod error;
 pub mod files;
 mod json;
@@ -17,6 +18,7 @@ mod manifest;
 mod memtable;
 mod mirror;
 mod pack;
+mod parquet_file;
 mod pieces;
 pub mod rows;
 mod search;

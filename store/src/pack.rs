@@ -12,7 +12,7 @@ use swarm_model::wire::{self, Attribute, Value, WireError};
 use swarm_model::{Head, Source, SpanId, TraceId};
 
 use crate::json;
-use crate::pieces::{self, Form, MIN_PIECE_BYTES, Piece, hole};
+use crate::pieces::{self, Cuts, Form, MIN_PIECE_BYTES, Piece, hole};
 use crate::rows::RowsBuilder;
 
 /// The most spans that one request may hold.
@@ -160,7 +160,7 @@ impl<'a> BodyWriter<'a> {
 
     fn scope(&mut self, scope: &wire::Scope<'a>) {
         self.json.push_str("{\"name\":");
-        self.string(scope.name);
+        self.string(scope.name, Cuts::None);
         self.optional_string("version", scope.version);
         self.optional_string("schema_url", scope.schema_url);
         self.optional_attributes(&scope.attributes);
@@ -223,7 +223,7 @@ impl<'a> BodyWriter<'a> {
     fn optional_string(&mut self, name: &str, text: &'a str) {
         if !text.is_empty() {
             self.member(name);
-            self.string(text);
+            self.string(text, Cuts::None);
         }
     }
 
@@ -279,7 +279,7 @@ impl<'a> BodyWriter<'a> {
     fn value(&mut self, value: &Value<'a>) {
         match value {
             Value::Empty => self.json.push_str("null"),
-            Value::Text(text) => self.string(text),
+            Value::Text(text) => self.string(text, Cuts::Any),
             Value::Bool(truth) => json::display(truth, &mut self.json),
             Value::Int(number) => self.integer(*number),
             Value::Double(number) if number.is_finite() => {
@@ -307,13 +307,13 @@ impl<'a> BodyWriter<'a> {
         }
     }
 
-    fn string(&mut self, text: &'a str) {
+    fn string(&mut self, text: &'a str, cuts: Cuts) {
         self.json.push('"');
         match &self.head {
             Some(head) if head.session_id == Some(text) => self.json.push(hole::SESSION_ID),
             Some(head) if head.tool_call_id == Some(text) => self.json.push(hole::TOOL_CALL_ID),
             Some(head) if head.turn_key == Some(text) => self.json.push(hole::TURN_KEY),
-            Some(_) if text.len() >= MIN_PIECE_BYTES => pieces::cut(text, |form, part| {
+            Some(_) if text.len() >= MIN_PIECE_BYTES => pieces::cut(text, cuts, |form, part| {
                 let request = self.request;
                 let position =
                     self.position(form, part.as_bytes(), || request.slice_ref(part.as_bytes()));

@@ -7,10 +7,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use memchr::memmem::Finder;
-use swarm_model::Head;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
-
-use crate::json;
 
 /// A shorter value is cheaper to repeat than to refer to.
 pub(crate) const MIN_PIECE_BYTES: usize = 96;
@@ -34,7 +31,7 @@ pub(crate) mod hole {
 pub(crate) enum Form {
     /// Stored as it is, and fills its hole as it is.
     Json,
-    /// A part of a string that holds JSON. Stored as it is, and escaped when it fills its hole.
+    /// A part of an attribute's string that holds JSON. Stored as it is, and escaped when it fills its hole.
     InnerJson,
     /// Stored escaped. A tool's result is then the same bytes as its copy inside the next prompt.
     Text,
@@ -76,9 +73,18 @@ impl Reference {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cuts {
+    /// For every string that is no attribute's value.
+    None,
+    Any,
+}
+
 /// Calls `piece` with each part of `text`, in order.
-pub(crate) fn cut<'a>(text: &'a str, mut piece: impl FnMut(Form, &'a str)) {
-    if text.starts_with(['[', '{']) {
+pub(crate) fn cut<'a>(text: &'a str, cuts: Cuts, mut piece: impl FnMut(Form, &'a str)) {
+    if cuts == Cuts::None {
+        piece(Form::Text, text);
+    } else if text.starts_with(['[', '{']) {
         cut_at_long_strings(text, |part| piece(Form::InnerJson, part));
     } else if text.starts_with("system: ") || text.starts_with("user: ") {
         cut_transcript(text, |part| piece(Form::Text, part));
@@ -118,34 +124,4 @@ fn cut_transcript<'a>(text: &'a str, mut piece: impl FnMut(&'a str)) {
         }
     }
     piece(&text[done..]);
-}
-
-/// Fills the holes of a stored body.
-pub(crate) fn fill<'a>(
-    body: &str,
-    head: &Head<&str>,
-    mut pieces: impl Iterator<Item = (Form, &'a str)>,
-) -> String {
-    let mut json = String::with_capacity(2 * body.len());
-    let mut done = 0;
-    for (at, hole) in body.bytes().enumerate().filter(|(_, byte)| *byte < 0x20) {
-        json.push_str(&body[done..at]);
-        done = at + 1;
-        let mut count = |count: Option<i64>| json::display(count.unwrap_or_default(), &mut json);
-        match char::from(hole) {
-            hole::INPUT_TOKENS => count(head.usage.input_tokens),
-            hole::OUTPUT_TOKENS => count(head.usage.output_tokens),
-            hole::CACHE_READ_TOKENS => count(head.usage.cache_read_tokens),
-            hole::SESSION_ID => json::escape(head.session_id.unwrap_or_default(), &mut json),
-            hole::TURN_KEY => json::escape(head.turn_key.unwrap_or_default(), &mut json),
-            hole::TOOL_CALL_ID => json::escape(head.tool_call_id.unwrap_or_default(), &mut json),
-            _ => match pieces.next() {
-                Some((Form::InnerJson, text)) => json::escape(text, &mut json),
-                Some((_, text)) => json.push_str(text),
-                None => {}
-            },
-        }
-    }
-    json.push_str(&body[done..]);
-    json
 }

@@ -8,7 +8,7 @@ use arrow::array::{
     RecordBatch, StringArray, StringBuilder, TimestampNanosecondArray, TimestampNanosecondBuilder,
     UInt32Builder, UInt64Array, UInt64Builder,
 };
-use arrow::datatypes::{Field, Schema, SchemaRef, UInt32Type};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, UInt32Type};
 use swarm_model::time::Nanos;
 use swarm_model::{Head, Kind, Source, SpanId, Status, TraceId, Usage};
 
@@ -23,6 +23,18 @@ pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     let field =
         |(name, values): &(&str, ArrayRef)| Field::new(*name, values.data_type().clone(), true);
     Arc::new(Schema::new(Vec::from_iter(columns.iter().map(field))))
+});
+
+/// The text columns that have few distinct values.
+pub const LABELS: [&str; 8] =
+    ["bot", "name", "kind", "source", "status", "model", "provider", "tool_name"];
+
+pub(crate) static SCHEMA_WITH_VIEWS: LazyLock<SchemaRef> = LazyLock::new(|| {
+    let field = |field: &FieldRef| match LABELS.contains(&field.name().as_str()) {
+        true => Arc::new(Field::new(field.name(), DataType::Utf8View, true)),
+        false => field.clone(),
+    };
+    Arc::new(Schema::new(Vec::from_iter(SCHEMA.fields().iter().map(field))))
 });
 
 pub fn head_columns() -> Vec<usize> {

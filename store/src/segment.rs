@@ -25,6 +25,7 @@ use swarm_model::time::Nanos;
 
 use crate::error::At;
 use crate::memtable::Memtable;
+use crate::parquet_file::ParquetFile;
 use crate::rows::{self, SCHEMA};
 use crate::{Error, Result, Seq, files, lane};
 
@@ -125,9 +126,20 @@ impl Segment {
         columns: &[usize],
         rows: Option<&[usize]>,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        self.rows_as(&SCHEMA, columns, rows)
+    }
+
+    pub fn rows_as(
+        &self,
+        schema: &SchemaRef,
+        columns: &[usize],
+        rows: Option<&[usize]>,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let base =
             if columns.first() == Some(&0) { lane::start(lane::of(self.entry.id)) } else { 0 };
-        Ok(self.read(SPANS, columns, rows)?.map(move |batch| rows::renumbered(batch?, base)))
+        Ok(self
+            .read(SPANS, schema.clone(), columns, rows)?
+            .map(move |batch| rows::renumbered(batch?, base)))
     }
 
     pub fn seqs(&self) -> Result<Vec<Seq>> {
@@ -155,7 +167,7 @@ impl Segment {
     }
 
     pub fn piece_batches(&self, numbers: Option<&[usize]>) -> Result<ParquetRecordBatchReader> {
-        self.read(CONTENT, &[0], numbers)
+        self.read(CONTENT, content_schema(), &[0], numbers)
     }
 
     pub fn contents(&self) -> Result<Vec<Vec<u8>>> {
@@ -166,15 +178,16 @@ impl Segment {
     fn read(
         &self,
         file: usize,
+        schema: SchemaRef,
         columns: &[usize],
         rows: Option<&[usize]>,
     ) -> Result<ParquetRecordBatchReader> {
         let path = &self.paths[file];
         self.check(file)?;
-        let offsets =
-            if rows.is_some() { PageIndexPolicy::Required } else { PageIndexPolicy::Skip };
-        let options = ArrowReaderOptions::new().with_offset_index_policy(offsets);
-        let opened = File::open(path).at(path)?;
+        let options = ArrowReaderOptions::new()
+            .with_schema(schema)
+            .with_offset_index_policy(PageIndexPolicy::Required);
+        let opened = ParquetFile(File::open(path).at(path)?);
         let mut builder =
             ParquetRecordBatchReaderBuilder::try_new_with_options(opened, options).at(path)?;
         if let Some(rows) = rows {
@@ -290,7 +303,7 @@ fn common_properties(level: i32) -> WriterPropertiesBuilder {
 
 /// A page is the least that can be read, so its size trades disk against the time to read a tree.
 fn content_properties() -> WriterProperties {
-    common_properties(3)
+    common_properties(5)
         .set_dictionary_enabled(false)
         .set_write_batch_size(64)
         .set_data_page_size_limit(512 << 10)
@@ -303,15 +316,16 @@ fn span_properties() -> WriterProperties {
         (&["start_time"], Encoding::DELTA_BINARY_PACKED),
         (&["duration_ns"], Encoding::BYTE_STREAM_SPLIT),
         (&["input_tokens"], Encoding::BYTE_STREAM_SPLIT),
-        (&["trace_id"], Encoding::PLAIN),
+        (&["trace_id"], Encoding::DELTA_LENGTH_BYTE_ARRAY),
         (&["span_id"], Encoding::PLAIN),
         (&["parent_span_id"], Encoding::PLAIN),
-        (&["tool_call_id"], Encoding::DELTA_LENGTH_BYTE_ARRAY),
+        (&["tool_call_id"], Encoding::DELTA_BYTE_ARRAY),
         // Plain, so that zstd finds each prompt's references again in the next prompt.
         (&[rows::PIECES, "list", "item"], Encoding::PLAIN),
     ];
+    let references = ColumnPath::new(vec![rows::PIECES.into(), "list".into(), "item".into()]);
     let builder = common_properties(1)
-        .set_column_compression(rows::BODY.into(), zstd(7))
+        .set_column_compression(references, zstd(6))
         .set_data_page_row_count_limit(4096)
         .set_data_page_size_limit(256 << 10)
         .set_dictionary_page_size_limit(256 << 10)

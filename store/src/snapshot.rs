@@ -4,15 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use swarm_model::time::Nanos;
 use swarm_model::{Body, Head, Span};
 
 use crate::memtable::Memtable;
-use crate::pieces::{self, Form, Reference, SHARED_PIECES};
+use crate::pieces::{Form, Reference, SHARED_PIECES};
 use crate::rows::{self, Bodies, Rows, SCHEMA};
 use crate::segment::Segment;
-use crate::{Result, Seq};
+use crate::{Result, Seq, body};
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -150,8 +151,17 @@ impl Part {
 
     /// Reads columns, given in order by their place in [`SCHEMA`], of every record.
     pub fn scan(&self, columns: &[usize]) -> Result<Batches> {
+        self.scan_as(&SCHEMA, columns)
+    }
+
+    /// The same, but [`LABELS`](rows::LABELS) may come as views, which is faster.
+    pub fn scan_with_views(&self, columns: &[usize]) -> Result<Batches> {
+        self.scan_as(&rows::SCHEMA_WITH_VIEWS, columns)
+    }
+
+    fn scan_as(&self, schema: &SchemaRef, columns: &[usize]) -> Result<Batches> {
         Ok(match &self.0 {
-            Place::Disk(segment) => Box::new(segment.rows(columns, None)?),
+            Place::Disk(segment) => Box::new(segment.rows_as(schema, columns, None)?),
             Place::Memory(memtable) => {
                 let columns = columns.to_vec();
                 let chunks = memtable.chunks.clone().into_iter();
@@ -240,13 +250,10 @@ fn unpack<'a>(
                 bodies.references(row)[skipped..].iter().map(|stored| Reference(*stored));
             let pieces = references.map(|reference| (reference.form(), piece(reference.number())));
             let head = rows.head(row);
-            let json = pieces::fill(
-                bodies.json.value(row),
-                &head,
-                std::iter::repeat_n((Form::Json, "{}"), skipped).chain(pieces),
-            );
+            let pieces = std::iter::repeat_n((Form::Json, "{}"), skipped).chain(pieces);
+            let body = body::read(bodies.json.value(row), &head, pieces);
             // One record must never make the whole store unreadable.
-            let body = serde_json::from_str(&json).unwrap_or_else(|cause| Body {
+            let body = body.unwrap_or_else(|cause| Body {
                 status_message: format!("swarm cannot read this span's body: {cause}"),
                 ..Body::default()
             });

@@ -1,6 +1,6 @@
 //! Reads that give a page its outline without reading any tree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
 use itertools::Itertools;
@@ -9,20 +9,14 @@ use swarm_stitcher::findings::Rhythm;
 use swarm_stitcher::{Turn, TurnId, TurnStatus};
 
 use super::View;
-use crate::Result;
 use crate::row::{Row, StoredCall, StoredTurn};
-use crate::shelves::ALWAYS;
+use crate::{Result, sql};
 
 impl View {
     /// Every bot that has had a turn, by name.
     pub fn bots(&self) -> Result<Vec<String>> {
-        let mut bots = BTreeSet::new();
-        self.each_turn(self.rows.shelves.starting(&ALWAYS)?, |stored| {
-            if !stored.is_denial() && !bots.contains(&stored.turn.bot) {
-                bots.insert(stored.turn.bot.clone());
-            }
-        })?;
-        Ok(bots.into_iter().collect())
+        let bots = sql::select(self.rows.db(), "SELECT name FROM bots ORDER BY name", [])?;
+        Ok(bots.into_iter().map(|(name,)| name).collect())
     }
 
     /// How each bot has worked since an instant, by name.

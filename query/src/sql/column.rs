@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray, TimestampNanosecondArray,
+    ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray, StringViewArray,
+    TimestampNanosecondArray,
 };
 use serde::{Deserialize, Serialize};
 use swarm_model::time::Nanos;
+use swarm_store::rows::LABELS;
 
 use crate::Detail;
 
@@ -78,6 +80,9 @@ impl<H> Column<H> {
     pub fn read(&self, rows: &[Row<'_, H>]) -> ArrayRef {
         let rows = rows.iter().copied();
         match self.cell {
+            Cell::Text(cell) if LABELS.contains(&self.name) => {
+                Arc::new(StringViewArray::from_iter(rows.map(cell)))
+            }
             Cell::Text(cell) => Arc::new(StringArray::from_iter(rows.map(cell))),
             Cell::Int(cell) => Arc::new(Int64Array::from_iter(rows.map(cell))),
             Cell::Float(cell) => Arc::new(Float64Array::from_iter(rows.map(cell))),

@@ -14,7 +14,7 @@ mod work;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
@@ -123,11 +123,10 @@ async fn run(engine: Engine, query: &str, source: Source) -> datafusion::error::
     };
     let (mut answer, mut bytes) = (Answer { schema: stream.schema(), batches: Vec::new() }, 0);
     while let Some(batch) = stream.try_next().await? {
-        bytes += batch
-            .columns()
-            .iter()
-            .map(|column| column.to_data().get_slice_memory_size())
-            .sum::<std::result::Result<usize, _>>()?;
+        for column in batch.columns() {
+            bytes += column.to_data().get_slice_memory_size()?;
+            bytes += column.as_string_view_opt().map_or(0, |texts| texts.total_buffer_bytes_used());
+        }
         if bytes > limits.memory_bytes {
             return Err(DataFusionError::ResourcesExhausted("the result".into()));
         }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, Float64Array, RecordBatch,
-    StringArray, TimestampNanosecondArray,
+    StringArray, StringViewArray, TimestampNanosecondArray,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::eq;
-use arrow::datatypes::{Int64Type, TimestampNanosecondType, UInt64Type};
+use arrow::compute::{cast, filter_record_batch};
+use arrow::datatypes::{DataType, Int64Type, TimestampNanosecondType, UInt64Type};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::{Caller, Extent, Ruling, View};
@@ -125,14 +125,18 @@ impl Slice {
         let mut emit_chosen = |batch: &RecordBatch, seqs: &[Seq], is_wanted| {
             let (batch, callers) = self.choose(batch, seqs, is_wanted)?;
             let columns = names.iter().map(|name| column(&batch, &callers, rules, name));
-            emit(columns.collect(), batch.num_rows())
+            emit(columns.try_collect()?, batch.num_rows())
         };
         match &self.records {
             Records::Part { first, copied } => {
                 let kind = self.calls.as_ref().filter(|calls| !calls.are_all).map(|_| "kind");
                 let columns = stored_columns(&Vec::from_iter(names.iter().copied().chain(kind)));
                 for part in snapshot.parts_with(&[*first]) {
-                    for batch in part.scan(&columns)? {
+                    let batches = match names.contains(&"cost_usd") {
+                        true => part.scan(&columns)?,
+                        false => part.scan_with_views(&columns)?,
+                    };
+                    for batch in batches {
                         let batch = batch?;
                         let seqs = rows::seqs(&batch);
                         let mut is_single = all_set(seqs.len());
@@ -168,9 +172,12 @@ impl Slice {
             let mut is_call = BooleanBufferBuilder::new(seqs.len());
             match are_all {
                 true => is_call.append_n(seqs.len(), false),
-                false => is_call.append_buffer(
-                    eq(&batch["kind"], &StringArray::new_scalar(Kind::Llm.name()))?.values(),
-                ),
+                false => {
+                    let kinds = as_views(&batch["kind"])?;
+                    is_call.append_buffer(
+                        eq(&kinds, &StringViewArray::new_scalar(Kind::Llm.name()))?.values(),
+                    );
+                }
             }
             let mut by_row = Vec::new();
             for (row, (_, caller)) in found_among(seqs, rulings, |(seq, _)| *seq) {
@@ -191,15 +198,21 @@ fn all_set(length: usize) -> BooleanBufferBuilder {
     bits
 }
 
-fn column(batch: &RecordBatch, callers: &[Option<&Caller>], rules: &Rules, name: &str) -> ArrayRef {
+fn column(
+    batch: &RecordBatch,
+    callers: &[Option<&Caller>],
+    rules: &Rules,
+    name: &str,
+) -> Result<ArrayRef> {
     let ids =
         |id: fn(&Caller) -> String| StringArray::from_iter(callers.iter().map(|it| it.map(id)));
-    match name {
+    Ok(match name {
         "tree_id" => Arc::new(ids(|caller| caller.tree_id.to_string())),
         "turn_id" => Arc::new(ids(|caller| caller.turn_id.to_string())),
         "bot" if callers.iter().any(Option::is_some) => {
-            let bots = batch[name].as_string::<i32>().iter().zip(callers);
-            Arc::new(StringArray::from_iter(
+            let own = as_views(&batch[name])?;
+            let bots = own.as_string_view().iter().zip(callers);
+            Arc::new(StringViewArray::from_iter(
                 bots.map(|(own, caller)| caller.map(|it| &*it.bot).or(own)),
             ))
         }
@@ -208,8 +221,13 @@ fn column(batch: &RecordBatch, callers: &[Option<&Caller>], rules: &Rules, name:
             let costs = (0..rows.count()).map(|row| rules.prices.cost_usd(&rows.head(row)));
             Arc::new(Float64Array::from_iter(costs))
         }
+        _ if rows::LABELS.contains(&name) => as_views(&batch[name])?,
         _ => convert(batch, name),
-    }
+    })
+}
+
+fn as_views(labels: &ArrayRef) -> Result<ArrayRef> {
+    Ok(cast(labels, &DataType::Utf8View)?)
 }
 
 /// The items, which are in order, whose records lie in a range.
