@@ -35,7 +35,7 @@ pub(crate) struct Packer(Compressor<'static>);
 
 impl Packer {
     pub fn new() -> io::Result<Self> {
-        let mut zstd = Compressor::new(3)?;
+        let mut zstd = Compressor::new(5)?;
         zstd.set_parameter(CParameter::ChecksumFlag(true))?;
         Ok(Self(zstd))
     }

@@ -10,7 +10,7 @@ use swarm_model::time::Nanos;
 use swarm_stitcher::{Rules, TurnId};
 use swarm_store::{Bookmark, Snapshot, files};
 
-use crate::key::Key;
+use crate::key::{Key, SHELF_BITS};
 use crate::regroup::Traces;
 use crate::row::{Row, StoredTurn};
 use crate::rows::Rows;
@@ -67,7 +67,9 @@ pub(crate) fn connect(path: &Path, rules: &Rules, snapshot: &Snapshot) -> Result
         && db.query_one("SELECT fingerprint = ? FROM progress", [fingerprint(rules)], |row| {
             row.get(0)
         })?
-        && !Progress::read(&db)?.bookmark.is_beyond(snapshot);
+        && !Progress::read(&db)?.bookmark.is_beyond(snapshot)
+        // Ids only rise. Half of them last for hundreds of billions of spans.
+        && sql::numbers(&db, "SELECT id FROM shelves WHERE id > ?", [1 << (SHELF_BITS - 1)])?.is_empty();
     if !is_usable {
         let revision = match is_new {
             true => first_revision(path)?,

@@ -215,7 +215,7 @@ impl Reader {
         Ok(link)
     }
 
-    #[inline]
+    #[inline(always)]
     fn attribute<'a>(&mut self, mut fields: Fields<'a>, depth: usize) -> Result<Attribute<'a>> {
         self.count()?;
         let mut attribute = Attribute::default();
@@ -229,7 +229,7 @@ impl Reader {
         Ok(attribute)
     }
 
-    #[inline]
+    #[inline(always)]
     fn value<'a>(&mut self, mut fields: Fields<'a>, depth: usize) -> Result<Value<'a>> {
         let mut value = Value::Empty;
         while let Some((number, field)) = fields.next()? {
@@ -248,11 +248,13 @@ impl Reader {
         Ok(value)
     }
 
+    #[inline(never)]
     fn array<'a>(&mut self, fields: Fields<'a>, depth: usize) -> Result<Value<'a>> {
         let items = fields.messages(1).map(|item| self.count().and(self.value(item?, depth)));
         items.collect::<Result<_>>().map(Value::Array)
     }
 
+    #[inline(never)]
     fn map<'a>(&mut self, fields: Fields<'a>, depth: usize) -> Result<Value<'a>> {
         let pairs = fields.messages(1).map(|pair| self.attribute(pair?, depth));
         pairs.collect::<Result<_>>().map(Value::Map)

@@ -52,9 +52,9 @@ pub struct Rejected {
     pub first_cause: Option<InvalidSpan>,
 }
 
-/// A long piece's place in a request. Runs with one `piece` are the same bytes.
+/// A long piece's place in a request. Runs with one `hash` are the same bytes.
 pub struct Run {
-    pub piece: u32,
+    pub hash: u128,
     pub bytes: Range<usize>,
 }
 
@@ -320,7 +320,10 @@ impl<'a> BodyWriter<'a> {
                 self.references.push(position);
                 if part.len() >= MIN_PIECE_BYTES {
                     let start = part.as_ptr().addr() - request.as_ptr().addr();
-                    self.runs.push(Run { piece: position, bytes: start..start + part.len() });
+                    self.runs.push(Run {
+                        hash: self.pieces[position as usize].hash,
+                        bytes: start..start + part.len(),
+                    });
                 }
                 self.json.push(hole::PIECE);
             }),

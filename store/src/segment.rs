@@ -305,6 +305,7 @@ fn common_properties(level: i32) -> WriterPropertiesBuilder {
 fn content_properties() -> WriterProperties {
     common_properties(5)
         .set_dictionary_enabled(false)
+        .set_encoding(Encoding::DELTA_LENGTH_BYTE_ARRAY)
         .set_write_batch_size(64)
         .set_data_page_size_limit(512 << 10)
         .build()
@@ -326,7 +327,7 @@ fn span_properties() -> WriterProperties {
     let references = ColumnPath::new(vec![rows::PIECES.into(), "list".into(), "item".into()]);
     let builder = common_properties(1)
         .set_column_compression(references, zstd(6))
-        .set_data_page_row_count_limit(4096)
+        .set_data_page_row_count_limit(8192)
         .set_data_page_size_limit(256 << 10)
         .set_dictionary_page_size_limit(256 << 10)
         .set_column_statistics_enabled("start_time".into(), EnabledStatistics::Chunk);

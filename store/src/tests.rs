@@ -153,6 +153,30 @@ fn the_types_that_json_lacks_are_kept() {
 }
 
 #[test]
+fn long_json_reads_back_as_text_wherever_it_stands() {
+    let text = json!([{"content": noise(2, 200)}]).to_string();
+    let attributes = vec![attribute("k", &json!([text, -1]))];
+    let mut odd = span(1, "odd").with("k", text.clone()).failed(&text);
+    odd.otlp.trace_state = text.clone();
+    odd.otlp.events.push(Event {
+        name: text.clone(),
+        attributes: attributes.clone(),
+        ..Event::default()
+    });
+    odd.otlp.links.push(Link { attributes, ..Link::default() });
+    let folder = TempDir::new().unwrap();
+    let store = open(&folder);
+    append(&store, &odd);
+    let body = spans(&store).remove(0).body;
+    assert_eq!([&body.status_message, &body.trace_state, &body.events[0].name], [&text; 3]);
+    assert_eq!(body.attributes["k"], text);
+    assert_eq!(
+        [&body.events[0].attributes["k"], &body.links[0].attributes["k"]],
+        [&json!([text, -1]); 2]
+    );
+}
+
+#[test]
 fn nesting_past_the_limit_is_refused() {
     let nested = (0..33).fold(json!(1), |inner, _| json!([inner]));
     let request = handmade::request([&span(1, "deep").with("v", nested)]).encode_to_vec();

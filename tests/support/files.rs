@@ -1,6 +1,7 @@
 //! Looks inside the files of a store.
 
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 
 use arrow::util::pretty::pretty_format_batches;
@@ -30,15 +31,12 @@ fn unpacked(path: &Path) -> Vec<u8> {
                 .to_string()
                 .into()
         }
-        Some("log") => {
-            let frames = memchr::memmem::find_iter(&bytes, &[0x28, 0xb5, 0x2f, 0xfd]);
-            let mut plain = Vec::new();
-            for start in frames {
-                std::io::copy(
-                    &mut zstd::Decoder::new(&bytes[start..]).unwrap().single_frame(),
-                    &mut plain,
-                )
-                .unwrap();
+        Some("log" | "sqlite" | "sqlite-wal") => {
+            let mut plain = bytes.clone();
+            for start in memchr::memmem::find_iter(&bytes, &[0x28, 0xb5, 0x2f, 0xfd]) {
+                let mut frame = zstd::Decoder::new(&bytes[start..]).unwrap().single_frame();
+                // A frame in a page that was freed may be cut short.
+                let _ = frame.read_to_end(&mut plain);
             }
             plain
         }

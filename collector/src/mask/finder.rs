@@ -7,6 +7,7 @@ use memchr::memmem::Finder;
 use regex::bytes::Regex;
 use swarm_store::Run;
 
+use super::scanned::Scanned;
 use super::shapes;
 
 /// Anything shorter would match ordinary text.
@@ -23,19 +24,24 @@ pub struct Secrets {
 pub struct SecretFinder {
     values: Vec<Finder<'static>>,
     patterns: Vec<Regex>,
+    scanned: Scanned,
 }
 
 impl SecretFinder {
     pub fn new(Secrets { values, patterns }: Secrets) -> Self {
         let values = values.iter().filter(|value| value.len() >= MIN_KNOWN_BYTES);
-        Self { values: values.map(|value| Finder::new(value).into_owned()).collect(), patterns }
+        Self {
+            values: values.map(|value| Finder::new(value).into_owned()).collect(),
+            patterns,
+            scanned: Scanned::default(),
+        }
     }
 
     /// False only if a protobuf message holds no secret, which spares decoding it.
     pub(super) fn may_find_in(&self, message: &[u8], runs: &[Run]) -> bool {
         !self.patterns.is_empty()
             || self.values.iter().any(|value| value.find(message).is_some())
-            || shapes::may_be_in_message(message, runs)
+            || shapes::may_be_in_message(message, runs, &self.scanned)
     }
 
     /// `text` with each secret replaced, if it has any.

@@ -4,6 +4,7 @@
 //! the deployment's key, a mask cannot even be used to test a guess.
 
 mod finder;
+mod scanned;
 mod shapes;
 #[cfg(test)]
 mod tests;

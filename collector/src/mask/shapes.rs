@@ -2,13 +2,15 @@
 //!
 //! One fast pass finds the anchors. Each anchor's pattern is then tried at that place only.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::bytes::Regex;
 use swarm_store::Run;
+
+use super::scanned::Scanned;
 
 struct Shape {
     anchors: &'static [&'static str],
@@ -183,7 +185,7 @@ pub(super) fn secrets(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
 
 /// False only if no string of a protobuf message holds a secret. It errs towards true, since it
 /// cannot see where a string starts or ends.
-pub(super) fn may_be_in_message(message: &[u8], runs: &[Run]) -> bool {
+pub(super) fn may_be_in_message(message: &[u8], runs: &[Run], scanned: &Scanned) -> bool {
     /// In a `KeyValue`, this byte follows the key.
     const VALUE_TAG: u8 = 0x12;
     let mut search = Search::new(message);
@@ -194,12 +196,11 @@ pub(super) fn may_be_in_message(message: &[u8], runs: &[Run]) -> bool {
             ends_key || search.secret(anchor, shape).is_some()
         })
     };
-    // Prompts repeat themselves, so each distinct run is scanned once. Its anchors are still tried
-    // wherever it stands, since what follows may differ.
-    let (mut offsets_in, mut done) = (HashMap::<_, Vec<u32>>::new(), 0);
-    for Run { piece, bytes } in runs {
+    // A run's anchors are tried wherever it stands, since what follows may differ.
+    let mut done = 0;
+    for Run { hash, bytes } in runs {
         let inner = bytes.start..bytes.end - MAX_ANCHOR_BYTES;
-        let offsets = offsets_in.entry(piece).or_insert_with(|| {
+        let offsets = scanned.offsets(*hash, || {
             starts(message, inner.clone()).map(|start| (start - inner.start) as u32).collect()
         });
         let within = offsets.iter().map(|offset| inner.start + *offset as usize);
