@@ -57,7 +57,7 @@ impl Collector {
     /// Holds a sender back for a moment while the last segment is stitched. Otherwise segments would
     /// pile up in memory, or be read back from disk to be stitched.
     pub(crate) fn let_upkeep_catch_up(&self) {
-        if self.index.store().is_full() {
+        if self.index.store().fullness() >= 0.5 {
             drop(self.schedule.try_lock_for(UPKEEP_PATIENCE));
         }
     }

@@ -20,7 +20,7 @@ const BATCH_SPANS: usize = 500;
 const BATCH_BYTES: usize = 3 << 20;
 
 pub(crate) async fn deliver(load: Load, target: &Target, ledger: &mut Ledger) -> Result<Step> {
-    let Load { spans, mut trees, step } = load;
+    let Load { spans, mut trees, step, .. } = load;
     let with_news = HashSet::from_iter(spans.iter().map(|span| span.tree));
     let mut delivery = Delivery { spans, ledger, refused: HashSet::default(), tally: step.tally };
     let mut step = Step { tally: Tally::default(), ..step };

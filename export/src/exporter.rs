@@ -126,8 +126,9 @@ impl Exporter {
                 is_transient: true,
                 retry_after: Duration::from_nanos(not_before.abs_diff(now)),
             });
-            let step = Step { failure, ..Step::default() };
-            return Ok((ledger, Load { step, ..Load::default() }));
+            let mut load = Load::default();
+            load.step.failure = failure;
+            return Ok((ledger, load));
         }
         let load =
             Gatherer { job, only_tree, view, ledger: &ledger, watched_since, now }.gather()?;

@@ -10,9 +10,11 @@ use crate::node::nodes;
 use crate::place::{Planned, plan};
 use crate::{Job, Obstacle, Result, Step, Target, settle};
 
-/// A step ends with the tree that takes it past either of these.
+/// A step ends with the trees that take it past either of these.
 const STEP_TREES: usize = 200;
 const STEP_BYTES: usize = 8 << 20;
+/// Trees share pages, so they are read together until they have this many spans.
+const SPANS_AT_ONCE: i64 = 512;
 
 /// One step's work.
 #[derive(Default)]
@@ -21,6 +23,7 @@ pub(crate) struct Load {
     /// The trees that are done with once those are delivered.
     pub trees: Vec<(Queued, Option<Obstacle>)>,
     pub step: Step,
+    bytes: usize,
 }
 
 pub(crate) struct Gatherer<'a> {
@@ -37,41 +40,71 @@ enum Verdict {
     Unwanted,
     Unsettled,
     Blocked(Obstacle),
-    Ready(Vec<Outgoing>),
+    Settled { spans: i64 },
 }
+
+/// What is new in a settled tree, or why it cannot go.
+type Prepared = std::result::Result<Vec<Outgoing>, Obstacle>;
 
 impl Gatherer<'_> {
     pub fn gather(&self) -> Result<Load> {
         let running = self.view.incomplete_turns().map_err(swarm_query::Error::from)?;
         let running = Vec::from_iter(running.into_iter().map(|stored| stored.turn));
-        let (mut load, mut after, mut bytes) = (Load::default(), self.job.after, 0);
+        let (mut load, mut after) = (Load::default(), self.job.after);
+        let (mut settled, mut settled_spans) = (Vec::new(), 0);
         while let Some(queued) = self.ledger.next_queued(after, self.job.revisits)? {
             // A request for the status may have queued a change that this view lacks.
             let is_newer = queued.revision > self.view.revision();
-            if is_newer || load.trees.len() >= STEP_TREES || bytes >= STEP_BYTES {
+            if is_newer || load.trees.len() >= STEP_TREES || load.bytes >= STEP_BYTES {
                 load.step.next = Some(after);
                 break;
             }
             after = queued.revision;
-            let tally = &mut load.step.tally;
             match self.examine(&queued, &running)? {
                 Verdict::Unwanted => {}
-                Verdict::Unsettled => tally.trees_unsettled += 1,
-                Verdict::Blocked(obstacle) if self.job.is_dry_run => tally.set_aside(obstacle),
-                Verdict::Blocked(obstacle) => load.trees.push((queued, Some(obstacle))),
-                Verdict::Ready(spans) if self.job.is_dry_run => {
-                    tally.trees += i64::from(!spans.is_empty());
-                    tally.spans += spans.len() as i64;
-                }
-                Verdict::Ready(spans) => {
-                    bytes += spans.iter().map(Outgoing::bytes).sum::<usize>();
-                    load.spans.extend(spans);
-                    load.trees.push((queued, None));
+                Verdict::Unsettled => load.step.tally.trees_unsettled += 1,
+                Verdict::Blocked(obstacle) => self.add(&mut load, queued, Err(obstacle)),
+                Verdict::Settled { spans } => {
+                    settled.push(queued);
+                    settled_spans += spans.max(1);
                 }
             }
+            if settled_spans >= SPANS_AT_ONCE {
+                self.add_settled(&mut load, std::mem::take(&mut settled))?;
+                settled_spans = 0;
+            }
         }
+        self.add_settled(&mut load, settled)?;
         load.step.trees_left = self.ledger.queued_after(after)?;
         Ok(load)
+    }
+
+    fn add_settled(&self, to: &mut Load, settled: Vec<Queued>) -> Result<()> {
+        let roots = Vec::from_iter(settled.iter().map(|queued| queued.tree));
+        let mut trees = load(&self.view, &roots, Detail::Whole)?.into_iter().peekable();
+        for queued in settled {
+            let tree = trees.next_if(|tree| tree.summary.tree_id == queued.tree);
+            let prepared = tree.map_or(Ok(Ok(Vec::new())), |tree| self.prepare(&tree))?;
+            self.add(to, queued, prepared);
+        }
+        Ok(())
+    }
+
+    fn add(&self, load: &mut Load, queued: Queued, prepared: Prepared) {
+        let tally = &mut load.step.tally;
+        match prepared {
+            Err(obstacle) if self.job.is_dry_run => tally.set_aside(obstacle),
+            Err(obstacle) => load.trees.push((queued, Some(obstacle))),
+            Ok(spans) if self.job.is_dry_run => {
+                tally.trees += i64::from(!spans.is_empty());
+                tally.spans += spans.len() as i64;
+            }
+            Ok(spans) => {
+                load.bytes += spans.iter().map(Outgoing::bytes).sum::<usize>();
+                load.spans.extend(spans);
+                load.trees.push((queued, None));
+            }
+        }
     }
 
     /// Reads no more of a tree than its verdict needs.
@@ -80,7 +113,7 @@ impl Gatherer<'_> {
             return Ok(Verdict::Unwanted);
         }
         let read = |detail| load(&self.view, &[queued.tree], detail).map(|mut found| found.pop());
-        let Some(totals) = read(Detail::Totals)? else { return Ok(Verdict::Ready(Vec::new())) };
+        let Some(totals) = read(Detail::Totals)? else { return Ok(Verdict::Settled { spans: 0 }) };
         let Summary { start_time, end_time, .. } = totals.summary;
         if !self.job.period.contains(&start_time) {
             return Ok(Verdict::Unwanted);
@@ -100,21 +133,19 @@ impl Gatherer<'_> {
             || idle >= patience.quiet
                 && is_complete(&totals)
                 && read(Detail::Heads)?.as_ref().is_some_and(is_complete);
-        if !is_settled {
-            return Ok(Verdict::Unsettled);
-        }
-        self.prepare(&read(Detail::Whole)?.unwrap_or(totals))
+        let spans = totals.summary.totals.spans;
+        Ok(if is_settled { Verdict::Settled { spans } } else { Verdict::Unsettled })
     }
 
-    fn prepare(&self, tree: &Tree) -> Result<Verdict> {
+    fn prepare(&self, tree: &Tree) -> Result<Prepared> {
         // A target that forwards to this collector would otherwise be sent its own spans for ever.
         if self.ledger.place(tree.summary.tree_id)?.is_some() {
-            return Ok(Verdict::Ready(Vec::new()));
+            return Ok(Ok(Vec::new()));
         }
         let target = &self.job.target;
         let mut planned = plan(&nodes(tree), |id| self.ledger.place(id))?;
         if planned.len() > target.limits().trace_spans {
-            return Ok(Verdict::Blocked(Obstacle::TooLarge));
+            return Ok(Err(Obstacle::TooLarge));
         }
         planned.retain(|planned| !planned.place.is_delivered);
         if target.shifts_old && is_too_old(&planned, target, self.now) {
@@ -122,10 +153,10 @@ impl Gatherer<'_> {
             planned.iter_mut().for_each(|planned| planned.place.shift = shift);
         }
         if is_too_old(&planned, target, self.now) {
-            return Ok(Verdict::Blocked(Obstacle::TooOld));
+            return Ok(Err(Obstacle::TooOld));
         }
         let encoder = Encoder::new(tree, target);
-        Ok(Verdict::Ready(planned.iter().map(|planned| encoder.encode(planned)).collect()))
+        Ok(Ok(planned.iter().map(|planned| encoder.encode(planned)).collect()))
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use bitcode::{Decode, Encode};
 use sha2::{Digest, Sha256};
 
-use crate::{Head, Kind, SpanId};
+use crate::{Head, Kind, SpanId, text};
 
 const MARKER_PREFIX: &str = "handoff ";
 
@@ -97,7 +97,8 @@ impl HandoffToken {
 
     /// The session id up to its nonce.
     pub fn prefix(&self) -> String {
-        let turn = self.from_turn.map_or("0".into(), |turn| hex::encode(turn.to_bytes()));
-        ["ho.", &self.from_bot, ".", &turn, ".", &hex::encode(&self.tool_call_id), "."].concat()
+        let turn = self.from_turn.map_or("0".into(), |turn| text::hex(&turn.to_bytes()));
+        ["ho.", &self.from_bot, ".", &turn, ".", &text::hex(self.tool_call_id.as_bytes()), "."]
+            .concat()
     }
 }

@@ -87,12 +87,17 @@ impl Store {
 
     /// Whether the newest records fill a segment, so that it is time to [`flush`](Self::flush).
     pub fn is_full(&self) -> bool {
-        self.state.lock().live.bytes >= self.options.segment_bytes
+        self.fullness() >= 1.0
+    }
+
+    /// How much of a segment they fill.
+    pub fn fullness(&self) -> f64 {
+        self.state.lock().live.bytes as f64 / self.options.segment_bytes as f64
     }
 
     /// Bounds memory when the owner's flushing falls behind, by making the senders do it.
     fn wait_for_room(&self) -> Result<()> {
-        let is_overfull = || self.state.lock().live.bytes >= self.options.segment_bytes * 2;
+        let is_overfull = || self.fullness() >= 2.0;
         if is_overfull() {
             let mut manifest = self.manifest.lock();
             if is_overfull() {

@@ -40,5 +40,9 @@ fn first_special(bytes: &[u8]) -> Option<usize> {
     // With no early exit inside a block, the compiler tests all its bytes at once.
     let is_plain = |block: &&[u8; BLOCK]| !block.iter().fold(false, |any, b| any | is_special(b));
     let plain = bytes.as_chunks().0.iter().take_while(is_plain).count() * BLOCK;
+    // The last block, which overlaps the one before it, settles a short rest.
+    if bytes.len() - plain < BLOCK && bytes.last_chunk().is_some_and(|block| is_plain(&block)) {
+        return None;
+    }
     Some(plain + bytes[plain..].iter().position(is_special)?)
 }

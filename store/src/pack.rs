@@ -1,5 +1,6 @@
 //! Turns an OTLP request into rows and pieces, before any lock is taken.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
@@ -258,12 +259,23 @@ impl<'a> BodyWriter<'a> {
     }
 
     /// Of attributes with one key, the last is kept: Relay repeats keys, updated, as a span ends.
-    fn object(&mut self, attributes: &[Attribute<'a>]) {
+    fn without_repeats<'s>(&mut self, attributes: &'s [Attribute<'a>]) -> Cow<'s, [Attribute<'a>]> {
+        /// So few are compared faster than they are hashed.
+        const FEW: usize = 16;
+        let is_new = |at: usize| attributes[..at].iter().all(|(key, _)| *key != attributes[at].0);
+        if attributes.len() <= FEW && (1..attributes.len()).all(is_new) {
+            return attributes.into();
+        }
         self.keys.clear();
         self.keys.shrink_to(4 * attributes.len().max(64));
-        let mut kept = Vec::with_capacity(attributes.len());
-        kept.extend(attributes.iter().rev().filter(|(key, _)| self.keys.insert(key)));
+        let kept = attributes.iter().rev().filter(|(key, _)| self.keys.insert(key));
+        let mut kept = Vec::from_iter(kept.cloned());
         kept.reverse();
+        kept.into()
+    }
+
+    fn object(&mut self, attributes: &[Attribute<'a>]) {
+        let kept = self.without_repeats(attributes);
         self.sequence(['{', '}'], &kept, |this, (key, value)| {
             this.json.push('"');
             // serde_json would take this key for an instruction of its own.

@@ -55,7 +55,7 @@ macro_rules! columns {
                 let rows = (bytes / 400).min(512);
                 Self {
                     $($name: <$builder as WithRoom>::with_room(rows),)+
-                    body: StringBuilder::with_capacity(rows, 300 * rows),
+                    body: StringBuilder::with_capacity(rows, bytes.min(512 * rows)),
                     pieces: ListBuilder::with_capacity(UInt32Builder::with_capacity(2 * rows), rows),
                 }
             }

@@ -44,6 +44,7 @@ fn purge_removes_its_spans_from_every_file_and_a_resend_cannot_bring_them_back()
         let collector = store.collect();
         collector.send(&turns[1]);
 
+        assert!(files_holding(&store.folder(), "Zanzibar").contains(&"index.sqlite".into()));
         assert!(store.fail(&[&["purge"], condition].concat()).contains("would delete 2 spans"));
         assert_eq!(store.run(&[&["purge", "--yes"], condition].concat()), "deleted 2 spans\n");
         drop(collector);

@@ -14,8 +14,8 @@ use arrow::datatypes::{DataType, Int64Type, TimestampNanosecondType, UInt64Type}
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::{Caller, Extent, Ruling, View};
-use swarm_model::Kind;
 use swarm_model::time::{Nanos, as_millis};
+use swarm_model::{Kind, text};
 use swarm_stitcher::Rules;
 use swarm_store::rows::{self, Rows, SCHEMA};
 use swarm_store::{Seq, Snapshot};
@@ -268,12 +268,12 @@ fn convert(batch: &RecordBatch, name: &str) -> ArrayRef {
     let times = || starts().iter().zip(batch["duration_ns"].as_primitive::<Int64Type>());
     match name {
         "trace_id" => Arc::new(StringArray::from_iter(
-            batch[name].as_binary::<i32>().iter().map(|id| id.map(hex::encode)),
+            batch[name].as_binary::<i32>().iter().map(|id| id.map(text::hex)),
         )),
         "span_id" | "parent_span_id" => {
             let ids = batch[name].as_primitive::<UInt64Type>().iter();
             Arc::new(StringArray::from_iter(
-                ids.map(|id| id.map(|id| hex::encode(id.to_be_bytes()))),
+                ids.map(|id| id.map(|id| text::hex(&id.to_be_bytes()))),
             ))
         }
         "start_time" => Arc::new(starts().clone().with_timezone(UTC)),
