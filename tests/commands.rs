@@ -68,7 +68,7 @@ fn a_tree_is_drawn_across_bots_and_found_by_any_id() {
     );
     let explained = store.run(&["traces", "--tree", "0000000000000001", "--explain"]);
     assert!(
-        explained.contains("same message, same reply, ended 20 ms before the call"),
+        explained.contains("same message, same reply, ended 20 ms before the call did"),
         "{explained}"
     );
     assert!(
@@ -136,6 +136,8 @@ fn sql_is_read_only_and_sees_no_file() {
 #[test]
 fn sql_has_limits_and_suggestions() {
     let store = store_of(&team());
+    let similar = "SELECT 1 WHERE EXISTS (SELECT 1 FROM spans WHERE name SIMILAR TO 'chat%')";
+    assert!(store.fail(&["sql", similar]).contains("use LIKE"));
     let error = store.fail(&["sql", "SELECT input_token FROM spans"]);
     assert!(error.contains("Did you mean") && error.contains("input_tokens"), "{error}");
     let error = store

@@ -42,7 +42,9 @@ pub enum Error {
     Unknown(String),
     #[error("cannot read {path}: {cause}")]
     Read { path: PathBuf, cause: io::Error },
-    #[error("{0} has no period to change\nhint: write it as now() - INTERVAL '24 hours'")]
+    #[error(
+        "{0} has no period to change\nhint: leave the period out, or write one in the query as now() - INTERVAL '24 hours'"
+    )]
     NoPeriod(String),
 }
 

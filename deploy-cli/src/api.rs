@@ -7,8 +7,7 @@ use std::time::Duration;
 use reqwest::redirect::Policy;
 use reqwest::{Client, StatusCode};
 use serde_json::{Value, json};
-use swarm_model::text::inert;
-use swarm_model::text::root_cause;
+use swarm_model::text::{inert, root_cause};
 
 use crate::BotName;
 use crate::error::{Error, Result};

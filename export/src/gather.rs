@@ -1,7 +1,7 @@
 //! Takes the next settled trees from the queue, and encodes what is new in them.
 
 use swarm_model::time::Nanos;
-use swarm_query::{Detail, View, load};
+use swarm_query::{Detail, View};
 use swarm_stitcher::{Summary, Tree, Turn, TurnId};
 
 use crate::encode::{Encoder, Outgoing};
@@ -13,8 +13,8 @@ use crate::{Job, Obstacle, Result, Step, Target, settle};
 /// A step ends with the trees that take it past either of these.
 const STEP_TREES: usize = 200;
 const STEP_BYTES: usize = 8 << 20;
-/// Trees share pages, so they are read together until they have this many spans.
-const SPANS_AT_ONCE: i64 = 512;
+/// Trees share pages, so several are read together.
+const TREES_AT_ONCE: usize = 32;
 
 /// One step's work.
 #[derive(Default)]
@@ -24,6 +24,14 @@ pub(crate) struct Load {
     pub trees: Vec<(Queued, Option<Obstacle>)>,
     pub step: Step,
     bytes: usize,
+}
+
+impl Load {
+    /// Whether so many more spans would fill the step, or there is no telling yet.
+    fn may_be_filled_by(&self, spans: usize) -> bool {
+        let span_bytes = self.bytes.checked_div(self.spans.len());
+        span_bytes.is_none_or(|bytes| self.bytes + spans * bytes >= STEP_BYTES)
+    }
 }
 
 pub(crate) struct Gatherer<'a> {
@@ -40,11 +48,13 @@ enum Verdict {
     Unwanted,
     Unsettled,
     Blocked(Obstacle),
-    Settled { spans: i64 },
+    Settled { spans: usize },
 }
 
 /// What is new in a settled tree, or why it cannot go.
 type Prepared = std::result::Result<Vec<Outgoing>, Obstacle>;
+
+const NOTHING_NEW: Prepared = Ok(Vec::new());
 
 impl Gatherer<'_> {
     pub fn gather(&self) -> Result<Load> {
@@ -55,7 +65,10 @@ impl Gatherer<'_> {
         while let Some(queued) = self.ledger.next_queued(after, self.job.revisits)? {
             // A request for the status may have queued a change that this view lacks.
             let is_newer = queued.revision > self.view.revision();
-            if is_newer || load.trees.len() >= STEP_TREES || load.bytes >= STEP_BYTES {
+            if is_newer
+                || load.trees.len() + settled.len() >= STEP_TREES
+                || load.bytes >= STEP_BYTES
+            {
                 load.step.next = Some(after);
                 break;
             }
@@ -66,10 +79,10 @@ impl Gatherer<'_> {
                 Verdict::Blocked(obstacle) => self.add(&mut load, queued, Err(obstacle)),
                 Verdict::Settled { spans } => {
                     settled.push(queued);
-                    settled_spans += spans.max(1);
+                    settled_spans += spans;
                 }
             }
-            if settled_spans >= SPANS_AT_ONCE {
+            if settled.len() == TREES_AT_ONCE || load.may_be_filled_by(settled_spans) {
                 self.add_settled(&mut load, std::mem::take(&mut settled))?;
                 settled_spans = 0;
             }
@@ -79,13 +92,16 @@ impl Gatherer<'_> {
         Ok(load)
     }
 
-    fn add_settled(&self, to: &mut Load, settled: Vec<Queued>) -> Result<()> {
+    fn add_settled(&self, load: &mut Load, settled: Vec<Queued>) -> Result<()> {
         let roots = Vec::from_iter(settled.iter().map(|queued| queued.tree));
-        let mut trees = load(&self.view, &roots, Detail::Whole)?.into_iter().peekable();
+        let mut trees =
+            swarm_query::load(&self.view, &roots, Detail::Whole)?.into_iter().peekable();
         for queued in settled {
-            let tree = trees.next_if(|tree| tree.summary.tree_id == queued.tree);
-            let prepared = tree.map_or(Ok(Ok(Vec::new())), |tree| self.prepare(&tree))?;
-            self.add(to, queued, prepared);
+            let prepared = match trees.next_if(|tree| tree.summary.tree_id == queued.tree) {
+                Some(tree) => self.prepare(&tree)?,
+                None => NOTHING_NEW,
+            };
+            self.add(load, queued, prepared);
         }
         Ok(())
     }
@@ -112,7 +128,9 @@ impl Gatherer<'_> {
         if self.only_tree.is_some_and(|only| only != queued.tree) {
             return Ok(Verdict::Unwanted);
         }
-        let read = |detail| load(&self.view, &[queued.tree], detail).map(|mut found| found.pop());
+        let read = |detail| {
+            swarm_query::load(&self.view, &[queued.tree], detail).map(|mut found| found.pop())
+        };
         let Some(totals) = read(Detail::Totals)? else { return Ok(Verdict::Settled { spans: 0 }) };
         let Summary { start_time, end_time, .. } = totals.summary;
         if !self.job.period.contains(&start_time) {
@@ -133,14 +151,14 @@ impl Gatherer<'_> {
             || idle >= patience.quiet
                 && is_complete(&totals)
                 && read(Detail::Heads)?.as_ref().is_some_and(is_complete);
-        let spans = totals.summary.totals.spans;
+        let spans = totals.summary.totals.spans as usize;
         Ok(if is_settled { Verdict::Settled { spans } } else { Verdict::Unsettled })
     }
 
     fn prepare(&self, tree: &Tree) -> Result<Prepared> {
         // A target that forwards to this collector would otherwise be sent its own spans for ever.
         if self.ledger.place(tree.summary.tree_id)?.is_some() {
-            return Ok(Ok(Vec::new()));
+            return Ok(NOTHING_NEW);
         }
         let target = &self.job.target;
         let mut planned = plan(&nodes(tree), |id| self.ledger.place(id))?;

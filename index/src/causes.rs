@@ -7,13 +7,13 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use swarm_model::hermes::HandoffToken;
-use swarm_model::time::{MINUTE, Nanos};
+use swarm_model::time::{MINUTE, Nanos, SECOND};
 use swarm_model::{SpanId, TraceId};
 use swarm_stitcher::link::{self, MAX_DELAY, MAX_SKEW};
 use swarm_stitcher::{Call, Cause, Claim, Link, Turn};
 
 use crate::Result;
-use crate::key::{Key, Token};
+use crate::key::{Key, Mark, Token};
 use crate::regroup::Traces;
 use crate::row::{Row, StoredCall, StoredTurn};
 use crate::shelves::ALWAYS;
@@ -37,18 +37,20 @@ impl Update<'_> {
     }
 
     /// Notes that a call was written or deleted.
-    pub(crate) fn call_changed(&mut self, call: &Call) -> Result<()> {
+    pub(crate) fn call_changed(&mut self, call: &Call) {
         self.instant_changed(call.start_time);
         self.stale.senders.insert(call.from_turn_id);
         if let Some(call_id) = &call.tool_call_id {
-            let key = Key::Bearing(Token::new(&call.from_bot, call_id));
-            self.stale.claims.extend(self.rows.turn_ids(key, in_reach(call_id, call.start_time))?);
+            let starts = self.stale.tokens.entry(Token::new(&call.from_bot, call_id)).or_default();
+            starts.push(around(call.start_time, link::token_reach(call_id)));
         }
-        Ok(())
     }
 
     /// Notes that the spans which some turns link to may have come or gone.
     pub(crate) fn wake_links_to(&mut self, traces: &Traces) -> Result<()> {
+        if !self.rows.has(Key::Marked(Mark::Linking), ALWAYS)? {
+            return Ok(());
+        }
         for trace in traces.keys() {
             self.stale.claims.extend(self.rows.turn_ids(Key::LinkingTo(trace.tail()), ALWAYS)?);
         }
@@ -78,6 +80,7 @@ impl Update<'_> {
     }
 
     pub(crate) fn resolve_claims(&mut self) -> Result<()> {
+        self.wake_tokens()?;
         let mut linking = BTreeMap::<_, Vec<_>>::new();
         for turn_id in take(&mut self.stale.claims) {
             let Some(stored) = self.rows.turn(turn_id)?.filter(|stored| !stored.is_nested) else {
@@ -98,11 +101,38 @@ impl Update<'_> {
         self.mark_claimed_calls()
     }
 
+    fn wake_tokens(&mut self) -> Result<()> {
+        let join = |a: Range<Nanos>, b: Range<Nanos>| {
+            if b.start <= a.end { Ok(a.start..a.end.max(b.end)) } else { Err((a, b)) }
+        };
+        for (token, starts) in take(&mut self.stale.tokens) {
+            for starts in starts.into_iter().sorted_by_key(|it| it.start).coalesce(join) {
+                self.stale.claims.extend(self.rows.turn_ids(Key::Bearing(token), starts)?);
+            }
+        }
+        Ok(())
+    }
+
     fn named_by(&self, token: &HandoffToken, turn: &Turn) -> Result<Option<Cause>> {
         let key = Key::CallsNamed(Token::new(&token.from_bot, &token.tool_call_id));
-        let calls = self.rows.calls(key, in_reach(&token.tool_call_id, turn.start_time))?;
-        let distance = |call: &Call| (call.start_time.abs_diff(turn.start_time), call.call_span_id);
-        let calls = calls.into_iter().map(|stored| stored.call).sorted_by_key(distance);
+        let within = |reach, limit| {
+            self.rows.pick(key, around(turn.start_time, reach), limit, |row| row.call().cloned())
+        };
+        let reach = link::token_reach(&token.tool_call_id);
+        let mut calls = within(reach, MAX_NAMED_CALLS)?;
+        if calls.len() == MAX_NAMED_CALLS {
+            // Some models give every call one id. Its nearest uses are sought in widening windows.
+            for window in std::iter::successors(Some(SECOND), |last| Some(last.saturating_mul(4))) {
+                calls = within(window.min(reach), usize::MAX)?;
+                if calls.len() >= MAX_NAMED_CALLS {
+                    break;
+                }
+            }
+        }
+        calls.sort_by_key(|stored| {
+            (stored.call.start_time.abs_diff(turn.start_time), stored.place())
+        });
+        let calls = calls.into_iter().map(|stored| stored.call);
         let nearest = Vec::from_iter(calls.take(MAX_NAMED_CALLS));
         Ok(link::by_token(token, turn, &nearest).map(|call| cause_at(call, Link::Token)))
     }
@@ -144,10 +174,14 @@ impl Update<'_> {
     /// Takes the calls that a turn names out of inference, and puts the others back.
     fn mark_claimed_calls(&mut self) -> Result<()> {
         for sender in take(&mut self.stale.senders) {
+            let calls = self.rows.calls(Key::CallsOf(sender), ALWAYS)?;
+            if calls.is_empty() {
+                continue;
+            }
             let claim = |row: &Row| row.turn()?.turn.cause.filter(|cause| is_claim(*cause));
             let claims = self.rows.pick(Key::CausedBy(sender), ALWAYS, usize::MAX, claim)?;
             let claimed = HashSet::from_iter(claims.iter().map(|cause| cause.span_id));
-            for stored in self.rows.calls(Key::CallsOf(sender), ALWAYS)? {
+            for stored in calls {
                 let is_claimed = claimed.contains(&stored.call.call_span_id);
                 if is_claimed != stored.is_claimed {
                     self.instant_changed(stored.call.start_time);
@@ -179,6 +213,9 @@ impl Update<'_> {
     }
 
     fn infer_period(&mut self, period: Range<Nanos>) -> Result<()> {
+        if !self.rows.has(Key::Marked(Mark::Unclaimed), period.clone())? {
+            return Ok(());
+        }
         let call_window = period.start - MARGIN..period.end + MARGIN;
         let turn_window = call_window.start - MAX_SKEW..call_window.end + MARGIN;
         let rows = self.rows.starting(turn_window, |row| match row {
@@ -187,9 +224,6 @@ impl Update<'_> {
         })?;
         let calls = || rows.iter().filter_map(Row::call);
         let is_own = |stored: &StoredCall| period.contains(&stored.call.start_time);
-        if !calls().any(is_own) {
-            return Ok(());
-        }
         let inferences = link::infer(
             &Vec::from_iter(calls().map(|stored| &stored.call)),
             &Vec::from_iter(rows.iter().filter_map(Row::turn).map(|stored| &stored.turn)),
@@ -215,9 +249,7 @@ fn is_claim(cause: Cause) -> bool {
     cause.link.is_some_and(|link| link <= Link::Token)
 }
 
-/// The starts at which a token and the call that it names can meet, if one starts at `instant`.
-fn in_reach(tool_call_id: &str, instant: Nanos) -> Range<Nanos> {
-    let reach = link::token_reach(tool_call_id);
+fn around(instant: Nanos, reach: Nanos) -> Range<Nanos> {
     instant - reach..instant.saturating_add(reach + 1)
 }
 

@@ -6,7 +6,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::row::{Row, StoredCall, StoredTurn, USUAL_REACH};
 
-/// The low bits of a key's code are free for the id of a shelf.
+/// The low bits of a key's code are free for the id of a shelf. An index whose ids have used up
+/// half of that room is rebuilt when it is next opened.
 pub(crate) const SHELF_BITS: u32 = 28;
 
 /// A trace is known by its [`tail`](TraceId::tail) alone, which other traces may share.
@@ -32,7 +33,7 @@ pub(crate) enum Key {
     CallsTo(TurnId),
 }
 
-/// What few turns are.
+/// What few rows are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mark {
     Guessed,
@@ -40,10 +41,14 @@ pub(crate) enum Mark {
     Incomplete,
     Failed,
     Denial,
+    /// A turn with a span link.
+    Linking,
+    /// A call whose turn is left to inference.
+    Unclaimed,
 }
 
 /// What a handoff token and the call that it names have in common.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Token(u64);
 
 impl Token {
@@ -68,11 +73,11 @@ impl Key {
             | Self::CausedBy(id)
             | Self::Below(id)
             | Self::CompactIn(id)
-            | Self::LinkingTo(id)
             | Self::CallsOf(id)
             | Self::CallsTo(id) => hash(id.0, 0),
             // On the same page as the trace's other entries, yet leading to fewer shelves.
             Self::SprawlingIn(id) => hash(id.0, 0) ^ 1,
+            Self::LinkingTo(id) => hash(id.0, 0) ^ 2,
             Self::Bearing(token) | Self::CallsNamed(token) => token.0.cast_signed(),
             Self::Marked(mark) => hash(mark as u64, 1),
         };
@@ -87,7 +92,7 @@ impl Row {
     }
 }
 
-fn keys_of_turn(stored: &StoredTurn) -> [Option<Key>; 10] {
+fn keys_of_turn(stored: &StoredTurn) -> [Option<Key>; 11] {
     let (turn, active) = (&stored.turn, stored.active());
     let sprawls = !stored.stands_alone() || active.end() - active.start() > USUAL_REACH;
     let has_failed = turn.totals.errors > 0 || turn.status == TurnStatus::Error;
@@ -106,13 +111,15 @@ fn keys_of_turn(stored: &StoredTurn) -> [Option<Key>; 10] {
         mark(turn.status == TurnStatus::Incomplete, Mark::Incomplete),
         mark(has_failed && !stored.is_denial(), Mark::Failed),
         mark(stored.is_denial(), Mark::Denial),
+        mark(matches!(turn.claim, Some(Claim::SpanLink(..))), Mark::Linking),
     ]
 }
 
-fn keys_of_call(StoredCall { call, inferred_turn, .. }: &StoredCall) -> [Option<Key>; 3] {
+fn keys_of_call(StoredCall { call, inferred_turn, is_claimed }: &StoredCall) -> [Option<Key>; 4] {
     [
         Some(Key::CallsOf(call.from_turn_id)),
         call.tool_call_id.as_ref().map(|id| Key::CallsNamed(Token::new(&call.from_bot, id))),
         inferred_turn.map(Key::CallsTo),
+        (!is_claimed).then_some(Key::Marked(Mark::Unclaimed)),
     ]
 }

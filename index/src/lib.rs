@@ -25,6 +25,7 @@ mod view;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::{fs, io};
 
 use parking_lot::Mutex;
@@ -37,6 +38,7 @@ pub use row::StoredTurn;
 pub use texts::{has_excerpt, restore_texts};
 pub use view::{Caller, Revision, Ruling, View};
 
+use crate::shelves::Alarm;
 use crate::update::{Progress, Update};
 
 const FILE_NAME: &str = "index.sqlite";
@@ -49,7 +51,7 @@ pub enum Error {
     Store(#[from] swarm_store::Error),
     #[error("{FILE_NAME}: {0}\nhint: if it is damaged, stop swarm and delete it; it is rebuilt")]
     Sqlite(rusqlite::Error),
-    #[error("{FILE_NAME} is damaged\nhint: stop swarm and delete it; it is rebuilt")]
+    #[error("{FILE_NAME} is damaged\nhint: try again; it will be rebuilt")]
     Damaged,
     #[error("{FILE_NAME}: {0}")]
     Io(io::Error),
@@ -64,6 +66,7 @@ impl From<rusqlite::Error> for Error {
 pub struct Index {
     writer: Mutex<Connection>,
     path: PathBuf,
+    alarm: Alarm,
     rules: Arc<Rules>,
     store: Store,
 }
@@ -84,7 +87,13 @@ impl Index {
             }
             other => other?,
         };
-        Ok(Self { writer: Mutex::new(writer), path, rules: Arc::new(rules), store })
+        Ok(Self {
+            writer: Mutex::new(writer),
+            path,
+            alarm: Alarm::default(),
+            rules: Arc::new(rules),
+            store,
+        })
     }
 
     pub fn store(&self) -> &Store {
@@ -103,7 +112,7 @@ impl Index {
             other => other?,
         };
         let reader = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        View::begin(reader, snapshot, self.rules.clone())
+        View::begin(reader, self.alarm.clone(), snapshot, self.rules.clone())
     }
 
     /// Writes the newest records to Parquet, and stitches them while they are still in memory.
@@ -112,7 +121,7 @@ impl Index {
         let mut writer = self.writer.lock();
         if Progress::read(&writer)?.epoch == snapshot.epoch() {
             match self.stitch(&mut writer, &snapshot) {
-                Err(Error::Store(swarm_store::Error::Damaged(_))) => {}
+                Err(Error::Store(swarm_store::Error::Damaged(_)) | Error::Damaged) => {}
                 other => return other,
             }
         }
@@ -143,11 +152,10 @@ impl Index {
         // A crash from here on leaves the epochs unequal, and the index is rebuilt.
         remove()?;
         let snapshot = self.store.snapshot();
-        let mut update = Update::begin(&mut writer, &snapshot, &self.rules)?;
+        let mut update = Update::begin(&mut writer, &snapshot, self)?;
         update.restitch(traces)?;
         update.commit()?;
-        // Each step of this pragma frees one page.
-        sql::select::<()>(&writer, "PRAGMA incremental_vacuum", [])?;
+        update::free_pages(&writer)?;
         Ok(writer.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
     }
 
@@ -160,15 +168,22 @@ impl Index {
     }
 
     fn catch_up(&self, writer: &mut Connection) -> Result<Snapshot> {
+        let mut was_rebuilt = false;
         loop {
             self.store.set_damaged_aside()?;
             let snapshot = self.store.snapshot();
             let progress = Progress::read(writer)?;
-            if progress.epoch != snapshot.epoch() {
+            let is_damaged = self.alarm.swap(false, Ordering::Relaxed);
+            if is_damaged {
+                tracing::warn!("rebuilding the damaged index");
+            }
+            if is_damaged || progress.epoch != snapshot.epoch() {
+                was_rebuilt = true;
                 update::reset(writer, &self.rules, snapshot.epoch(), progress.revision)?;
             }
             match self.stitch(writer, &snapshot) {
                 Err(Error::Store(swarm_store::Error::Damaged(_))) => {}
+                Err(Error::Damaged) if !was_rebuilt => {}
                 other => return other.map(|()| snapshot),
             }
         }
@@ -176,11 +191,21 @@ impl Index {
 
     fn stitch(&self, writer: &mut Connection, snapshot: &Snapshot) -> Result<()> {
         while Progress::read(writer)?.bookmark.unread(snapshot).next().is_some() {
-            let mut update = Update::begin(writer, snapshot, &self.rules)?;
+            let mut update = Update::begin(writer, snapshot, self)?;
             update.take_new_records()?;
             update.commit()?;
         }
         Ok(())
+    }
+}
+
+/// So that a command which found damage, and then ended, leaves the next one to rebuild.
+impl Drop for Index {
+    fn drop(&mut self) {
+        if self.alarm.load(Ordering::Relaxed) {
+            // If this fails, the next read only finds the damage again.
+            let _ = self.writer.get_mut().execute("UPDATE progress SET fingerprint = ''", []);
+        }
     }
 }
 

@@ -79,7 +79,7 @@ impl Update<'_> {
     /// A span whose trace id is a guess meets its copies and relatives by time.
     fn add_guessed_traces(&self, traces: &mut Traces, may_hold_guesses: bool) -> Result<()> {
         let guessed = Key::Marked(Mark::Guessed);
-        if !may_hold_guesses && self.rows.pick(guessed, ALWAYS, 1, |_| Some(()))?.is_empty() {
+        if !may_hold_guesses && !self.rows.has(guessed, ALWAYS)? {
             return Ok(());
         }
         let join = |a: (Nanos, Nanos), b: (Nanos, Nanos)| {
@@ -110,10 +110,12 @@ impl Update<'_> {
         let of_trace = |row: &Row| row.turn().filter(|it| it.turn.trace_id == trace).cloned();
         let [compact, sprawling] = Key::in_trace(trace);
         let mut turns = self.rows.pick(sprawling, ALWAYS, usize::MAX, of_trace)?;
-        let some = self.rows.pick(compact, ALWAYS, LONG_TRACE_TURNS, of_trace)?;
-        if turns.len() + some.len() < LONG_TRACE_TURNS {
-            turns.extend(some);
-            return Ok(turns);
+        if self.rows.shelves.locate(compact, &ALWAYS)?.len() < LONG_TRACE_TURNS {
+            let some = self.rows.pick(compact, ALWAYS, LONG_TRACE_TURNS, of_trace)?;
+            if turns.len() + some.len() < LONG_TRACE_TURNS {
+                turns.extend(some);
+                return Ok(turns);
+            }
         }
         let (start, end) = (start - REACH, end + REACH);
         let starts = start - USUAL_REACH..end + USUAL_REACH + 1;
@@ -253,7 +255,7 @@ impl Update<'_> {
         self.turn_changed(&stored.turn)?;
         self.rows.put(stored);
         for call in calls {
-            self.call_changed(&call)?;
+            self.call_changed(&call);
             self.rows.put(StoredCall::new(call));
         }
         Ok(())
@@ -263,7 +265,7 @@ impl Update<'_> {
         let id = stored.turn.turn_id;
         for stored in self.rows.calls(Key::CallsOf(id), ALWAYS)? {
             self.stale.inferred.extend(stored.inferred_turn);
-            self.call_changed(&stored.call)?;
+            self.call_changed(&stored.call);
             self.rows.remove(stored.place());
         }
         self.rows.remove(stored.place());

@@ -13,7 +13,7 @@ use swarm_stitcher::TurnId;
 use crate::Result;
 use crate::key::Key;
 use crate::row::{Place, Row, StoredCall, StoredTurn};
-use crate::shelves::{ALWAYS, Changes, Shelves};
+use crate::shelves::{ALWAYS, Alarm, Changes, Shelves};
 
 pub(crate) struct Rows<Db> {
     pub shelves: Shelves<Db>,
@@ -23,8 +23,8 @@ pub(crate) struct Rows<Db> {
 }
 
 impl<Db: Deref<Target = Connection>> Rows<Db> {
-    pub fn new(db: Db) -> Self {
-        Self { shelves: Shelves::new(db), changes: Changes::new(), keys: BTreeSet::new() }
+    pub fn new(db: Db, alarm: Alarm) -> Self {
+        Self { shelves: Shelves::new(db, alarm), changes: Changes::new(), keys: BTreeSet::new() }
     }
 
     pub fn db(&self) -> &Connection {
@@ -58,6 +58,10 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
             }
         }
         Ok(found)
+    }
+
+    pub fn has(&self, key: Key, starts: Range<Nanos>) -> Result<bool> {
+        Ok(!self.pick(key, starts, 1, |_| Some(()))?.is_empty())
     }
 
     /// Takes the rows that start in a period and pass a test, in order.

@@ -22,7 +22,7 @@ CREATE TABLE shelves (
 );
 CREATE INDEX shelves_in_order ON shelves (start, span, sender);
 
--- Apart from `shelves`, so that those lie on few pages. The rows are in layout 18492b53.
+-- Apart from `shelves`, so that those lie on few pages. The rows are in layout f8135fd8.
 CREATE TABLE contents (shelf INTEGER PRIMARY KEY, rows BLOB NOT NULL);
 
 -- Which shelves may have a key: its code in the upper bits, and a shelf's id in the lower.

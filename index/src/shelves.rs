@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -23,6 +25,9 @@ const KEYS_REMEMBERED: usize = 1 << 16;
 
 pub(crate) type ShelfId = i64;
 
+/// Set by whoever finds a damaged shelf.
+pub(crate) type Alarm = Arc<AtomicBool>;
+
 /// A shelf, with its first and its last start.
 type Located = (ShelfId, Nanos, Nanos);
 
@@ -32,6 +37,7 @@ pub(crate) type Changes = BTreeMap<Place, Option<Row>>;
 /// The shelves as one transaction sees them.
 pub(crate) struct Shelves<Db> {
     pub db: Db,
+    alarm: Alarm,
     unpacker: RefCell<Unpacker>,
     /// The last one used comes first.
     open: RefCell<VecDeque<(ShelfId, Shelf)>>,
@@ -40,9 +46,10 @@ pub(crate) struct Shelves<Db> {
 }
 
 impl<Db: std::ops::Deref<Target = Connection>> Shelves<Db> {
-    pub fn new(db: Db) -> Self {
+    pub fn new(db: Db, alarm: Alarm) -> Self {
         Self {
             db,
+            alarm,
             unpacker: RefCell::default(),
             open: RefCell::default(),
             located: RefCell::default(),
@@ -75,6 +82,14 @@ impl<Db: std::ops::Deref<Target = Connection>> Shelves<Db> {
 
     /// In order, the shelves that may have a key on a row that starts in a period.
     pub fn locate(&self, key: Key, starts: &Range<Nanos>) -> Result<Vec<ShelfId>> {
+        // A mark can be on shelves from all times, which a period then narrows down the most.
+        if matches!(key, Key::Marked(_)) && *starts != ALWAYS {
+            return self.starting_if(
+                starts,
+                "EXISTS (SELECT 1 FROM keys WHERE entry = ?3 | id)",
+                key.code(),
+            );
+        }
         let (mut located, code) = (self.located.borrow_mut(), key.code());
         if !located.contains_key(&code) {
             if located.len() == KEYS_REMEMBERED {
@@ -96,9 +111,21 @@ impl<Db: std::ops::Deref<Target = Connection>> Shelves<Db> {
 
     /// In order, the shelves that may have a row that starts in a period.
     pub fn starting(&self, period: &Range<Nanos>) -> Result<Vec<ShelfId>> {
-        let condition = "start < ?2 AND last_start >= ?1 AND start >=
-                         coalesce((SELECT max(start) FROM shelves WHERE start < ?1), ?1)";
-        self.labelled(condition, [period.start, period.end])
+        self.starting_if(period, "?3", 1)
+    }
+
+    /// Those of them that meet a condition, in which `?3` is `value`.
+    pub fn starting_if(
+        &self,
+        period: &Range<Nanos>,
+        condition: &str,
+        value: i64,
+    ) -> Result<Vec<ShelfId>> {
+        let condition = format!(
+            "({condition}) AND start < ?2 AND last_start >= ?1
+             AND start >= coalesce((SELECT max(start) FROM shelves WHERE start < ?1), ?1)"
+        );
+        self.labelled(&condition, [period.start, period.end, value])
     }
 
     /// In order, the shelves that meet a condition.
@@ -113,7 +140,10 @@ impl<Db: std::ops::Deref<Target = Connection>> Shelves<Db> {
         let unpack = |row: &rusqlite::Row<'_>| {
             Ok(self.unpacker.borrow_mut().unpack(row.get_ref(0)?.as_blob()?))
         };
-        query.query_one([id], unpack)?.ok_or(Error::Damaged)
+        query.query_one([id], unpack)?.ok_or_else(|| {
+            self.alarm.store(true, Ordering::Relaxed);
+            Error::Damaged
+        })
     }
 
     /// Writes each shelf that changes, once.

@@ -9,7 +9,7 @@ use swarm_model::hermes::HandoffToken;
 use swarm_model::{SpanId, TraceId};
 use swarm_stitcher::{Call, Cause, Claim, Form, Link, Outcome, Totals, Turn, TurnStatus};
 
-use crate::key::Key;
+use crate::key::{Key, Mark};
 use crate::row::{Row, StoredCall, StoredTurn};
 use crate::rows::Rows;
 use crate::shelves::ALWAYS;
@@ -18,7 +18,7 @@ use crate::{Error, sql, update};
 fn empty() -> Rows<Box<Connection>> {
     let db = Connection::open_in_memory().unwrap();
     db.execute_batch(update::SCHEMA).unwrap();
-    Rows::new(Box::new(db))
+    Rows::new(Box::new(db), Default::default())
 }
 
 fn call(start_time: i64, sender: u64, receiver: u64) -> StoredCall {
@@ -84,6 +84,7 @@ proptest! {
             let to_first = |it: &StoredCall| it.inferred_turn == Some(SpanId(0));
             prop_assert_eq!(rows.starting(period.clone(), |_| true).unwrap(), Vec::from_iter(within().map(Row::from)));
             prop_assert_eq!(rows.calls(Key::CallsTo(SpanId(0)), period.clone()).unwrap(), Vec::from_iter(within().filter(to_first)));
+            prop_assert_eq!(rows.calls(Key::Marked(Mark::Unclaimed), period.clone()).unwrap(), Vec::from_iter(within()));
             prop_assert_eq!(rows.calls(Key::CallsOf(SpanId(2)), ALWAYS).unwrap().len(), model.len() / 3);
         }
 
@@ -145,7 +146,10 @@ fn the_schema_names_the_layout_of_rows() {
         overhang: (1, 2),
         packed_members: vec![4, 8],
     };
-    let rows: Vec<Row> = vec![stored.into(), call(5, 1, 2).into()];
+    let mut other = StoredTurn { is_unusual: true, ..stored.clone() };
+    (other.turn.form, other.turn.claim) =
+        (Form::Hermes, Some(Claim::SpanLink(TraceId(7), SpanId(8))));
+    let rows: Vec<Row> = vec![stored.into(), other.into(), call(5, 1, 2).into()];
     let codes = Vec::from_iter(rows.iter().flat_map(Row::keys).map(Key::code));
     let layout = xxhash_rust::xxh3::xxh3_64(&bitcode::encode(&(rows, codes))) >> 32;
     assert!(update::SCHEMA.contains(&format!("layout {layout:08x}")), "write {layout:08x} there");

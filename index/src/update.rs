@@ -1,21 +1,23 @@
 //! One transaction that brings the index forward.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
 
+use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use rusqlite::{Connection, Transaction};
 use swarm_model::time::Nanos;
 use swarm_stitcher::{Rules, TurnId};
 use swarm_store::{Bookmark, Snapshot, files};
 
-use crate::key::{Key, SHELF_BITS};
+use crate::key::{Key, SHELF_BITS, Token};
 use crate::regroup::Traces;
 use crate::row::{Row, StoredTurn};
 use crate::rows::Rows;
 use crate::shelves::ALWAYS;
-use crate::{Error, Result, Revision, sql};
+use crate::{Error, Index, Result, Revision, sql};
 
 pub(crate) const SCHEMA: &str = include_str!("schema.sql");
 /// Few enough that their heads stay in the processor's cache.
@@ -107,7 +109,14 @@ pub(crate) fn reset(
         "INSERT INTO progress VALUES (?, ?, ?)",
         (fingerprint(rules), epoch.cast_signed(), revision),
     )?;
+    free_pages(&db)?;
     Ok(db.commit()?)
+}
+
+/// Gives the pages that are not in use back to the file system.
+pub(crate) fn free_pages(db: &Connection) -> Result<()> {
+    // Each step of this pragma frees one page.
+    sql::select::<()>(db, "PRAGMA incremental_vacuum", []).map(drop)
 }
 
 fn fingerprint(rules: &Rules) -> String {
@@ -132,6 +141,8 @@ pub(crate) struct Update<'a> {
 /// order in which they were noted, which keeps those on one shelf together.
 #[derive(Default)]
 pub(crate) struct Stale {
+    /// The tokens that name a changed call, each with the starts at which a turn may bear it.
+    pub tokens: IndexMap<Token, Vec<Range<Nanos>>, RandomState>,
     /// Turns whose token or span link must be looked up.
     pub claims: TurnIds,
     /// Turns whose calls may have been claimed, or let go.
@@ -144,16 +155,16 @@ pub(crate) struct Stale {
     pub moved: Vec<TurnId>,
 }
 
-type TurnIds = IndexSet<TurnId, foldhash::fast::RandomState>;
+type TurnIds = IndexSet<TurnId, RandomState>;
 
 impl<'a> Update<'a> {
-    pub fn begin(db: &'a mut Connection, snapshot: &'a Snapshot, rules: &'a Rules) -> Result<Self> {
+    pub fn begin(db: &'a mut Connection, snapshot: &'a Snapshot, index: &'a Index) -> Result<Self> {
         let db = db.transaction()?;
         let progress = Progress::read(&db)?;
         Ok(Self {
-            rows: Rows::new(db),
+            rows: Rows::new(db, index.alarm.clone()),
             snapshot,
-            rules,
+            rules: &index.rules,
             stale: Stale::default(),
             written: HashSet::default(),
             turns_gained: HashMap::default(),

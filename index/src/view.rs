@@ -17,7 +17,7 @@ use swarm_store::{Seq, Snapshot};
 use crate::key::{Key, Mark};
 use crate::row::{Row, StoredTurn};
 use crate::rows::Rows;
-use crate::shelves::{ALWAYS, ShelfId};
+use crate::shelves::{ALWAYS, Alarm, ShelfId};
 use crate::update::Progress;
 use crate::{Result, members, sql};
 
@@ -42,11 +42,16 @@ pub struct View {
 }
 
 impl View {
-    pub(crate) fn begin(db: Connection, snapshot: Snapshot, rules: Arc<Rules>) -> Result<Self> {
+    pub(crate) fn begin(
+        db: Connection,
+        alarm: Alarm,
+        snapshot: Snapshot,
+        rules: Arc<Rules>,
+    ) -> Result<Self> {
         db.execute_batch("PRAGMA temp_store = MEMORY; BEGIN")?;
         // The first read fixes what the transaction sees.
         let revision = Progress::read(&db)?.revision;
-        Ok(Self { rows: Rows::new(Box::new(db)), snapshot, rules, revision })
+        Ok(Self { rows: Rows::new(Box::new(db), alarm), snapshot, rules, revision })
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -103,7 +108,7 @@ impl View {
     ) -> Result<Vec<StoredTurn>> {
         let starts = since..instant + 1;
         let mut running = self.rows.turns(Key::Marked(Mark::Incomplete), starts.clone())?;
-        for shelf in self.shelves_active(&(instant..instant + 1))? {
+        for shelf in self.rows.shelves.starting_if(&starts, "active_to >= ?3", instant)? {
             self.rows.shelves.with_open(shelf, |shelf| {
                 let turns = shelf.rows.iter().filter_map(Row::turn);
                 let ended_later = turns.filter(|StoredTurn { turn, .. }| {

@@ -28,6 +28,29 @@ fn turn(number: u64, bot: &str, words: &str, start: f64) -> Request {
 }
 
 #[test]
+fn purge_leaves_nothing_on_a_shelf_that_spans_many_pages() {
+    let store = Store::new();
+    let collector = store.collect();
+    for number in 1..=300 {
+        let words = if number == 150 { "Zanzibar" } else { "keep me" };
+        let noise = swarm_model::hermes::digest(&number.to_string());
+        collector.send(&turn(number, "a", &format!("{words} {noise} {:x}", !noise), number as f64));
+    }
+    collector.stop();
+    let is_on_a_shelf = || {
+        let index = rusqlite::Connection::open(store.folder().join("index.sqlite")).unwrap();
+        assert_eq!(index.query_one("PRAGMA freelist_count", [], |row| row.get(0)), Ok(0));
+        let shelf: Vec<u8> =
+            index.query_one("SELECT rows FROM contents", [], |row| row.get(0)).unwrap();
+        assert!(shelf.len() > 4096);
+        String::from_utf8_lossy(&zstd::decode_all(&shelf[..]).unwrap()).contains("Zanzibar")
+    };
+    assert!(is_on_a_shelf());
+    assert_eq!(store.run(&["purge", "--yes", "--text", "zanzibar"]), "deleted 2 spans\n");
+    assert!(!is_on_a_shelf());
+}
+
+#[test]
 fn purge_removes_its_spans_from_every_file_and_a_resend_cannot_bring_them_back() {
     let turns = [turn(1, "a", "keep me", 0.0), turn(2, "b", "Zanzibar", 86_400.0)];
     let conditions: [&[&str]; 4] = [

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use swarm_model::Prices;
+use swarm_query::HandoffFilter;
 use swarm_simulator::handmade::{agent, handoff, span, tool};
 use swarm_stitcher::{Budget, Link};
 
@@ -200,4 +201,45 @@ fn a_token_whose_call_is_missing_does_not_take_another_with_its_id() {
     let stitched =
         Stitched::of(&[asking(10, (ASKED, "ok"), (100.0, 104.0)), vec![receiver]].concat());
     assert_eq!(links(&stitched), [(Link::None, None)]);
+}
+
+#[test]
+fn tokens_find_their_calls_when_every_call_has_one_id() {
+    let (mut callers, mut receivers) = (Vec::new(), Vec::new());
+    for number in 1..=100_u64 {
+        let (id, start) = (10 * number, 20.0 * number as f64);
+        let caller = agent(id, "go", "done").of("a").in_trace(id.into()).during(start, start + 9.0);
+        let call = handoff(id + 1, "b", ASKED, &json!({"reply": "ok"})).under(&caller);
+        callers.extend([
+            call.with("gen_ai.tool.call.id", "call_0").during(start, start + 8.0),
+            caller,
+        ]);
+        let token = format!("ho.a.{id:016x}.{}.0badcafe", hex::encode("call_0"));
+        let receiver = agent(id + 2, ASKED, "ok").of("b").in_trace((id + 2).into());
+        receivers
+            .push(receiver.during(start + 1.0, start + 7.0).with("gen_ai.conversation.id", token));
+    }
+    let stitched = Stitched::of(&receivers);
+    assert_eq!(links(&stitched), []);
+    stitched.add(&callers);
+    let expected = (1..=100).map(|number| (Link::Token, Some(10 * number + 2)));
+    assert_eq!(links(&stitched), Vec::from_iter(expected));
+}
+
+#[test]
+fn a_failed_handoff_is_listed_behind_newer_turns_that_failed_unseen_by_their_callers() {
+    let exchange = |id: u64, result, start: f64| {
+        let caller = agent(id, "go", "done").of("a").in_trace(id.into()).during(start, start + 5.0);
+        [handoff(id + 1, "b", ASKED, &result).under(&caller).during(start, start + 4.0), caller]
+    };
+    let mut spans = exchange(10, json!({"error": "no such bot"}), 0.0).to_vec();
+    for (id, start) in [(20, 1000.0), (30, 2000.0)] {
+        let [call, caller] = exchange(id, json!({"status": "dispatched"}), start);
+        let receiver = agent(id + 2, ASKED, "").under(&call).of("b").failed("crashed");
+        spans.extend([receiver.during(start + 1.0, start + 2.0), call, caller]);
+    }
+    let filter =
+        HandoffFilter { period: 0..LATEST, from_bot: None, to_bot: None, failed: true, limit: 2 };
+    let listed = Stitched::of(&spans).reader.handoffs(&filter).unwrap();
+    assert_eq!(Vec::from_iter(listed.iter().map(|it| it.tree_id.0)), [10]);
 }

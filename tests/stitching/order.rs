@@ -112,6 +112,33 @@ fn removing_records_gives_what_never_having_them_would() {
 }
 
 #[test]
+fn a_damaged_shelf_is_rebuilt_whoever_finds_it() {
+    let requests = single_spans(7, true);
+    let (first, second) = requests.split_at(requests.len() / 2);
+    let (damaged, intact) = (Stitched::new(Rules::default()), Stitched::new(Rules::default()));
+    let damage = |stitched: &Stitched| {
+        stitched.index.flush().unwrap();
+        let index =
+            rusqlite::Connection::open(stitched.folder.path().join("index.sqlite")).unwrap();
+        assert_eq!(index.execute("UPDATE contents SET rows = x'00'", []), Ok(1));
+    };
+    let fail_a_read = || {
+        damage(&damaged);
+        assert!(damaged.reader.view().unwrap().trees_active(0..LATEST, false).is_err());
+    };
+    intact.append(&joined(&requests), None);
+
+    damaged.append(&joined(first), None);
+    damage(&damaged);
+    damaged.append(&joined(second), None);
+    assert!(damaged.trees() == intact.trees());
+    fail_a_read();
+    assert!(damaged.trees() == intact.trees());
+    fail_a_read();
+    assert!(damaged.restart().trees() == intact.trees());
+}
+
+#[test]
 fn a_lost_or_damaged_index_is_rebuilt_to_the_same_result() {
     let stitched = Stitched::new(Rules::default());
     stitched.append(&joined(&single_spans(6, true)), None);

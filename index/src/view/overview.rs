@@ -58,11 +58,14 @@ impl View {
         only_failed: bool,
         limit: u32,
     ) -> Result<Vec<TurnId>> {
+        let is_from = |bot: &str| from_bot.is_none_or(|wanted| wanted == bot);
         let is_to = |bot: Option<&str>| to_bot.is_none() || to_bot == bot;
         let sender = |row: &Row| match row {
             Row::Call(stored) => {
                 let StoredCall { call, .. } = &**stored;
-                let passes = is_to(call.to_bot.as_deref()) && (!only_failed || call.has_failed());
+                let passes = is_from(&call.from_bot)
+                    && is_to(call.to_bot.as_deref())
+                    && (!only_failed || call.has_failed());
                 passes.then_some((call.from_turn_id, true))
             }
             Row::Turn(stored) => {
@@ -75,12 +78,15 @@ impl View {
         let (mut trees, mut counts) = (Vec::new(), [0; 2]);
         for found in self.rows.shelves.oldest_first(period, sender).rev() {
             let (sender, is_call) = found?;
-            let Some(sender) = self.turn(sender)? else { continue };
-            if from_bot.is_none_or(|bot| bot == sender.turn.bot) {
+            let count = &mut counts[usize::from(is_call)];
+            if *count < limit
+                && let Some(sender) = self.turn(sender)?
+                && is_from(&sender.turn.bot)
+            {
                 trees.push(sender.tree_id);
-                counts[usize::from(is_call)] += 1;
+                *count += 1;
             }
-            if counts.contains(&limit) {
+            if counts == [limit; 2] {
                 break;
             }
         }

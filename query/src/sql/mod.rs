@@ -16,9 +16,11 @@ use std::time::Duration;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::DataFusionError;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
@@ -161,7 +163,21 @@ async fn plan(
     }
     let read_only =
         SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    context.sql_with_options(query, read_only).await
+    let frame = context.sql_with_options(query, read_only).await?;
+    refuse_similar_to(frame.logical_plan())?;
+    Ok(frame)
+}
+
+/// DataFusion takes its pattern for a regular expression, and so gives wrong rows.
+fn refuse_similar_to(plan: &LogicalPlan) -> datafusion::error::Result<()> {
+    let check = |expression: &Expr| match expression {
+        Expr::SimilarTo(_) => Err(Error::BadQuery(
+            "SIMILAR TO is not supported\nhint: use LIKE, or ~ for a regular expression".into(),
+        )
+        .into()),
+        _ => Ok(TreeNodeRecursion::Continue),
+    };
+    plan.apply_with_subqueries(|node| node.apply_expressions(|root| root.apply(check))).map(drop)
 }
 
 fn explain(error: DataFusionError) -> Error {

@@ -132,6 +132,7 @@ impl Slice {
                 let kind = self.calls.as_ref().filter(|calls| !calls.are_all).map(|_| "kind");
                 let columns = stored_columns(&Vec::from_iter(names.iter().copied().chain(kind)));
                 for part in snapshot.parts_with(&[*first]) {
+                    // Prices are found from whole heads, which borrow plain strings.
                     let batches = match names.contains(&"cost_usd") {
                         true => part.scan(&columns)?,
                         false => part.scan_with_views(&columns)?,

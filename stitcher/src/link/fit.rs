@@ -174,7 +174,7 @@ impl Fit {
             (false, false) => ("began", "before"),
         };
         let (message, reply) = (said(self.message, "message"), said(self.reply, "reply"));
-        format!("{message}{reply}{edge} {} {side} the call", time::duration(self.lag.abs()))
+        format!("{message}{reply}{edge} {} {side} the call did", time::duration(self.lag.abs()))
     }
 }
 
