@@ -129,8 +129,9 @@ impl Update<'_> {
 
     fn neighbours(&self, traces: &Traces) -> Result<HashMap<TurnId, StoredTurn>> {
         let mut turns = HashMap::default();
-        // In order of time, so that each shelf is unpacked about once.
-        for (trace, period) in traces.iter().sorted_by_key(|(_, period)| **period) {
+        for (trace, period) in
+            self.rows.shelves.in_shelf_order(traces, |(trace, _)| Key::in_trace(**trace))?
+        {
             let mut found = self.turns_near(*trace, *period)?;
             while let Some(stored) = found.pop() {
                 // A nested turn is grouped with the turn around it, however far off that began.

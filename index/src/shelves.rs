@@ -109,6 +109,21 @@ impl<Db: std::ops::Deref<Target = Connection>> Shelves<Db> {
         Ok(near.map(|(id, ..)| *id).collect())
     }
 
+    /// Orders items so that looking up their keys unpacks each shelf about once.
+    pub fn in_shelf_order<T, const N: usize>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        keys: impl Fn(&T) -> [Key; N],
+    ) -> Result<impl Iterator<Item = T>> {
+        let mut placed = Vec::new();
+        for item in items {
+            let shelves = keys(&item).into_iter().map(|key| self.locate(key, &ALWAYS)).flatten_ok();
+            placed.push((shelves.process_results(|shelves| shelves.min())?, item));
+        }
+        placed.sort_by_key(|(shelf, _)| *shelf);
+        Ok(placed.into_iter().map(|(_, item)| item))
+    }
+
     /// In order, the shelves that may have a row that starts in a period.
     pub fn starting(&self, period: &Range<Nanos>) -> Result<Vec<ShelfId>> {
         self.starting_if(period, "?3", 1)

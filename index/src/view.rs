@@ -75,11 +75,8 @@ impl View {
         &self,
         ids: impl IntoIterator<Item = TurnId>,
     ) -> Result<Vec<(Nanos, TurnId)>> {
-        let located =
-            ids.into_iter().map(|id| Ok((self.rows.shelves.locate(Key::Turn(id), &ALWAYS)?, id)));
         let mut roots = Vec::new();
-        // Shelf by shelf, so that each is unpacked once.
-        for (_, id) in located.collect::<Result<Vec<_>>>()?.into_iter().sorted_unstable() {
+        for id in self.rows.shelves.in_shelf_order(ids, |id| [Key::Turn(*id)])? {
             roots.extend(self.rows.pick(Key::Turn(id), ALWAYS, 1, as_root)?);
         }
         roots.sort_unstable_by_key(|root| Reverse(*root));
