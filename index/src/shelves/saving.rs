@@ -1,0 +1,108 @@
+//! Writes changed rows to their shelves.
+
+use std::ops::Deref;
+
+use itertools::Itertools;
+use rusqlite::Connection;
+use swarm_model::time::Nanos;
+
+use super::{Changes, ShelfId, Shelves};
+use crate::row::{Place, Row, StoredTurn};
+use crate::shelf::Packer;
+use crate::{Error, Result, sql};
+
+/// A shelf is split when it has twice as many. More would pack smaller, and be slower to read.
+const ROWS_PER_SHELF: usize = 192;
+
+impl<Db: Deref<Target = Connection>> Shelves<Db> {
+    /// Writes each shelf that changes, once.
+    pub fn save(&mut self, changes: Changes) -> Result<()> {
+        self.open.get_mut().clear();
+        self.located.get_mut().clear();
+        let mut packer = Packer::new().map_err(Error::Io)?;
+        let (mut old_entries, mut new_entries) = (Vec::new(), Vec::new());
+        let mut changes = changes.into_iter().peekable();
+        while let Some((place, _)) = changes.peek() {
+            let (mut id, limit) = self.shelf_for(*place)?;
+            let mut old = Vec::new();
+            if let Some(id) = id {
+                old = self.read(id)?.rows;
+                old_entries.extend(entries(id, &old));
+                sql::run(&self.db, "DELETE FROM shelves WHERE id = ?", [id])?;
+                sql::run(&self.db, "DELETE FROM contents WHERE shelf = ?", [id])?;
+            }
+            let own =
+                changes.peeking_take_while(|(place, _)| limit.is_none_or(|limit| *place < limit));
+            let merged =
+                old.into_iter().merge_join_by(own, |row, (place, _)| row.place().cmp(place));
+            let rows =
+                merged.filter_map(|row| row.map_any(Some, |(_, new)| new).reduce(|_, new| new));
+            for rows in split(rows.collect()) {
+                let id = self.label(id.take(), &rows)?;
+                new_entries.extend(entries(id, &rows));
+                let packed = packer.pack(rows).map_err(Error::Io)?;
+                sql::run(&self.db, "INSERT INTO contents VALUES (?, ?)", (id, packed))?;
+            }
+        }
+        self.replace_entries(old_entries, new_entries)
+    }
+
+    /// The shelf that a place belongs on, if there is any, and the first place of the next one.
+    fn shelf_for(&self, place: Place) -> Result<(Option<ShelfId>, Option<Place>)> {
+        let before = "SELECT id FROM shelves WHERE (start, span, sender) <= (?, ?, ?)
+                      ORDER BY start DESC, span DESC, sender DESC LIMIT 1";
+        let after =
+            "SELECT id, start, span, sender FROM shelves WHERE (start, span, sender) > (?, ?, ?)
+             ORDER BY start, span, sender LIMIT 2";
+        let after: Vec<(ShelfId, Nanos, i64, i64)> = sql::select(&self.db, after, place)?;
+        let mut after = after.into_iter();
+        let id = sql::numbers(&self.db, before, place)?.pop().or_else(|| Some(after.next()?.0));
+        Ok((id, after.next().map(|(_, start, span, sender)| (start, span, sender))))
+    }
+
+    /// Lists a shelf, under a new id unless one is given.
+    fn label(&self, id: Option<ShelfId>, rows: &[Row]) -> Result<ShelfId> {
+        let ((start, span, sender), (last_start, ..)) =
+            (rows[0].place(), rows[rows.len() - 1].place());
+        let turns = || rows.iter().filter_map(Row::turn);
+        let active = || turns().map(StoredTurn::active);
+        let values = (
+            id,
+            start,
+            span,
+            sender,
+            last_start,
+            active().map(|active| *active.start()).fold(start, Nanos::min),
+            active().map(|active| *active.end()).fold(last_start, Nanos::max),
+            turns().map(|stored| stored.revision).fold(0, i64::max),
+        );
+        sql::run(&self.db, "INSERT INTO shelves VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
+        Ok(self.db.last_insert_rowid())
+    }
+
+    /// In order, so that each page of `keys` is visited once.
+    fn replace_entries(&self, old: Vec<i64>, new: Vec<i64>) -> Result<()> {
+        let mut delete = self.db.prepare_cached("DELETE FROM keys WHERE entry = ?")?;
+        let mut insert = self.db.prepare_cached("INSERT INTO keys VALUES (?)")?;
+        let [old, new] = [old, new].map(|entries| entries.into_iter().sorted_unstable().dedup());
+        for entry in old.merge_join_by(new, i64::cmp) {
+            match entry.left_and_right() {
+                (Some(old), None) => delete.execute([old])?,
+                (None, Some(new)) => insert.execute([new])?,
+                _ => 0,
+            };
+        }
+        Ok(())
+    }
+}
+
+fn entries(id: ShelfId, rows: &[Row]) -> impl Iterator<Item = i64> {
+    rows.iter().flat_map(Row::keys).map(move |key| key.code() | id)
+}
+
+/// Cuts rows into shelves of about one size.
+fn split(rows: Vec<Row>) -> impl Iterator<Item = Vec<Row>> {
+    let size = rows.len().div_ceil((rows.len() / ROWS_PER_SHELF).max(1));
+    rows.into_iter()
+        .batching(move |rows| Some(Vec::from_iter(rows.take(size))).filter(|it| !it.is_empty()))
+}
