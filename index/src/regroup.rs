@@ -117,13 +117,10 @@ impl Update<'_> {
                 return Ok(turns);
             }
         }
-        let (start, end) = (start - REACH, end + REACH);
-        let starts = start - USUAL_REACH..end + USUAL_REACH + 1;
+        let near = start - REACH..end + REACH + 1;
+        let starts = near.start - USUAL_REACH..near.end + USUAL_REACH;
         turns.extend(self.rows.pick(compact, starts, usize::MAX, of_trace)?);
-        turns.retain(|stored| {
-            !stored.stands_alone()
-                || *stored.active().end() >= start && *stored.active().start() <= end
-        });
+        turns.retain(|stored| !stored.stands_alone() || stored.was_active(&near));
         Ok(turns)
     }
 

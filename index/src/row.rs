@@ -1,6 +1,6 @@
 //! What the index holds: turns and handoff calls, in order of start.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use bitcode::{Decode, Encode};
 use serde::{Deserialize, Serialize};
@@ -123,6 +123,10 @@ impl StoredTurn {
     /// From the first to the last instant of its spans.
     pub(crate) fn active(&self) -> RangeInclusive<Nanos> {
         self.turn.start_time - self.overhang.0..=self.turn.end_time + self.overhang.1
+    }
+
+    pub(crate) fn was_active(&self, period: &Range<Nanos>) -> bool {
+        *self.active().end() >= period.start && *self.active().start() < period.end
     }
 
     pub(crate) fn is_denial(&self) -> bool {

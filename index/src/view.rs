@@ -145,7 +145,7 @@ impl View {
     pub fn trees_active(&self, period: Range<Nanos>, with_denials: bool) -> Result<Vec<TurnId>> {
         let mut trees = Vec::new();
         self.each_turn(self.shelves_active(&period)?, |stored| {
-            if was_active(stored, &period) && (with_denials || !stored.is_denial()) {
+            if stored.was_active(&period) && (with_denials || !stored.is_denial()) {
                 trees.push((stored.revision, stored.tree_id));
             }
         })?;
@@ -181,7 +181,7 @@ impl View {
         let mut rulings = Vec::new();
         self.each_turn(shelves, |stored| {
             let StoredTurn { turn, tree_id, .. } = stored;
-            if (all || stored.is_unusual) && was_active(stored, &period) {
+            if (all || stored.is_unusual) && stored.was_active(&period) {
                 let caller =
                     Caller { tree_id: *tree_id, turn_id: turn.turn_id, bot: turn.bot.clone() };
                 let (caller, spans) = (Arc::new(caller), members::firsts(&stored.packed_members));
@@ -219,10 +219,6 @@ impl View {
 fn as_root(row: &Row) -> Option<(Nanos, TurnId)> {
     let StoredTurn { turn, tree_id, .. } = row.turn()?;
     (*tree_id == turn.turn_id).then_some((turn.start_time, turn.turn_id))
-}
-
-fn was_active(stored: &StoredTurn, period: &Range<Nanos>) -> bool {
-    *stored.active().end() >= period.start && *stored.active().start() < period.end
 }
 
 fn newest_first(mut turns: Vec<StoredTurn>) -> Vec<StoredTurn> {

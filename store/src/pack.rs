@@ -1,6 +1,5 @@
 //! Turns an OTLP request into rows and pieces, before any lock is taken.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
@@ -259,33 +258,30 @@ impl<'a> BodyWriter<'a> {
     }
 
     /// Of attributes with one key, the last is kept: Relay repeats keys, updated, as a span ends.
-    fn without_repeats<'s>(&mut self, attributes: &'s [Attribute<'a>]) -> Cow<'s, [Attribute<'a>]> {
+    fn object(&mut self, attributes: &[Attribute<'a>]) {
         /// So few are compared faster than they are hashed.
         const FEW: usize = 16;
         let is_new = |at: usize| attributes[..at].iter().all(|(key, _)| *key != attributes[at].0);
         if attributes.len() <= FEW && (1..attributes.len()).all(is_new) {
-            return attributes.into();
+            return self.sequence(['{', '}'], attributes, Self::attribute);
         }
         self.keys.clear();
         self.keys.shrink_to(4 * attributes.len().max(64));
-        let kept = attributes.iter().rev().filter(|(key, _)| self.keys.insert(key));
-        let mut kept = Vec::from_iter(kept.cloned());
+        let mut kept = Vec::with_capacity(attributes.len());
+        kept.extend(attributes.iter().rev().filter(|(key, _)| self.keys.insert(key)));
         kept.reverse();
-        kept.into()
+        self.sequence(['{', '}'], &kept, |this, attribute| this.attribute(attribute));
     }
 
-    fn object(&mut self, attributes: &[Attribute<'a>]) {
-        let kept = self.without_repeats(attributes);
-        self.sequence(['{', '}'], &kept, |this, (key, value)| {
-            this.json.push('"');
-            // serde_json would take this key for an instruction of its own.
-            if key.starts_with("$serde_json::") {
-                this.json.push('$');
-            }
-            json::escape(key, &mut this.json);
-            this.json.push_str("\":");
-            this.value(value);
-        });
+    fn attribute(&mut self, (key, value): &Attribute<'a>) {
+        self.json.push('"');
+        // serde_json would take this key for an instruction of its own.
+        if key.starts_with("$serde_json::") {
+            self.json.push('$');
+        }
+        json::escape(key, &mut self.json);
+        self.json.push_str("\":");
+        self.value(value);
     }
 
     fn value(&mut self, value: &Value<'a>) {

@@ -31,7 +31,7 @@ pub(crate) mod hole {
 pub(crate) enum Form {
     /// Stored as it is, and fills its hole as it is.
     Json,
-    /// A part of an attribute's string that holds JSON. Stored as it is, and escaped when it fills its hole.
+    /// A part of an attribute's string that holds JSON. Stored as it is, unescaped.
     InnerJson,
     /// Stored escaped. A tool's result is then the same bytes as its copy inside the next prompt.
     Text,

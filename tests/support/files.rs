@@ -31,12 +31,12 @@ fn unpacked(path: &Path) -> Vec<u8> {
                 .to_string()
                 .into()
         }
-        Some("log" | "sqlite" | "sqlite-wal") => {
+        Some(kind @ ("log" | "sqlite" | "sqlite-wal")) => {
             let mut plain = bytes.clone();
             for start in memchr::memmem::find_iter(&bytes, &[0x28, 0xb5, 0x2f, 0xfd]) {
                 let mut frame = zstd::Decoder::new(&bytes[start..]).unwrap().single_frame();
-                // A frame in a page that was freed may be cut short.
-                let _ = frame.read_to_end(&mut plain);
+                // SQLite breaks a frame up across pages. The log never does.
+                assert!(frame.read_to_end(&mut plain).is_ok() || kind != "log");
             }
             plain
         }
