@@ -5,6 +5,7 @@
 
 mod body;
 pub mod dialect;
+pub mod error;
 mod head;
 pub mod hermes;
 mod id;
@@ -20,6 +21,10 @@ pub use head::{Head, Kind, Source, Status, Usage};
 pub use id::{ParseIdError, SpanId, TraceId};
 pub use prices::{Prices, Rates};
 pub use span::Span;
+
+/// Rises whenever the same span would be read into another [`Head`]. Stored heads of another
+/// version are read again from their records, so that a fix reaches old data.
+pub const READING_VERSION: u32 = 2;
 
 /// Declares an enum whose variants have fixed names in SQL, JSON and stored files.
 #[macro_export]
