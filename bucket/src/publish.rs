@@ -104,7 +104,7 @@ impl Publisher {
         self.upload(snapshot, &mut known.sizes).await?;
         self.bucket.put(&self.path_of(MANIFEST_FILE), json).await?;
         if is_sweep_due {
-            known.last_sweep = Some(self.sweep(snapshot, &known).await?);
+            known.last_sweep = Some(self.sweep(&manifest, snapshot, &known).await?);
         }
         self.known = Known { manifest, ..known };
         Ok(())
@@ -118,7 +118,7 @@ impl Publisher {
             self.bucket.masking_key().await?;
         }
         let is_damaged = |json: &[u8]| {
-            matches!(Manifest::parse(json, &self.path), Err(swarm_store::Error::Manifest { .. }))
+            matches!(Manifest::parse(json, &self.path), Err(swarm_store::Error::Unreadable { .. }))
         };
         let found = found.filter(|json| !is_damaged(json)).map(|json| xxh3_64(&json));
         let own = found.filter(|digest| self.record.digests.contains(digest));
@@ -158,11 +158,17 @@ impl Publisher {
     }
 
     /// Deletes the unlisted files that the last sweep spared; or all, if there was none.
-    async fn sweep(&self, snapshot: &Snapshot, known: &Known) -> Result<Sweep> {
+    async fn sweep(
+        &self,
+        manifest: &Manifest,
+        snapshot: &Snapshot,
+        known: &Known,
+    ) -> Result<Sweep> {
         let mut listed =
             HashSet::from_iter(snapshot.parts().iter().flat_map(|it| self.paths_of(it)));
         listed.insert(self.path_of(MANIFEST_FILE));
-        // What is damaged here may be the last good copy there.
+        // What is damaged or missing here may be the last good copy there.
+        listed.extend(manifest.lost_files().map(|name| self.path_of(&name)));
         let is_set_aside = |path: &Path| {
             let name = PathBuf::from_iter(path.as_ref().split('/').skip(2));
             self.path.with_file_name(files::DAMAGED).join(name).exists()

@@ -125,8 +125,7 @@ impl Collector {
             rejected: (rejected.count + purged) as u64,
             message: rejected
                 .first_cause
-                .as_ref()
-                .map(ToString::to_string)
+                .clone()
                 .or((purged > 0).then(|| "they were purged".into()))
                 .unwrap_or_default(),
         };

@@ -2,7 +2,8 @@
 //!
 //! Every nested message is checked, so damage is an error and never a missing field.
 
-/// How deep arrays and maps may nest in an attribute.
+/// How deep arrays and maps may nest in an attribute. Stored records are read through here too,
+/// so this limit and the next may rise and never fall.
 pub const MAX_DEPTH: usize = 32;
 /// How many attributes, elements, events and links one span may hold in all.
 pub const MAX_VALUES: usize = 500_000;
@@ -15,6 +16,15 @@ pub enum WireError {
     TooDeep,
     #[error("a span holds more than {MAX_VALUES} values")]
     TooManyValues,
+    #[error("a string is not UTF-8")]
+    NotUtf8,
+}
+
+impl WireError {
+    /// Whether the rest of the request can still be read: the fault is in a value, not in framing.
+    pub fn spoils_only_its_span(&self) -> bool {
+        !matches!(self, Self::Malformed(_))
+    }
 }
 
 type Result<T> = std::result::Result<T, WireError>;
@@ -92,16 +102,34 @@ pub struct Link<'a> {
 }
 
 pub fn resources(request: &[u8]) -> impl Iterator<Item = Result<Resource<'_>>> {
-    Fields(request).messages(1).map(|fields| {
-        let mut resource = Resource { scopes: fields?, ..Resource::default() };
-        let mut reader = Reader::default();
-        for inner in resource.scopes.messages(1) {
-            for pair in inner?.messages(1) {
-                resource.attributes.push(reader.attribute(pair?, 0)?);
-            }
+    Fields(request).messages(1).map(|fields| Reader::default().resource(fields?))
+}
+
+/// A copy of a request without the spans that a bad value spoils, and how many those were. A bad
+/// value in a resource or a scope spoils all the spans under it.
+pub fn without_spoiled_spans(request: &[u8]) -> Result<(Vec<u8>, usize)> {
+    fn is_sound<T>(read: Result<T>) -> Result<bool> {
+        match read {
+            Err(cause) if cause.spoils_only_its_span() => Ok(false),
+            other => other.map(|_| true),
         }
-        Ok(Resource { values: reader.values, ..resource })
-    })
+    }
+
+    let mut spoiled = 0;
+    let copy = Fields(request).replacing(1, |resource| {
+        let is_resource_sound = is_sound(Reader::default().resource(resource))?;
+        let copy = resource.replacing(2, |scope| {
+            let is_scope_sound = is_resource_sound && is_sound(Reader::default().scope(scope))?;
+            let copy = scope.replacing(2, |span| {
+                let is_span_sound = is_scope_sound && is_sound(Reader::default().span(span))?;
+                spoiled += usize::from(!is_span_sound);
+                Ok(is_span_sound.then(|| span.0.to_vec()))
+            })?;
+            Ok(is_scope_sound.then_some(copy))
+        })?;
+        Ok(is_resource_sound.then_some(copy))
+    })?;
+    Ok((copy, spoiled))
 }
 
 impl<'a> Resource<'a> {
@@ -126,6 +154,16 @@ impl Reader {
     fn count(&mut self) -> Result<()> {
         self.values += 1;
         if self.values > MAX_VALUES { Err(WireError::TooManyValues) } else { Ok(()) }
+    }
+
+    fn resource<'a>(&mut self, fields: Fields<'a>) -> Result<Resource<'a>> {
+        let mut attributes = Vec::new();
+        for inner in fields.messages(1) {
+            for pair in inner?.messages(1) {
+                attributes.push(self.attribute(pair?, 0)?);
+            }
+        }
+        Ok(Resource { attributes, values: self.values, scopes: fields })
     }
 
     fn scope<'a>(&mut self, mut fields: Fields<'a>) -> Result<Scope<'a>> {
@@ -308,6 +346,31 @@ impl<'a> Fields<'a> {
         })
     }
 
+    /// A copy in which each message of the repeated field `wanted` is replaced, or left out.
+    fn replacing(
+        mut self,
+        wanted: u8,
+        mut replace: impl FnMut(Self) -> Result<Option<Vec<u8>>>,
+    ) -> Result<Vec<u8>> {
+        let mut copy = Vec::with_capacity(self.0.len());
+        loop {
+            let rest = self.0;
+            let Some((number, field)) = self.next()? else { return Ok(copy) };
+            if number != u64::from(wanted) {
+                copy.extend(&rest[..rest.len() - self.0.len()]);
+            } else if let Some(message) = replace(field.message()?)? {
+                copy.push(wanted << 3 | 2);
+                let mut length = message.len();
+                while length >= 0x80 {
+                    copy.push(length as u8 | 0x80);
+                    length >>= 7;
+                }
+                copy.push(length as u8);
+                copy.extend(message);
+            }
+        }
+    }
+
     #[inline(always)]
     fn varint(&mut self) -> Result<u64> {
         let mut value = 0;
@@ -345,7 +408,6 @@ impl<'a> Field<'a> {
 
     #[inline]
     fn text(self) -> Result<&'a str> {
-        simdutf8::basic::from_utf8(self.bytes()?)
-            .map_err(|_| WireError::Malformed("a string is not UTF-8"))
+        simdutf8::basic::from_utf8(self.bytes()?).map_err(|_| WireError::NotUtf8)
     }
 }

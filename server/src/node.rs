@@ -37,6 +37,7 @@ impl Node {
         discovery::withdraw(store.folder())?;
         let (sharing, settings) = (Sharing::begin(place).await?, settings.clone());
         blocking(move || {
+            store.upgrade()?;
             let index = Arc::new(Index::open(store, settings.rules()?)?);
             let collector =
                 Collector::new(index.clone(), settings.secrets()?, settings.retention())?.into();

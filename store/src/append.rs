@@ -3,13 +3,18 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use swarm_model::wire;
 
 use crate::error::At;
 use crate::log::{self, Log};
 use crate::memtable::Interner;
 use crate::pack::{self, Packed};
 use crate::rows::Rows;
-use crate::{Envelope, Error, PackError, Rejected, Result, Run, Store};
+use crate::{Envelope, Error, PackError, Rejected, Result, Run, Seq, Store};
+
+/// The log holds requests of at most this many times a segment's size. Text that they repeat takes
+/// no room in a segment, yet recovery has to read it all.
+const LOG_SEGMENTS: usize = 16;
 
 /// One OTLP request, checked and ready to append.
 pub struct Batch {
@@ -19,8 +24,32 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// A span that cannot be read is rejected alone, and cut out of the request.
     pub fn new(request: Bytes, envelope: Envelope) -> std::result::Result<Self, PackError> {
-        Ok(Self { packed: pack::pack(&request, &envelope)?, request, envelope })
+        match pack::pack(&request, &envelope) {
+            Err(PackError::Wire(cause)) if cause.spoils_only_its_span() => {
+                let (readable, spoiled) = wire::without_spoiled_spans(&request)?;
+                let request = Bytes::from(readable);
+                let mut packed = pack::pack(&request, &envelope)?;
+                packed.rejected.count += spoiled;
+                packed.rejected.first_cause = Some(cause.to_string());
+                Ok(Self { request, envelope, packed })
+            }
+            packed => Ok(Self { packed: packed?, request, envelope }),
+        }
+    }
+
+    /// A request that was once acknowledged.
+    pub(crate) fn stored(request: Bytes, envelope: Envelope) -> Option<Self> {
+        Some(Self { packed: pack::pack_stored(&request, &envelope).ok()?, request, envelope })
+    }
+
+    pub fn request(&self) -> &Bytes {
+        &self.request
+    }
+
+    pub fn envelope(&self) -> &Envelope {
+        &self.envelope
     }
 
     /// How many spans will be stored.
@@ -76,7 +105,7 @@ impl Store {
         let mut writer = self.writer.lock();
         let outcome = outcome.get().cloned().unwrap_or_else(|| {
             let group = std::mem::take(&mut *self.pending.lock());
-            let result = self.commit(&mut writer, &group).map_err(Arc::new);
+            let result = self.append_group(&mut writer, &group).map_err(Arc::new);
             for pending in &group {
                 pending.outcome.get_or_init(|| result.clone());
             }
@@ -90,28 +119,26 @@ impl Store {
         self.fullness() >= 1.0
     }
 
-    /// How much of a segment they fill.
+    /// How much of a segment they fill, or of the log if that is more.
     pub fn fullness(&self) -> f64 {
-        self.state.lock().live.bytes as f64 / self.options.segment_bytes as f64
+        let live = &self.state.lock().live;
+        live.bytes.max(live.request_bytes / LOG_SEGMENTS) as f64 / self.options.segment_bytes as f64
     }
 
-    /// Bounds memory when the owner's flushing falls behind, by making the senders do it.
+    /// Bounds memory and the log when the disk falls behind, by making the senders flush.
     fn wait_for_room(&self) -> Result<()> {
         let is_overfull = || self.fullness() >= 2.0;
         if is_overfull() {
-            let mut manifest = self.manifest.lock();
+            let flushing = self.flushing.lock();
             if is_overfull() {
-                self.flush_into(&mut manifest)?;
+                self.flush_holding(&flushing)?;
             }
         }
         Ok(())
     }
 
-    fn commit(&self, writer: &mut Writer, group: &[Pending]) -> Result<()> {
-        let (free_bytes, _) = self.disk_space()?;
-        if free_bytes < self.options.reserve_bytes {
-            return Err(Error::DiskFull { free_mib: free_bytes >> 20 });
-        }
+    fn append_group(&self, writer: &mut Writer, group: &[Pending]) -> Result<()> {
+        self.options.ensure_room(&self.folder)?;
         let mut next_seq = self.state.lock().live.end();
         let records = Vec::from_iter(group.iter().map(|pending| {
             let first_seq = next_seq;
@@ -119,10 +146,18 @@ impl Store {
             (first_seq, &pending.payload[..])
         }));
         writer.log.append(&records)?;
+        self.high_water.note_seq(next_seq);
         for (pending, (first_seq, _)) in group.iter().zip(records) {
-            let chunk = writer.interner.admit(&pending.packed, first_seq);
-            self.state.lock().live.push(chunk);
+            self.admit(writer, &pending.packed, first_seq);
         }
         Ok(())
+    }
+
+    /// Makes records that the log holds readable.
+    pub(crate) fn admit(&self, writer: &mut Writer, packed: &Packed, first_seq: Seq) {
+        let chunk = writer.interner.admit(packed, first_seq);
+        let live = &mut self.state.lock().live;
+        live.push(chunk);
+        live.request_bytes += packed.request_bytes;
     }
 }

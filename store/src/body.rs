@@ -3,17 +3,16 @@
 use std::iter::Peekable;
 
 use serde_json::Value;
-use swarm_model::{Body, Head};
+use swarm_model::Body;
 
 use crate::json;
-use crate::pieces::{Form, hole};
+use crate::pieces::{Form, HOLE};
 
 pub(crate) fn read<'a>(
     stored: &str,
-    head: &Head<&str>,
     pieces: impl Iterator<Item = (Form, &'a str)>,
 ) -> serde_json::Result<Body> {
-    let (json, mut set_aside) = fill(stored, head, pieces.peekable());
+    let (json, mut set_aside) = fill(stored, pieces.peekable());
     let mut body: Body = serde_json::from_str(&json)?;
     if !set_aside.is_empty() {
         let of_events = body.events.iter_mut().map(|event| &mut event.attributes);
@@ -29,33 +28,23 @@ pub(crate) fn read<'a>(
 /// set aside. In its place goes a number that no attribute can hold: its position, inverted.
 fn fill<'a>(
     stored: &str,
-    head: &Head<&str>,
     mut pieces: Peekable<impl Iterator<Item = (Form, &'a str)>>,
 ) -> (String, Vec<String>) {
     let (mut json, mut set_aside) = (String::with_capacity(2 * stored.len()), Vec::new());
     let mut rest = stored;
-    while let Some(at) = rest.bytes().position(|byte| byte < 0x20) {
-        json.push_str(&rest[..at]);
-        let hole = char::from(rest.as_bytes()[at]);
-        rest = &rest[at + 1..];
-        let mut count = |count: Option<i64>| json::display(count.unwrap_or_default(), &mut json);
-        match hole {
-            hole::INPUT_TOKENS => count(head.usage.input_tokens),
-            hole::OUTPUT_TOKENS => count(head.usage.output_tokens),
-            hole::CACHE_READ_TOKENS => count(head.usage.cache_read_tokens),
-            hole::SESSION_ID => json::escape(head.session_id.unwrap_or_default(), &mut json),
-            hole::TURN_KEY => json::escape(head.turn_key.unwrap_or_default(), &mut json),
-            hole::TOOL_CALL_ID => json::escape(head.tool_call_id.unwrap_or_default(), &mut json),
-            _ if pieces.peek().is_some_and(|(form, _)| *form == Form::InnerJson) => {
-                // Such a string is nothing but holes, between its quotes.
-                let (further_holes, after) = rest.split_once('"').unwrap_or_default();
-                let parts = pieces.by_ref().take(1 + further_holes.len()).map(|(_, text)| text);
-                json.pop();
-                json::display(!(set_aside.len() as u64), &mut json);
-                set_aside.push(Vec::from_iter(parts).concat());
-                rest = after;
-            }
-            _ => json.extend(pieces.next().map(|(_, text)| text)),
+    while let Some((before, after)) = rest.split_once(HOLE) {
+        json.push_str(before);
+        rest = after;
+        if pieces.peek().is_some_and(|(form, _)| *form == Form::InnerJson) {
+            // Such a string is nothing but holes, between its quotes.
+            let (further_holes, after) = rest.split_once('"').unwrap_or_default();
+            let parts = pieces.by_ref().take(1 + further_holes.len()).map(|(_, text)| text);
+            json.pop();
+            json::display(!(set_aside.len() as u64), &mut json);
+            set_aside.push(Vec::from_iter(parts).concat());
+            rest = after;
+        } else {
+            json.extend(pieces.next().map(|(_, text)| text));
         }
     }
     json.push_str(rest);

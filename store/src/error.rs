@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::error::ArrowError;
+use swarm_model::error::{Diagnosis, ErrorKind};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -13,13 +14,15 @@ pub enum Error {
          hint: stop that one, or choose another folder with --data"
     )]
     InUse(PathBuf),
-    #[error("the store in {folder} has format {format}, from a newer swarm\nhint: upgrade swarm")]
-    Newer { folder: PathBuf, format: u32 },
-    #[error("{path} is {fault}, so the store cannot open\nhint: restore that file from a backup")]
-    Manifest { path: PathBuf, fault: String },
-    /// The next read sets the file aside, and then succeeds without it.
-    #[error("{0} is damaged\nhint: try again; it will be moved to the store's `damaged` folder")]
+    #[error("{path} has format {format}, from a newer swarm\nhint: upgrade swarm")]
+    Newer { path: PathBuf, format: u32 },
+    #[error("{path} is damaged ({cause})")]
+    Unreadable { path: PathBuf, cause: serde_json::Error },
+    /// The next read leaves its segment out, and then succeeds.
+    #[error("{0} is damaged or missing\nhint: try again; `swarm check` says what is lost")]
     Damaged(PathBuf),
+    #[error("{0} is not empty\nhint: name a new folder for the backup")]
+    NotEmpty(PathBuf),
     #[error(
         "{0} is damaged in the shared store\n\
          hint: delete it there, and restart its collector, which sends it again"
@@ -38,6 +41,23 @@ pub enum Error {
     Json(#[from] serde_json::Error),
     #[error(transparent)]
     Arrow(#[from] ArrowError),
+}
+
+impl Diagnosis for Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::InUse(_) => ErrorKind::Unavailable,
+            Self::NoMirror | Self::NotEmpty(_) => ErrorKind::Input,
+            Self::Shared(cause) => cause.kind(),
+            Self::Json(_) | Self::Arrow(_) => ErrorKind::Internal,
+            Self::Newer { .. }
+            | Self::Unreadable { .. }
+            | Self::Damaged(_)
+            | Self::DamagedCopy(_)
+            | Self::DiskFull { .. }
+            | Self::Io { .. } => ErrorKind::Storage,
+        }
+    }
 }
 
 /// Names the file that an error came from.

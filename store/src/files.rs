@@ -1,6 +1,6 @@
 //! Files that only their owner can read, and that survive power loss.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -27,11 +27,32 @@ pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     sync_name(path)
 }
 
-/// A file's contents, or nothing if there is no such file.
-pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    match fs::read(path) {
+/// Turns the error for a file that is not there into nothing.
+pub fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
+    }
+}
+
+/// A file's contents, or nothing if there is no such file.
+pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    if_present(fs::read(path))
+}
+
+/// Deletes a file, unless it is already gone.
+pub fn remove(path: &Path) -> io::Result<()> {
+    if_present(fs::remove_file(path)).map(drop)
+}
+
+/// Locks a file, which is made if need be, until the handle is dropped. Nothing, if it is taken.
+pub(crate) fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    create_folder(folder_of(path))?;
+    let file = private().create(true).write(true).open(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(cause)) => Err(cause),
     }
 }
 
@@ -55,13 +76,17 @@ pub(crate) fn numbered(folder: &Path, extension: &str) -> io::Result<Vec<(u64, P
     Ok(found)
 }
 
-/// Keeps a damaged file of the store in `store` for its owner to look at.
-pub(crate) fn keep_damaged(store: &Path, path: &Path) -> io::Result<()> {
-    let name = path.strip_prefix(store).unwrap_or(path);
-    let kept = store.join(DAMAGED).join(name);
+/// Moves a damaged file of the store in `store` to its [`DAMAGED`] folder, for its owner to look
+/// at, and says so in the log. Returns where it now is.
+pub fn set_aside(store: &Path, path: &Path) -> io::Result<PathBuf> {
+    let mut kept = store.join(DAMAGED).join(path.strip_prefix(store).unwrap_or(path));
     create_folder(folder_of(&kept))?;
+    while kept.exists() {
+        kept.add_extension("again");
+    }
     tracing::warn!(file = %path.display(), kept_as = %kept.display(), "setting a damaged file aside");
-    read_if_present(path)?.map_or(Ok(()), |contents| replace(&kept, &contents))
+    fs::rename(path, &kept)?;
+    Ok(kept)
 }
 
 fn folder_of(path: &Path) -> &Path {

@@ -5,14 +5,21 @@
 //! - A record is readable only once it is synced to disk.
 //! - The manifest names every segment and the first record that only the log holds. Replacing it
 //!   is the one commit point, so a crash at any moment leaves each record there exactly once.
+//! - No file of records is deleted unless its records are in another, or a caller removed them. The
+//!   manifest can be rebuilt from the files, and records that no file holds are reported as lost.
+//! - An append waits for the log alone, never for a rewrite or a read.
 //! - One process has a store open at a time.
 
 mod append;
+mod backup;
 mod body;
+mod column;
 mod error;
 pub mod files;
+mod format;
+mod high_water;
+mod inbox;
 mod json;
-mod lane;
 mod log;
 mod manifest;
 mod memtable;
@@ -20,15 +27,19 @@ mod mirror;
 mod pack;
 mod parquet_file;
 mod pieces;
+mod record;
+mod recovery;
+mod rewrite;
 pub mod rows;
 mod search;
 mod segment;
+mod slot;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 mod upkeep;
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -36,17 +47,21 @@ use parking_lot::Mutex;
 
 use crate::append::{Pending, Writer};
 use crate::error::At;
+use crate::high_water::HighWater;
 use crate::log::Log;
 use crate::memtable::{Interner, Memtable};
 use crate::segment::Segment;
 
 pub use append::Batch;
 pub use error::{Error, Result};
-pub use lane::Bookmark;
-pub use manifest::{MANIFEST_FILE, Manifest};
+pub use inbox::Inbox;
+pub use manifest::{Loss, MANIFEST_FILE, Manifest};
 pub use mirror::{Change, Wanted};
 pub use pack::{Envelope, MAX_SPANS, PackError, Rejected, Run};
+pub use recovery::Report;
+pub use rewrite::Redact;
 pub use search::Needle;
+pub use slot::Bookmark;
 pub use snapshot::{Heads, Part, Snapshot};
 
 /// A record's place in the order of arrival.
@@ -66,15 +81,31 @@ impl Default for Options {
     }
 }
 
+impl Options {
+    fn ensure_room(&self, folder: &Path) -> Result<()> {
+        match disk_space(folder)? {
+            (free_bytes, _) if free_bytes >= self.reserve_bytes => Ok(()),
+            (free_bytes, _) => Err(Error::DiskFull { free_mib: free_bytes >> 20 }),
+        }
+    }
+}
+
 /// Its locks are always taken in the order in which they are listed.
 pub struct Store {
     folder: PathBuf,
     options: Options,
-    /// Held while segments are written or replaced.
+    /// Held while segments are replaced, which can take long.
+    rewriting: Mutex<()>,
+    /// Held while the newest records are written as a segment.
+    flushing: Mutex<()>,
+    /// Held while a change is committed.
     manifest: Mutex<Manifest>,
     writer: Mutex<Writer>,
     pending: Mutex<Vec<Pending>>,
     state: Mutex<State>,
+    /// What recovery has done since the last [`check`](Self::check), for a person.
+    repairs: Mutex<Vec<String>>,
+    high_water: HighWater,
     _lock: File,
 }
 
@@ -88,47 +119,49 @@ struct State {
 }
 
 impl Store {
-    /// Opens or creates the store in `folder`, and recovers whatever a crash left behind.
+    /// Opens or creates the store in `folder`, and recovers from whatever happened to its files.
     pub fn open(folder: &Path, options: Options) -> Result<Self> {
-        // Before anything is touched, in case a newer version wrote the store.
-        Manifest::read(folder)?;
-        let lock = lock(folder)?;
-        let mut manifest = Manifest::read_or_create(folder)?;
-        segment::remove_unlisted(folder, &manifest.segments)?;
-
-        let mut interner = Interner::default();
-        let mut live = Memtable::starting_at(manifest.log_start);
-        let (log, was_damaged) = Log::recover(folder, manifest.log_start, |record| {
-            let packed = pack::pack(&record.request, &record.envelope).ok()?;
-            live.push(interner.admit(&packed, record.first_seq));
-            Some(())
-        })?;
-        if was_damaged {
-            manifest.epoch += 1;
-            manifest.commit(folder)?;
+        // Before anything is touched.
+        if let Err(newer @ Error::Newer { .. }) = Manifest::read(folder) {
+            return Err(newer);
         }
-
+        let lock = files::try_lock(&folder.join("lock")).at(folder)?;
+        let lock = lock.ok_or_else(|| Error::InUse(folder.to_owned()))?;
+        let manifest = match Manifest::read(folder) {
+            Err(Error::Unreadable { path, .. }) => {
+                files::set_aside(folder, &path).at(&path)?;
+                Manifest::default()
+            }
+            other => other?.unwrap_or_default(),
+        };
         let segments = manifest.segments.iter().map(|entry| Segment::listed(folder, entry.clone()));
-        let state =
-            State { epoch: manifest.epoch, segments: segments.collect(), frozen: None, live };
+        let state = State {
+            epoch: manifest.epoch,
+            segments: segments.collect(),
+            frozen: None,
+            live: Memtable::starting_at(manifest.log_start),
+        };
+        let log = Log::new(folder.join(log::FOLDER));
         let store = Self {
             folder: folder.to_owned(),
             options,
+            rewriting: Mutex::default(),
+            flushing: Mutex::default(),
             manifest: Mutex::new(manifest),
-            writer: Mutex::new(Writer { log, interner }),
+            writer: Mutex::new(Writer { log, interner: Interner::default() }),
             pending: Mutex::default(),
             state: Mutex::new(state),
+            repairs: Mutex::default(),
+            high_water: HighWater::open(folder)?,
             _lock: lock,
         };
-        if was_damaged {
-            store.flush()?;
-        }
+        store.recover()?;
         Ok(store)
     }
 
     pub fn exists(folder: &Path) -> bool {
         folder.join(MANIFEST_FILE).exists()
-            || folder.join("log").is_dir() && folder.join("spans").is_dir()
+            || segment::FOLDERS.iter().all(|name| folder.join(name).is_dir())
     }
 
     pub fn folder(&self) -> &Path {
@@ -145,19 +178,16 @@ impl Store {
 
     /// The free and the total bytes of the store's file system.
     pub fn disk_space(&self) -> Result<(u64, u64)> {
-        let disk =
-            rustix::fs::statvfs(&self.folder).map_err(std::io::Error::from).at(&self.folder)?;
-        Ok((disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize))
+        disk_space(&self.folder)
+    }
+
+    fn segments(&self) -> Vec<Arc<Segment>> {
+        self.state.lock().segments.clone()
     }
 }
 
-fn lock(folder: &Path) -> Result<File> {
-    files::create_folder(folder).at(folder)?;
-    let path = folder.join("lock");
-    let file = files::private().create(true).write(true).open(&path).at(&path)?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Error::InUse(folder.to_owned())),
-        Err(TryLockError::Error(source)) => Err(source).at(&path),
-    }
+/// The free and the total bytes of a folder's file system.
+pub fn disk_space(folder: &Path) -> Result<(u64, u64)> {
+    let disk = rustix::fs::statvfs(folder).map_err(std::io::Error::from).at(folder)?;
+    Ok((disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize))
 }

@@ -5,7 +5,8 @@
 //! carries the format version, and finds the next frame after a damaged one.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufReader, Read, Write};
+use std::ops::RangeBounds;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
@@ -19,9 +20,11 @@ const MAGIC: &[u8; 4] = b"\xf5SW1";
 const HEADER_BYTES: usize = 12;
 /// The log is soon deleted, so speed counts for more than size.
 const LEVEL: i32 = -4;
+pub(crate) const FOLDER: &str = "log";
 const EXTENSION: &str = "log";
 
-pub(crate) struct Record {
+/// One request.
+pub(crate) struct Frame {
     pub first_seq: Seq,
     pub envelope: Envelope,
     pub request: Bytes,
@@ -44,36 +47,23 @@ pub(crate) struct Log {
     current: Option<(File, u64)>,
 }
 
+/// What state a file was in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Condition {
+    Whole,
+    /// It ends in a write that was cut short, and so never acknowledged, after this many bytes.
+    Torn(u64),
+    Damaged,
+}
+
 impl Log {
-    /// Replays every record from `start` on, and says whether any was damaged.
-    pub fn recover(
-        store: &Path,
-        start: Seq,
-        mut replay: impl FnMut(Record) -> Option<()>,
-    ) -> Result<(Self, bool)> {
-        let log = Self { folder: store.join("log"), current: None };
-        log.remove_before(start)?;
-        let files = files::numbered(&log.folder, EXTENSION).at(&log.folder)?;
-        let mut was_damaged = false;
-        for (position, (_, path)) in files.iter().enumerate() {
-            // A write that was reported as failed may still have reached the disk. Its numbers
-            // were then used again in the next file.
-            let end = files.get(position + 1).map_or(Seq::MAX, |(first_seq, _)| *first_seq);
-            let contents = fs::read(path).at(path)?;
-            let whole = scan(&contents, |record| match record.first_seq < end {
-                true => replay(record),
-                false => Some(()),
-            });
-            match whole {
-                Some(length) if length == contents.len() => {}
-                Some(length) => cut(path, length).at(path)?,
-                None => {
-                    files::keep_damaged(store, path).at(path)?;
-                    was_damaged = true;
-                }
-            }
-        }
-        Ok((log, was_damaged))
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, current: None }
+    }
+
+    /// Each file with the `seq` of its first record, in order.
+    pub fn files(&self) -> Result<Vec<(Seq, PathBuf)>> {
+        files::numbered(&self.folder, EXTENSION).at(&self.folder)
     }
 
     /// Appends payloads, each with its first `seq`. Once this returns `Ok`, they survive power loss.
@@ -109,11 +99,11 @@ impl Log {
         self.current = None;
     }
 
-    /// Deletes the files before `seq`, at which the log was rolled.
-    pub fn remove_before(&self, seq: Seq) -> Result<()> {
-        let files = files::numbered(&self.folder, EXTENSION).at(&self.folder)?;
-        let mut earlier = files.iter().take_while(|(first_seq, _)| *first_seq < seq);
-        earlier.try_for_each(|(_, path)| fs::remove_file(path).at(path))
+    /// Deletes the files that begin within `seqs`.
+    pub fn remove(&self, seqs: impl RangeBounds<Seq>) -> Result<()> {
+        let mut doomed =
+            self.files()?.into_iter().filter(|(first_seq, _)| seqs.contains(first_seq));
+        doomed.try_for_each(|(_, path)| fs::remove_file(&path).at(&path))
     }
 
     fn create(&self, first_seq: Seq) -> io::Result<File> {
@@ -124,34 +114,46 @@ impl Log {
     }
 }
 
-/// Replays every intact frame. Returns where a torn tail begins, or the length if there is none;
-/// or nothing if the file is damaged in any other way.
-fn scan(contents: &[u8], mut replay: impl FnMut(Record) -> Option<()>) -> Option<usize> {
-    let mut position = 0;
-    let mut is_intact = true;
-    while position < contents.len() {
-        let rest = &contents[position..];
-        let frame = frame_length(rest).and_then(|length| rest.get(..length));
-        if let Some(frame) = frame.filter(|frame| decode(frame).and_then(&mut replay).is_some()) {
-            position += frame.len();
-        } else if let Some(gap) = memmem::find(&rest[1..], MAGIC) {
-            is_intact = false;
-            position += 1 + gap;
-        } else {
-            let is_cut_short = frame.is_none() && MAGIC.starts_with(&rest[..rest.len().min(4)]);
-            is_intact &= is_cut_short || rest.iter().all(|byte| *byte == 0);
-            break;
-        }
+/// Gives each intact frame of a file to `replay`, holding one at a time in memory.
+pub(crate) fn read(path: &Path, mut replay: impl FnMut(Frame) -> Result<()>) -> Result<Condition> {
+    let mut file = BufReader::new(File::open(path).at(path)?);
+    let mut take = |bytes: &mut Vec<u8>, count: usize| {
+        file.by_ref().take(count as u64).read_to_end(bytes).at(path)
+    };
+    let (mut bytes, mut intact_bytes) = (Vec::new(), 0);
+    while take(&mut bytes, HEADER_BYTES)? > 0 {
+        let length = frame_length(&bytes).unwrap_or(HEADER_BYTES);
+        take(&mut bytes, length - HEADER_BYTES)?;
+        let Some(frame) = first_frame(&bytes) else {
+            take(&mut bytes, usize::MAX)?;
+            if is_torn_tail(&bytes) {
+                return Ok(Condition::Torn(intact_bytes));
+            }
+            let starts = memmem::find_iter(&bytes, MAGIC);
+            starts.filter_map(|start| first_frame(&bytes[start..])).try_for_each(replay)?;
+            return Ok(Condition::Damaged);
+        };
+        replay(frame)?;
+        intact_bytes += length as u64;
+        bytes.clear();
     }
-    is_intact.then_some(position)
+    Ok(Condition::Whole)
+}
+
+/// Whether what follows the last intact frame is the start of one more, or zeros.
+fn is_torn_tail(tail: &[u8]) -> bool {
+    let is_cut_short = MAGIC.starts_with(&tail[..tail.len().min(MAGIC.len())])
+        && frame_length(tail).is_none_or(|length| length > tail.len())
+        && memmem::find(&tail[1..], MAGIC).is_none();
+    is_cut_short || tail.iter().all(|byte| *byte == 0)
 }
 
 fn frame_length(bytes: &[u8]) -> Option<usize> {
     Some(HEADER_BYTES + bytes.strip_prefix(MAGIC)?.try_get_u32_le().ok()? as usize)
 }
 
-fn decode(frame: &[u8]) -> Option<Record> {
-    let mut rest = &frame[HEADER_BYTES - 4..];
+fn first_frame(bytes: &[u8]) -> Option<Frame> {
+    let mut rest = bytes.get(HEADER_BYTES - 4..frame_length(bytes)?)?;
     if rest.try_get_u32_le().ok()? != crc32fast::hash(rest) {
         return None;
     }
@@ -164,10 +166,10 @@ fn decode(frame: &[u8]) -> Option<Record> {
     let source = Source::from_name(text()?)?;
     let sender = Some(text()?.to_owned()).filter(|name| !name.is_empty());
     let request = zstd::decode_all(rest).ok()?.into();
-    Some(Record { first_seq, envelope: Envelope { sender, source, received }, request })
+    Some(Frame { first_seq, envelope: Envelope { sender, source, received }, request })
 }
 
-fn cut(path: &Path, length: usize) -> io::Result<()> {
+pub(crate) fn cut(path: &Path, length: u64) -> io::Result<()> {
     tracing::info!(file = %path.display(), "cutting off a write that was never acknowledged");
-    File::options().write(true).open(path)?.set_len(length as u64)
+    File::options().write(true).open(path)?.set_len(length)
 }

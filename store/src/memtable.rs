@@ -6,6 +6,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, ListArray, RecordBatch, StringArray, StringBuilder, UInt32Array,
     UInt64Array,
 };
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::{concat, concat_batches};
 use foldhash::HashMap;
 
@@ -46,11 +47,13 @@ pub(crate) struct Memtable {
     pub start: Seq,
     pub chunks: Vec<Arc<Chunk>>,
     pub bytes: usize,
+    /// The size of the requests that it was made from, which replaying the log would have to read.
+    pub request_bytes: usize,
 }
 
 impl Memtable {
     pub fn starting_at(start: Seq) -> Self {
-        Self { start, chunks: Vec::new(), bytes: 0 }
+        Self { start, chunks: Vec::new(), bytes: 0, request_bytes: 0 }
     }
 
     /// The `seq` after that of the last record.
@@ -90,8 +93,13 @@ impl Interner {
     /// Gives the records of a request their place in the store.
     pub fn admit(&mut self, packed: &Packed, first_seq: Seq) -> Chunk {
         let seqs = UInt64Array::from_iter_values((first_seq..).take(packed.rows.num_rows()));
+        self.admit_as(packed, Arc::new(seqs))
+    }
+
+    /// The same, for records that already have their numbers.
+    pub fn admit_as(&mut self, packed: &Packed, seqs: ArrayRef) -> Chunk {
         let mut known = vec![None; packed.pieces.len()];
-        self.chunk(&packed.rows, Arc::new(seqs), |interner, new, position| {
+        self.chunk(&packed.rows, seqs, |interner, new, position| {
             let piece = &packed.pieces[position as usize];
             *known[position as usize]
                 .get_or_insert_with(|| interner.intern(piece.form, piece.hash, &piece.bytes, new))
@@ -118,11 +126,13 @@ impl Interner {
     ) -> Chunk {
         let first_piece = self.count;
         let mut new = StringBuilder::with_capacity(0, 0);
+        // The batch may be a slice, which shares its list of references with other rows.
         let bodies = Bodies::of(rows);
-        let references =
-            bodies.all_references().iter().map(|old| translate(self, &mut new, *old).0);
+        let lists = (0..rows.num_rows()).map(|row| bodies.references(row));
+        let offsets = OffsetBuffer::from_lengths(lists.clone().map(<[u32]>::len));
+        let references = lists.flatten().map(|old| translate(self, &mut new, *old).0);
         let references = Arc::new(UInt32Array::from(Vec::from_iter(references)));
-        let (field, offsets, ..) = bodies.pieces.clone().into_parts();
+        let (field, ..) = bodies.pieces.clone().into_parts();
 
         let mut columns = rows.columns().to_vec();
         columns[0] = seqs;

@@ -6,20 +6,12 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
 use crate::error::At;
-use crate::segment::{self, Entry, Segment};
-use crate::{Error, Manifest, Part, Result, Seq, Snapshot, Store, files, lane};
-
-/// A store that is mirrored, or once was.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Origin {
-    name: String,
-    /// After the last record that was ever mirrored from it.
-    end: Seq,
-    purges: u64,
-}
+use crate::manifest::{Entry, MirroredStore, raise};
+use crate::rewrite::{self, Edit};
+use crate::segment::{self, Segment};
+use crate::{Error, Manifest, Part, Result, Seq, Snapshot, Store, files, slot};
 
 /// A file that a mirror needs from another store.
 pub struct Wanted {
@@ -46,11 +38,11 @@ impl Wanted {
 
 /// The step from what a mirror holds to what it should.
 pub struct Change {
-    next: Manifest,
+    mirrored: Vec<MirroredStore>,
     segments: Vec<Arc<Segment>>,
     /// The records that go, in order.
     pub removed: Vec<Seq>,
-    /// Whether records come that a [`Bookmark`](crate::Bookmark) may already have passed.
+    /// Whether records come, or are altered, that a [`Bookmark`](crate::Bookmark) may already have passed.
     pub reaches_back: bool,
 }
 
@@ -59,37 +51,50 @@ impl Manifest {
     pub fn wanted(&self, folder: &Path, with_content: bool) -> Result<Vec<Wanted>> {
         let mut wanted = Vec::new();
         for entry in &self.segments {
-            let lane = lane::of(entry.id);
-            let origin = lane.checked_sub(1).and_then(|at| self.origins.get(at));
+            let slot = slot::of(entry.id);
+            let origin = slot.checked_sub(1).and_then(|at| self.mirrored.get(at));
             let origin = &origin.ok_or(Error::NoMirror)?.name;
-            let names = segment::names(entry.id - lane::start(lane));
+            let names = segment::names(entry.id - slot::start(slot));
             let all = itertools::izip!(names, segment::paths(folder, entry.id), entry.checksums);
-            wanted.extend(all.take(1 + usize::from(with_content)).map(|(name, path, checksum)| {
-                Wanted { origin: origin.clone(), name, path, checksum }
+            // Reading a stale segment again takes its content.
+            let count = 1 + usize::from(with_content || entry.is_stale());
+            wanted.extend(all.take(count).map(|(name, path, checksum)| Wanted {
+                origin: origin.clone(),
+                name,
+                path,
+                checksum,
             }));
         }
         Ok(wanted)
     }
 
     /// Reads the segments whose files were saved in `folder`.
-    pub fn snapshot(&self, folder: &Path) -> Snapshot {
-        let segments = self.segments.iter().map(|entry| Segment::listed(folder, entry.clone()));
-        Snapshot::new(segments.map(Part::from).collect(), self.log_start, self.epoch)
+    pub fn snapshot(&self, folder: &Path) -> Result<Snapshot> {
+        let part = |entry: &Entry| {
+            let segment = Segment::listed(folder, entry.clone());
+            match entry.is_stale() {
+                true => rewrite::records_of(&[segment], &Edit::None).map(Part::from),
+                false => Ok(segment.into()),
+            }
+        };
+        let parts = self.segments.iter().map(part).try_collect()?;
+        Ok(Snapshot::new(parts, self.log_start, self.epoch))
     }
 
     pub(crate) fn purges_followed(&self) -> u64 {
-        self.origins.iter().map(|origin| origin.purges).sum()
+        self.mirrored.iter().map(|store| store.purges).sum()
     }
 
     fn with_segments(&self, segments: Vec<Entry>) -> Self {
-        Self { segments, origins: self.origins.clone(), ..*self }
+        Self { segments, mirrored: self.mirrored.clone(), losses: Vec::new(), ..*self }
     }
 }
 
 impl Entry {
-    fn in_lane(&self, lane: usize) -> Self {
-        let [id, start, end] = [self.id, self.start, self.end].map(|it| lane::start(lane) + it);
-        Self { id, start, end, ..self.clone() }
+    fn in_slot(&self, slot: usize) -> Self {
+        let base = slot::start(slot);
+        let seqs = base + self.seqs.start..base + self.seqs.end;
+        Self { id: base + self.id, seqs, ..self.clone() }
     }
 }
 
@@ -101,23 +106,25 @@ impl Store {
     ) -> (Manifest, Manifest) {
         let held = self.manifest.lock();
         let mut next = held.with_segments(Vec::new());
-        let held = HashMap::from_iter(held.segments.iter().map(|entry| (entry.id, entry)));
+        let held = held.segments.iter().map(Entry::as_published);
+        let held = HashMap::from_iter(held.map(|entry| (entry.id, entry)));
         for (name, theirs) in stores {
-            let in_lane = |place| theirs.segments.iter().map(move |entry| entry.in_lane(place + 1));
-            // A store that has gone back in time uses its numbers again, and so needs a new lane.
+            let in_slot = |index| theirs.segments.iter().map(move |entry| entry.in_slot(index + 1));
+            // A store that has gone back in time uses its numbers again, and so needs a new slot.
             let is_as_held = |entry: Entry| held.get(&entry.id).is_none_or(|old| **old == entry);
-            let known = next.origins.iter().rposition(|origin| origin.name == name);
-            let place =
-                known.filter(|place| in_lane(*place).all(is_as_held)).unwrap_or_else(|| {
-                    next.origins.push(Origin { name: name.into(), ..Origin::default() });
-                    next.origins.len() - 1
+            let known = next.mirrored.iter().rposition(|store| store.name == name);
+            let index =
+                known.filter(|index| in_slot(*index).all(is_as_held)).unwrap_or_else(|| {
+                    next.mirrored.push(MirroredStore { name: name.into(), ..Default::default() });
+                    next.mirrored.len() - 1
                 });
-            let origin = &mut next.origins[place];
-            origin.end = origin.end.max(lane::start(place + 1) + theirs.log_start);
-            origin.purges = origin.purges.max(theirs.purges);
-            next.segments.extend(in_lane(place));
+            let store = &mut next.mirrored[index];
+            store.end = store.end.max(slot::start(index + 1) + theirs.log_start);
+            store.purges = store.purges.max(theirs.purges);
+            store.redactions = store.redactions.max(theirs.redactions);
+            next.segments.extend(in_slot(index));
         }
-        next.segments.sort_by_key(|entry| entry.start);
+        next.segments.sort_by_key(|entry| entry.seqs.start);
         let lacking = next.segments.iter().filter(|entry| !held.contains_key(&entry.id));
         let lacking = next.with_segments(lacking.cloned().collect());
         (next, lacking)
@@ -125,24 +132,22 @@ impl Store {
 
     /// Takes the lacking files from `incoming`, and works out what changes. Nothing, if all stays.
     pub fn prepare(&self, next: Manifest, incoming: &Path) -> Result<Option<Change>> {
-        let held = self.manifest.lock();
-        if (&held.segments, &held.origins) == (&next.segments, &next.origins) {
+        let (old, known) = (self.segments(), self.manifest.lock().mirrored.clone());
+        let published = old.iter().map(|segment| segment.entry.as_published());
+        if published.eq(&next.segments) && known == next.mirrored {
             return Ok(None);
         }
-        let old = self.state.lock().segments.clone();
-        let mut going = HashMap::from_iter(old.into_iter().map(|old| (old.entry.id, old)));
-        let seen_end = |seq| held.origins.get(lane::of(seq) - 1).map_or(0, |origin| origin.end);
+        let mut going =
+            HashMap::from_iter(old.into_iter().map(|old| (old.entry.as_published().id, old)));
+        let seen_end = |seq| known.get(slot::of(seq) - 1).map_or(0, |store| store.end);
         let (mut segments, mut seen_again) = (Vec::new(), Vec::new());
         for entry in &next.segments {
             if let Some(kept) = going.remove(&entry.id) {
                 segments.push(kept);
                 continue;
             }
-            let new = Segment::listed(&self.folder, entry.clone());
-            for (from, to) in segment::paths(incoming, entry.id).iter().zip(&new.paths) {
-                fs::rename(from, to).and_then(|()| files::sync_name(to)).at(to)?;
-            }
-            if entry.start < seen_end(entry.start) {
+            let new = self.take_in(entry, incoming)?;
+            if entry.seqs.start < seen_end(entry.seqs.start) {
                 seen_again.extend(new.seqs()?.into_iter().filter(|seq| *seq < seen_end(*seq)));
             }
             segments.push(new);
@@ -153,23 +158,37 @@ impl Store {
         let leaving = removed.len();
         removed.retain(|seq| seen_again.binary_search(seq).is_err());
         removed.sort_unstable();
-        let reaches_back = leaving - removed.len() < seen_again.len();
-        Ok(Some(Change { next, segments, removed, reaches_back }))
+        let is_redacted =
+            known.iter().zip(&next.mirrored).any(|(was, is)| was.redactions != is.redactions);
+        let reaches_back = is_redacted || leaving - removed.len() < seen_again.len();
+        Ok(Some(Change { mirrored: next.mirrored, segments, removed, reaches_back }))
+    }
+
+    /// Moves a downloaded segment into the store. One that another version wrote is read again.
+    fn take_in(&self, entry: &Entry, incoming: &Path) -> Result<Arc<Segment>> {
+        let downloaded = Segment::listed(incoming, entry.clone());
+        if entry.is_stale()
+            && let Some(reread) = self.rewritten(std::slice::from_ref(&downloaded), &Edit::None)?
+        {
+            return Ok(reread);
+        }
+        let segment = Segment::listed(&self.folder, entry.clone());
+        for (from, to) in downloaded.paths.iter().zip(&segment.paths) {
+            fs::rename(from, to).and_then(|()| files::sync_name(to)).at(to)?;
+        }
+        Ok(segment)
     }
 
     pub fn apply(&self, change: &Change) -> Result<()> {
-        let mut manifest = self.manifest.lock();
-        let epoch = manifest.epoch + u64::from(change.reaches_back || !change.removed.is_empty());
-        let next = Manifest { epoch, ..change.next.clone() };
-        next.commit(&self.folder)?;
-        *manifest = next;
-
-        let kept = HashSet::from_iter(manifest.segments.iter().map(|entry| entry.id));
-        let mut state = self.state.lock();
-        state.epoch = epoch;
-        let old = std::mem::replace(&mut state.segments, change.segments.clone());
-        old.iter().filter(|old| !kept.contains(&old.entry.id)).for_each(|old| old.retire());
-        Ok(())
+        let old = self.commit(|manifest, segments| {
+            manifest.mirrored.clone_from(&change.mirrored);
+            if change.reaches_back || !change.removed.is_empty() {
+                raise(&mut manifest.epoch);
+            }
+            std::mem::replace(segments, change.segments.clone())
+        })?;
+        let kept = HashSet::from_iter(change.segments.iter().map(|segment| segment.entry.id));
+        old.iter().filter(|old| !kept.contains(&old.entry.id)).try_for_each(|old| old.delete())
     }
 
     /// Whether a mirrored store has purged since the last [`note_purge`](Self::note_purge) here.
@@ -181,14 +200,14 @@ impl Store {
     /// The manifest of just these parts of a mirror, by which another machine can read them.
     pub fn excerpt<'a>(&self, parts: impl IntoIterator<Item = &'a Part>) -> Result<Manifest> {
         let mirrored = |part: &Part| {
-            let entry = part.segment().map(|segment| segment.entry.clone());
-            entry.filter(|entry| lane::of(entry.id) > 0).ok_or(Error::NoMirror)
+            let entry = part.segment().map(|segment| segment.entry.as_published().clone());
+            entry.filter(|entry| slot::of(entry.id) > 0).ok_or(Error::NoMirror)
         };
         let entries = parts.into_iter().map(mirrored).try_collect()?;
         Ok(self.manifest.lock().with_segments(entries))
     }
 
-    /// The manifest, with a snapshot that keeps its files from being deleted.
+    /// The manifest, with a snapshot from which its files can be read even once they are replaced.
     pub fn committed(&self) -> (Manifest, Snapshot) {
         let manifest = self.manifest.lock();
         (manifest.clone(), self.snapshot())

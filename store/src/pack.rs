@@ -6,14 +6,15 @@ use arrow::array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
-use swarm_model::dialect::{InvalidSpan, Origin};
+use swarm_model::dialect::Origin;
 use swarm_model::time::{LATEST, Nanos};
 use swarm_model::wire::{self, Attribute, Value, WireError};
-use swarm_model::{Head, Source, SpanId, TraceId};
+use swarm_model::{Source, SpanId, TraceId};
 
 use crate::json;
-use crate::pieces::{self, Cuts, Form, MIN_PIECE_BYTES, Piece, hole};
-use crate::rows::RowsBuilder;
+use crate::pieces::{self, Cuts, Form, HOLE, MIN_PIECE_BYTES, Piece};
+use crate::record::AsSent;
+use crate::rows::{Remainder, RowsBuilder};
 
 /// The most spans that one request may hold.
 pub const MAX_SPANS: usize = 250_000;
@@ -49,7 +50,7 @@ pub enum PackError {
 #[derive(Debug, Default)]
 pub struct Rejected {
     pub count: usize,
-    pub first_cause: Option<InvalidSpan>,
+    pub first_cause: Option<String>,
 }
 
 /// A long piece's place in a request. Runs with one `hash` are the same bytes.
@@ -64,16 +65,36 @@ pub(crate) struct Packed {
     pub pieces: Vec<Piece>,
     pub runs: Vec<Run>,
     pub rejected: Rejected,
+    pub request_bytes: usize,
 }
 
+/// What a request may hold.
+struct Limits {
+    spans: usize,
+    values: usize,
+    shared_bytes: usize,
+}
+
+/// Packs a request that has just arrived.
 pub(crate) fn pack(request: &Bytes, envelope: &Envelope) -> Result<Packed, PackError> {
+    let limits = Limits { spans: MAX_SPANS, values: MAX_VALUES, shared_bytes: MAX_SHARED_BYTES };
+    pack_within(&limits, request, envelope)
+}
+
+/// Packs a request that was once acknowledged. Today's limits may be stricter, and do not apply.
+pub(crate) fn pack_stored(request: &Bytes, envelope: &Envelope) -> Result<Packed, PackError> {
+    let limits = Limits { spans: usize::MAX, values: usize::MAX, shared_bytes: usize::MAX };
+    pack_within(&limits, request, envelope)
+}
+
+fn pack_within(limits: &Limits, request: &Bytes, envelope: &Envelope) -> Result<Packed, PackError> {
     let mut rows = RowsBuilder::for_request_of(request.len());
     let mut body = BodyWriter::new(request);
     let mut rejected = Rejected::default();
     let (mut values, mut shared_bytes) = (0, 0);
     let mut count = |more| {
         values += more;
-        if values > MAX_VALUES { Err(PackError::TooManyValues) } else { Ok(()) }
+        if values > limits.values { Err(PackError::TooManyValues) } else { Ok(()) }
     };
     for resource in wire::resources(request) {
         let resource = resource?;
@@ -86,7 +107,7 @@ pub(crate) fn pack(request: &Bytes, envelope: &Envelope) -> Result<Packed, PackE
             let scope_piece = body.shared(|body| body.scope(&scope));
             for span in scope.spans() {
                 let span = span?;
-                if rows.len() + rejected.count == MAX_SPANS {
+                if rows.len() + rejected.count == limits.spans {
                     return Err(PackError::TooManySpans);
                 }
                 count(span.values)?;
@@ -94,24 +115,32 @@ pub(crate) fn pack(request: &Bytes, envelope: &Envelope) -> Result<Packed, PackE
                     .map(|at| body.pieces[at as usize].bytes.len())
                     .iter()
                     .sum::<usize>();
-                if shared_bytes > MAX_SHARED_BYTES {
+                if shared_bytes > limits.shared_bytes {
                     return Err(PackError::TooMuchShared);
                 }
                 match origin.head(&span) {
                     Ok(head) => {
-                        body.span([resource_piece, scope_piece], &head, &span);
-                        rows.push(&head, envelope.received, &body.json, &body.references);
+                        body.span([resource_piece, scope_piece], &span);
+                        let as_sent = AsSent::where_different(&span, &head);
+                        let remainder = Remainder {
+                            received: envelope.received,
+                            as_sent: as_sent.as_deref(),
+                            body: &body.json,
+                            pieces: &body.references,
+                        };
+                        rows.push(&head, &remainder);
                     }
                     Err(cause) => {
                         rejected.count += 1;
-                        rejected.first_cause.get_or_insert(cause);
+                        rejected.first_cause.get_or_insert_with(|| cause.to_string());
                     }
                 }
             }
         }
     }
     body.runs.sort_unstable_by_key(|run| run.bytes.start);
-    Ok(Packed { rows: rows.finish(), pieces: body.pieces, runs: body.runs, rejected })
+    let BodyWriter { pieces, runs, .. } = body;
+    Ok(Packed { rows: rows.finish(), pieces, runs, rejected, request_bytes: request.len() })
 }
 
 /// Writes the JSON of a [`swarm_model::Body`], with holes.
@@ -122,8 +151,8 @@ struct BodyWriter<'a> {
     pieces: Vec<Piece>,
     runs: Vec<Run>,
     positions: HashMap<(u128, bool), u32>,
-    /// The span being written. There is none while shared JSON is, which has no holes.
-    head: Option<Head<&'a str>>,
+    /// False while a resource or a scope is being written, which has no holes.
+    is_in_span: bool,
     keys: HashSet<&'a str>,
 }
 
@@ -136,14 +165,14 @@ impl<'a> BodyWriter<'a> {
             pieces: Vec::new(),
             runs: Vec::new(),
             positions: HashMap::default(),
-            head: None,
+            is_in_span: false,
             keys: HashSet::default(),
         }
     }
 
     /// Makes one piece of JSON that many spans will refer to.
     fn shared(&mut self, write: impl FnOnce(&mut Self)) -> u32 {
-        self.head = None;
+        self.is_in_span = false;
         self.json.clear();
         write(self);
         let json = Bytes::copy_from_slice(self.json.as_bytes());
@@ -167,13 +196,8 @@ impl<'a> BodyWriter<'a> {
         self.json.push('}');
     }
 
-    fn span(
-        &mut self,
-        shared: [u32; pieces::SHARED_PIECES],
-        head: &Head<&'a str>,
-        span: &wire::Span<'a>,
-    ) {
-        self.head = Some(head.clone());
+    fn span(&mut self, shared: [u32; pieces::SHARED_PIECES], span: &wire::Span<'a>) {
+        self.is_in_span = true;
         self.references.clear();
         self.references.extend(shared);
         self.json.clear();
@@ -289,7 +313,7 @@ impl<'a> BodyWriter<'a> {
             Value::Empty => self.json.push_str("null"),
             Value::Text(text) => self.string(text, Cuts::Any),
             Value::Bool(truth) => json::display(truth, &mut self.json),
-            Value::Int(number) => self.integer(*number),
+            Value::Int(number) => json::display(number, &mut self.json),
             Value::Double(number) if number.is_finite() => {
                 json::display(serde_json::Value::from(*number), &mut self.json);
             }
@@ -305,38 +329,26 @@ impl<'a> BodyWriter<'a> {
         }
     }
 
-    fn integer(&mut self, number: i64) {
-        let usage = self.head.as_ref().map(|head| head.usage).unwrap_or_default();
-        match Some(number) {
-            count if count == usage.input_tokens => self.json.push(hole::INPUT_TOKENS),
-            count if count == usage.output_tokens => self.json.push(hole::OUTPUT_TOKENS),
-            count if count == usage.cache_read_tokens => self.json.push(hole::CACHE_READ_TOKENS),
-            _ => json::display(number, &mut self.json),
-        }
-    }
-
     fn string(&mut self, text: &'a str, cuts: Cuts) {
         self.json.push('"');
-        match &self.head {
-            Some(head) if head.session_id == Some(text) => self.json.push(hole::SESSION_ID),
-            Some(head) if head.tool_call_id == Some(text) => self.json.push(hole::TOOL_CALL_ID),
-            Some(head) if head.turn_key == Some(text) => self.json.push(hole::TURN_KEY),
-            Some(_) if text.len() >= MIN_PIECE_BYTES => pieces::cut(text, cuts, |form, part| {
-                let request = self.request;
-                let position =
-                    self.position(form, part.as_bytes(), || request.slice_ref(part.as_bytes()));
-                self.references.push(position);
-                if part.len() >= MIN_PIECE_BYTES {
-                    let start = part.as_ptr().addr() - request.as_ptr().addr();
-                    self.runs.push(Run {
-                        hash: self.pieces[position as usize].hash,
-                        bytes: start..start + part.len(),
-                    });
-                }
-                self.json.push(hole::PIECE);
-            }),
-            _ => json::escape(text, &mut self.json),
+        if self.is_in_span && text.len() >= MIN_PIECE_BYTES {
+            pieces::cut(text, cuts, |form, part| self.hole(form, part));
+        } else {
+            json::escape(text, &mut self.json);
         }
         self.json.push('"');
+    }
+
+    /// Leaves a hole for a part of the request.
+    fn hole(&mut self, form: Form, part: &'a str) {
+        let request = self.request;
+        let position = self.position(form, part.as_bytes(), || request.slice_ref(part.as_bytes()));
+        self.references.push(position);
+        if part.len() >= MIN_PIECE_BYTES {
+            let start = part.as_ptr().addr() - request.as_ptr().addr();
+            let hash = self.pieces[position as usize].hash;
+            self.runs.push(Run { hash, bytes: start..start + part.len() });
+        }
+        self.json.push(HOLE);
     }
 }

@@ -15,17 +15,8 @@ pub(crate) const MIN_PIECE_BYTES: usize = 96;
 /// A body's first pieces are its resource and its scope.
 pub(crate) const SHARED_PIECES: usize = 2;
 
-/// The holes are control characters, which JSON never holds unescaped.
-pub(crate) mod hole {
-    pub const PIECE: char = '\u{1}';
-    // These repeat a typed column, and differ from span to span.
-    pub const SESSION_ID: char = '\u{2}';
-    pub const TOOL_CALL_ID: char = '\u{3}';
-    pub const INPUT_TOKENS: char = '\u{4}';
-    pub const OUTPUT_TOKENS: char = '\u{5}';
-    pub const CACHE_READ_TOKENS: char = '\u{6}';
-    pub const TURN_KEY: char = '\u{7}';
-}
+/// Stands in a body for its next piece. JSON never holds a control character unescaped.
+pub(crate) const HOLE: char = '\u{1}';
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Form {

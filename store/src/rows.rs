@@ -3,15 +3,14 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
-    Array, ArrayBuilder, ArrayRef, AsArray, BinaryArray, BinaryBuilder, BooleanArray,
-    BooleanBuilder, Float64Array, Float64Builder, Int64Array, Int64Builder, ListArray, ListBuilder,
-    RecordBatch, StringArray, StringBuilder, TimestampNanosecondArray, TimestampNanosecondBuilder,
-    UInt32Builder, UInt64Array, UInt64Builder,
+    Array, ArrayBuilder, ArrayRef, AsArray, ListArray, ListBuilder, RecordBatch, StringArray,
+    StringBuilder, UInt32Builder, UInt64Array,
 };
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, UInt32Type};
 use swarm_model::time::Nanos;
-use swarm_model::{Head, Kind, Source, SpanId, Status, TraceId, Usage};
+use swarm_model::{Head, Kind, Source, SpanId, Status, TraceId};
 
+use crate::column::{Column, Instant, Named, Text};
 use crate::{Result, Seq};
 
 /// The columns that [`Rows`] does not need, which hold the body. They come last.
@@ -41,11 +40,35 @@ pub fn head_columns() -> Vec<usize> {
     Vec::from_iter(0..SCHEMA.fields().len() - 2)
 }
 
-/// Declares each column of a head once: its name, its builder and its array.
+pub(crate) fn all_columns() -> Vec<usize> {
+    Vec::from_iter(0..SCHEMA.fields().len())
+}
+
+/// Declares the columns. Those under `head` each hold the field of [`Head`] that follows the `=`.
 macro_rules! columns {
-    ($($name:ident: $array:ty = $builder:ty,)+) => {
+    (
+        record { $($own:ident: $own_type:ty,)+ }
+        head { $($name:ident: $type:ty = $($field:ident).+,)+ }
+    ) => {
+        columns!($($own: $own_type,)+ $($name: $type,)+);
+
+        impl RowsBuilder {
+            fn push_fields(&mut self, head: &Head<&str>) {
+                $(<$type>::write(&mut self.$name, head.$($field).+);)+
+            }
+        }
+
+        impl Rows {
+            fn fields(&self, row: usize) -> Head<&str> {
+                let mut head = Head::default();
+                $(head.$($field).+ = <$type>::read(&self.$name, row);)+
+                head
+            }
+        }
+    };
+    ($($name:ident: $type:ty,)+) => {
         pub(crate) struct RowsBuilder {
-            $($name: $builder,)+
+            $($name: <$type as Column>::Builder,)+
             body: StringBuilder,
             pieces: ListBuilder<UInt32Builder>,
         }
@@ -54,7 +77,7 @@ macro_rules! columns {
             pub fn for_request_of(bytes: usize) -> Self {
                 let rows = (bytes / 400).min(512);
                 Self {
-                    $($name: <$builder as WithRoom>::with_room(rows),)+
+                    $($name: <$type>::builder(rows),)+
                     body: StringBuilder::with_capacity(rows, bytes.min(512 * rows)),
                     pieces: ListBuilder::with_capacity(UInt32Builder::with_capacity(2 * rows), rows),
                 }
@@ -70,7 +93,7 @@ macro_rules! columns {
         }
 
         /// A batch of records, read one head at a time.
-        pub struct Rows { $($name: $array,)+ }
+        pub struct Rows { $($name: <$type as Column>::Array,)+ }
 
         impl Rows {
             /// `batch` starts with the columns of [`SCHEMA`]; those of the body may be left off.
@@ -83,36 +106,52 @@ macro_rules! columns {
     };
 }
 
+// To add a column, add its line under `head`, and raise `READING_VERSION`.
 columns! {
-    seq: UInt64Array = UInt64Builder,
-    received: TimestampNanosecondArray = TimestampNanosecondBuilder,
-    trace_id: BinaryArray = BinaryBuilder,
-    span_id: UInt64Array = UInt64Builder,
-    parent_span_id: UInt64Array = UInt64Builder,
-    sender: StringArray = StringBuilder,
-    service: StringArray = StringBuilder,
-    bot: StringArray = StringBuilder,
-    name: StringArray = StringBuilder,
-    kind: StringArray = StringBuilder,
-    source: StringArray = StringBuilder,
-    start_time: TimestampNanosecondArray = TimestampNanosecondBuilder,
-    // The end, counted from the start if there is one. It packs smaller than an instant.
-    duration_ns: Int64Array = Int64Builder,
-    time_estimated: BooleanArray = BooleanBuilder,
-    trace_id_guessed: BooleanArray = BooleanBuilder,
-    status: StringArray = StringBuilder,
-    session_id: StringArray = StringBuilder,
-    turn_key: StringArray = StringBuilder,
-    model: StringArray = StringBuilder,
-    provider: StringArray = StringBuilder,
-    input_tokens: Int64Array = Int64Builder,
-    output_tokens: Int64Array = Int64Builder,
-    cache_read_tokens: Int64Array = Int64Builder,
-    cache_write_tokens: Int64Array = Int64Builder,
-    stated_cost_usd: Float64Array = Float64Builder,
-    tool_name: StringArray = StringBuilder,
-    tool_call_id: StringArray = StringBuilder,
-    has_content: BooleanArray = BooleanBuilder,
+    record {
+        seq: u64,
+        received: Instant,
+        // The end, counted from the start if there is one. It packs smaller than an instant.
+        duration_ns: Option<i64>,
+        // JSON of the ids, name, times and status that were sent, where the head differs from them.
+        as_sent: Option<Text>,
+    }
+    head {
+        trace_id: TraceId = trace_id,
+        span_id: SpanId = span_id,
+        parent_span_id: Option<SpanId> = parent_span_id,
+        sender: Option<Text> = sender,
+        service: Text = service,
+        bot: Text = bot,
+        name: Text = name,
+        kind: Named<Kind> = kind,
+        source: Named<Source> = source,
+        start_time: Option<Instant> = start_time,
+        time_estimated: bool = time_estimated,
+        trace_id_guessed: bool = trace_id_guessed,
+        status: Named<Status> = status,
+        session_id: Option<Text> = session_id,
+        turn_key: Option<Text> = turn_key,
+        model: Option<Text> = model,
+        provider: Option<Text> = provider,
+        input_tokens: Option<i64> = usage.input_tokens,
+        output_tokens: Option<i64> = usage.output_tokens,
+        cache_read_tokens: Option<i64> = usage.cache_read_tokens,
+        cache_write_tokens: Option<i64> = usage.cache_write_tokens,
+        stated_cost_usd: Option<f64> = stated_cost_usd,
+        tool_name: Option<Text> = tool_name,
+        tool_call_id: Option<Text> = tool_call_id,
+        has_content: bool = has_content,
+    }
+}
+
+/// What a record holds besides its head.
+#[derive(Default)]
+pub(crate) struct Remainder<'a> {
+    pub received: Nanos,
+    pub as_sent: Option<&'a str>,
+    pub body: &'a str,
+    pub pieces: &'a [u32],
 }
 
 impl RowsBuilder {
@@ -121,37 +160,14 @@ impl RowsBuilder {
     }
 
     /// Adds a record. Its `seq` is its position, until the store admits it.
-    pub fn push(&mut self, head: &Head<&str>, received: Nanos, body: &str, pieces: &[u32]) {
+    pub fn push(&mut self, head: &Head<&str>, remainder: &Remainder<'_>) {
         self.seq.append_value(self.len() as Seq);
-        self.received.append_value(received);
-        self.trace_id.append_value(head.trace_id.to_bytes());
-        self.span_id.append_value(head.span_id.0);
-        self.parent_span_id.append_option(head.parent_span_id.map(|id| id.0));
-        self.sender.append_option(head.sender);
-        self.service.append_value(head.service);
-        self.bot.append_value(head.bot);
-        self.name.append_value(head.name);
-        self.kind.append_value(head.kind.name());
-        self.source.append_value(head.source.name());
-        self.start_time.append_option(head.start_time);
+        self.received.append_value(remainder.received);
         self.duration_ns.append_option(head.end_time.map(|end| end - head.start_time.unwrap_or(0)));
-        self.time_estimated.append_value(head.time_estimated);
-        self.trace_id_guessed.append_value(head.trace_id_guessed);
-        self.status.append_value(head.status.name());
-        self.session_id.append_option(head.session_id);
-        self.turn_key.append_option(head.turn_key);
-        self.model.append_option(head.model);
-        self.provider.append_option(head.provider);
-        self.input_tokens.append_option(head.usage.input_tokens);
-        self.output_tokens.append_option(head.usage.output_tokens);
-        self.cache_read_tokens.append_option(head.usage.cache_read_tokens);
-        self.cache_write_tokens.append_option(head.usage.cache_write_tokens);
-        self.stated_cost_usd.append_option(head.stated_cost_usd);
-        self.tool_name.append_option(head.tool_name);
-        self.tool_call_id.append_option(head.tool_call_id);
-        self.has_content.append_value(head.has_content);
-        self.body.append_value(body);
-        self.pieces.values().append_slice(pieces);
+        self.as_sent.append_option(remainder.as_sent);
+        self.push_fields(head);
+        self.body.append_value(remainder.body);
+        self.pieces.values().append_slice(remainder.pieces);
         self.pieces.append(true);
     }
 
@@ -178,37 +194,14 @@ impl Rows {
     }
 
     pub fn head(&self, row: usize) -> Head<&str> {
-        let start_time = optional(&self.start_time, row);
-        Head {
-            trace_id: TraceId::from_bytes(self.trace_id.value(row)).unwrap_or_default(),
-            span_id: SpanId(self.span_id.value(row)),
-            parent_span_id: optional(&self.parent_span_id, row).map(SpanId),
-            sender: optional(&self.sender, row),
-            service: self.service.value(row),
-            bot: self.bot.value(row),
-            name: self.name.value(row),
-            kind: Kind::from_name(self.kind.value(row)).unwrap_or_default(),
-            source: Source::from_name(self.source.value(row)).unwrap_or_default(),
-            start_time,
-            end_time: optional(&self.duration_ns, row).map(|ns| start_time.unwrap_or(0) + ns),
-            time_estimated: self.time_estimated.value(row),
-            trace_id_guessed: self.trace_id_guessed.value(row),
-            status: Status::from_name(self.status.value(row)).unwrap_or_default(),
-            session_id: optional(&self.session_id, row),
-            turn_key: optional(&self.turn_key, row),
-            model: optional(&self.model, row),
-            provider: optional(&self.provider, row),
-            usage: Usage {
-                input_tokens: optional(&self.input_tokens, row),
-                output_tokens: optional(&self.output_tokens, row),
-                cache_read_tokens: optional(&self.cache_read_tokens, row),
-                cache_write_tokens: optional(&self.cache_write_tokens, row),
-            },
-            stated_cost_usd: optional(&self.stated_cost_usd, row),
-            tool_name: optional(&self.tool_name, row),
-            tool_call_id: optional(&self.tool_call_id, row),
-            has_content: self.has_content.value(row),
-        }
+        let mut head = self.fields(row);
+        let duration = <Option<i64>>::read(&self.duration_ns, row);
+        head.end_time = duration.map(|duration| head.start_time.unwrap_or(0) + duration);
+        head
+    }
+
+    pub(crate) fn as_sent(&self, row: usize) -> Option<&str> {
+        <Option<Text>>::read(&self.as_sent, row)
     }
 }
 
@@ -229,7 +222,7 @@ impl<'a> Bodies<'a> {
         &self.all_references()[ends[row] as usize..ends[row + 1] as usize]
     }
 
-    pub fn all_references(&self) -> &'a [u32] {
+    fn all_references(&self) -> &'a [u32] {
         self.pieces.values().as_primitive::<UInt32Type>().values()
     }
 }
@@ -237,7 +230,7 @@ impl<'a> Bodies<'a> {
 /// Heads in the stored columns, with empty bodies.
 pub fn of_heads<'a>(heads: impl Iterator<Item = Head<&'a str>>) -> RecordBatch {
     let mut rows = RowsBuilder::for_request_of(0);
-    heads.for_each(|head| rows.push(&head, 0, "", &[]));
+    heads.for_each(|head| rows.push(&head, &Remainder::default()));
     rows.finish()
 }
 
@@ -259,31 +252,4 @@ pub(crate) fn renumbered(batch: RecordBatch, base: Seq) -> Result<RecordBatch> {
 
 pub(crate) fn batch(columns: Vec<ArrayRef>) -> RecordBatch {
     RecordBatch::try_new(SCHEMA.clone(), columns).expect("the schema is made from these columns")
-}
-
-fn optional<A: arrow::array::ArrayAccessor>(column: A, row: usize) -> Option<A::Item> {
-    column.is_valid(row).then(|| column.value(row))
-}
-
-/// A builder's default size is far too large for a request of one span.
-trait WithRoom {
-    fn with_room(rows: usize) -> Self;
-}
-
-impl<T: arrow::datatypes::ArrowPrimitiveType> WithRoom for arrow::array::PrimitiveBuilder<T> {
-    fn with_room(rows: usize) -> Self {
-        Self::with_capacity(rows)
-    }
-}
-
-impl<T: arrow::datatypes::ByteArrayType> WithRoom for arrow::array::GenericByteBuilder<T> {
-    fn with_room(rows: usize) -> Self {
-        Self::with_capacity(rows, 16 * rows)
-    }
-}
-
-impl WithRoom for BooleanBuilder {
-    fn with_room(rows: usize) -> Self {
-        Self::with_capacity(rows)
-    }
 }

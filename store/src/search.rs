@@ -7,11 +7,11 @@ use regex::bytes::{Regex, RegexBuilder};
 
 use crate::pieces::Reference;
 use crate::rows::{self, SCHEMA};
-use crate::snapshot::{Part, Place};
+use crate::snapshot::{Part, Storage};
 use crate::{Result, Seq, json};
 
 /// The typed columns whose text the body does not hold.
-const TEXT_COLUMNS: [&str; 4] = ["name", "session_id", "turn_key", "tool_call_id"];
+const TEXT_COLUMNS: [&str; 2] = ["as_sent", "name"];
 
 /// Some text to find, in any letter case, and however deep in JSON it was escaped.
 pub struct Needle {
@@ -99,10 +99,10 @@ impl Part {
 
     fn pieces_holding(&self, needle: &Needle) -> Result<Vec<bool>> {
         Ok(match &self.0 {
-            Place::Memory(memtable) => {
+            Storage::Memory(memtable) => {
                 memtable.chunks.iter().flat_map(|chunk| needle.marks(&chunk.pieces)).collect()
             }
-            Place::Disk(segment) => {
+            Storage::Disk(segment) => {
                 let batches = segment.piece_batches(None)?;
                 batches
                     .map_ok(|it| needle.marks(it.column(0).as_string()))

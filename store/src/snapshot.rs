@@ -26,10 +26,10 @@ pub struct Snapshot {
 
 /// A run of records that share their pieces.
 #[derive(Clone)]
-pub struct Part(pub(crate) Place);
+pub struct Part(pub(crate) Storage);
 
 #[derive(Clone)]
-pub(crate) enum Place {
+pub(crate) enum Storage {
     Disk(Arc<Segment>),
     Memory(Memtable),
 }
@@ -94,16 +94,16 @@ impl Snapshot {
 
     /// Leaves out the first `skipped` pieces of each body.
     fn read_spans(&self, seqs: &[Seq], skipped: usize) -> Result<Vec<(Seq, Span)>> {
-        let columns = Vec::from_iter(0..SCHEMA.fields().len());
+        let columns = rows::all_columns();
         let mut spans = Vec::with_capacity(seqs.len());
         for part in self.parts() {
             let found = part.select(&columns, seqs)?;
             match &part.0 {
                 _ if found.is_empty() => {}
-                Place::Memory(memtable) => {
+                Storage::Memory(memtable) => {
                     spans.extend(unpack(&found, skipped, |number| memtable.piece(number)))
                 }
-                Place::Disk(segment) => {
+                Storage::Disk(segment) => {
                     let numbers = pieces_in(&found, skipped);
                     let texts = segment.pieces(Some(&numbers))?;
                     let piece =
@@ -119,15 +119,15 @@ impl Snapshot {
 impl Part {
     pub fn seqs(&self) -> Range<Seq> {
         match &self.0 {
-            Place::Disk(segment) => segment.entry.start..segment.entry.end,
-            Place::Memory(memtable) => memtable.start..memtable.end(),
+            Storage::Disk(segment) => segment.entry.seqs.clone(),
+            Storage::Memory(memtable) => memtable.start..memtable.end(),
         }
     }
 
     pub fn records(&self) -> u64 {
         match &self.0 {
-            Place::Disk(segment) => segment.entry.rows,
-            Place::Memory(memtable) => {
+            Storage::Disk(segment) => segment.entry.rows,
+            Storage::Memory(memtable) => {
                 memtable.chunks.iter().map(|c| c.rows.num_rows() as u64).sum()
             }
         }
@@ -138,14 +138,14 @@ impl Part {
     }
 
     pub(crate) fn segment(&self) -> Option<&Segment> {
-        if let Place::Disk(segment) = &self.0 { Some(segment) } else { None }
+        if let Storage::Disk(segment) = &self.0 { Some(segment) } else { None }
     }
 
     /// False only if no span here starts between these instants.
     pub fn may_start_within(&self, from: Nanos, to: Nanos) -> bool {
         match &self.0 {
-            Place::Disk(segment) => segment.entry.times.0 <= to && from <= segment.entry.times.1,
-            Place::Memory(_) => true,
+            Storage::Disk(segment) => segment.entry.times.0 <= to && from <= segment.entry.times.1,
+            Storage::Memory(_) => true,
         }
     }
 
@@ -161,8 +161,8 @@ impl Part {
 
     fn scan_as(&self, schema: &SchemaRef, columns: &[usize]) -> Result<Batches> {
         Ok(match &self.0 {
-            Place::Disk(segment) => Box::new(segment.rows_as(schema, columns, None)?),
-            Place::Memory(memtable) => {
+            Storage::Disk(segment) => Box::new(segment.rows_as(schema, columns, None)?),
+            Storage::Memory(memtable) => {
                 let columns = columns.to_vec();
                 let chunks = memtable.chunks.clone().into_iter();
                 Box::new(chunks.map(move |chunk| Ok(chunk.rows.project(&columns)?)))
@@ -186,12 +186,12 @@ impl Part {
         let seqs = within(seqs, self.seqs());
         match &self.0 {
             _ if seqs.is_empty() => Ok(Vec::new()),
-            Place::Disk(segment) => {
+            Storage::Disk(segment) => {
                 let batches = segment.rows(columns, Some(&segment.positions(seqs)?))?;
                 let whole = |batch: RecordBatch| (Vec::from_iter(0..batch.num_rows()), batch);
                 batches.map_ok(whole).map_ok(|(all, batch)| (batch, all)).try_collect()
             }
-            Place::Memory(memtable) => {
+            Storage::Memory(memtable) => {
                 let found = memtable.chunks.iter().filter_map(|chunk| {
                     let held = rows::seqs(&chunk.rows);
                     let wanted = within(seqs, *held.first()?..held.last()? + 1);
@@ -208,13 +208,13 @@ impl Part {
 
 impl From<Arc<Segment>> for Part {
     fn from(segment: Arc<Segment>) -> Self {
-        Self(Place::Disk(segment))
+        Self(Storage::Disk(segment))
     }
 }
 
 impl From<Memtable> for Part {
     fn from(memtable: Memtable) -> Self {
-        Self(Place::Memory(memtable))
+        Self(Storage::Memory(memtable))
     }
 }
 
@@ -251,7 +251,7 @@ fn unpack<'a>(
             let pieces = references.map(|reference| (reference.form(), piece(reference.number())));
             let head = rows.head(row);
             let pieces = std::iter::repeat_n((Form::Json, "{}"), skipped).chain(pieces);
-            let body = body::read(bodies.json.value(row), &head, pieces);
+            let body = body::read(bodies.json.value(row), pieces);
             // One record must never make the whole store unreadable.
             let body = body.unwrap_or_else(|cause| Body {
                 status_message: format!("swarm cannot read this span's body: {cause}"),

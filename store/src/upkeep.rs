@@ -1,92 +1,144 @@
 //! Writes, merges and rewrites segments. Each change is one commit of the manifest.
 
 use std::ops::Range;
+use std::slice;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use arrow::array::BooleanArray;
-use arrow::compute::filter_record_batch;
+use parking_lot::MutexGuard;
+use swarm_model::text::counted;
 
-use crate::error::At;
+use crate::manifest::raise;
 use crate::memtable::{Interner, Memtable};
-use crate::rows::{self, SCHEMA};
+use crate::rewrite::{Edit, Redact};
 use crate::segment::Segment;
 use crate::snapshot::within;
-use crate::{Manifest, Result, Seq, Snapshot, State, Store, files};
+use crate::{Error, Manifest, Result, Seq, Snapshot, Store, format};
 
 /// Merging waits for this many segments, so that a record is rewritten only a few times.
 const FAN_IN: usize = 4;
+const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Store {
     /// Moves every record from the log into a segment.
     ///
     /// The snapshot that it returns still reads those records from memory, which is faster.
     pub fn flush(&self) -> Result<Snapshot> {
-        self.flush_into(&mut self.manifest.lock())
+        self.flush_holding(&self.flushing.lock())
     }
 
-    pub(crate) fn flush_into(&self, manifest: &mut Manifest) -> Result<Snapshot> {
+    pub(crate) fn flush_holding(&self, _flushing: &MutexGuard<'_, ()>) -> Result<Snapshot> {
         // An earlier flush may have failed.
-        self.write_frozen(manifest)?;
+        self.write_frozen()?;
         self.freeze();
         let snapshot = self.snapshot();
-        self.write_frozen(manifest)?;
+        self.write_frozen()?;
         Ok(snapshot)
     }
 
-    /// Merges small segments, until no run of them is worth merging.
+    /// Merges small segments, until no run of them is worth merging. It leaves that for another
+    /// time if some other rewrite is under way.
     pub fn compact(&self) -> Result<()> {
-        loop {
-            let mut manifest = self.manifest.lock();
-            let sizes = Vec::from_iter(manifest.segments.iter().map(|entry| entry.memory_bytes));
-            let Some(run) = run_to_merge(&sizes, self.options.segment_bytes) else { return Ok(()) };
-            self.rewrite(&mut manifest, run, &[])?;
-        }
-    }
-
-    /// Deletes records, given in order, from every file. Their pieces go too, unless still in use.
-    /// The space is free once the snapshots that hold them are dropped.
-    pub fn remove(&self, seqs: &[Seq]) -> Result<()> {
-        let mut manifest = self.manifest.lock();
-        if seqs.last().is_some_and(|last| *last >= manifest.log_start) {
-            self.flush_into(&mut manifest)?;
-        }
-        for position in (0..manifest.segments.len()).rev() {
-            let entry = &manifest.segments[position];
-            let doomed = within(seqs, entry.start..entry.end);
-            if doomed.len() as u64 == entry.end - entry.start {
-                self.replace(&mut manifest, position..position + 1, None, |manifest| {
-                    manifest.epoch += 1
-                })?;
-            } else if !doomed.is_empty() {
-                self.rewrite(&mut manifest, position..position + 1, doomed)?;
-            }
+        while let Some(_rewriting) = self.rewriting.try_lock() {
+            let segments = self.segments();
+            let sizes = Vec::from_iter(segments.iter().map(|segment| segment.entry.memory_bytes));
+            let Some(run) = run_to_merge(&sizes, self.options.segment_bytes) else { break };
+            self.rewrite(&segments[run], &Edit::None, |_| {})?;
         }
         Ok(())
     }
 
-    /// Records that what was removed has left no trace here, which mirrors must then match.
-    pub fn note_purge(&self) -> Result<()> {
-        self.replace(&mut self.manifest.lock(), 0..0, None, |manifest| {
-            manifest.purges = manifest.purges_followed().max(manifest.purges + 1)
+    /// Deletes records, given in order, from every file. Their pieces go too, unless still in use.
+    pub fn remove(&self, seqs: &[Seq]) -> Result<()> {
+        self.for_segments_holding(seqs, |segment, doomed| {
+            let (own, old) = (&segment.entry.seqs, slice::from_ref(segment));
+            let amend = |manifest: &mut Manifest| raise(&mut manifest.epoch);
+            match doomed.len() as u64 == own.end - own.start {
+                true => self.replace(old, None, amend),
+                false => self.rewrite(old, &Edit::Remove(doomed), amend),
+            }
         })
     }
 
-    /// Moves the segments that reads have found damaged to the `damaged` folder.
-    /// Returns whether there were any.
-    pub fn set_damaged_aside(&self) -> Result<bool> {
-        let find = || self.state.lock().segments.iter().position(|segment| segment.is_damaged());
-        if find().is_none() {
-            return Ok(false);
+    /// Alters records, given in order, in every file. They keep their numbers.
+    pub fn redact(&self, seqs: &[Seq], redact: Redact<'_>) -> Result<()> {
+        self.for_segments_holding(seqs, |segment, chosen| {
+            self.rewrite(slice::from_ref(segment), &Edit::Redact(chosen, redact), |manifest| {
+                raise(&mut manifest.epoch);
+                raise(&mut manifest.redactions);
+            })
+        })
+    }
+
+    /// Brings every segment to today's format and reading, and logs its progress. Appends and reads
+    /// go on meanwhile, and a later call resumes one that was killed.
+    pub fn upgrade(&self) -> Result<()> {
+        let mut last_report: Option<Instant> = None;
+        loop {
+            let left = self.stale_records();
+            if left > 0 && last_report.is_none_or(|last| last.elapsed() > REPORT_INTERVAL) {
+                let left = counted(left.cast_signed(), "span record");
+                tracing::info!("upgrading the store: {left} to read again");
+                last_report = Some(Instant::now());
+            }
+            match self.reread_next() {
+                Ok(true) => {}
+                Err(Error::Damaged(_)) => drop(self.set_damaged_aside()?),
+                other => return other.map(drop),
+            }
         }
-        let mut manifest = self.manifest.lock();
-        while let Some(position) = find() {
-            let paths = self.state.lock().segments[position].paths.clone();
-            paths.iter().try_for_each(|path| files::keep_damaged(&self.folder, path).at(path))?;
-            self.replace(&mut manifest, position..position + 1, None, |manifest| {
-                manifest.epoch += 1
-            })?;
+    }
+
+    /// How many records have typed columns that another version of swarm made.
+    pub fn stale_records(&self) -> u64 {
+        let manifest = self.manifest.lock();
+        manifest.segments.iter().filter(|entry| entry.is_stale()).map(|entry| entry.rows).sum()
+    }
+
+    /// Reads the typed columns of one stale segment again from its records, the newest first.
+    /// Returns false once none is left. Only then does the epoch change, so that what is derived
+    /// from the records is rebuilt once.
+    pub(crate) fn reread_next(&self) -> Result<bool> {
+        let _rewriting = self.rewriting.lock();
+        if let Some(stale) = self.segments().into_iter().rfind(|it| it.entry.is_stale()) {
+            self.rewrite(&[stale], &Edit::None, |manifest| manifest.is_rereading = true)?;
+            return Ok(true);
         }
-        Ok(true)
+        self.commit(|manifest, _| {
+            if std::mem::take(&mut manifest.is_rereading) {
+                raise(&mut manifest.epoch);
+            }
+            false
+        })
+    }
+
+    /// Records that what was deleted has left no trace here, which mirrors must then match.
+    pub fn note_purge(&self) -> Result<()> {
+        self.commit(|manifest, _| match manifest.mirrored.is_empty() {
+            true => raise(&mut manifest.purges),
+            false => manifest.purges = manifest.purges_followed(),
+        })
+    }
+
+    fn for_segments_holding(
+        &self,
+        seqs: &[Seq],
+        change: impl Fn(&Arc<Segment>, &[Seq]) -> Result<()>,
+    ) -> Result<()> {
+        let _rewriting = self.rewriting.lock();
+        // Under its lock, so that no log file which a flush is about to delete is left either.
+        let flushing = self.flushing.lock();
+        if seqs.last().is_some_and(|last| *last >= self.manifest.lock().log_start) {
+            self.flush_holding(&flushing)?;
+        }
+        drop(flushing);
+        for segment in self.segments() {
+            let chosen = within(seqs, segment.entry.seqs.clone());
+            if !chosen.is_empty() {
+                change(&segment, chosen)?;
+            }
+        }
+        Ok(())
     }
 
     fn freeze(&self) {
@@ -100,64 +152,64 @@ impl Store {
         }
     }
 
-    fn write_frozen(&self, manifest: &mut Manifest) -> Result<()> {
+    fn write_frozen(&self) -> Result<()> {
         let Some(frozen) = self.state.lock().frozen.clone() else { return Ok(()) };
-        let segment = self.write(manifest, &frozen)?;
-        let end = manifest.segments.len();
+        let (id, seqs) = (self.new_segment_id(), frozen.start..frozen.end());
+        let segment = Segment::write(&self.folder, id, seqs.clone(), &frozen, Vec::new())?;
         // Commit first: a crash between these lines leaves a spare log file, whereas the opposite
         // order would lose spans.
-        self.replace(manifest, end..end, Some(segment), |manifest| {
-            manifest.log_start = frozen.end()
-        })?;
-        self.writer.lock().log.remove_before(frozen.end())
+        self.replace(&[], Some(segment), |manifest| manifest.log_start = seqs.end)?;
+        self.writer.lock().log.remove(seqs)
     }
 
-    /// Replaces a run of segments by one that holds their records, apart from `doomed`.
-    fn rewrite(&self, manifest: &mut Manifest, run: Range<usize>, doomed: &[Seq]) -> Result<()> {
-        let old = self.state.lock().segments[run.clone()].to_vec();
-        let columns = Vec::from_iter(0..SCHEMA.fields().len());
-        let (mut interner, mut merged) = (Interner::default(), Memtable::starting_at(0));
-        for segment in old {
-            let content = segment.pieces(None)?;
-            for batch in segment.rows(&columns, None)? {
-                let batch = batch?;
-                let is_kept =
-                    rows::seqs(&batch).iter().map(|seq| doomed.binary_search(seq).is_err());
-                let kept =
-                    filter_record_batch(&batch, &BooleanArray::from(Vec::from_iter(is_kept)))?;
-                merged.push(interner.adopt(&kept, &content));
-            }
-        }
-        let new = (!merged.chunks.is_empty()).then(|| self.write(manifest, &merged)).transpose()?;
-        self.replace(manifest, run, new, |manifest| manifest.epoch += u64::from(!doomed.is_empty()))
-    }
-
-    fn write(&self, manifest: &mut Manifest, memtable: &Memtable) -> Result<Arc<Segment>> {
-        // An id is never used again, since a commit that reported failure may have named it.
+    /// An id is never used again, since a commit that reported failure may have named it.
+    pub(crate) fn new_segment_id(&self) -> u64 {
+        let mut manifest = self.manifest.lock();
         manifest.next_segment_id += 1;
-        Segment::write(&self.folder, manifest.next_segment_id - 1, memtable)
+        self.high_water.note_segment_id(manifest.next_segment_id);
+        manifest.next_segment_id - 1
     }
 
-    /// Commits a change, and only then shows it to readers.
-    fn replace(
+    /// Commits `new` in place of `old`, and then deletes the old files.
+    pub(crate) fn replace(
         &self,
-        manifest: &mut Manifest,
-        run: Range<usize>,
+        old: &[Arc<Segment>],
         new: Option<Arc<Segment>>,
         amend: impl FnOnce(&mut Manifest),
     ) -> Result<()> {
-        let mut next = manifest.clone();
-        next.segments.splice(run.clone(), new.iter().map(|segment| segment.entry.clone()));
-        amend(&mut next);
-        next.commit(&self.folder)?;
-        *manifest = next;
+        let committed = self.commit(|manifest, segments| {
+            segments.retain(|listed| !old.iter().any(|old| Arc::ptr_eq(old, listed)));
+            segments.extend(new.clone());
+            amend(manifest);
+        });
+        if let Err(cause) = committed {
+            // Its records are still where they were, and a full disk needs the room.
+            let _ = new.map(|new| new.delete());
+            return Err(cause);
+        }
+        old.iter().try_for_each(|old| old.delete())
+    }
+
+    /// Saves a change to the manifest and its segments, and only then shows it to readers.
+    pub(crate) fn commit<T>(
+        &self,
+        change: impl FnOnce(&mut Manifest, &mut Vec<Arc<Segment>>) -> T,
+    ) -> Result<T> {
+        let mut manifest = self.manifest.lock();
+        let (mut next, mut segments) = (manifest.clone(), self.segments());
+        let outcome = change(&mut next, &mut segments);
+        segments.sort_by_key(|segment| segment.entry.seqs.start);
+        next.segments = segments.iter().map(|segment| segment.entry.clone()).collect();
+        next.format = format::CURRENT;
+        if next != *manifest {
+            next.save(&self.folder)?;
+            *manifest = next;
+        }
 
         let mut state = self.state.lock();
-        let State { epoch, segments, frozen, .. } = &mut *state;
-        *epoch = manifest.epoch;
-        frozen.take_if(|frozen| frozen.end() <= manifest.log_start);
-        segments.splice(run, new).for_each(|old| old.retire());
-        Ok(())
+        (state.epoch, state.segments) = (manifest.epoch, segments);
+        state.frozen.take_if(|frozen| frozen.end() <= manifest.log_start);
+        Ok(outcome)
     }
 }
 

@@ -119,9 +119,7 @@ fn a_damaged_segment_is_set_aside_and_the_rest_stays_readable() {
         collector.stop();
     }
     fs::write(store.folder().join("spans/00000000.parquet"), "bit rot").unwrap();
-    assert!(
-        store.fail(&["sql", "SELECT count(*) FROM spans"]).contains("00000000.parquet is damaged")
-    );
+    assert!(store.fail(&["sql", "SELECT name FROM spans"]).contains("00000000.parquet is damaged"));
     assert_eq!(store.value("SELECT count(*) FROM tree_spans"), SPANS_PER_REQUEST);
     assert_eq!(
         fs::read(store.folder().join("damaged/spans/00000000.parquet")).unwrap(),

@@ -66,7 +66,7 @@ pub(super) async fn read(
         .await
         .map_err(external)?;
     let run = move || {
-        let snapshot = segments.snapshot(folder.path());
+        let snapshot = segments.snapshot(folder.path()).map_err(external)?;
         let mut emit = |batch| rows.blocking_send(Ok(batch)).is_ok();
         for task in tasks {
             if !projection.run(task, &snapshot, &rules, &mut emit).map_err(external)? {

@@ -1,3 +1,6 @@
+mod recovery;
+mod rereading;
+
 use std::fs;
 
 use opentelemetry_proto::tonic::common::v1::any_value::Value as Any;
@@ -8,7 +11,6 @@ use proptest::test_runner::RngSeed;
 use prost::Message;
 use serde_json::{Value, json};
 use swarm_model::Span;
-use swarm_model::wire::WireError;
 use swarm_simulator::handmade::{self, attribute, chat, span};
 use tempfile::TempDir;
 
@@ -177,10 +179,31 @@ fn long_json_reads_back_as_text_wherever_it_stands() {
 }
 
 #[test]
-fn nesting_past_the_limit_is_refused() {
+fn a_span_that_cannot_be_read_is_rejected_alone() {
     let nested = (0..33).fold(json!(1), |inner, _| json!([inner]));
-    let request = handmade::request([&span(1, "deep").with("v", nested)]).encode_to_vec();
-    assert!(matches!(batch(request), Err(PackError::Wire(WireError::TooDeep))));
+    let (deep, garbled) = (span(2, "deep").with("v", nested), span(3, "garbled").with("v", "????"));
+    let of_garbled_bot = span(5, "sound").of("????");
+    let sent = [&span(1, "first"), &deep, &garbled, &span(4, "last"), &of_garbled_bot];
+    let mut request = handmade::request(sent).encode_to_vec();
+    for start in Vec::from_iter(memchr::memmem::find_iter(&request, "????")) {
+        request[start] = 0xff;
+    }
+    let (folder, batch) = (TempDir::new().unwrap(), batch(request).unwrap());
+    assert_eq!(batch.rejected().count, 3);
+    open(&folder).append(batch).unwrap();
+    assert_eq!(ids(&open(&folder)), [1, 4]);
+}
+
+#[test]
+fn text_that_is_only_repeated_still_fills_the_log() {
+    let folder = TempDir::new().unwrap();
+    let options = Options { segment_bytes: 1 << 20, ..Options::default() };
+    let (store, prompt) = (Store::open(folder.path(), options).unwrap(), noise(1, 500_000));
+    for id in 1..=100 {
+        append(&store, &span(id, "step").with("v", prompt.as_str()));
+    }
+    let log_bytes = fs::metadata(&files_in(&folder, "log")[0]).unwrap().len();
+    assert!(!files_in(&folder, "spans").is_empty() && log_bytes < 32 << 20);
 }
 
 #[test]
@@ -197,6 +220,10 @@ fn a_log_cut_at_any_byte_recovers_what_came_before() {
     for length in 0..=whole.len() {
         files_in(&folder, "log").iter().for_each(|file| fs::remove_file(file).unwrap());
         fs::write(&log, &whole[..length]).unwrap();
+        // As after power loss, when neither of these had got further than the log.
+        for name in ["high-water", "manifest.json"] {
+            fs::remove_file(folder.path().join(name)).unwrap();
+        }
         append(&open(&folder), &span(9, "later"));
         let kept = (1..=3).take(ends.iter().filter(|end| **end <= length).count());
         assert_eq!(ids(&open(&folder)), Vec::from_iter(kept.chain([9])), "cut at {length}");
@@ -248,11 +275,11 @@ fn a_crash_around_the_commit_leaves_each_record_once() {
         not_yet_replaced.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
         assert_eq!(ids(&open(&folder)), [1]);
     }
-    assert!(files_in(&folder, "spans").is_empty());
+    assert_eq!([files_in(&folder, "spans").len(), files_in(&folder, "log").len()], [1, 0]);
 }
 
 #[test]
-fn a_store_that_cannot_be_understood_is_left_untouched() {
+fn a_store_from_a_newer_version_is_left_untouched() {
     let folder = TempDir::new().unwrap();
     let store = open(&folder);
     append(&store, &span(1, "step"));
@@ -265,8 +292,6 @@ fn a_store_that_cannot_be_understood_is_left_untouched() {
         Store::open(folder.path(), Options::default()),
         Err(Error::Newer { format: 99, .. })
     ));
-    fs::remove_file(&manifest).unwrap();
-    assert!(matches!(Store::open(folder.path(), Options::default()), Err(Error::Manifest { .. })));
     assert_eq!(files_in(&folder, "spans").len(), 1);
 }
 

@@ -1,28 +1,28 @@
-//! A mirror holds the records of several stores. Each store's are numbered in a lane of their own,
-//! so that its files serve unchanged. A store's own records are in lane 0.
+//! A mirror holds the records of several stores. The numbers are divided into slots, and each store
+//! gets one, so that its files serve unchanged. A store's own records are in slot 0.
 
 use std::collections::BTreeMap;
 
 use crate::{Seq, Snapshot};
 
-const LANE_LENGTH: u64 = 1 << 44;
+const SLOT_LENGTH: u64 = 1 << 44;
 
-/// The first number of a lane, for records and for segments alike.
-pub(crate) fn start(lane: usize) -> u64 {
-    lane as u64 * LANE_LENGTH
+/// The first number of a slot, for records and for segments alike.
+pub(crate) fn start(slot: usize) -> u64 {
+    slot as u64 * SLOT_LENGTH
 }
 
-/// The lane of a record or a segment.
+/// The slot of a record or a segment.
 pub(crate) fn of(number: u64) -> usize {
-    (number / LANE_LENGTH) as usize
+    (number / SLOT_LENGTH) as usize
 }
 
-/// How far the records have been read: the next of each lane.
+/// How far the records have been read: the next of each slot.
 #[derive(Clone, Debug, Default)]
 pub struct Bookmark(BTreeMap<usize, Seq>);
 
 impl Bookmark {
-    /// Moves to a record in its lane.
+    /// Moves to a record in its slot.
     pub fn move_to(&mut self, next: Seq) {
         self.0.insert(of(next), next);
     }
@@ -44,7 +44,7 @@ impl Bookmark {
         self.next_in(0) > snapshot.end()
     }
 
-    fn next_in(&self, lane: usize) -> Seq {
-        self.0.get(&lane).copied().unwrap_or(0)
+    fn next_in(&self, slot: usize) -> Seq {
+        self.0.get(&slot).copied().unwrap_or(0)
     }
 }

@@ -1,0 +1,160 @@
+//! Writes a segment's files.
+
+use std::fs;
+use std::io::Write;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{max, min};
+use arrow::datatypes::{SchemaRef, TimestampNanosecondType};
+use itertools::Itertools;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use parquet::schema::types::ColumnPath;
+use swarm_model::READING_VERSION;
+use swarm_model::time::Nanos;
+
+use super::{CONTENT, CONTENT_SCHEMA, SPANS, Segment, describe, draft_path, paths, remove_files};
+use crate::error::At;
+use crate::format::{self, v2};
+use crate::memtable::Memtable;
+use crate::rows::{self, SCHEMA};
+use crate::{Result, Seq, files};
+
+impl Segment {
+    /// Writes and syncs the files of a segment that accounts for `seqs`.
+    pub fn write(
+        store: &Path,
+        id: u64,
+        seqs: Range<Seq>,
+        records: &Memtable,
+        replaces: Vec<u64>,
+    ) -> Result<Arc<Self>> {
+        let batches = Vec::from_iter(records.chunks.iter().map(|chunk| chunk.rows.clone()));
+        let texts = records.chunks.iter().map(|chunk| {
+            let pieces: ArrayRef = Arc::new(chunk.pieces.clone());
+            RecordBatch::try_new(CONTENT_SCHEMA.clone(), vec![pieces])
+        });
+        let texts: Vec<_> = texts.try_collect()?;
+        let footer = v2::Footer {
+            format: format::CURRENT,
+            reading: READING_VERSION,
+            id,
+            seqs,
+            rows: batches.iter().map(|batch| batch.num_rows() as u64).sum(),
+            times: start_times(&batches),
+            memory_bytes: records.bytes,
+            replaces,
+        };
+        let paths = paths(store, id);
+        let contents = [
+            encode(&SCHEMA, span_properties(), &batches, &footer).at(&paths[SPANS])?,
+            encode(&CONTENT_SCHEMA, content_properties(), &texts, &footer).at(&paths[CONTENT])?,
+        ];
+        save(&paths, &contents).inspect_err(|_| drop(remove_files(&paths)))?;
+        let segment = Self::listed(store, describe::entry(footer, &contents));
+        segment.trust();
+        Ok(segment)
+    }
+}
+
+/// The spans file gets its name last, so a segment that a crash cut short is known by its draft.
+fn save(paths: &[PathBuf; 2], contents: &[Vec<u8>; 2]) -> Result<()> {
+    let draft = draft_path(paths);
+    for (path, bytes) in [&draft, &paths[CONTENT]].into_iter().zip(contents) {
+        let mut file =
+            files::private().create(true).write(true).truncate(true).open(path).at(path)?;
+        file.write_all(bytes).and_then(|()| file.sync_data()).at(path)?;
+    }
+    files::sync_name(&paths[CONTENT]).at(&paths[CONTENT])?;
+    fs::rename(&draft, &paths[SPANS]).and_then(|()| files::sync_name(&draft)).at(&draft)
+}
+
+/// The first and the last.
+pub(super) fn start_times(batches: &[RecordBatch]) -> (Nanos, Nanos) {
+    let of_batch = |batch: &RecordBatch| {
+        let starts = batch.column_by_name("start_time")?.as_primitive::<TimestampNanosecondType>();
+        min(starts).zip(max(starts))
+    };
+    let widest = |a: (Nanos, Nanos), b: (Nanos, Nanos)| (a.0.min(b.0), a.1.max(b.1));
+    batches.iter().filter_map(of_batch).reduce(widest).unwrap_or_default()
+}
+
+fn encode(
+    schema: &SchemaRef,
+    properties: WriterProperties,
+    batches: &[RecordBatch],
+    footer: &v2::Footer,
+) -> std::io::Result<Vec<u8>> {
+    let options =
+        ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?;
+    for batch in batches {
+        writer.write(batch)?;
+    }
+    let blank_seal = [v2::SEAL_PREFIX, v2::BLANK_SEAL].concat();
+    for (key, value) in
+        [(v2::FOOTER_KEY, serde_json::to_string(footer)?), (v2::SEAL_KEY, blank_seal)]
+    {
+        writer.append_key_value_metadata(KeyValue::new(key.into(), value));
+    }
+    let mut bytes = writer.into_inner()?;
+    if let Some((place, seal)) = describe::seal_for(&bytes) {
+        bytes[place].copy_from_slice(seal.as_bytes());
+    }
+    Ok(bytes)
+}
+
+fn zstd(level: i32) -> Compression {
+    Compression::ZSTD(ZstdLevel::try_new(level).unwrap_or_default())
+}
+
+fn common_properties(level: i32) -> WriterPropertiesBuilder {
+    WriterProperties::builder()
+        .set_compression(zstd(level))
+        .set_statistics_enabled(EnabledStatistics::None)
+}
+
+/// A page is the least that can be read, so its size trades disk against the time to read a tree.
+fn content_properties() -> WriterProperties {
+    common_properties(5)
+        .set_dictionary_enabled(false)
+        .set_encoding(Encoding::DELTA_LENGTH_BYTE_ARRAY)
+        .set_write_batch_size(64)
+        .set_data_page_size_limit(512 << 10)
+        .build()
+}
+
+fn span_properties() -> WriterProperties {
+    let encodings: [(&[&str], _); 9] = [
+        (&["seq"], Encoding::DELTA_BINARY_PACKED),
+        (&["start_time"], Encoding::DELTA_BINARY_PACKED),
+        (&["duration_ns"], Encoding::BYTE_STREAM_SPLIT),
+        (&["input_tokens"], Encoding::BYTE_STREAM_SPLIT),
+        (&["trace_id"], Encoding::DELTA_LENGTH_BYTE_ARRAY),
+        (&["span_id"], Encoding::PLAIN),
+        (&["parent_span_id"], Encoding::PLAIN),
+        (&["tool_call_id"], Encoding::DELTA_BYTE_ARRAY),
+        // Plain, so that zstd finds each prompt's references again in the next prompt.
+        (&[rows::PIECES, "list", "item"], Encoding::PLAIN),
+    ];
+    let references = ColumnPath::new(vec![rows::PIECES.into(), "list".into(), "item".into()]);
+    let builder = common_properties(1)
+        .set_column_compression(references, zstd(6))
+        .set_data_page_row_count_limit(8192)
+        .set_data_page_size_limit(256 << 10)
+        .set_dictionary_page_size_limit(256 << 10)
+        .set_column_statistics_enabled("start_time".into(), EnabledStatistics::Chunk);
+    let encode = |builder: WriterPropertiesBuilder, (path, encoding): (&[&str], _)| {
+        let path = ColumnPath::new(path.iter().map(|part| (*part).to_owned()).collect());
+        builder
+            .set_column_dictionary_enabled(path.clone(), false)
+            .set_column_encoding(path, encoding)
+    };
+    encodings.into_iter().fold(builder, encode).build()
+}
