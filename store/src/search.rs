@@ -3,17 +3,17 @@
 use arrow::array::{Array, AsArray, StringArray};
 use arrow::datatypes::UInt32Type;
 use itertools::Itertools;
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::{NoExpand, Regex, RegexBuilder};
 
 use crate::pieces::Reference;
 use crate::rows::{self, SCHEMA};
 use crate::snapshot::{Part, Storage};
-use crate::{Result, Seq, json};
+use crate::{Result, Seq};
 
 /// The typed columns whose text the body does not hold.
 const TEXT_COLUMNS: [&str; 2] = ["as_sent", "name"];
 
-/// Some text to find, in any letter case, and however deep in JSON it was escaped.
+/// Some text to find, in any letter case, however it was escaped for JSON or a URL.
 pub struct Needle {
     whole: Regex,
     /// Its longest part that no cut between pieces can fall in.
@@ -29,6 +29,12 @@ impl Needle {
 
     pub fn is_in(&self, text: &str) -> bool {
         self.whole.is_match(text.as_bytes())
+    }
+
+    /// Replaces each place where it stands in a text.
+    pub fn replace_in(&self, text: &str, replacement: &str) -> String {
+        let replaced = self.whole.replace_all(text.as_bytes(), NoExpand(replacement.as_bytes()));
+        String::from_utf8_lossy(&replaced).into_owned()
     }
 
     /// Whether each text holds the fragment. One pass over their shared buffer is the fast way.
@@ -48,23 +54,36 @@ impl Needle {
 }
 
 fn pattern(text: &str) -> std::result::Result<Regex, regex::Error> {
-    let deeper = |text: &String| Some(json::escaped(text));
-    let ascii_forms = [text.to_owned(), text.to_lowercase()].map(|text| ascii_escaped(&text));
-    let firsts = [text.to_owned()].into_iter().chain(ascii_forms);
-    let forms = firsts.flat_map(|first| std::iter::successors(Some(first), deeper).take(4));
-    RegexBuilder::new(&forms.unique().map(|form| regex::escape(&form)).join("|"))
+    RegexBuilder::new(&String::from_iter(text.chars().map(spellings)))
         .case_insensitive(true)
         .build()
 }
 
-/// JSON as Python writes it.
-fn ascii_escaped(text: &str) -> String {
-    let escaped = json::escaped(text);
-    let unit = |unit: u16| match u8::try_from(unit) {
-        Ok(byte @ ..0x80) => char::from(byte).to_string(),
-        _ => format!("\\u{unit:04x}"),
+/// A pattern for each way in which a character is written. Each further level of JSON adds
+/// backslashes to an escape, so any number of them will do.
+fn spellings(character: char) -> String {
+    // No encoder escapes these, and a run of plain letters is what makes the search fast.
+    if character.is_ascii_alphanumeric() {
+        return character.into();
+    }
+    let plain = match character {
+        '\\' => r"\\+".into(),
+        '"' | '/' | '\'' => format!(r"\\*{character}"),
+        '\n' => r"\n|\\+n".into(),
+        '\r' => r"\r|\\+r".into(),
+        '\t' => r"\t|\\+t".into(),
+        '\u{8}' => r"\x08|\\+b".into(),
+        '\u{c}' => r"\f|\\+f".into(),
+        _ => regex::escape(&String::from(character)),
     };
-    escaped.encode_utf16().map(unit).collect()
+    let cases = [character].into_iter().chain(character.to_lowercase().exactly_one());
+    let cases = cases.chain(character.to_uppercase().exactly_one()).unique().map(String::from);
+    let escapes = cases.flat_map(|case| {
+        let for_json = case.encode_utf16().map(|unit| format!(r"\\+u{unit:04x}")).collect();
+        let for_url = case.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        [for_json, for_url]
+    });
+    format!("(?:{})", [plain].into_iter().chain(escapes).join("|"))
 }
 
 impl Part {

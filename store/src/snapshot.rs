@@ -7,13 +7,12 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use itertools::Itertools;
 use swarm_model::time::Nanos;
-use swarm_model::{Body, Head, Span};
+use swarm_model::{Head, Span};
 
 use crate::memtable::Memtable;
-use crate::pieces::{Form, Reference, SHARED_PIECES};
-use crate::rows::{self, Bodies, Rows, SCHEMA};
+use crate::rows::{self, Rows, SCHEMA};
 use crate::segment::Segment;
-use crate::{Result, Seq, body};
+use crate::{PackedSpans, Result, Seq};
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -82,37 +81,25 @@ impl Snapshot {
         Ok(heads)
     }
 
-    /// Those of `seqs`, which are in order, that are stored. Copies are not merged.
-    pub fn spans(&self, seqs: &[Seq]) -> Result<Vec<(Seq, Span)>> {
-        self.read_spans(seqs, 0)
-    }
-
-    /// The same, with empty resources and scopes, which are the same for many and may be large.
-    pub fn bare_spans(&self, seqs: &[Seq]) -> Result<Vec<(Seq, Span)>> {
-        self.read_spans(seqs, SHARED_PIECES)
-    }
-
-    /// Leaves out the first `skipped` pieces of each body.
-    fn read_spans(&self, seqs: &[Seq], skipped: usize) -> Result<Vec<(Seq, Span)>> {
-        let columns = rows::all_columns();
-        let mut spans = Vec::with_capacity(seqs.len());
+    /// Those of `seqs`, which are in order, that are stored, each still as small as it is stored.
+    pub fn packed(&self, seqs: &[Seq]) -> Result<PackedSpans> {
+        let mut packed = PackedSpans::default();
         for part in self.parts() {
-            let found = part.select(&columns, seqs)?;
-            match &part.0 {
-                _ if found.is_empty() => {}
-                Storage::Memory(memtable) => {
-                    spans.extend(unpack(&found, skipped, |number| memtable.piece(number)))
-                }
-                Storage::Disk(segment) => {
-                    let numbers = pieces_in(&found, skipped);
-                    let texts = segment.pieces(Some(&numbers))?;
-                    let piece =
-                        |number| texts.value(numbers.partition_point(|n| *n < number as usize));
-                    spans.extend(unpack(&found, skipped, piece));
-                }
-            }
+            packed.add(part, part.select(&rows::all_columns(), seqs)?)?;
         }
-        Ok(spans)
+        Ok(packed)
+    }
+
+    /// The same, all unpacked at once. Copies are not merged.
+    pub fn spans(&self, seqs: &[Seq]) -> Result<Vec<(Seq, Span)>> {
+        let packed = self.packed(seqs)?;
+        Ok(seqs.iter().filter_map(|seq| Some((*seq, packed.span(*seq)?))).collect())
+    }
+
+    /// The same, with empty resources and scopes.
+    pub fn bare_spans(&self, seqs: &[Seq]) -> Result<Vec<(Seq, Span)>> {
+        let packed = self.packed(seqs)?;
+        Ok(seqs.iter().filter_map(|seq| Some((*seq, packed.bare_span(*seq)?))).collect())
     }
 }
 
@@ -222,43 +209,4 @@ impl From<Memtable> for Part {
 pub(crate) fn within(seqs: &[Seq], range: Range<Seq>) -> &[Seq] {
     let place = |bound| seqs.partition_point(|seq| *seq < bound);
     &seqs[place(range.start)..place(range.end)]
-}
-
-/// The numbers, in order, of the pieces that the chosen records refer to.
-fn pieces_in(found: &[(RecordBatch, Vec<usize>)], skipped: usize) -> Vec<usize> {
-    let references = found.iter().flat_map(|(batch, chosen)| {
-        let bodies = Bodies::of(batch);
-        chosen.iter().flat_map(move |row| &bodies.references(*row)[skipped..])
-    });
-    references
-        .map(|stored| Reference(*stored).number() as usize)
-        .sorted_unstable()
-        .dedup()
-        .collect()
-}
-
-fn unpack<'a>(
-    found: &[(RecordBatch, Vec<usize>)],
-    skipped: usize,
-    piece: impl Fn(u32) -> &'a str,
-) -> Vec<(Seq, Span)> {
-    let mut spans = Vec::new();
-    for (batch, chosen) in found {
-        let (rows, bodies) = (Rows::new(batch), Bodies::of(batch));
-        for &row in chosen {
-            let references =
-                bodies.references(row)[skipped..].iter().map(|stored| Reference(*stored));
-            let pieces = references.map(|reference| (reference.form(), piece(reference.number())));
-            let head = rows.head(row);
-            let pieces = std::iter::repeat_n((Form::Json, "{}"), skipped).chain(pieces);
-            let body = body::read(bodies.json.value(row), pieces);
-            // One record must never make the whole store unreadable.
-            let body = body.unwrap_or_else(|cause| Body {
-                status_message: format!("swarm cannot read this span's body: {cause}"),
-                ..Body::default()
-            });
-            spans.push((rows.seq(row), Span { head: head.owned(), body }));
-        }
-    }
-    spans
 }

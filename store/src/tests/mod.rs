@@ -368,3 +368,18 @@ fn search_finds_text_at_any_depth_of_escaping() {
     store.flush().unwrap();
     assert_eq!(store.snapshot().parts()[0].search(&needle).unwrap(), [0, 1]);
 }
+
+#[test]
+fn a_needle_is_found_however_its_characters_were_escaped() {
+    for (needle, text) in [
+        ("дождь", r"\u0414\u043e\u0436\u0434\u044c"),
+        ("r&d/émile", r"R\\u0026D\\\/\\u00C9mile"),
+        ("jane@example.com", "?to=jane%40example.com"),
+        (r"C:\new 😀", r"C:\\\\new \\ud83d\\ude00"),
+    ] {
+        assert_eq!(
+            Needle::new(needle).unwrap().replace_in(text, "").trim_start_matches("?to="),
+            ""
+        );
+    }
+}
