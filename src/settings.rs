@@ -1,13 +1,15 @@
 //! `swarm.env`, and the settings that several commands share.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::{env, fs};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use chrono::{DateTime, TimeDelta, Utc};
 use itertools::Itertools;
 use reqwest::Url;
 use swarm_bucket::Address;
+use swarm_model::error::Problem;
 use swarm_model::time::{LATEST, Nanos};
 use swarm_server::Place;
 
@@ -15,33 +17,46 @@ const FILE_NAME: &str = "swarm.env";
 
 /// The settings file in force, if there is one.
 pub fn file() -> Option<PathBuf> {
-    let configured = dirs::config_dir().map(|folder| folder.join("swarm").join(FILE_NAME));
-    let mut usual = [Some(FILE_NAME.into()), configured].into_iter().flatten();
-    env::var_os("SWARM_ENV").map(PathBuf::from).or_else(|| usual.find(|path| path.is_file()))
+    // Found once, since loading the file can change the variables that lead to it.
+    static FILE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+        let configured = dirs::config_dir().map(|folder| folder.join("swarm").join(FILE_NAME));
+        let usual = [Some(FILE_NAME.into()), file_of_deployment(), configured];
+        let named = env::var_os("SWARM_ENV").map(PathBuf::from);
+        named.or_else(|| usual.into_iter().flatten().find(|path| path.is_file()))
+    });
+    FILE.clone()
 }
 
-/// Adds the file's settings to the environment, beneath what is already set there.
+/// The settings file that `swarm up` last used.
+fn file_of_deployment() -> Option<PathBuf> {
+    let state = path(&env::var("SWARM_STATE").unwrap_or("~/.swarm".into())).ok()?;
+    let line = fs::read_to_string(state.join("settings-file")).ok()?;
+    Some(line.trim_end_matches(['\r', '\n']).into())
+}
+
+/// Adds the file's settings to the environment, beneath what is already set there. LangSmith's and
+/// Phoenix's names gain `SWARM_`, which tells them from those that the shell has for other programs.
 pub fn load() -> anyhow::Result<()> {
     let Some(path) = file() else { return Ok(()) };
-    let text =
-        fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text = fs::read_to_string(&path)
+        .with_context(|| Problem::input(format!("cannot read {}", path.display())))?;
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    // A name with no value is not set.
-    let is_blank =
-        |line: &&str| matches!(line.trim().split_once('='), Some((_, "" | "\"\"" | "''")));
-    let kept = text.lines().filter(|line| !is_blank(line)).join("\n");
-    dotenvy::from_read(kept.as_bytes()).map_err(|error| {
-        // The library's message quotes the line, which may hold a key.
-        let dotenvy::Error::LineParse(part, _) = error else { return error.into() };
-        let part = part.lines().next().unwrap_or_default().trim();
-        let is_setting_with_part =
-            |line: &str| !line.trim_start().starts_with('#') && line.contains(part);
-        let line = text.lines().position(is_setting_with_part).unwrap_or_default() + 1;
-        anyhow!(
-            "{}:{line} cannot be read\nhint: write NAME=value, and quote a value with spaces",
-            path.display()
-        )
-    })
+    let settings: Vec<_> =
+        dotenvy::from_read_iter(text.as_bytes()).try_collect().map_err(|error| {
+            // The library's message quotes the line, which may hold a key.
+            let dotenvy::Error::LineParse(part, _) = error else { return Problem::input(error) };
+            let part = part.lines().next().unwrap_or_default().trim();
+            let is_setting_with_part =
+                |line: &str| !line.trim_start().starts_with('#') && line.contains(part);
+            let line = text.lines().position(is_setting_with_part).unwrap_or_default() + 1;
+            Problem::input(format!("{}:{line} cannot be read", path.display()))
+                .hint("write NAME=value, and quote a value with spaces")
+        })?;
+    // A name with no value is not set. Setting a variable is unsafe, so the library does it.
+    let lines = settings.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
+        format!("{}='{}'\n", swarm_server::own_name(name), value.replace('\'', r"'\''"))
+    });
+    Ok(dotenvy::from_read(String::from_iter(lines).as_bytes())?)
 }
 
 /// Parses a path as a shell would.
@@ -96,7 +111,10 @@ pub struct Data {
 impl Data {
     pub fn folder(&self) -> anyhow::Result<PathBuf> {
         let usual = || dirs::data_dir().map(|folder| folder.join("swarm"));
-        self.folder.clone().or_else(usual).context("no data folder\nhint: name one with --data")
+        self.folder
+            .clone()
+            .or_else(usual)
+            .context(Problem::input("no data folder").hint("name one with --data"))
     }
 }
 

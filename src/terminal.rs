@@ -5,11 +5,13 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anstyle::AnsiColor;
-use swarm_model::text::one_line;
+use swarm_model::text::{inert_json, one_line};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+use crate::failure;
 
 const CELL_WIDTH: usize = 300;
 
@@ -18,8 +20,9 @@ pub fn print(result: impl Display) -> io::Result<()> {
     writeln!(anstream::stdout().lock(), "{result}")
 }
 
+/// Characters that a terminal would act on are written as escapes.
 pub fn print_json(result: &impl serde::Serialize) -> anyhow::Result<()> {
-    Ok(writeln!(io::stdout().lock(), "{}", serde_json::to_string_pretty(result)?)?)
+    Ok(writeln!(io::stdout().lock(), "{}", inert_json(&serde_json::to_string_pretty(result)?))?)
 }
 
 /// Prints rows under a heading, each cell as one inert line.
@@ -47,15 +50,16 @@ pub fn agrees(question: impl Display) -> io::Result<bool> {
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
-/// Shows an error, whose message may end in a line that starts with `hint:`.
+/// Shows an error with its hints, and returns the exit code for its kind.
 pub fn report(error: &anyhow::Error) -> ExitCode {
     let mut io_errors = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
     if io_errors.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
     let red = AnsiColor::Red.on_default().bold();
-    note(format_args!("{red}error:{red:#} {error:#}"));
-    ExitCode::FAILURE
+    let problem = failure::problem(error);
+    note(format_args!("{red}error:{red:#} {}", failure::with_hints(&problem)));
+    failure::exit_code(problem.kind)
 }
 
 pub fn show_logs() {

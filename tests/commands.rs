@@ -1,5 +1,9 @@
 //! `demo`, `traces` and `sql`.
 
+mod errors;
+mod leaks;
+mod sql_limits;
+
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 

@@ -5,6 +5,7 @@ WITH pieces AS (
            unnest(string_to_array(concat(attributes, events, resource, error), '[masked:')) AS piece
     FROM tree_spans
     WHERE start_time >= now() - INTERVAL '24 hours'
+      AND concat(attributes, events, resource, error) LIKE '%[masked:%'
 )
 SELECT '[masked:' || left(piece, 13) AS secret,
        array_to_string(array_sort(array_agg(DISTINCT bot)), ', ') AS bots,

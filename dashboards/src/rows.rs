@@ -6,14 +6,13 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{DateTime, Utc};
 use maud::{Markup, html};
 use swarm_model::SpanId;
-use swarm_model::text::{self, count, dollars, one_line};
+use swarm_model::text::{count, dollars, one_line};
 use swarm_model::time::{self, Nanos};
 use swarm_query::sql::Answer;
 
 use crate::parts::{self, NAME_WIDTH};
 
 /// The CSV has every row, and every cell whole.
-const MAX_ROWS: usize = 1000;
 const CELL_WIDTH: usize = 400;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,27 +36,21 @@ pub struct Rows {
 
 impl Rows {
     pub fn new(answer: &Answer) -> Result<Self, ArrowError> {
-        let mut columns = Vec::from_iter(answer.schema.fields().iter().map(|field| {
+        let Answer { first_rows, total_rows } = answer;
+        let mut columns = Vec::new();
+        for (field, array) in first_rows.schema_ref().fields().iter().zip(first_rows.columns()) {
             let kind = match field.data_type() {
                 DataType::Timestamp(..) | DataType::Date32 => Kind::Time,
                 other if other.is_numeric() => Kind::Number,
                 _ => Kind::Text,
             };
-            Column { name: field.name().clone(), kind, cells: Vec::new() }
-        }));
-        for batch in &answer.batches {
-            for (column, array) in columns.iter_mut().zip(batch.columns()) {
-                let texts = ArrayFormatter::try_new(array, &FormatOptions::new())?;
-                let nulls = array.logical_nulls();
-                for row in 0..array.len().min(MAX_ROWS - column.cells.len()) {
-                    let is_known = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-                    let cell = texts.value(row).try_to_string()?;
-                    column.cells.push(is_known.then(|| text::clip(&cell, 4 * CELL_WIDTH).into()));
-                }
-            }
+            let texts = ArrayFormatter::try_new(array, &FormatOptions::new())?;
+            let cell =
+                |row| array.is_valid(row).then(|| texts.value(row).try_to_string()).transpose();
+            let cells = (0..array.len()).map(cell).collect::<Result<_, _>>()?;
+            columns.push(Column { name: field.name().clone(), kind, cells });
         }
-        let total = answer.batches.iter().map(|batch| batch.num_rows()).sum();
-        Ok(Self { columns, shown: MAX_ROWS.min(total), total })
+        Ok(Self { columns, shown: first_rows.num_rows(), total: *total_rows })
     }
 
     pub fn table(&self) -> Markup {

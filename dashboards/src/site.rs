@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{Markup, html};
 use parking_lot::Mutex;
+use swarm_model::error::{Diagnosis, ErrorKind};
 use swarm_model::text::inert;
 use swarm_model::time::now;
 use swarm_query::{Reader, View};
@@ -39,17 +40,22 @@ pub enum Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let status = match &self {
-            Self::NoSuchPage
-            | Self::Saved(saved::Error::Unknown(_))
-            | Self::Query(swarm_query::Error::NotFound(_)) => StatusCode::NOT_FOUND,
-            Self::Query(swarm_query::Error::BadQuery(_)) => StatusCode::BAD_REQUEST,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        let (kind, hints) = match &self {
+            Self::NoSuchPage | Self::Saved(saved::Error::Unknown(_)) => {
+                (ErrorKind::NotFound, vec![])
+            }
+            Self::Query(cause) => (cause.kind(), cause.hints()),
+            _ => (ErrorKind::Internal, vec![]),
         };
+        let status =
+            StatusCode::from_u16(kind.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let title = status.canonical_reason().unwrap_or_default();
         let content = html! {
             header.heading { h1 { (title) } }
-            pre.problem role="alert" { (inert(&self.to_string())) }
+            pre.problem role="alert" {
+                (inert(&self.to_string()))
+                @for hint in &hints { "\nhint: " (inert(hint)) }
+            }
         };
         (status, Html(layout::page(None, title, content).into_string())).into_response()
     }

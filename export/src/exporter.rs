@@ -48,7 +48,6 @@ impl Exporter {
     pub async fn watch(&self, mut job: Job) {
         self.lane(&job).lock().await.watched_since = Some(now());
         let target = job.target.name();
-        tracing::info!("exporting to {target}");
         let (mut pauses, mut last_error, mut revisited) = (backoff(), None, 0);
         loop {
             job.revisits = now() - revisited > HOUR;
@@ -74,6 +73,15 @@ impl Exporter {
             last_error = error;
             tokio::time::sleep(pause.unwrap_or(WATCH_INTERVAL)).await;
         }
+    }
+
+    /// Brings each target's ledger up to date with the store. Call it before retention deletes, so
+    /// that what goes unsent is counted, and afterwards, so that the ledger shrinks. This blocks.
+    pub fn catch_up(&self) -> Result<()> {
+        for name in Ledger::targets(&self.folder)? {
+            Ledger::open(&self.folder, &name)?.catch_up(|| self.reader.view(), now())?;
+        }
+        Ok(())
     }
 
     /// Each target that was ever sent to. This blocks.

@@ -21,6 +21,8 @@ mod settle;
 mod target;
 mod transport;
 
+use swarm_model::error::{Diagnosis, ErrorKind};
+
 pub use crate::exporter::Exporter;
 pub use crate::job::{Failure, Job, Obstacle, Step, Tally, backoff};
 pub use crate::ledger::TargetStatus;
@@ -31,7 +33,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the {0} endpoint is not a URL\nhint: write one such as http://localhost:6006")]
+    #[error("the {0} endpoint is not a URL")]
     Endpoint(Dialect),
     #[error("a key or header for {0} has a character that HTTP does not allow")]
     Header(Dialect),
@@ -41,6 +43,25 @@ pub enum Error {
     Ledger(String),
     #[error(transparent)]
     Query(#[from] swarm_query::Error),
+}
+
+impl Diagnosis for Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Endpoint(_) | Self::Header(_) => ErrorKind::Input,
+            Self::Client(_) => ErrorKind::Internal,
+            Self::Ledger(_) => ErrorKind::Storage,
+            Self::Query(cause) => cause.kind(),
+        }
+    }
+
+    fn hints(&self) -> Vec<String> {
+        match self {
+            Self::Endpoint(_) => vec!["write one such as http://localhost:6006".into()],
+            Self::Query(cause) => cause.hints(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl From<rusqlite::Error> for Error {

@@ -24,8 +24,8 @@ named_enum! {
 /// It holds a key, and so is not `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Target {
-    pub(crate) dialect: Dialect,
-    pub(crate) url: Url,
+    pub dialect: Dialect,
+    pub url: Url,
     pub(crate) project: String,
     pub(crate) headers: Vec<(String, String)>,
     /// Whether trees that are too old for it are moved to the present.

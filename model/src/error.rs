@@ -34,3 +34,54 @@ pub trait Diagnosis: std::error::Error {
         Vec::new()
     }
 }
+
+impl ErrorKind {
+    pub fn http_status(self) -> u16 {
+        match self {
+            Self::Input => 400,
+            Self::Denied => 403,
+            Self::NotFound => 404,
+            Self::Limit => 422,
+            Self::Storage | Self::Internal => 500,
+            Self::Unavailable => 503,
+        }
+    }
+}
+
+/// An error as plain data: to pass between processes, or where no type of its own is needed.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize, thiserror::Error)]
+#[error("{cause}")]
+pub struct Problem {
+    pub kind: ErrorKind,
+    pub cause: String,
+    pub hints: Vec<String>,
+}
+
+impl Problem {
+    pub fn new(kind: ErrorKind, cause: impl ToString) -> Self {
+        Self { kind, cause: cause.to_string(), hints: Vec::new() }
+    }
+
+    pub fn input(cause: impl ToString) -> Self {
+        Self::new(ErrorKind::Input, cause)
+    }
+
+    pub fn of(error: &(impl Diagnosis + ?Sized)) -> Self {
+        Self { hints: error.hints(), ..Self::new(error.kind(), error.to_string()) }
+    }
+
+    pub fn hint(mut self, hint: impl ToString) -> Self {
+        self.hints.push(hint.to_string());
+        self
+    }
+}
+
+impl Diagnosis for Problem {
+    fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    fn hints(&self) -> Vec<String> {
+        self.hints.clone()
+    }
+}

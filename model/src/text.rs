@@ -1,5 +1,7 @@
 //! Untrusted text and numbers, made fit to show.
 
+use std::borrow::Cow;
+
 /// A masked secret is this, twelve hex digits and `]`.
 pub const MASK_PREFIX: &str = "[masked:";
 
@@ -27,9 +29,27 @@ pub fn clip(text: &str, bytes: usize) -> &str {
 
 /// Replaces what could move a terminal's cursor or reorder its line. Line feeds and tabs stay.
 pub fn inert(text: &str) -> String {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let acts = |c: char| c.is_control() && !matches!(c, '\n' | '\t') || reorders(c);
-    text.replace("\r\n", "\n").replace(acts, "\u{fffd}")
+    text.replace("\r\n", "\n").replace(acts_on_terminal, "\u{fffd}")
+}
+
+/// The same JSON value, with what [`inert`] would replace written as escapes.
+pub fn inert_json(json: &str) -> Cow<'_, str> {
+    if !json.contains(acts_on_terminal) {
+        return json.into();
+    }
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match acts_on_terminal(character) {
+            true => escaped += &format!("\\u{:04x}", u32::from(character)),
+            false => escaped.push(character),
+        }
+    }
+    escaped.into()
+}
+
+fn acts_on_terminal(character: char) -> bool {
+    let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    reorders || character.is_control() && !matches!(character, '\n' | '\t')
 }
 
 /// One [`inert`] line of at most `width` characters.

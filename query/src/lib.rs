@@ -20,6 +20,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use swarm_index::Index;
 pub use swarm_index::{Revision, StoredTurn, View};
+use swarm_model::error::{Diagnosis, ErrorKind, Problem};
 use swarm_model::time::{LATEST, Nanos};
 use swarm_stitcher::findings::Finding;
 use swarm_stitcher::{Summary, Tree, TurnId};
@@ -35,17 +36,36 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("no tree, turn, trace or span has the id {0:?}\nhint: `swarm traces` lists trees")]
+    #[error("no tree, turn, trace or span has the id {0:?}")]
     NotFound(String),
-    /// The question is at fault, and not the store.
-    #[error("{0}")]
-    BadQuery(String),
+    /// A query is wrong or passed a limit, or its worker failed.
+    #[error(transparent)]
+    Problem(#[from] Problem),
     #[error(transparent)]
     Index(#[from] swarm_index::Error),
     #[error(transparent)]
     Store(#[from] swarm_store::Error),
     #[error(transparent)]
     Arrow(#[from] arrow::error::ArrowError),
+}
+
+impl Diagnosis for Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NotFound(_) => ErrorKind::NotFound,
+            Self::Problem(cause) => cause.kind(),
+            Self::Index(_) | Self::Store(_) => ErrorKind::Storage,
+            Self::Arrow(_) => ErrorKind::Internal,
+        }
+    }
+
+    fn hints(&self) -> Vec<String> {
+        match self {
+            Self::NotFound(_) => vec!["`swarm traces` lists trees".into()],
+            Self::Problem(cause) => cause.hints(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// Cloning one is cheap.

@@ -6,13 +6,14 @@ use foldhash::HashSet;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::View;
+use swarm_model::error::Problem;
 use swarm_model::time::{LATEST, Nanos};
 use swarm_stitcher::findings::Rule;
 use swarm_stitcher::{Summary, TurnId};
 use swarm_store::Needle;
 
 use crate::search::Search;
-use crate::{Detail, Error, Reader, Result, load};
+use crate::{Detail, Reader, Result, load};
 
 const MAX_LIMIT: usize = 10_000;
 
@@ -58,8 +59,7 @@ pub(crate) fn trees(
     let period = filter.since.unwrap_or(0)..filter.until.unwrap_or(LATEST + 1);
     let needle =
         filter.search.as_deref().filter(|text| !text.is_empty()).map(Needle::new).transpose();
-    let needle =
-        needle.map_err(|_| Error::BadQuery("the text is too long to search for".into()))?;
+    let needle = needle.map_err(|_| Problem::input("the text is too long to search for"))?;
     let search = needle.map(|needle| Search::new(view, needle, period.start)).transpose()?;
     let limit = filter.limit.min(MAX_LIMIT);
     let mut listing = Listing { view, filter, search: search.as_ref(), limit, found: Vec::new() };

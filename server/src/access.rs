@@ -1,14 +1,17 @@
 //! Lets only the operator read.
 //!
-//! Programs send the token in a header. A browser brings it once in the URL, and then in a cookie.
+//! Programs send the token in a header. A browser brings it once in the URL, and gets a cookie with
+//! a key that is derived from it. That key opens the pages, and never the API.
 
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
+use hmac::{Hmac, Mac};
 use http::header::{AUTHORIZATION, COOKIE, HOST, ORIGIN, SET_COOKIE};
 use http::{HeaderMap, Method, StatusCode};
+use sha2::Sha256;
 use subtle::ConstantTimeEq;
 
 const NEEDS_TOKEN: &str =
@@ -23,7 +26,13 @@ pub(crate) struct Operator {
 
 impl Operator {
     fn accepts(&self, token: &str) -> bool {
-        token.as_bytes().ct_eq(self.token.as_bytes()).into()
+        is_same_secret(token, &self.token)
+    }
+
+    fn page_key(&self) -> String {
+        let mac = Hmac::<Sha256>::new_from_slice(self.token.as_bytes());
+        let mac = mac.expect("HMAC takes a key of any length").chain_update(&self.cookie_name);
+        hex::encode(mac.finalize().into_bytes())
     }
 
     fn has_cookie(&self, headers: &HeaderMap) -> bool {
@@ -32,9 +41,9 @@ impl Operator {
             .iter()
             .filter_map(|line| line.to_str().ok())
             .flat_map(|line| line.split(';'));
-        cookies
-            .filter_map(|cookie| cookie.trim().split_once('='))
-            .any(|(name, value)| name == self.cookie_name && self.accepts(value))
+        cookies.filter_map(|cookie| cookie.trim().split_once('=')).any(|(name, value)| {
+            name == self.cookie_name && is_same_secret(value, &self.page_key())
+        })
     }
 
     /// Moves a token from the URL into a cookie, and so out of the browser's history.
@@ -51,7 +60,8 @@ impl Operator {
                 let secure = if self.is_tls { "; Secure" } else { "" };
                 let cookie = format!(
                     "{}={}; Path=/; HttpOnly; SameSite=Strict{secure}",
-                    self.cookie_name, self.token
+                    self.cookie_name,
+                    self.page_key()
                 );
                 ([(SET_COOKIE, cookie)], Redirect::to(target.trim_end_matches('?'))).into_response()
             })
@@ -72,7 +82,9 @@ pub(crate) async fn guard(
     }
     let bearer = header(request.headers(), AUTHORIZATION.as_str())
         .and_then(|value| value.split_whitespace().last());
-    if bearer.is_some_and(|token| operator.accepts(token)) || operator.has_cookie(request.headers())
+    let is_page = request.method().is_safe() && !request.uri().path().starts_with("/api/");
+    if bearer.is_some_and(|token| operator.accepts(token))
+        || is_page && operator.has_cookie(request.headers())
     {
         next.run(request).await
     } else {
@@ -93,6 +105,10 @@ fn is_from_other_origin(request: &Request) -> bool {
         None => header(headers, ORIGIN.as_str())
             .is_some_and(|origin| origin.split_once("://").map(|(_, rest)| rest) != host),
     }
+}
+
+fn is_same_secret(given: &str, secret: &str) -> bool {
+    given.as_bytes().ct_eq(secret.as_bytes()).into()
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

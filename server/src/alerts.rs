@@ -1,12 +1,19 @@
 //! Posts each new finding to a webhook, once.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use itertools::Itertools;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
-use swarm_model::time::{DAY, Nanos, now};
-use swarm_stitcher::findings::Finding;
+use swarm_model::error::{ErrorKind, Problem};
+use swarm_model::text::{count, root_cause};
+use swarm_model::time::{DAY, MINUTE, Nanos, now};
+use swarm_stitcher::findings::{Finding, Rule};
 use swarm_store::files;
 use url::Url;
 
@@ -17,72 +24,151 @@ const INTERVAL: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Older findings, as in an import, are no news.
 const NEWS_PERIOD: Nanos = DAY;
+/// After a denial is posted, equal ones wait this long, and are then posted as one.
+const REPEAT_PAUSE: Nanos = 10 * MINUTE;
+
+/// How the posting of findings is going.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct WebhookStatus {
+    /// Findings that are yet to be posted.
+    pub backlog: usize,
+    /// Why the latest post failed, if it did.
+    pub last_error: Option<String>,
+}
 
 struct Alerts {
     node: Node,
+    http: reqwest::Client,
     webhook: Url,
     path: PathBuf,
     /// When each finding that was posted was last seen.
     posted: BTreeMap<String, Nanos>,
+    /// Until when the denials of a [`series`] are held back.
+    paused_until: HashMap<String, Nanos>,
+    status: WebhookStatus,
 }
 
 /// Loads what was posted before, and returns the job that posts the rest.
 pub(crate) fn job(node: Node, webhook: Url) -> Result<impl Future<Output = ()>> {
     let path = node.folder().join("alerted.json");
-    let json = files::read_if_present(&path).map_err(Error::file(&path))?;
-    let posted =
-        json.map(|json| serde_json::from_slice(&json)).transpose().map_err(Error::file(&path))?;
+    let posted = read_posted(node.folder(), &path).map_err(Error::file(&path))?;
     let http = reqwest::Client::builder()
         .timeout(TIMEOUT)
         .redirect(reqwest::redirect::Policy::none())
         .build();
-    let http = http.map_err(|cause| Error::Setting(cause.to_string()))?;
-    let mut alerts = Alerts { node, webhook, path, posted: posted.unwrap_or_default() };
+    let mut alerts = Alerts {
+        node,
+        http: http.map_err(Problem::input)?,
+        webhook,
+        path,
+        posted,
+        paused_until: HashMap::new(),
+        status: WebhookStatus::default(),
+    };
     Ok(async move {
-        let mut was_failing = false;
         loop {
-            let outcome = alerts.post_new(&http).await;
-            if let (Err(cause), false) = (&outcome, was_failing) {
+            if let Err(cause) = alerts.post_new().await
+                && alerts.status.last_error.replace(cause.to_string()).is_none()
+            {
                 tracing::warn!(%cause, "cannot post findings to the webhook; trying on");
             }
-            was_failing = outcome.is_err();
+            *alerts.node.webhook.lock() = Some(alerts.status.clone());
             tokio::time::sleep(INTERVAL).await;
         }
     })
 }
 
+/// A damaged file is set aside, and the last day's findings are then posted again.
+fn read_posted(store: &Path, path: &Path) -> io::Result<BTreeMap<String, Nanos>> {
+    match files::read_if_present(path)?.map(|json| serde_json::from_slice(&json)) {
+        Some(Ok(posted)) => Ok(posted),
+        Some(Err(_)) => files::set_aside(store, path).map(|_| BTreeMap::new()),
+        None => Ok(BTreeMap::new()),
+    }
+}
+
 impl Alerts {
-    async fn post_new(&mut self, http: &reqwest::Client) -> Result<()> {
+    async fn post_new(&mut self) -> Result<()> {
         let (reader, now) = (self.node.reader.clone(), now());
-        let findings = blocking(move || reader.findings(now - NEWS_PERIOD, now)).await?;
-        for finding in findings.iter().rev() {
-            let key = format!("{} {}", finding.rule, finding.span_id);
-            if let Some(seen) = self.posted.get_mut(&key) {
-                *seen = now;
+        let mut findings = blocking(move || reader.findings(now - NEWS_PERIOD, now)).await?;
+        findings.retain(|finding| match self.posted.get_mut(&key(finding)) {
+            Some(last_seen) => {
+                *last_seen = now;
+                false
+            }
+            None => true,
+        });
+        self.status.backlog = findings.len();
+        self.paused_until.retain(|_, until| *until > now);
+        let all_series = findings.iter().rev().into_group_map_by(|finding| series(finding));
+        for (series, equal) in all_series.into_iter().sorted_by_key(|(_, equal)| equal[0].time) {
+            if self.paused_until.contains_key(&series) {
                 continue;
             }
-            let sent = http.post(self.webhook.clone()).json(&payload(finding)).send().await;
-            // A webhook's URL is its secret.
-            let status =
-                sent.map_err(|cause| Error::Refused(cause.without_url().to_string()))?.status();
-            if matches!(status.as_u16(), 400 | 413 | 422) {
-                // It will never take this one, which must not hold up the rest.
-                tracing::warn!(%status, finding = key, "the webhook refused a finding");
-            } else if !status.is_success() {
-                return Err(Error::Refused(format!("it answered {status}")));
-            }
-            self.posted.insert(key, now);
-            self.posted.retain(|_, seen| *seen > now - 30 * NEWS_PERIOD);
+            self.post(equal[0], equal.len()).await?;
+            self.paused_until.insert(series, now + REPEAT_PAUSE);
+            self.posted.extend(equal.iter().map(|finding| (key(finding), now)));
+            self.posted.retain(|_, last_seen| *last_seen > now - 30 * NEWS_PERIOD);
+            self.status.backlog -= equal.len();
             let json = serde_json::to_vec(&self.posted).map_err(Error::file(&self.path))?;
             tokio::task::block_in_place(|| files::replace(&self.path, &json))
                 .map_err(Error::file(&self.path))?;
         }
         Ok(())
     }
+
+    /// Succeeds if there is no reason to post this finding again.
+    async fn post(&mut self, finding: &Finding, times: usize) -> Result<()> {
+        let unavailable = |cause| Problem::new(ErrorKind::Unavailable, cause);
+        let sent = self.http.post(self.webhook.clone()).json(&payload(finding, times)).send().await;
+        // A webhook's URL is its secret.
+        let status = sent.map_err(|cause| unavailable(root_cause(&cause.without_url())))?.status();
+        self.status.last_error = match status.as_u16() {
+            200..300 => None,
+            // It will never take this one, which must not hold up the rest.
+            400 | 413 | 422 => {
+                tracing::warn!(%status, finding = key(finding), "the webhook refused a finding");
+                Some(format!("it refused a finding with {status}"))
+            }
+            _ => return Err(unavailable(format!("it answered {status}")).into()),
+        };
+        Ok(())
+    }
+}
+
+/// What a finding is remembered by.
+fn key(finding: &Finding) -> String {
+    format!("{} {}", finding.rule, finding.span_id)
+}
+
+/// The findings of one series share a post. A bot that retries can be denied thousands of times, so
+/// equal denials are a series. Any other finding is alone in its own.
+fn series(finding: &Finding) -> String {
+    match finding.rule {
+        Rule::PolicyDenial => format!("{} {} {}", finding.rule, finding.bot, finding.detail),
+        _ => key(finding),
+    }
 }
 
 /// Chat services show `text`, and read `<…>` in it as a link or a mention.
-fn payload(finding: &Finding) -> serde_json::Value {
-    let text = format!("{} at {}: {}", finding.rule, finding.bot, finding.detail);
-    json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "finding": finding})
+fn payload(finding: &Finding, times: usize) -> serde_json::Value {
+    let mut text = format!("{} at {}: {}", finding.rule, finding.bot, finding.detail);
+    if times > 1 {
+        text += &format!(" ({} times)", count(times as i64));
+    }
+    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    json!({"text": text, "finding": finding, "count": times})
+}
+
+/// The webhook's state as it is now, for one scrape.
+pub(crate) fn metrics(status: Option<WebhookStatus>) -> Registry {
+    let mut registry = Registry::with_prefix("swarm_webhook");
+    if let Some(WebhookStatus { backlog, last_error }) = status {
+        let (waiting, failing) = (Gauge::<i64>::default(), Gauge::<i64>::default());
+        waiting.set(backlog as i64);
+        failing.set(last_error.is_some().into());
+        registry.register("backlog_findings", "Findings that are yet to be posted", waiting);
+        registry.register("failing", "Whether the latest post failed", failing);
+    }
+    registry
 }

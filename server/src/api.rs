@@ -1,16 +1,16 @@
-//! The operator's API. An error's body is a message for a person.
+//! The operator's API. An error's body is JSON: its kind, its cause and hints.
 
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
-use http::StatusCode;
-use http::header::CONTENT_TYPE;
+use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use swarm_collector::{MAX_REQUEST_BYTES, Purge};
 use swarm_export::{Job, Step};
 use swarm_model::Source;
+use swarm_model::error::Problem;
 use swarm_model::time::{Nanos, now};
 use swarm_query::sql::{Engine, Format};
 use swarm_query::{Revision, TreeFilter};
@@ -19,7 +19,7 @@ use url::Url;
 
 use crate::node::Node;
 use crate::shared::Sharing;
-use crate::{Error, Result, blocking};
+use crate::{Result, blocking, streaming};
 
 pub(crate) fn routes(node: Node) -> Router {
     Router::new()
@@ -36,18 +36,6 @@ pub(crate) fn routes(node: Node) -> Router {
         .with_state(node)
 }
 
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        let status = match &self {
-            Self::Query(swarm_query::Error::NotFound(_)) => StatusCode::NOT_FOUND,
-            Self::Query(swarm_query::Error::BadQuery(_))
-            | Self::Collector(swarm_collector::Error::BadInput(_)) => StatusCode::BAD_REQUEST,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        (status, self.to_string()).into_response()
-    }
-}
-
 /// Does blocking work, and serialises its result on the same thread.
 pub(crate) async fn answer<T: Serialize>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -56,7 +44,7 @@ pub(crate) async fn answer<T: Serialize>(
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Listing {
+pub struct TreeList {
     /// To give as `changed_since`, to follow changes.
     pub revision: Revision,
     pub trees: Vec<Summary>,
@@ -66,7 +54,7 @@ async fn trees(State(node): State<Node>, Query(filter): Query<TreeFilter>) -> Re
     answer(move || {
         // First, so that a change in between is listed twice, and never missed.
         let revision = node.reader.view()?.revision();
-        Ok(Listing { revision, trees: node.reader.trees(&filter, now())? })
+        Ok(TreeList { revision, trees: node.reader.trees(&filter, now())? })
     })
     .await
 }
@@ -109,18 +97,18 @@ async fn status(State(node): State<Node>) -> Response {
 async fn sql(
     State(node): State<Node>,
     Query(Options { format, cluster, .. }): Query<Options>,
+    headers: HeaderMap,
     query: String,
 ) -> Result<Response> {
     let engine = cluster.map_or(Engine::Local, Engine::Cluster);
-    let answer = node.reader.sql_on(engine, &query, now()).await?;
+    let pieces = node.reader.sql_result(&query, engine, format, now()).await?;
     let content_type = match format {
         Format::Table => "text/plain; charset=utf-8",
         Format::Json => "application/json",
         Format::Csv => "text/csv; charset=utf-8",
         Format::Parquet => "application/vnd.apache.parquet",
     };
-    Ok(([(CONTENT_TYPE, content_type)], blocking(move || answer.write(format)).await?)
-        .into_response())
+    Ok(streaming::respond(&headers, content_type, pieces))
 }
 
 /// A request that is at fault is told so in its receipt, so that the rest of an import goes on.
@@ -131,8 +119,8 @@ async fn import(
 ) -> Response {
     answer(move || {
         if matches!(node.sharing, Sharing::Viewing(_)) {
-            let fault = "a view takes no spans\nhint: send them to a collector";
-            return Err(swarm_collector::Error::BadInput(fault.into()).into());
+            let problem = Problem::input("a view takes no spans").hint("send them to a collector");
+            return Err(problem.into());
         }
         let receipt = match node.collector.ingest(request, None, options.source, now()) {
             Ok(receipt) => receipt,

@@ -7,12 +7,14 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use bytes::Bytes;
-use http::{Method, StatusCode};
+use http::header::TE;
+use http::{Method, Response, StatusCode};
 use reqwest::RequestBuilder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use swarm_export::{Job, Step};
 use swarm_model::Source;
+use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::time::Nanos;
 use swarm_stitcher::findings::Finding;
 use swarm_stitcher::{Tree, TurnId};
@@ -20,10 +22,11 @@ use tempfile::TempDir;
 use tower::ServiceExt;
 use url::Url;
 
-use crate::api::{self, Listing, Options};
+use crate::api::{self, Options, TreeList};
 use crate::discovery::{self, Announcement};
+use crate::error::problem_in;
 use crate::node::Node;
-use crate::{Error, Format, Place, Purge, Receipt, Result, Settings, Status, TreeFilter};
+use crate::{Download, Error, Format, Place, Purge, Receipt, Result, Settings, Status, TreeFilter};
 
 pub(crate) const LOCK_POLL: Duration = Duration::from_millis(20);
 const PATIENT_POLLS: u32 = 100;
@@ -126,7 +129,7 @@ impl Client {
         }
     }
 
-    pub async fn trees(&self, filter: &TreeFilter) -> Result<Listing> {
+    pub async fn trees(&self, filter: &TreeFilter) -> Result<TreeList> {
         self.json(self.request(Method::GET, &["trees"], filter)).await
     }
 
@@ -159,13 +162,15 @@ impl Client {
     }
 
     /// `cluster` is the URL of a scheduler, if executors are to do the work.
-    pub async fn sql(&self, query: &str, format: Format, cluster: Option<Url>) -> Result<Bytes> {
+    pub async fn sql(&self, query: &str, format: Format, cluster: Option<Url>) -> Result<Download> {
         let options = Options { format, cluster, ..Options::default() };
-        self.send(self.request(Method::POST, &["sql"], &options).body(query.to_owned())).await
+        let request = self.request(Method::POST, &["sql"], &options).header(TE, "trailers");
+        self.download(request.body(query.to_owned())).await
     }
 
     pub async fn sql_rows<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>> {
-        serde_json::from_slice(&self.sql(query, Format::Json, None).await?).map_err(Error::Answer)
+        let json = self.sql(query, Format::Json, None).await?.whole().await?;
+        serde_json::from_slice(&json).map_err(Error::Answer)
     }
 
     /// Stores an OTLP protobuf request.
@@ -211,45 +216,42 @@ impl Client {
         serde_json::from_slice(&self.send(request).await?).map_err(Error::Answer)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Bytes> {
-        let (status, body) = match &self.way {
+    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>> {
+        self.download(request).await?.whole().await
+    }
+
+    /// Returns once the answer has begun, unless it is an error.
+    async fn download(&self, request: RequestBuilder) -> Result<Download> {
+        let response = match &self.way {
             Way::Local { api, .. } => send_locally(api, request)
                 .await
-                .map_err(|cause| Error::Refused(cause.to_string()))?,
+                .map_err(|cause| Problem::new(ErrorKind::Internal, cause))?,
             Way::Remote { token, in_container } => {
-                send_remotely(request.bearer_auth(token)).await.map_err(|_| {
+                let response = request.bearer_auth(token).send().await.map_err(|_| {
                     let hint = match in_container {
                         true => "the store belongs to a container; `swarm up` starts it",
                         false => "it may have just stopped; try again",
                     };
                     Error::Unreachable { url: self.base.to_string(), hint }
-                })?
+                })?;
+                Response::from(response).map(Body::new)
             }
         };
         // A command that found damage must not leave it for the next command to trip over.
         if let Way::Local { node, .. } = &self.way {
             node.index.store().set_damaged_aside()?;
         }
-        match status {
-            StatusCode::OK => Ok(body),
-            _ if body.is_empty() => Err(Error::Refused(status.to_string())),
-            _ => {
-                Err(Error::Refused(swarm_model::text::inert(String::from_utf8_lossy(&body).trim())))
-            }
+        match (response.status(), Download(response.into_body())) {
+            (StatusCode::OK, body) => Ok(body),
+            (status, body) => Err(problem_in(status, &body.whole().await?).into()),
         }
     }
-}
-
-async fn send_remotely(request: RequestBuilder) -> reqwest::Result<(StatusCode, Bytes)> {
-    let response = request.send().await?;
-    Ok((response.status(), response.bytes().await?))
 }
 
 async fn send_locally(
     api: &Router,
     request: RequestBuilder,
-) -> std::result::Result<(StatusCode, Bytes), axum::BoxError> {
+) -> std::result::Result<Response<Body>, axum::BoxError> {
     let request = http::Request::try_from(request.build()?)?.map(Body::new);
-    let response = api.clone().oneshot(request).await?;
-    Ok((response.status(), axum::body::to_bytes(response.into_body(), usize::MAX).await?))
+    Ok(api.clone().oneshot(request).await?)
 }

@@ -1,46 +1,52 @@
 //! The settings that name export targets, and the targets' metrics.
+//!
+//! People's shells often hold LangSmith's or Phoenix's variables for their own programs, so only
+//! swarm's own settings start an export: a flag, or a name with `SWARM_` before it. The vendors'
+//! names in `swarm.env` are loaded with that prefix.
 
-use std::env;
+mod account;
+
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use clap::Args;
+use percent_encoding::percent_decode_str;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use swarm_export::{Dialect, Job, Patience, Target, TargetStatus};
+use swarm_model::error::Problem;
 use swarm_model::time::Nanos;
 
-use crate::settings::{path, text_of};
-use crate::{Error, Result};
-
-const PROJECT: &str = "hermes-swarm";
-const PHOENIX: &str = "http://localhost:6006";
-const LANGSMITH: &str = "https://api.smith.langchain.com";
+pub use self::account::own_name;
+use self::account::{Account, Choice, LANGSMITH, OWN_PREFIX, PHOENIX, is_same_service};
+use crate::Result;
 
 /// Where trees are sent, and when. A setting that is blank is not set.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Export")]
 pub struct Exports {
     /// Phoenix's address. PHOENIX_API_KEY holds its key, if it needs one
-    #[arg(long, env = "PHOENIX_COLLECTOR_ENDPOINT", value_name = "URL", hide_env_values = true)]
+    #[arg(long, env = "SWARM_PHOENIX_COLLECTOR_ENDPOINT", value_name = "URL")]
+    #[arg(hide_env_values = true)]
     phoenix_endpoint: Option<String>,
     /// The project in Phoenix [default: hermes-swarm]
-    #[arg(long, env = "PHOENIX_PROJECT_NAME", value_name = "NAME")]
+    #[arg(long, env = "SWARM_PHOENIX_PROJECT_NAME", value_name = "NAME")]
     phoenix_project: Option<String>,
     /// A file that holds LangSmith's key, in place of LANGSMITH_API_KEY
-    #[arg(long, env = "LANGSMITH_KEY_FILE", value_name = "FILE")]
+    #[arg(long, env = "SWARM_LANGSMITH_KEY_FILE", value_name = "FILE")]
     langsmith_key_file: Option<String>,
     /// The project in LangSmith [default: hermes-swarm]
-    #[arg(long, env = "LANGSMITH_PROJECT", value_name = "NAME")]
+    #[arg(long, env = "SWARM_LANGSMITH_PROJECT", value_name = "NAME")]
     langsmith_project: Option<String>,
     /// LangSmith's address [default: https://api.smith.langchain.com]
-    #[arg(long, env = "LANGSMITH_ENDPOINT", value_name = "URL", hide_env_values = true)]
+    #[arg(long, env = "SWARM_LANGSMITH_ENDPOINT", value_name = "URL", hide_env_values = true)]
     langsmith_endpoint: Option<String>,
     /// The address of any other OTLP/HTTP receiver
     #[arg(long, env = "SWARM_EXPORT_OTLP", value_name = "URL", hide_env_values = true)]
     otlp_endpoint: Option<String>,
-    /// Headers for that receiver, as NAME=VALUE,NAME=VALUE
+    /// Headers for that receiver, as NAME=VALUE,NAME=VALUE, with values percent-encoded
     #[arg(long, env = "SWARM_EXPORT_HEADERS", value_name = "HEADERS", hide_env_values = true)]
     otlp_headers: Option<String>,
     /// Move trees that are too old for LangSmith to the present
@@ -58,8 +64,8 @@ impl Exports {
     /// A job for all that is settled. `endpoint` overrules the target's setting.
     pub fn job(&self, dialect: Dialect, endpoint: Option<&str>) -> Result<Job> {
         let mut target = match dialect {
-            Dialect::Phoenix => self.phoenix(endpoint)?,
-            Dialect::LangSmith => self.langsmith(endpoint)?,
+            Dialect::Phoenix => PHOENIX.choose(self.own_phoenix(), endpoint)??.target()?,
+            Dialect::LangSmith => LANGSMITH.choose(self.own_langsmith(), endpoint)??.target()?,
             Dialect::Otlp => self.otlp(endpoint)?,
         };
         target.shifts_old = self.shift_old;
@@ -68,78 +74,71 @@ impl Exports {
         Ok(Job::everything(target, Patience { quiet, hold }))
     }
 
-    /// A job for each target that is named. A key alone names none.
+    /// A job for each target that swarm's own settings turn on.
     pub(crate) fn continuous(&self) -> Result<Vec<Job>> {
-        let of_langsmith =
-            [&self.langsmith_key_file, &self.langsmith_project, &self.langsmith_endpoint];
-        let mut is_langsmith_on = of_langsmith.into_iter().any(|setting| set(setting).is_some());
-        // The bash recipe's settings name a project whether or not LangSmith is used.
-        if is_langsmith_on && self.langsmith_key()?.is_none() {
-            tracing::warn!("not exporting to LangSmith, for want of a key");
-            is_langsmith_on = false;
+        let vendors = self.vendors_turned_on()?.into_iter().flatten().map(|it| it.dialect());
+        let otlp = set(&self.otlp_endpoint).map(|_| Dialect::Otlp);
+        vendors.chain(otlp).map(|dialect| self.job(dialect, None)).collect()
+    }
+
+    /// Why each target that is turned on, and is not among [`Self::continuous`], gets nothing.
+    pub(crate) fn faults(&self) -> Result<Vec<Problem>> {
+        Ok(self.vendors_turned_on()?.into_iter().filter_map(|choice| choice.err()).collect())
+    }
+
+    /// The settings with which a collector that lacks this shell exports as one in it would.
+    pub fn resolved_settings(&self) -> Result<BTreeMap<String, String>> {
+        Ok(self.vendors_turned_on()?.iter().flatten().flat_map(Choice::settings).collect())
+    }
+
+    fn vendors_turned_on(&self) -> Result<Vec<std::result::Result<Choice, Problem>>> {
+        let accounts = [(&PHOENIX, self.own_phoenix()), (&LANGSMITH, self.own_langsmith())];
+        let turned_on = accounts.into_iter().filter(|(vendor, own)| vendor.is_turned_on_by(own));
+        turned_on.map(|(vendor, own)| vendor.choose(own, None)).collect()
+    }
+
+    fn own_phoenix(&self) -> Account {
+        let account = PHOENIX.account(OWN_PREFIX);
+        Account {
+            endpoint: set(&self.phoenix_endpoint),
+            project: set(&self.phoenix_project).or(account.project),
+            ..account
         }
-        let targets = [
-            (Dialect::Phoenix, set(&self.phoenix_endpoint).is_some()),
-            (Dialect::LangSmith, is_langsmith_on),
-            (Dialect::Otlp, set(&self.otlp_endpoint).is_some()),
-        ];
-        let named = targets.into_iter().filter(|(_, is_on)| *is_on);
-        named.map(|(dialect, _)| self.job(dialect, None)).collect()
     }
 
-    fn phoenix(&self, endpoint: Option<&str>) -> Result<Target> {
-        let endpoint = endpoint.or(set(&self.phoenix_endpoint)).unwrap_or(PHOENIX);
-        let project = set(&self.phoenix_project).unwrap_or(PROJECT);
-        let target = Target::new(Dialect::Phoenix, endpoint, project)?;
-        Ok(match key_in("PHOENIX_API_KEY") {
-            Some(key) => target.with_header("authorization", &format!("Bearer {key}"))?,
-            None => target,
-        })
-    }
-
-    fn langsmith(&self, endpoint: Option<&str>) -> Result<Target> {
-        let endpoint = endpoint.or(set(&self.langsmith_endpoint)).unwrap_or(LANGSMITH);
-        let project = set(&self.langsmith_project).unwrap_or(PROJECT);
-        let lack = "no key for LangSmith\n\
-                    hint: put it in the file that LANGSMITH_KEY_FILE names, or in LANGSMITH_API_KEY";
-        let key = self.langsmith_key()?.ok_or_else(|| Error::Setting(lack.into()))?;
-        let target = Target::new(Dialect::LangSmith, endpoint, project)?;
-        Ok(target.with_header("x-api-key", &key)?.with_header("langsmith-project", project)?)
-    }
-
-    /// A file that is named is the only place to look, so that no other account gets the traces.
-    fn langsmith_key(&self) -> Result<Option<String>> {
-        let Some(name) = set(&self.langsmith_key_file) else {
-            return Ok(key_in("LANGSMITH_API_KEY").or_else(|| key_in("LANGCHAIN_API_KEY")));
-        };
-        let file = path(name).map_err(Error::file(name))?;
-        let text = file.exists().then(|| text_of(&file)).transpose()?;
-        if set(&text).is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(Error::file(file)("it holds more than a key"));
+    fn own_langsmith(&self) -> Account {
+        let account = LANGSMITH.account(OWN_PREFIX);
+        Account {
+            endpoint: set(&self.langsmith_endpoint).or(account.endpoint),
+            project: set(&self.langsmith_project).or(account.project),
+            key_file: set(&self.langsmith_key_file),
+            ..account
         }
-        Ok(set(&text).map(str::to_owned))
     }
 
     fn otlp(&self, endpoint: Option<&str>) -> Result<Target> {
-        let lack = "no OTLP receiver is named\nhint: give --endpoint, or set SWARM_EXPORT_OTLP";
-        let endpoint = endpoint.or(set(&self.otlp_endpoint));
-        let endpoint = endpoint.ok_or_else(|| Error::Setting(lack.into()))?;
-        let mut headers =
-            set(&self.otlp_headers).into_iter().flat_map(|all| all.split_terminator(','));
-        headers.try_fold(Target::new(Dialect::Otlp, endpoint, "")?, |target, header| {
-            let bad = || Error::Setting("write each of SWARM_EXPORT_HEADERS as NAME=VALUE".into());
-            let (name, value) = header.split_once('=').ok_or_else(bad)?;
-            Ok(target.with_header(name.trim(), value.trim())?)
-        })
+        let configured = set(&self.otlp_endpoint);
+        let endpoint = endpoint.or(configured.as_deref()).ok_or_else(|| {
+            Problem::input("no OTLP receiver is named")
+                .hint("give --endpoint, or set SWARM_EXPORT_OTLP")
+        })?;
+        // The headers hold the configured receiver's key.
+        let are_its_own = configured.as_ref().is_none_or(|it| is_same_service(it, endpoint));
+        let headers = set(&self.otlp_headers).filter(|_| are_its_own).unwrap_or_default();
+        let mut target = Target::new(Dialect::Otlp, endpoint, "")?;
+        for header in headers.split_terminator(',') {
+            let (name, value) = header.split_once('=').ok_or_else(|| {
+                Problem::input("write each of SWARM_EXPORT_HEADERS as NAME=VALUE")
+            })?;
+            let value = percent_decode_str(value.trim()).decode_utf8_lossy();
+            target = target.with_header(name.trim(), &value)?;
+        }
+        Ok(target)
     }
 }
 
-fn set(setting: &Option<String>) -> Option<&str> {
-    setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
-}
-
-fn key_in(variable: &str) -> Option<String> {
-    set(&env::var(variable).ok()).map(str::to_owned)
+fn set(setting: &Option<String>) -> Option<String> {
+    setting.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned)
 }
 
 type ByTarget<M> = Family<[(&'static str, String); 1], M>;

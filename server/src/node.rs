@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use swarm_collector::Collector;
 use swarm_export::Exporter;
 use swarm_index::Index;
@@ -11,7 +12,7 @@ use swarm_query::Reader;
 use swarm_store::Store;
 
 use crate::shared::Sharing;
-use crate::{Error, Place, Purge, Result, Settings, blocking, discovery};
+use crate::{Error, Place, Purge, Result, Settings, WebhookStatus, blocking, discovery};
 
 /// How long a process that is ending waits for the shared store.
 const LAST_PUBLISH_PATIENCE: Duration = Duration::from_secs(60);
@@ -23,6 +24,8 @@ pub(crate) struct Node {
     pub reader: Reader,
     pub exporter: Arc<Exporter>,
     pub sharing: Sharing,
+    /// Set by the job that posts findings, if one runs.
+    pub webhook: Arc<Mutex<Option<WebhookStatus>>>,
 }
 
 impl Node {
@@ -43,7 +46,7 @@ impl Node {
                 Collector::new(index.clone(), settings.secrets()?, settings.retention())?.into();
             let reader = Reader::new(index.clone(), settings.sql_limits());
             let exporter = Arc::new(Exporter::new(index.store().folder(), reader.clone()));
-            Ok(Some(Self { index, collector, reader, exporter, sharing }))
+            Ok(Some(Self { index, collector, reader, exporter, sharing, webhook: Arc::default() }))
         })
         .await
     }

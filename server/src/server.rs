@@ -237,6 +237,9 @@ fn operator_routes(
             free_bytes.set(measured.index.store().disk_space()?.0.cast_signed());
             let mut text = String::new();
             encode_registry(&mut text, &exports::metrics(measured.exporter.status()?))
+                .and_then(|()| {
+                    encode_registry(&mut text, &alerts::metrics(measured.webhook.lock().clone()))
+                })
                 .and_then(|()| encode(&mut text, &registry))
                 .map_err(|cause| Error::Refused(cause.to_string()))?;
             Ok::<_, Error>(

@@ -5,25 +5,38 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fmt, fs};
 
 use bytesize::ByteSize;
 use clap::{Args, Command, FromArgMatches};
 use regex::bytes::Regex;
 use swarm_collector::{Retention, Secrets};
+use swarm_model::error::Problem;
 use swarm_model::time::{self, Nanos};
 use swarm_model::{Prices, Rates};
 use swarm_query::sql::Limits;
 use swarm_stitcher::{Budget, HandoffTool, Rules};
 use url::Url;
 
-use crate::{Error, Exports, Result};
+use crate::{Exports, Result};
 
 /// Settings that name a file with one of this deployment's keys, or hold one.
-const KEY_FILES: [&str; 4] =
-    ["INFERENCE_KEY_FILE", "LANGSMITH_KEY_FILE", "NGC_KEY_FILE", "VSS_KEY_FILE"];
-const KEYS: [&str; 4] =
-    ["AWS_SECRET_ACCESS_KEY", "LANGSMITH_API_KEY", "LANGCHAIN_API_KEY", "PHOENIX_API_KEY"];
+const KEY_FILES: [&str; 5] = [
+    "INFERENCE_KEY_FILE",
+    "LANGSMITH_KEY_FILE",
+    "SWARM_LANGSMITH_KEY_FILE",
+    "NGC_KEY_FILE",
+    "VSS_KEY_FILE",
+];
+const KEYS: [&str; 7] = [
+    "AWS_SECRET_ACCESS_KEY",
+    "LANGSMITH_API_KEY",
+    "LANGCHAIN_API_KEY",
+    "PHOENIX_API_KEY",
+    "SWARM_LANGSMITH_API_KEY",
+    "SWARM_LANGCHAIN_API_KEY",
+    "SWARM_PHOENIX_API_KEY",
+];
 
 /// What applies to a store, whichever command has it open.
 #[derive(Args, Clone, Debug)]
@@ -124,7 +137,46 @@ impl FromStr for Address {
     }
 }
 
+/// Somewhere outside the store that a collector sends to.
+pub struct Destination {
+    /// The kind of export, or `webhook`.
+    pub name: &'static str,
+    /// It may hold credentials, which are left out when the destination is displayed.
+    pub url: Url,
+}
+
+const WEBHOOK: &str = "webhook";
+
+impl fmt::Display for Destination {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let origin = self.url.origin().ascii_serialization();
+        match self.name {
+            WEBHOOK => write!(formatter, "posting findings to the webhook at {origin}"),
+            name => write!(formatter, "exporting every tree to {name} at {origin}"),
+        }
+    }
+}
+
 impl Listen {
+    /// For the commands that do not take these as flags.
+    pub fn from_env() -> Result<Self> {
+        from_env()
+    }
+
+    /// Where spans and findings will go. It warns of each export that is named and cannot start.
+    pub fn destinations(&self) -> Result<Vec<Destination>> {
+        for fault in self.exports.faults()? {
+            tracing::warn!(hint = fault.hints.join("; "), "not exporting: {fault}");
+        }
+        let exports = self
+            .exports
+            .continuous()?
+            .into_iter()
+            .map(|job| Destination { name: job.target.dialect.name(), url: job.target.url });
+        let webhook = self.webhook.clone().map(|url| Destination { name: WEBHOOK, url });
+        Ok(exports.chain(webhook).collect())
+    }
+
     /// Listens nowhere.
     pub fn off() -> Self {
         let off = Address::OFF;
@@ -145,23 +197,7 @@ impl Listen {
 impl Settings {
     /// For the commands that do not take these as flags.
     pub fn from_env() -> Result<Self> {
-        // The user gave no flag, so an error must name the setting.
-        let command = Self::augment_args(Command::new("swarm")).mut_args(|argument| match argument
-            .get_env()
-        {
-            Some(name) => {
-                let name = name.to_string_lossy().into_owned();
-                argument.value_name(name)
-            }
-            None => argument,
-        });
-        let matches = command.try_get_matches_from(["swarm"]);
-        matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(|error| {
-            let message = error.to_string();
-            Error::Setting(
-                message.lines().next().unwrap_or_default().trim_start_matches("error: ").into(),
-            )
-        })
+        from_env()
     }
 
     /// What retention will delete, for a person.
@@ -180,25 +216,25 @@ impl Settings {
     }
 
     pub(crate) fn rules(&self) -> Result<Rules> {
-        let read = |path: &PathBuf| {
-            let hinted = |cause| {
-                format!("{cause}hint: write [\"model name\"], then input = 1.5 and output = 6")
-            };
-            toml::from_str(&text_of(path)?).map_err(hinted).map_err(Error::file(path))
-        };
-        let own: Option<BTreeMap<_, _>> = self.prices.as_ref().map(read).transpose()?;
-        if let Some((model, _)) =
-            own.iter().flatten().find(|(_, rates)| !Rates::are_possible(rates))
-        {
-            return Err(Error::Setting(format!(
-                "the prices of {model:?} must be numbers of 0 or more"
-            )));
-        }
         let budget = Budget { tokens: self.token_budget, usd: self.cost_budget };
-        Ok(Rules::new(self.handoff_tools.clone(), Prices::new(own.unwrap_or_default()), budget))
+        Ok(Rules::new(self.handoff_tools.clone(), self.prices()?, budget))
     }
 
-    pub(crate) fn secrets(&self) -> Result<Secrets> {
+    /// The bundled prices, with the user's own above them.
+    pub fn prices(&self) -> Result<Prices> {
+        let Some(file) = &self.prices else { return Ok(Prices::new(BTreeMap::new())) };
+        let own: BTreeMap<String, Rates> = toml::from_str(&text_of(file)?).map_err(|cause| {
+            unusable(file, cause.to_string().trim_end())
+                .hint(r#"write ["model name"], then input = 1.5 and output = 6"#)
+        })?;
+        if let Some((model, _)) = own.iter().find(|(_, rates)| !rates.are_possible()) {
+            let cause = format!("the prices of {model:?} must be numbers of 0 or more");
+            return Err(Problem::input(cause).into());
+        }
+        Ok(Prices::new(own))
+    }
+
+    pub fn secrets(&self) -> Result<Secrets> {
         let mut secrets = Secrets::default();
         // A deployment names its key files before `swarm key` has written them.
         let key_files = KEY_FILES
@@ -212,7 +248,7 @@ impl Settings {
         if let Some(file) = &self.mask_patterns {
             for (line, pattern) in text_of(file)?.lines().map(str::trim).enumerate() {
                 if !pattern.is_empty() && !pattern.starts_with('#') {
-                    let at_line = |cause| Error::file(file)(format!("line {}: {cause}", line + 1));
+                    let at_line = |cause| unusable(file, format!("line {}: {cause}", line + 1));
                     secrets.patterns.push(Regex::new(pattern).map_err(at_line)?);
                 }
             }
@@ -237,6 +273,28 @@ impl Settings {
     }
 }
 
+fn from_env<T: Args + FromArgMatches>() -> Result<T> {
+    // The user gave no flag, so an error must name the setting.
+    let command = T::augment_args(Command::new("swarm")).mut_args(|flag| {
+        let name = flag.get_env().filter(|_| flag.get_action().takes_values());
+        match name.map(|name| name.to_string_lossy().into_owned()) {
+            Some(name) => flag.value_name(name),
+            None => flag,
+        }
+    });
+    let matches = command.try_get_matches_from(["swarm"]);
+    matches.and_then(|matches| T::from_arg_matches(&matches)).map_err(|error| {
+        let message = error.to_string();
+        let first_line = message.lines().next().unwrap_or_default();
+        Problem::input(first_line.trim_start_matches("error: ")).into()
+    })
+}
+
+/// A file that a setting names is the user's input, and no part of the store.
+fn unusable(file: &Path, cause: impl fmt::Display) -> Problem {
+    Problem::input(format!("cannot use {}: {cause}", file.display()))
+}
+
 /// Parses a path as a shell would, since `swarm.env` may start one with `~`.
 pub fn path(text: &str) -> std::result::Result<PathBuf, &'static str> {
     match text.strip_prefix("~/") {
@@ -254,6 +312,6 @@ fn size(text: &str) -> std::result::Result<u64, &'static str> {
 }
 
 pub(crate) fn text_of(path: &Path) -> Result<String> {
-    let text = fs::read_to_string(path).map_err(Error::file(path))?;
+    let text = fs::read_to_string(path).map_err(|cause| unusable(path, cause))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -5,8 +5,8 @@ use swarm_bucket::Member;
 use swarm_export::TargetStatus;
 use swarm_model::time::Nanos;
 
-use crate::Result;
 use crate::node::Node;
+use crate::{Result, WebhookStatus};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -19,6 +19,8 @@ pub struct Status {
     pub damaged_bytes: u64,
     pub bots: Vec<BotStatus>,
     pub exports: Vec<TargetStatus>,
+    /// Absent unless a collector is posting findings.
+    pub webhook: Option<WebhookStatus>,
     /// Those of a shared store.
     pub collectors: Vec<Member>,
 }
@@ -44,6 +46,7 @@ impl Node {
                 &self.folder().join(swarm_store::files::DAMAGED),
             ),
             collectors,
+            webhook: self.webhook.lock().clone(),
             exports: self.exporter.status()?,
             bots: bots
                 .map(|bot| BotStatus { bot: bot.bot, turns: bot.turns, last_heard: bot.last_heard })

@@ -8,7 +8,8 @@ use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Deserialize;
 use swarm_export::{Dialect, Job, Obstacle, Patience, Step, Tally, atif, backoff};
-use swarm_model::text::counted;
+use swarm_model::error::{ErrorKind, Problem};
+use swarm_model::text::{counted, inert_json};
 use swarm_model::time::{self, LATEST, Nanos};
 use swarm_server::{Client, Exports, Place};
 use swarm_store::files;
@@ -160,7 +161,8 @@ impl Sending {
             let problem = format!("cannot export to {}: {}", job.target.name(), failure.message);
             let pause = pauses.next().unwrap_or_default().max(failure.retry_after);
             if !failure.is_transient || last_success.elapsed() + pause > self.retry_for {
-                bail!("{problem}\nhint: nothing is lost; the next export goes on from here");
+                let hint = "nothing is lost; the next export goes on from here";
+                bail!(Problem::new(ErrorKind::Unavailable, problem).hint(hint));
             }
             let wait = time::duration(pause.as_nanos() as Nanos);
             progress.suspend(|| terminal::note(format_args!("{problem}; trying again in {wait}")));
@@ -208,9 +210,9 @@ impl Writing {
             match (atif::trajectory(&tree), &self.output) {
                 (Ok(trajectory), Some(output)) => {
                     let file = output.join(format!("{id}.json"));
-                    let json = serde_json::to_vec_pretty(&trajectory)?;
-                    let saved =
-                        files::create_folder(output).and_then(|()| files::replace(&file, &json));
+                    let json = serde_json::to_string_pretty(&trajectory)?;
+                    let saved = files::create_folder(output)
+                        .and_then(|()| files::replace(&file, inert_json(&json).as_bytes()));
                     saved.with_context(|| format!("cannot write {}", file.display()))?;
                 }
                 (Ok(trajectory), None) => progress.suspend(|| terminal::print_json(&trajectory))?,

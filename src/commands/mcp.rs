@@ -1,6 +1,5 @@
 //! `swarm mcp`
 
-use std::fmt::Display;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
@@ -18,6 +17,7 @@ use swarm_query::outline::Outline;
 use swarm_server::{Client, Place, TreeFilter};
 use swarm_stitcher::{Text, Tree};
 
+use crate::failure;
 use crate::settings::{self, Spans};
 
 /// About 10,000 tokens.
@@ -164,7 +164,7 @@ impl Tools {
                 swarm_query::sql::tables().iter().join("\n\n")
             )
         });
-        bounded(described, 0)
+        bounded(described.map_err(Into::into), 0)
     }
 
     /// Runs read-only SQL in PostgreSQL's dialect, or a saved query. Gives one JSON object to a line.
@@ -263,8 +263,10 @@ fn with_dates(item: impl Serialize) -> Value {
 }
 
 /// One page of an answer, which ends with a line's end where it can.
-fn bounded(answer: Result<String, impl Display>, offset: usize) -> Answer {
-    let whole = answer.map_err(|cause| clip(&format!("{cause:#}"), MAX_ANSWER_BYTES).to_owned())?;
+fn bounded(answer: anyhow::Result<String>, offset: usize) -> Answer {
+    let whole = answer.map_err(|error| {
+        clip(&failure::with_hints(&failure::problem(&error)), MAX_ANSWER_BYTES).to_owned()
+    })?;
     let start = whole.floor_char_boundary(offset);
     let page = clip(&whole[start..], MAX_ANSWER_BYTES);
     if start + page.len() == whole.len() {

@@ -9,13 +9,18 @@ use itertools::Itertools;
 use reqwest::Url;
 use rustyline::error::ReadlineError;
 use swarm_dashboards::saved;
+use swarm_model::error::Problem;
 use swarm_model::text::inert;
 use swarm_model::time::Nanos;
 use swarm_server::{Client, Format, Place};
+use tokio::sync::mpsc;
 
 use crate::settings::{Blankable, Spans, instant, scheduler, unless_blank};
 use crate::terminal;
 
+/// How far a result is fetched ahead of a slow reader such as a pager, which would otherwise use up
+/// the query's time and keep the store open. A piece is at most a few hundred kilobytes.
+const QUEUED_PIECES: usize = 256;
 const PROMPT_HELP: &str =
     r"End a query with ; to run it. \d lists the tables, \d TABLE describes one, \q quits.";
 
@@ -70,13 +75,13 @@ impl Sql {
         let place =
             if self.schema || self.list { self.spans.to_read()? } else { self.spans.to_show()? };
         if self.cluster.is_some() && self.spans.store.is_none() {
-            bail!("a cluster reads a shared store\nhint: name it with --store");
+            bail!(Problem::input("a cluster reads a shared store").hint("name it with --store"));
         }
         if self.json {
             self.format = Format::Json;
         }
         if self.format == Format::Parquet && io::stdout().is_terminal() {
-            bail!("Parquet is not text\nhint: redirect it to a file");
+            bail!(Problem::input("Parquet is not text").hint("redirect it to a file"));
         }
         if let Some(name) = &self.saved {
             let saved = saved::find(&place.data, name)?;
@@ -106,14 +111,22 @@ impl Sql {
     }
 
     async fn answer(&self, place: &Place, query: &str) -> anyhow::Result<()> {
-        let answer =
-            Client::connect(place).await?.sql(query, self.format, self.cluster.clone()).await?;
-        let mut stdout = io::stdout().lock();
-        match stdout.is_terminal() {
-            true => stdout.write_all(inert(&String::from_utf8_lossy(&answer)).as_bytes())?,
-            false => stdout.write_all(&answer)?,
-        }
-        Ok(stdout.flush()?)
+        let (queue, pieces) = mpsc::channel(QUEUED_PIECES);
+        let format = self.format;
+        let printer = tokio::task::spawn_blocking(move || print_result(pieces, format));
+        let fetched = async move {
+            let client = Client::connect(place).await?;
+            let mut result = client.sql(query, format, self.cluster.clone()).await?;
+            while let Some(piece) = result.next().await? {
+                if queue.send(piece.into()).await.is_err() {
+                    break;
+                }
+            }
+            anyhow::Ok(())
+        };
+        let fetched = fetched.await;
+        printer.await??;
+        fetched
     }
 
     async fn prompt(&self, place: &Place) -> anyhow::Result<()> {
@@ -141,6 +154,25 @@ impl Sql {
             }
         }
     }
+}
+
+fn print_result(mut pieces: mpsc::Receiver<Vec<u8>>, format: Format) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    // Tables and JSON are inert already, but CSV holds each text as it is.
+    let is_made_inert = format == Format::Csv && stdout.is_terminal();
+    let mut unprinted = Vec::new();
+    while let Some(piece) = pieces.blocking_recv() {
+        if is_made_inert {
+            // A piece can end within a character, and a line cannot.
+            unprinted.extend(piece);
+            let end = unprinted.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+            let lines = Vec::from_iter(unprinted.drain(..end));
+            stdout.write_all(inert(&String::from_utf8_lossy(&lines)).as_bytes())?;
+        } else {
+            stdout.write_all(&piece)?;
+        }
+    }
+    stdout.flush()
 }
 
 fn describe(names: &[&str]) -> io::Result<()> {

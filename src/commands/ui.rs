@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
+use swarm_model::error::Problem;
 use swarm_server::settings::Address;
 use swarm_server::{Client, Listen, Place, Server, Settings};
 
@@ -40,7 +41,8 @@ impl Ui {
 }
 
 fn print_url(place: &Place) -> anyhow::Result<()> {
-    let url = swarm_server::dashboard_url(&place.folder())?
-        .context("the dashboard is off\nhint: give the collector an address with --ui")?;
+    let url = swarm_server::dashboard_url(&place.folder())?.context(
+        Problem::input("the dashboard is off").hint("give the collector an address with --ui"),
+    )?;
     Ok(terminal::print(url)?)
 }

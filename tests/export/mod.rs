@@ -5,7 +5,7 @@ mod delivery;
 mod phoenix;
 mod settings;
 mod shape;
-mod stand_in;
+pub mod stand_in;
 
 use std::path::PathBuf;
 use std::process::Command;

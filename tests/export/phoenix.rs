@@ -53,7 +53,7 @@ fn phoenix_holds_each_recording_whole_and_once() {
 fn store_of(recording: &Path, project: &str, endpoint: &str) -> Store {
     let store = Store::new().with("PHOENIX_PROJECT_NAME", project);
     store.import(recording);
-    store.with("PHOENIX_COLLECTOR_ENDPOINT", endpoint).with("SWARM_EXPORT_HOLD", "0s")
+    store.with("SWARM_PHOENIX_COLLECTOR_ENDPOINT", endpoint).with("SWARM_EXPORT_HOLD", "0s")
 }
 
 fn catches_up_after_being_away() -> Phoenix {

@@ -7,19 +7,68 @@ use super::{TEAM, import, status, team};
 use crate::support::{Store, wait_until};
 
 #[test]
-fn a_key_alone_or_a_project_alone_starts_no_export() {
+fn a_shell_that_is_set_up_for_other_programs_starts_no_export() {
     let target = StandIn::start();
-    let keys = Store::new().with("LANGSMITH_API_KEY", KEY).with("PHOENIX_API_KEY", KEY);
-    let blank = keys.with("PHOENIX_COLLECTOR_ENDPOINT", "").with("LANGSMITH_KEY_FILE", "");
-    let keyless =
-        Store::new().with("LANGSMITH_PROJECT", "p").with("LANGSMITH_ENDPOINT", &target.url);
-    for store in [blank, keyless] {
+    let own_settings =
+        ["", "LANGSMITH_PROJECT=hermes-swarm", "PHOENIX_API_KEY=k\nLANGSMITH_API_KEY=k"];
+    for own in own_settings {
+        let store = Store::new()
+            .with("LANGSMITH_API_KEY", KEY)
+            .with("LANGSMITH_PROJECT", "my-app")
+            .with("LANGSMITH_ENDPOINT", &target.url)
+            .with("PHOENIX_COLLECTOR_ENDPOINT", &target.url);
+        store.file("swarm.env", own);
         // The store is empty, so a wrong start would show as a target and send nothing.
         let collector = store.collect();
         store.run(&["traces"]);
         collector.stop();
-        assert!(status(&store).is_null());
+        assert!(status(&store).is_null(), "{own}");
     }
+}
+
+#[test]
+fn the_shells_key_goes_to_the_shells_endpoint_and_to_no_other() {
+    let (theirs, other) = (StandIn::start(), StandIn::start());
+    let store = Store::new()
+        .with("LANGCHAIN_API_KEY", KEY)
+        .with("LANGCHAIN_ENDPOINT", &theirs.url)
+        .with("LANGSMITH_WORKSPACE_ID", "w-1");
+    import(&store, &team(60.0));
+    store.run(&["export", "langsmith"]);
+    assert_eq!(theirs.outline(), TEAM);
+    assert_eq!(theirs.held.lock().headers["x-tenant-id"], "w-1");
+
+    let refusal = "was given for another endpoint";
+    assert!(store.fail(&["export", "langsmith", "--endpoint", &other.url]).contains(refusal));
+    store.file("swarm.env", format!("LANGSMITH_ENDPOINT={}", other.url));
+    assert!(store.fail(&["export", "langsmith"]).contains(refusal));
+    assert!(other.held.lock().requests.is_empty());
+}
+
+#[test]
+fn swarms_own_key_never_goes_to_the_shells_endpoint() {
+    let (ours, shells) = (StandIn::start(), StandIn::start());
+    let store = Store::new().with("LANGSMITH_ENDPOINT", &shells.url);
+    import(&store, &team(60.0));
+    store.file("swarm.env", format!("LANGSMITH_API_KEY={KEY}"));
+    assert!(store.fail(&["export", "langsmith", "--dry-run"]).contains("only the shell has"));
+    store.file("swarm.env", format!("LANGSMITH_API_KEY={KEY}\nLANGSMITH_ENDPOINT={}", ours.url));
+    store.run(&["export", "langsmith"]);
+    assert_eq!(ours.outline(), TEAM);
+    assert!(shells.held.lock().requests.is_empty());
+}
+
+#[test]
+fn headers_are_percent_decoded_and_go_only_to_their_receiver() {
+    let (theirs, other) = (StandIn::start(), StandIn::start());
+    let store = Store::new()
+        .with("SWARM_EXPORT_OTLP", format!("{}/otel", theirs.url))
+        .with("SWARM_EXPORT_HEADERS", format!("x-api-key={KEY}, Authorization=Basic%20YQ%3D="));
+    import(&store, &team(60.0));
+    store.run(&["export", "otlp"]);
+    assert_eq!(theirs.held.lock().headers["authorization"], "Basic YQ==");
+    store.fail(&["export", "otlp", "--endpoint", &format!("{}/otel", other.url)]);
+    assert!(!other.held.lock().headers.contains_key("x-api-key"));
 }
 
 #[test]
@@ -35,7 +84,7 @@ fn swarm_env_turns_it_on_with_a_key_file_as_an_editor_saves_it() {
     let collector = store.collect();
     collector.send(&request(&team(0.0)));
     wait_until("the tree arrives", || target.outline() == TEAM);
-    assert_eq!(target.held.lock().project, "ours");
+    assert_eq!(target.held.lock().headers["langsmith-project"], "ours");
 }
 
 #[test]

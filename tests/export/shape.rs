@@ -20,7 +20,7 @@ fn a_handoff_is_one_trace_in_langsmiths_dialect() {
 
     assert_eq!(target.outline(), TEAM);
     assert_eq!(target.sum("gen_ai.usage.input_tokens"), 150);
-    assert_eq!(target.held.lock().project, "hermes-swarm");
+    assert_eq!(target.held.lock().headers["langsmith-project"], "hermes-swarm");
     let expected = [
         ("bob", "langsmith.span.kind", "chain"),
         ("bob", "input.value", "Please sign."),

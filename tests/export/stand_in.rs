@@ -31,7 +31,8 @@ const MAX_REQUESTS_A_MINUTE: usize = 2_000;
 pub struct Held {
     pub spans: Vec<Span>,
     pub requests: Vec<Instant>,
-    pub project: String,
+    /// Those of the latest request.
+    pub headers: HeaderMap,
     /// Requests that were refused for breaking a rule.
     pub breaches: Vec<StatusCode>,
     /// The answers to the next requests, whatever they hold.
@@ -65,7 +66,7 @@ impl StandIn {
 
     /// A store whose settings name it as LangSmith.
     pub fn store(&self) -> Store {
-        Store::new().with("LANGSMITH_ENDPOINT", &self.url).with("LANGSMITH_API_KEY", KEY)
+        Store::new().with("SWARM_LANGSMITH_ENDPOINT", &self.url).with("LANGSMITH_API_KEY", KEY)
     }
 
     /// Answers 429 for a while, and counts any request in that time as a breach.
@@ -128,6 +129,7 @@ async fn receive(
 ) -> Response {
     let mut held = held.lock();
     held.requests.push(Instant::now());
+    held.headers = headers.clone();
     if held.is_down {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     }
@@ -143,7 +145,6 @@ async fn receive(
         held.breaches.push(status);
         return (status, format!("refused for {:?}", headers.get("x-api-key"))).into_response();
     }
-    held.project = headers.get("langsmith-project").map_or("", |it| it.to_str().unwrap()).into();
     held.spans.extend(spans);
     StatusCode::OK.into_response()
 }

@@ -9,7 +9,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use swarm_model::text::{count, counted};
 use swarm_model::time::now;
-use swarm_query::sql::{self, Format};
+use swarm_query::sql::{self, Engine, Format};
 
 use crate::layout::{self, Section, deferred};
 use crate::parts::{self, Tone, href};
@@ -100,12 +100,13 @@ pub async fn csv(
     State(site): State<Site>,
     Query(request): Query<Request>,
 ) -> Result<impl IntoResponse> {
-    let answer = site.reader.sql(&request.read_sql(&site).await?, now()).await?;
+    let query = request.read_sql(&site).await?;
+    let csv = site.reader.sql_result(&query, Engine::Local, Format::Csv, now()).await?;
     let headers = [
         (CONTENT_TYPE, "text/csv; charset=utf-8"),
         (CONTENT_DISPOSITION, "attachment; filename=\"swarm.csv\""),
     ];
-    Ok((headers, site.read(move |_| Ok(answer.write(Format::Csv)?)).await?))
+    Ok((headers, axum::body::Body::from_stream(csv)))
 }
 
 fn editor(sql: &str, view: &str) -> Markup {

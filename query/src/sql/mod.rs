@@ -1,199 +1,160 @@
 //! Read-only SQL, on DataFusion. It sees our tables and no file.
+//!
+//! ```text
+//! the process that has the store open             a worker, which can be killed
+//!   session ── the query ──────────────────────→  plans it and runs it
+//!   tables ─── batches, as they are asked for ─→  provider
+//!   caller ←── the result, as it is written ────  output
+//! ```
 
 #[cfg(feature = "cluster")]
 pub mod cluster;
 mod column;
-mod output;
-mod provider;
+mod pool;
+mod protocol;
 mod scan;
 mod selection;
+mod session;
 mod table;
 mod tables;
 mod work;
+mod worker;
 
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::error::DataFusionError;
-use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::prelude::{DataFrame, SQLOptions, SessionConfig, SessionContext};
-use futures::TryStreamExt;
-use parking_lot::Mutex;
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
+use swarm_model::error::{ErrorKind, Problem};
+use swarm_model::named_enum;
 use swarm_model::time::Nanos;
-use tokio::runtime::Runtime;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 pub use self::column::{ColumnInfo, TableInfo};
-pub use self::output::Format;
-use self::provider::{Arrange, Provider};
-use self::table::Source;
-use crate::{Error, Reader, Result};
+use self::protocol::{Output, Query};
+pub use self::worker::work;
+use crate::{Reader, Result};
 
+/// The program that runs queries must call [`work`] when this is its argument.
+pub const WORKER_COMMAND: &str = "sql-worker";
+/// How much of a result an [`Answer`] holds.
+pub const PREVIEW_ROWS: usize = 1000;
+const PREVIEW_CELL_BYTES: usize = 2000;
+const MAX_PREVIEW_BYTES: usize = 64 << 20;
 const MAX_QUERY_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// For sorting, joining and grouping; and again for the result.
     pub memory_bytes: usize,
+    /// From when the query is given until the last of its result is taken.
     pub time: Duration,
 }
 
 /// Where the work of a query is done.
+#[derive(Serialize, Deserialize)]
 pub enum Engine {
     Local,
     /// By the executors of this scheduler.
     Cluster(Url),
 }
 
-pub struct Answer {
-    pub schema: SchemaRef,
-    pub batches: Vec<RecordBatch>,
+named_enum! {
+    #[derive(Default)]
+    Format {
+        #[default]
+        Table = "table",
+        Json = "json",
+        Csv = "csv",
+        Parquet = "parquet",
+    }
 }
+
+/// The start of a result, to show on a page.
+pub struct Answer {
+    /// At most [`PREVIEW_ROWS`]. A cell that is no number, time or boolean is the start of its text.
+    pub first_rows: RecordBatch,
+    pub total_rows: usize,
+}
+
+/// A whole result, piece by piece. Dropping it stops the query.
+pub type ResultStream = BoxStream<'static, Result<Bytes>>;
 
 /// Every table, with the descriptions that the prompt and the docs show.
 pub fn tables() -> Vec<TableInfo> {
     tables::all().map(|table| table.info()).collect()
 }
 
-/// Queries have threads of their own, so that a heavy one cannot hold up ingest.
-static QUERY_THREADS: LazyLock<Runtime> = LazyLock::new(|| {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder
-        .thread_name("sql")
-        .thread_stack_size(32 << 20)
-        .enable_all()
-        .build()
-        .expect("threads for queries")
-});
-
 impl Reader {
-    /// Runs one query. Dropping the future stops it.
+    /// Runs one query, and keeps the start of its result. Dropping the future stops it.
     pub async fn sql(&self, query: &str, now: Nanos) -> Result<Answer> {
-        self.sql_on(Engine::Local, query, now).await
+        let (mut pieces, mut packed) =
+            (self.start(query, Engine::Local, Output::Preview, now)?, Vec::new());
+        while let Some(piece) = pieces.try_next().await? {
+            packed.extend_from_slice(&piece);
+            if packed.len() > MAX_PREVIEW_BYTES {
+                let problem = Problem::new(ErrorKind::Limit, "the result is too wide to show");
+                return Err(problem.hint("choose fewer columns").into());
+            }
+        }
+        let first_rows = protocol::unpack(packed)?;
+        let total = first_rows.schema_ref().metadata().get(worker::TOTAL_ROWS);
+        let total_rows = total.and_then(|rows| rows.parse().ok()).unwrap_or(first_rows.num_rows());
+        Ok(Answer { first_rows, total_rows })
     }
 
-    pub async fn sql_on(&self, engine: Engine, query: &str, now: Nanos) -> Result<Answer> {
-        if query.len() > MAX_QUERY_BYTES {
-            return Err(Error::BadQuery(format!(
-                "a query may be at most {} KiB",
-                MAX_QUERY_BYTES >> 10
-            )));
+    /// Runs one query, and returns once the first piece of its result is ready. So a query with a
+    /// short result has then succeeded, while one with a long result may yet fail.
+    pub async fn sql_result(
+        &self,
+        query: &str,
+        engine: Engine,
+        format: Format,
+        now: Nanos,
+    ) -> Result<ResultStream> {
+        let mut pieces = self.start(query, engine, Output::Whole(format), now)?;
+        let first = pieces.try_next().await?;
+        Ok(stream::iter(first.map(Ok)).chain(pieces).boxed())
+    }
+
+    fn start(
+        &self,
+        text: &str,
+        engine: Engine,
+        output: Output,
+        now: Nanos,
+    ) -> Result<ResultStream> {
+        if text.len() > MAX_QUERY_BYTES {
+            let cause = format!("a query may be at most {} KiB", MAX_QUERY_BYTES >> 10);
+            return Err(Problem::input(cause).into());
         }
-        let hint = match engine {
-            Engine::Local => "narrow it",
-            Engine::Cluster(_) => "see that executors are running, narrow it",
-        };
-        let (reader, query) = (self.clone(), query.trim_start_matches('\u{feff}').to_owned());
-        let task = AbortOnDropHandle::new(QUERY_THREADS.spawn(async move {
-            let view = Mutex::new(tokio::task::block_in_place(|| reader.view())?);
-            run(engine, &query, Source { reader, view, now }).await.map_err(explain)
-        }));
-        match tokio::time::timeout(self.limits.time, task).await {
-            Ok(Ok(answer)) => answer,
-            Ok(Err(panic)) => Err(Error::BadQuery(format!("the query failed: {panic}"))),
-            Err(_) => Err(Error::BadQuery(format!(
-                "the query took more than {:?}\nhint: {hint}, or raise SWARM_SQL_TIMEOUT",
-                self.limits.time
-            ))),
-        }
+        let Limits { memory_bytes, time } = self.limits;
+        let too_slow = Problem::new(ErrorKind::Limit, format!("the query took more than {time:?}"))
+            .hint(match engine {
+                Engine::Local => "narrow it, or raise SWARM_SQL_TIMEOUT",
+                Engine::Cluster(_) => {
+                    "see that executors are running, narrow it, or raise SWARM_SQL_TIMEOUT"
+                }
+            });
+        let text = text.trim_start_matches('\u{feff}').to_owned();
+        let (sender, pieces) = futures::channel::mpsc::channel(1);
+        let session =
+            session::run(self.clone(), Query { text, engine, output, memory_bytes }, now, sender);
+        // A task of its own, so that the limit holds while nobody takes the result.
+        let task = AbortOnDropHandle::new(tokio::spawn(tokio::time::timeout(time, session)));
+        let outcome = async { task.await.map_err(internal)?.map_err(|_| too_slow)? };
+        let failure = stream::once(outcome).filter_map(async |outcome| outcome.err().map(Err));
+        Ok(pieces.map(Ok).chain(failure).fuse().boxed())
     }
 }
 
-async fn run(engine: Engine, query: &str, source: Source) -> datafusion::error::Result<Answer> {
-    let limits = source.reader.limits;
-    let mut stream = match engine {
-        Engine::Local => {
-            let context = SessionContext::new_with_config_rt(
-                in_our_dialect(SessionConfig::new()),
-                limited_runtime(limits)?,
-            );
-            plan(context, query, source, provider::on_threads).await?.execute_stream().await?
-        }
-        #[cfg(feature = "cluster")]
-        Engine::Cluster(scheduler) => cluster::submit(&scheduler, query, source).await?,
-        #[cfg(not(feature = "cluster"))]
-        Engine::Cluster(_) => {
-            let lack = "this swarm cannot use a cluster\nhint: build it with `--features cluster`";
-            return Err(Error::BadQuery(lack.into()).into());
-        }
-    };
-    let (mut answer, mut bytes) = (Answer { schema: stream.schema(), batches: Vec::new() }, 0);
-    while let Some(batch) = stream.try_next().await? {
-        for column in batch.columns() {
-            bytes += column.to_data().get_slice_memory_size()?;
-            bytes += column.as_string_view_opt().map_or(0, |texts| texts.total_buffer_bytes_used());
-        }
-        if bytes > limits.memory_bytes {
-            return Err(DataFusionError::ResourcesExhausted("the result".into()));
-        }
-        answer.batches.push(batch);
-    }
-    Ok(answer)
+fn out_of_memory() -> Problem {
+    Problem::new(ErrorKind::Limit, "the query needs more memory than it may use")
+        .hint("narrow it, or raise SWARM_SQL_MEMORY")
 }
 
-fn limited_runtime(limits: Limits) -> datafusion::error::Result<Arc<RuntimeEnv>> {
-    // Spilling would write trace text outside the store.
-    let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-    let builder = RuntimeEnvBuilder::new().with_memory_limit(limits.memory_bytes, 1.0);
-    builder.with_disk_manager_builder(no_disk).build_arc()
-}
-
-fn in_our_dialect(config: SessionConfig) -> SessionConfig {
-    // In this one, `a->>'k' = 'v'` binds as people expect.
-    config.with_information_schema(true).set_str("datafusion.sql_parser.dialect", "postgresql")
-}
-
-async fn plan(
-    mut context: SessionContext,
-    query: &str,
-    source: Source,
-    arrange: Arrange,
-) -> datafusion::error::Result<DataFrame> {
-    datafusion_functions_json::register_all(&mut context)?;
-    let source = Arc::new(source);
-    for table in tables::all() {
-        let provider = Provider { table, source: source.clone(), arrange };
-        context.register_table(table.name(), Arc::new(provider))?;
-    }
-    let read_only =
-        SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    let frame = context.sql_with_options(query, read_only).await?;
-    refuse_similar_to(frame.logical_plan())?;
-    Ok(frame)
-}
-
-/// DataFusion takes its pattern for a regular expression, and so gives wrong rows.
-fn refuse_similar_to(plan: &LogicalPlan) -> datafusion::error::Result<()> {
-    let check = |expression: &Expr| match expression {
-        Expr::SimilarTo(_) => Err(Error::BadQuery(
-            "SIMILAR TO is not supported\nhint: use LIKE, or ~ for a regular expression".into(),
-        )
-        .into()),
-        _ => Ok(TreeNodeRecursion::Continue),
-    };
-    plan.apply_with_subqueries(|node| node.apply_expressions(|root| root.apply(check))).map(drop)
-}
-
-fn explain(error: DataFusionError) -> Error {
-    let message = match error.find_root() {
-        DataFusionError::ResourcesExhausted(_) => {
-            "the query needs more memory than it may use\nhint: narrow it, or raise SWARM_SQL_MEMORY".into()
-        }
-        DataFusionError::Plan(cause) if cause.contains(" not supported: ") && ["DDL", "DML", "Statement"].iter().any(|kind| cause.starts_with(kind)) => {
-            "SQL here is read-only".into()
-        }
-        DataFusionError::Plan(cause) if cause.starts_with("table ") && cause.ends_with("not found") => {
-            let names = Vec::from_iter(tables::all().map(|table| table.name())).join(", ");
-            format!("{}\nhint: the tables are {names}", cause.replace("datafusion.public.", ""))
-        }
-        DataFusionError::SQL(cause, _) => cause.to_string(),
-        other => other.message().into_owned(),
-    };
-    Error::BadQuery(message)
+fn internal(cause: impl std::fmt::Display) -> Problem {
+    Problem::new(ErrorKind::Internal, format!("the query failed: {cause}"))
 }

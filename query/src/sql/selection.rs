@@ -6,13 +6,14 @@ use std::ops::Range;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use swarm_index::View;
 use swarm_model::time::{LATEST, Nanos};
 use swarm_stitcher::TurnId;
 
 use crate::{Result, find};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Selection {
     /// Bounds `start_time` or `time`.
     pub period: Range<Nanos>,
@@ -21,7 +22,7 @@ pub(super) struct Selection {
 }
 
 /// The cheapest to look up first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum IdKind {
     Turn,
     Trace,

@@ -1,7 +1,7 @@
 //! SQL on Apache Ballista.
 //!
-//! The process that has the view plans the query, and cuts each table's work into shares. Ballista
-//! hands those out as rows of an in-memory table, since it can only divide the kinds of source that
+//! A worker plans the query, and the process that has the view cuts each table's work into shares.
+//! Ballista hands those out as rows of an in-memory table, since it can only divide the kinds of source that
 //! it knows. Above that table, [`ReadShares`] turns each share into rows, from the bucket's files.
 
 mod plan;
@@ -17,7 +17,7 @@ use ballista_core::utils::default_session_builder;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -25,12 +25,17 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::TryStreamExt;
+use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::one_line;
 use url::Url;
 
 use self::plan::ReadShares;
 pub use self::processes::{Executor, schedule};
-use super::table::{self, Source};
+pub(super) use self::share::{read_on_executors, share};
+use super::protocol::Query;
+use super::table;
+use super::worker::provider::Reads;
+use super::worker::{Link, planning};
 use crate::Error;
 
 /// A plan holds what its tables need from the index, so it can be large.
@@ -38,18 +43,16 @@ const MAX_MESSAGE_BYTES: u32 = 1 << 30;
 
 pub(super) async fn submit(
     scheduler: &Url,
-    query: &str,
-    source: Source,
+    query: &Query,
+    link: &Arc<Link>,
 ) -> Result<SendableRecordBatchStream> {
-    let config = super::in_our_dialect(config());
+    let config = planning::in_our_dialect(config());
     let context = SessionContext::new_with_state(default_session_builder(config.clone())?);
     let session = context.session_id();
-    let runtime = super::limited_runtime(source.reader.limits)?;
-    let frame = super::plan(context, query, source, share::on_executors).await?;
-    let (local, plan) =
-        (Arc::new(frame.task_ctx().with_runtime(runtime)), frame.create_physical_plan().await?);
+    let (state, plan) = planning::plan(context, query, Reads::on_cluster(link)).await?;
     if !plan.exists(|step| Ok(step.is::<ReadShares>()))? {
-        return execute_stream(plan, local);
+        let local = TaskContext::from(&state).with_runtime(planning::limited_runtime(query)?);
+        return execute_stream(plan, Arc::new(local));
     }
     let plan = plan.transform_up(divisible)?.data;
     let (url, schema) = (scheduler.origin().ascii_serialization(), plan.schema());
@@ -84,16 +87,18 @@ fn config() -> SessionConfig {
 fn failure(scheduler: &str, cause: &DataFusionError) -> DataFusionError {
     let cause = cause.message();
     let quoted = cause.rsplit_once("Execution(\"").and_then(|(_, rest)| rest.split_once("\")"));
-    let message = if cause.contains("failed to serialize physical plan") {
-        "this query cannot run on a cluster\nhint: give --cluster ''".into()
+    let problem = if cause.contains("failed to serialize physical plan") {
+        Problem::input("this query cannot run on a cluster").hint("give --cluster ''")
     } else if cause.contains("tonic::transport::Error(Transport") || cause.contains("hyper::Error")
     {
-        format!(
-            "the scheduler at {scheduler} does not answer\nhint: `swarm cluster scheduler` starts one"
+        Problem::new(
+            ErrorKind::Unavailable,
+            format!("the scheduler at {scheduler} does not answer"),
         )
+        .hint("`swarm cluster scheduler` starts one")
     } else {
-        let words = quoted.map_or(&*cause, |(words, _)| words);
-        format!("the cluster gave no answer: {}", one_line(words, 1000).replace("\\n", "\n"))
+        let words = one_line(quoted.map_or(&*cause, |(words, _)| words), 1000).replace("\\n", "\n");
+        Problem::new(ErrorKind::Unavailable, format!("the cluster gave no answer: {words}"))
     };
-    Error::BadQuery(message).into()
+    Error::from(problem).into()
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{BinaryArray, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::ExecutionPlan;
@@ -17,7 +17,9 @@ use tokio::sync::mpsc::Sender;
 
 use super::plan::ReadShares;
 use crate::Detail;
+use crate::sql::internal;
 use crate::sql::table::Source;
+use crate::sql::tables::OF_TREES;
 use crate::sql::work::{Projection, Task, Work};
 
 /// An executor has a share's segments on its disk all at once.
@@ -30,24 +32,43 @@ struct Share {
     tasks: Vec<Task>,
 }
 
-/// Neighbouring tasks go together, since they read the same segments.
-pub fn on_executors(
-    work: Work,
-    source: &Arc<Source>,
+/// Emits each share of some work as a batch of one cell. Neighbouring tasks go together, since they
+/// read the same segments.
+pub(in crate::sql) fn share(
+    work: &Work,
+    source: &Source,
     partitions: usize,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let schema = Arc::new(Schema::new(vec![Field::new("share", DataType::Binary, false)]));
+    emit: &mut dyn FnMut(RecordBatch) -> bool,
+) -> crate::Result<()> {
     let numbers = Vec::from_iter(0..work.tasks());
-    let mut shares = Vec::new();
     for numbers in numbers.chunks(numbers.len().div_ceil(partitions).clamp(1, MAX_TASKS)) {
-        let json = serde_json::to_vec(&Share::of(&work, numbers, source)?).map_err(external)?;
-        let packed = BinaryArray::from_iter_values([zstd::bulk::compress(&json, 1)?]);
-        shares.push(vec![RecordBatch::try_new(schema.clone(), vec![Arc::new(packed)])?]);
+        let json = serde_json::to_vec(&Share::of(work, numbers, source)?).map_err(internal)?;
+        let packed =
+            BinaryArray::from_iter_values([zstd::bulk::compress(&json, 1).map_err(internal)?]);
+        if !emit(RecordBatch::try_new(schema(), vec![Arc::new(packed)])?) {
+            break;
+        }
     }
+    Ok(())
+}
+
+/// The plan that has executors read these shares of a table's columns.
+pub(in crate::sql) fn read_on_executors(
+    table: &str,
+    columns: Vec<usize>,
+    shares: Vec<RecordBatch>,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let table =
+        OF_TREES.iter().find(|it| it.name == table).ok_or_else(|| external("no such table"))?;
+    let mut partitions = Vec::from_iter(shares.into_iter().map(|share| vec![share]));
     // A plan with no partition could give no row even for `count(*)`.
-    shares.resize(shares.len().max(1), Vec::new());
-    let shares = MemorySourceConfig::try_new_exec(&shares, schema, None)?;
-    Ok(Arc::new(ReadShares::new(work.projection, shares, None)))
+    partitions.resize(partitions.len().max(1), Vec::new());
+    let shares = MemorySourceConfig::try_new_exec(&partitions, schema(), None)?;
+    Ok(Arc::new(ReadShares::new(Projection::new(table, columns), shares, None)))
+}
+
+fn schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![Field::new("share", DataType::Binary, false)]))
 }
 
 /// Sends the rows of a share, for as long as they are wanted.
