@@ -241,10 +241,15 @@ impl Settings {
             .iter()
             .filter_map(|name| path(&env::var(name).ok()?).ok())
             .filter(|file| file.is_file());
-        for file in self.secret_files.iter().cloned().chain(key_files) {
-            secrets.values.push(text_of(&file)?.trim().to_owned());
+        for file in key_files {
+            secrets.add_provider_key(text_of(&file)?.trim().to_owned());
         }
-        secrets.values.extend(KEYS.iter().filter_map(|name| env::var(name).ok()));
+        for key in KEYS.iter().filter_map(|name| env::var(name).ok()) {
+            secrets.add_provider_key(key);
+        }
+        for file in &self.secret_files {
+            secrets.values.push(text_of(file)?.trim().to_owned());
+        }
         if let Some(file) = &self.mask_patterns {
             for (line, pattern) in text_of(file)?.lines().map(str::trim).enumerate() {
                 if !pattern.is_empty() && !pattern.starts_with('#') {

@@ -1,14 +1,18 @@
 //! Finds the secrets in a text.
 
 use std::cmp::Reverse;
-use std::ops::Range;
 
 use memchr::memmem::Finder;
 use regex::bytes::Regex;
+use swarm_model::text::MASK_PREFIX;
 use swarm_store::Run;
 
+use super::assignments::Assignment;
+use super::names::Meaning;
 use super::scanned::Scanned;
-use super::shapes;
+use super::search::{is_any_secret_at, secrets_in};
+use super::values::is_placeholder;
+use super::words::is_random;
 
 /// Anything shorter would match ordinary text.
 const MIN_KNOWN_BYTES: usize = 8;
@@ -21,6 +25,17 @@ pub struct Secrets {
     pub patterns: Vec<Regex>,
 }
 
+impl Secrets {
+    /// Adds the key for a service, unless it is a word or two that stand in for one. A local model
+    /// server takes any key, and `anything` must not be masked wherever that word occurs.
+    pub fn add_provider_key(&mut self, key: String) {
+        let is_words = key.bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_ ".contains(&byte));
+        if !is_words || key.len() > 16 || is_random(key.as_bytes()) {
+            self.values.push(key);
+        }
+    }
+}
+
 pub struct SecretFinder {
     values: Vec<Finder<'static>>,
     patterns: Vec<Regex>,
@@ -28,33 +43,49 @@ pub struct SecretFinder {
 }
 
 impl SecretFinder {
-    pub fn new(Secrets { values, patterns }: Secrets) -> Self {
-        let values = values.iter().filter(|value| value.len() >= MIN_KNOWN_BYTES);
+    pub fn new(Secrets { mut values, patterns }: Secrets) -> Self {
+        let is_dummy = |value: &str| {
+            !value.contains(|it: char| it.is_ascii_digit() || !it.is_ascii())
+                && is_placeholder(value.as_bytes())
+        };
+        values.retain(|value| value.len() >= MIN_KNOWN_BYTES && !is_dummy(value));
         Self {
-            values: values.map(|value| Finder::new(value).into_owned()).collect(),
+            values: values.iter().map(|value| Finder::new(value).into_owned()).collect(),
             patterns,
             scanned: Scanned::default(),
         }
     }
 
-    /// False only if a protobuf message holds no secret, which spares decoding it.
-    pub(super) fn may_find_in(&self, message: &[u8], runs: &[Run]) -> bool {
+    /// False only if an encoded request holds no secret, which spares decoding it.
+    pub(super) fn may_find_in(&self, request: &[u8], runs: &[Run]) -> bool {
         !self.patterns.is_empty()
-            || self.values.iter().any(|value| value.find(message).is_some())
-            || shapes::may_be_in_message(message, runs, &self.scanned)
+            || self.values.iter().any(|value| value.find(request).is_some())
+            || is_any_secret_at(request, &self.scanned.anchors(request, runs))
     }
 
     /// `text` with each secret replaced, if it has any.
     pub fn replaced(&self, text: &[u8], replacement: impl Fn(&[u8]) -> String) -> Option<Vec<u8>> {
-        let known = self
-            .values
-            .iter()
-            .flat_map(|value| value.find_iter(text).map(|at| at..at + value.needle().len()));
+        self.replaced_in_attribute(text, None, replacement)
+    }
+
+    /// The same for the value of an attribute, whose key may say that it is a secret.
+    pub(super) fn replaced_in_attribute(
+        &self,
+        text: &[u8],
+        key: Option<Meaning>,
+        replacement: impl Fn(&[u8]) -> String,
+    ) -> Option<Vec<u8>> {
+        let mut secrets = secrets_in(text);
+        if let Some(meaning) = key {
+            Assignment::find_in_attribute(text, meaning, &mut secrets);
+        }
+        for value in &self.values {
+            secrets.extend(value.find_iter(text).map(|at| at..at + value.needle().len()));
+        }
         let matches = self.patterns.iter().flat_map(|pattern| pattern.captures_iter(text));
-        let described = matches.filter_map(|found| Some(found.get(1).or(found.get(0))?.range()));
-        let mut secrets =
-            Vec::<Range<usize>>::from_iter(known.chain(described).chain(shapes::secrets(text)));
-        secrets.retain(|secret| !secret.is_empty());
+        secrets.extend(matches.filter_map(|found| Some(found.get(1).or(found.get(0))?.range())));
+        let is_in_mask = |start: usize| text[..start].ends_with(MASK_PREFIX.as_bytes());
+        secrets.retain(|secret| !secret.is_empty() && !is_in_mask(secret.start));
         if secrets.is_empty() {
             return None;
         }

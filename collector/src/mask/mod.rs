@@ -2,12 +2,25 @@
 //!
 //! One secret always gets one mask, so handoffs still link and its holders can be found. Without
 //! the deployment's key, a mask cannot even be used to test a guess.
+//!
+//! A fast pass finds [`anchors`]. One that is part of a secret's name ([`names`]) leads to the value
+//! that goes with it ([`assignments`]); any other is tried against a pattern ([`shapes`], listed in
+//! [`kinds`]). Either way, what is found must not look like code or a placeholder ([`values`]).
 
+mod anchors;
+mod assignments;
+mod cursor;
 mod finder;
+mod kinds;
+mod names;
 mod scanned;
+mod search;
 mod shapes;
+mod strings;
 #[cfg(test)]
 mod tests;
+mod values;
+mod words;
 
 use hmac::{Hmac, Mac};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -19,6 +32,8 @@ use swarm_model::text::MASK_PREFIX;
 use swarm_store::Run;
 
 pub use self::finder::{SecretFinder, Secrets};
+use self::names::Meaning;
+use self::search::meaning_of_key;
 
 pub(crate) struct Masker {
     key: Hmac<Sha256>,
@@ -70,59 +85,57 @@ impl Masker {
     }
 
     fn mask_attributes(&self, attributes: &mut [KeyValue]) {
-        self.mask_members(attributes, false);
+        self.mask_members(attributes, None);
     }
 
-    fn mask_members(&self, attributes: &mut [KeyValue], are_secret: bool) {
+    /// `outer` is what the keys around these attributes say about all that is in them.
+    fn mask_members(&self, attributes: &mut [KeyValue], outer: Option<Meaning>) {
         for KeyValue { key, value, .. } in attributes {
-            let is_secret = are_secret || shapes::names_secret(key.as_bytes());
-            value.iter_mut().for_each(|value| self.mask_value(value, is_secret));
+            let meaning = meaning_of_key(key.as_bytes()).max(outer);
+            value.iter_mut().for_each(|value| self.mask_value(value, meaning));
             self.mask_text(key);
         }
     }
 
-    fn mask_value(&self, value: &mut AnyValue, is_secret: bool) {
+    fn mask_value(&self, value: &mut AnyValue, key: Option<Meaning>) {
         match &mut value.value {
-            Some(Value::StringValue(text)) => {
-                self.mask_text(text);
-                if is_secret && !text.is_empty() && !text.contains(MASK_PREFIX) {
-                    *text = self.mask(text.as_bytes());
-                }
+            Some(Value::StringValue(text)) => self.mask_string(text, key),
+            Some(Value::BytesValue(bytes)) if key >= Some(Meaning::Token) => {
+                *bytes = self.mask(bytes).into();
             }
-            Some(Value::BytesValue(bytes)) if is_secret => *bytes = self.mask(bytes).into(),
             Some(Value::BytesValue(bytes)) => {
-                if let Some(masked) = self.masked(bytes) {
+                if let Some(masked) = self.masked(bytes, key) {
                     *bytes = masked;
                 }
             }
             Some(Value::ArrayValue(array)) => {
-                array.values.iter_mut().for_each(|item| self.mask_value(item, is_secret))
+                array.values.iter_mut().for_each(|item| self.mask_value(item, key))
             }
-            Some(Value::KvlistValue(map)) => self.mask_members(&mut map.values, is_secret),
+            Some(Value::KvlistValue(map)) => self.mask_members(&mut map.values, key),
             _ => {}
         }
     }
 
     fn mask_text(&self, text: &mut String) {
-        if let Some(masked) = self.masked(text.as_bytes()) {
+        self.mask_string(text, None);
+    }
+
+    fn mask_string(&self, text: &mut String, key: Option<Meaning>) {
+        if let Some(masked) = self.masked(text.as_bytes(), key) {
             *text = String::from_utf8_lossy(&masked).into_owned();
         }
     }
 
     /// `text` with its secrets masked, if it has any.
-    fn masked(&self, text: &[u8]) -> Option<Vec<u8>> {
-        self.finder.replaced(text, |secret| self.mask(secret))
+    fn masked(&self, text: &[u8], key: Option<Meaning>) -> Option<Vec<u8>> {
+        self.finder.replaced_in_attribute(text, key, |secret| self.mask(secret))
     }
 
-    /// Line ends do not count, raw or escaped, so a private key has one mask at any depth of JSON.
+    /// Escapes and line ends do not count, so a secret has one mask at any depth of JSON.
     fn mask(&self, secret: &[u8]) -> String {
-        let is_layout = |(at, byte): &(usize, &u8)| {
-            let is_escaped_break = matches!(byte, b'n' | b'r') && secret[..*at].ends_with(b"\\");
-            is_escaped_break || matches!(byte, b'\\' | b'\n' | b'\r')
-        };
-        let plain =
-            secret.iter().enumerate().filter(|byte| !is_layout(byte)).map(|(_, byte)| *byte);
-        let hash = self.key.clone().chain_update(Vec::from_iter(plain)).finalize().into_bytes();
+        let mut plain = cursor::unescaped(secret);
+        plain.retain(|byte| !matches!(byte, b'\\' | b'\n' | b'\r'));
+        let hash = self.key.clone().chain_update(plain).finalize().into_bytes();
         format!("{MASK_PREFIX}{}]", hex::encode(&hash[..6]))
     }
 }

@@ -1,4 +1,5 @@
 use prost::Message;
+use rand::prelude::*;
 use regex::bytes::Regex;
 use serde_json::json;
 use swarm_model::text::masks;
@@ -9,6 +10,12 @@ use super::*;
 
 /// Made up, and put together here so that no scanner takes this file for a leak.
 const TAIL: &str = "Zq7Lm2Xv9Rt4Bn6Kd1Wp8Hs3Fy5Gc0Ja";
+const MADE_UP: [(&str, &str); 4] = [
+    ("‹KEY›", TAIL),
+    ("‹HEX›", "9f86d081884c7d659a2feaa0c55ad015"),
+    ("‹UUID›", "01a2cfbd-6829-7080-beb1-d720ff0cf3cb"),
+    ("‹BASE64›", "wJa7rXUtnF3MI/K7MDENG+bPxRfiCYq2Lm9Xv4R="),
+];
 
 fn masker() -> Masker {
     let patterns = vec![Regex::new(r"\bticket (T-\d+)").unwrap()];
@@ -26,78 +33,112 @@ fn is_suspect(masker: &Masker, request: &ExportTraceServiceRequest) -> bool {
     masker.may_apply_to(&encoded, Batch::new(encoded.clone(), Envelope::default()).unwrap().runs())
 }
 
-/// Each is a text, and the secret in it.
-fn cases() -> Vec<(String, String)> {
-    let prefixes = [
-        "sk-",
-        "sk-ant-api03-",
-        "sk-proj-",
-        "nvapi-",
-        "ghp_",
-        "github_pat_",
-        "xoxb-",
-        "hf_",
-        "AIza",
-        "lsv2_pt_",
-        "sk_live_",
-    ];
-    let keys = prefixes.map(|prefix| format!("{prefix}{TAIL}")).into_iter();
-    let others = [
-        format!("AKIA{}", TAIL[..16].to_uppercase()),
-        format!("swarm_{}", "ab12".repeat(16)),
-        format!("eyJ{TAIL}.eyJ{TAIL}.{TAIL}"),
-    ];
-    let bare = keys.chain(others).map(|key| (format!("line\n{key}, then more"), key));
-    let pem = format!("\n{TAIL}+/\n{TAIL}==\n");
-    let framed = [
-        ("curl -H 'Authorization: Bearer @' x", TAIL),
-        ("Authorization: Basic @", "dXNlcjpwYXNz"),
-        ("postgres://admin:@@db.internal/app", "hun.ter"),
-        ("A=1\nDB_PASSWORD=@\nB=2", "hunter"),
-        ("export SERVICE_API_KEY=\"@\"", "abcdefghijklmnop"),
-        ("HERMES_PEER_CRITIC_KEY=@", "0123456789abcdef"),
-        (r#"{"user": "a", "password": "@"}"#, "swordfish"),
-        (r#"{"AWS_SECRET_ACCESS_KEY":"@"}"#, "wJalr/K7MDENG"),
-        ("DB_PASSWORD = '@'", "swordfish"),
-        ("https://h/x?api_key=@&page=2", TAIL),
-        ("-----BEGIN RSA PRIVATE KEY-----@-----END RSA PRIVATE KEY-----", &pem),
-    ];
-    bare.chain(framed.map(|(text, secret)| (text.replacen('@', secret, 1), secret.to_owned())))
-        .collect()
+/// The cases in one of the files, with their marks.
+fn cases(file: &str) -> impl Iterator<Item = String> {
+    let filled = |line: &str| {
+        let line = line.replace('⏎', "\n");
+        MADE_UP.iter().fold(line, |line, (name, text)| line.replace(name, text))
+    };
+    file.lines().filter(|line| !line.is_empty() && !line.starts_with("# ")).map(filled)
+}
+
+fn in_json(text: &str) -> String {
+    json!({ "content": text }).to_string()
 }
 
 #[test]
-fn a_secret_has_one_mask_at_every_depth_of_json_which_stays_valid() {
+fn everyday_credentials_are_masked_alike_at_every_depth_of_json_which_stays_valid() {
     let masker = Masker::new("key", Secrets::default());
-    for (text, secret) in cases() {
-        let plain = masked(&masker, &text);
-        let mask = masks(&plain).next().unwrap_or_else(|| panic!("{text:?} is not masked"));
-        assert_eq!(plain, text.replace(&secret, mask));
-        assert_eq!(masked(&masker, &plain), plain);
-
-        let wrap = |inner: &str| json!({"content": inner}).to_string();
-        assert_eq!(masked(&masker, &wrap(&wrap(&text))), wrap(&wrap(&plain)));
-        assert!(is_suspect(&masker, &request([&span(1, "x").with("v", wrap(&text))])), "{text:?}");
-        assert_ne!(masked(&Masker::new("other key", Secrets::default()), &text), plain);
+    for case in cases(include_str!("cases/credentials.txt")) {
+        let text = case.replace(['«', '»'], "");
+        let parts = case.split(['«', '»']).enumerate();
+        let expected = String::from_iter(parts.map(|(index, part)| match index % 2 {
+            0 => part.to_owned(),
+            _ => masker.mask(part.as_bytes()),
+        }));
+        assert_eq!(masked(&masker, &text), expected);
+        assert_eq!(masked(&masker, &expected), expected);
+        assert_eq!(masked(&masker, &in_json(&text)), in_json(&expected));
+        assert_eq!(masked(&masker, &in_json(&in_json(&text))), in_json(&in_json(&expected)));
+        for sent in [in_json(&text), text] {
+            assert!(is_suspect(&masker, &request([&span(1, "x").with("v", &*sent)])), "{sent}");
+        }
     }
 }
 
 #[test]
-fn ids_hashes_and_ordinary_text_are_left_alone() {
-    let ordinary = [
-        "commit 3d7dda4c9e0f4b2a8c1d5e6f7a8b9c0d1e2f3a4b, id 01a2cfbd-6829-7080-beb1-d720ff0cf3cb",
-        "a risk-assessment-for-the-2027-release and task-0123456789abcdef0123456789",
-        "MAX_TOKENS=8192 INFERENCE_KEY_FILE=/home/a/.secrets/inference.key PRIMARY_KEY=user_id",
-        "API_KEY=${API_KEY} PASSWORD=<yours> def login(password=None, api_key=self.api_key)",
-        "The bearer of bad news said that the password is wrong: see https://example.com:8443/a@b",
-        r#"{"password": "", "max_tokens": 2048, "tokens": 1157, "secret": {"type": "string"}}"#,
-        r#"[{"parts":[{"content":"fill in DB_PASSWORD="}]}]"#,
-        &"KEY=sk-eyJ".repeat(20_000),
-        "ho.researcher.802629c6ff270d3e.63616c6c5f373731636662373932.599cbf7c call_1cc4b4d445ce66c6999e966b",
-    ];
-    for text in ordinary {
-        assert_eq!(masked(&masker(), text), text);
+fn a_mask_depends_on_the_deployments_key() {
+    let text = format!("sk-{TAIL}");
+    assert_ne!(
+        masked(&Masker::new("other key", Secrets::default()), &text),
+        masked(&masker(), &text)
+    );
+}
+
+#[test]
+fn code_ids_placeholders_and_prose_are_left_alone() {
+    let masker = Masker::new("key", Secrets::default());
+    for text in cases(include_str!("cases/ordinary.txt")) {
+        for sent in [in_json(&text), text] {
+            assert_eq!(masked(&masker, &sent), sent);
+            assert!(!is_suspect(&masker, &request([&span(1, "x").with("v", &*sent)])), "{sent}");
+        }
     }
+}
+
+#[test]
+fn a_password_with_a_quote_in_it_is_masked_whole() {
+    let sent = json!({ "password": "first\"half7", "user": "bob" }).to_string();
+    let masker = masker();
+    let expected = json!({ "password": masker.mask(b"first\"half7"), "user": "bob" }).to_string();
+    assert_eq!(masked(&masker, &in_json(&sent)), in_json(&expected));
+}
+
+#[test]
+fn any_mix_of_cases_leaves_json_valid_and_is_seen_in_the_encoded_request() {
+    let all = [include_str!("cases/credentials.txt"), include_str!("cases/ordinary.txt")];
+    let texts =
+        Vec::from_iter(all.into_iter().flat_map(cases).map(|it| it.replace(['«', '»'], "")));
+    let (masker, mut random) = (Masker::new("key", Secrets::default()), StdRng::seed_from_u64(1));
+    let mut cut = || {
+        let text = texts.choose(&mut random).unwrap();
+        let (start, end) =
+            text.split_at(text.floor_char_boundary(random.random_range(0..=text.len())));
+        if random.random() { start } else { end }
+    };
+    for _ in 0..2000 {
+        let object = json!({ cut(): cut(), "list": [format!("{}{}", cut(), cut()), cut()] });
+        let sent = in_json(&object.to_string());
+        let stored = masked(&masker, &sent);
+        let outer: serde_json::Value = serde_json::from_str(&stored).expect(&stored);
+        serde_json::from_str::<serde_json::Value>(outer["content"].as_str().unwrap()).expect(&sent);
+        assert!(
+            stored == sent || is_suspect(&masker, &request([&span(1, "x").with("v", &*sent)])),
+            "{sent}"
+        );
+    }
+}
+
+#[test]
+fn text_that_is_all_names_and_prefixes_is_read_to_its_end() {
+    let masker = masker();
+    for unit in ["KEY=sk-eyJ", "cookie=a; ", "password is ", "://a:", "curl -u ", "token\\\\"] {
+        let text = format!("{}\nsk-{TAIL}", unit.repeat(5_000));
+        assert!(!masked(&masker, &text).contains(TAIL), "{unit}");
+    }
+}
+
+#[test]
+fn a_dummy_key_is_not_masked_wherever_that_word_occurs() {
+    let mut secrets =
+        Secrets { values: vec!["anything".into(), "marmalade".into()], patterns: Vec::new() };
+    for key in ["whatever", "not-needed", "sk-no-key-required", "k3yf0rl0cal"] {
+        secrets.add_provider_key(key.into());
+    }
+    let masker = Masker::new("key", secrets);
+    let prose = "anything, whatever, not-needed or sk-no-key-required";
+    assert_eq!(masked(&masker, prose), prose);
+    assert_eq!(masks(&masked(&masker, "marmalade k3yf0rl0cal")).count(), 2);
 }
 
 #[test]
@@ -110,14 +151,22 @@ fn the_users_own_values_and_patterns_are_masked() {
 }
 
 #[test]
-fn an_attribute_named_as_a_secret_is_one() {
+fn an_attribute_is_judged_by_its_own_key() {
     let masker = Masker::new("key", Secrets::default());
-    let mut sent = request([&span(1, "x")
-        .with("db.password", "open sesame")
-        .with("gen_ai.usage.input_tokens", 3)]);
-    assert!(is_suspect(&masker, &sent));
-    masker.mask_request(&mut sent);
-    assert!(!format!("{sent:?}").contains("sesame"));
+    let is_masked = |key: &str, value: &str| {
+        let sent = request([&span(1, "x").with(key, value)]);
+        let mut stored = sent.clone();
+        masker.mask_request(&mut stored);
+        assert!(stored == sent || is_suspect(&masker, &sent), "{key}");
+        stored != sent
+    };
+    assert!(is_masked("db.password", "open sesame"));
+    assert!(is_masked("http.request.header.x-api-key", TAIL));
+    assert!(is_masked("http.request.header.cookie", &format!("a=1; id={TAIL}")));
+    assert!(is_masked("metadata.refreshToken", TAIL));
+    for key in ["ticket_key", "aws.s3.key", "session.id", "api_key.id", "swarm.handoff.token"] {
+        assert!(!is_masked(key, TAIL), "{key}");
+    }
     assert!(!is_suspect(&masker, &request([&span(1, "x").tokens(3, 4)])));
 }
 
@@ -130,15 +179,16 @@ fn a_secret_is_seen_wherever_it_stands_in_or_around_repeated_text() {
             &request([&span(1, "x").with("v", first), &span(2, "x").with("v", second)]),
         )
     };
-    for before in 0..120 {
-        let text =
-            format!("{}AKIA{}{}", ".".repeat(before), "Q".repeat(16), ".".repeat(119 - before));
+    let key_id = TAIL[..16].to_uppercase();
+    for before in 0..700 {
+        let text = format!("{}AKIA{key_id}{}", ".".repeat(before), ".".repeat(699 - before));
         assert!(is_seen(&text, &text), "{before}");
         assert!(!is_seen(&text.to_lowercase(), &text.to_lowercase()), "{before}");
     }
     // The same run ends in a name both times, and only the second time does a value follow.
     let (name, value) = (format!("{}password", "a long name ".repeat(10)), TAIL.repeat(4));
-    let (harmless, secret) = (json!([name, value]).to_string(), json!({&name: value}).to_string());
+    let (harmless, secret) =
+        (json!([name, 1, value]).to_string(), json!({&name: value}).to_string());
     assert!(!is_seen(&harmless, &harmless));
     assert!(is_seen(&harmless, &secret));
 }
