@@ -22,6 +22,8 @@ pub struct Event {
     pub phase: Phase,
     pub id: Id,
     pub parent: Option<Id>,
+    /// From Relay 0.9, the outermost agent of the work, which may be in another process.
+    pub propagation_root: Option<Id>,
     pub name: String,
     pub time: u64,
     fields: Value,
@@ -49,6 +51,7 @@ impl Event {
             phase,
             id: id("uuid").ok_or(bad(r#""uuid" is missing"#))?,
             parent: id("parent_uuid").filter(|&parent| Some(parent) != id("uuid")),
+            propagation_root: id("propagation_root_uuid"),
             time: time.ok_or(bad(r#""timestamp" must be RFC 3339 text or microseconds"#))?,
             name: fields.take_text("name").unwrap_or_default(),
             fields,
@@ -68,6 +71,13 @@ impl Event {
         }
         // Hermes does everything inside a session.
         self.name.starts_with("hermes.") || metadata.get("api_request_id").is_some()
+    }
+
+    /// The propagation root, if it is surely a scope above this one. A top-level agent is its own
+    /// root, and any other top-level scope has Relay's hidden root as both its parent and its root.
+    pub fn inherited_root(&self) -> Option<Id> {
+        let may_be_hidden = self.category() != "agent" && self.propagation_root == self.parent;
+        self.propagation_root.filter(|&root| root != self.id && !may_be_hidden)
     }
 
     /// Whether Relay is sure to start a trace here, given that the parent was not seen.

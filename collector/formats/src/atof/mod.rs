@@ -1,15 +1,15 @@
 //! ATOF: Relay's raw events, turned into the spans that Relay would have made of them.
 //!
 //! A scope whose start and end arrive together is one span. Otherwise each becomes a copy of the
-//! span, with a time of 0 for what it does not know, and the store merges the copies.
+//! span, with a time of 0 for what it does not know, and the store merges the copies. A mark is a
+//! copy too, so that nothing which was acknowledged waits in memory.
 
 mod event;
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem;
 
-use opentelemetry_proto::tonic::trace::v1::{Span, span};
-use prost::Message;
+use opentelemetry_proto::tonic::trace::v1::Span;
 use serde_json::Value;
 use swarm_model::dialect::TRACE_ID_GUESSED;
 use swarm_model::text::clip;
@@ -24,18 +24,14 @@ use crate::{DecodeError, Decoded, json};
 const REMEMBERED_SCOPES: usize = 25_000;
 const REMEMBERED_NAME_BYTES: usize = 300;
 /// Relay's own limit. A streamed answer has a mark for every chunk.
-const MAX_MARKS_PER_SCOPE: usize = 128;
-/// Past this, marks stop waiting for their scopes to end.
-const MAX_HELD_MARK_BYTES: usize = 8 << 20;
+const MAX_MARKS_PER_SCOPE: u32 = 128;
 
 /// One sender's stream of ATOF events. Its memory is bounded, however long the stream is.
 #[derive(Default)]
 pub struct Atof {
     scopes: RecentScopes,
-    marks: BTreeMap<Id, HeldMarks>,
-    held_mark_bytes: usize,
-    /// Spans that started since the last [`Self::take_spans`], and may yet end before the next.
-    started: BTreeMap<Id, Span>,
+    /// The open scopes that were mentioned since the last [`Self::take_spans`].
+    open: BTreeMap<Id, Span>,
     ready: Vec<Span>,
 }
 
@@ -47,14 +43,10 @@ struct Scope {
     parent: Option<Id>,
     trace: Id,
     trace_is_guessed: bool,
+    propagation_root: Option<Id>,
     start_time: u64,
+    marks: u32,
     has_ended: bool,
-}
-
-struct HeldMarks {
-    scope: Scope,
-    events: Vec<span::Event>,
-    dropped: u32,
 }
 
 impl Atof {
@@ -104,21 +96,14 @@ impl Atof {
         Event::read(event, bot).map(|event| self.apply(event))
     }
 
-    /// Everything that the events so far say, apart from the marks of open scopes.
+    /// Everything that the events so far say.
     pub(crate) fn take_spans(&mut self) -> Vec<Span> {
         let mut spans = mem::take(&mut self.ready);
-        spans.extend(mem::take(&mut self.started).into_values());
+        spans.extend(mem::take(&mut self.open).into_values());
         spans
     }
 
-    /// Stops waiting for the scopes that have marks to end.
-    pub(crate) fn release_marks(&mut self) {
-        for (id, held) in mem::take(&mut self.marks) {
-            let span = self.started.entry(id).or_insert_with(|| held.scope.span());
-            held.add_to(span);
-        }
-        self.held_mark_bytes = 0;
-    }
+    pub(crate) fn release_marks(&mut self) {}
 
     fn apply(&mut self, event: Event) {
         match event.phase {
@@ -129,20 +114,17 @@ impl Atof {
     }
 
     fn start(&mut self, event: Event) {
-        let scope = Scope { start_time: event.time, ..self.place(&event) };
+        let scope = Scope { start_time: event.time, ..self.locate(&event) };
         let mut span = scope.span();
         event.describe(&mut span);
-        self.started.insert(scope.id, span);
+        self.open.insert(scope.id, span);
         self.scopes.insert(scope);
     }
 
     fn end(&mut self, event: Event) {
-        let scope = Scope { has_ended: true, ..self.place(&event) };
-        let mut span = self.started.remove(&scope.id).unwrap_or_else(|| scope.span());
-        if let Some(held) = self.marks.remove(&scope.id) {
-            self.held_mark_bytes -= held.events.iter().map(weight).sum::<usize>();
-            held.add_to(&mut span);
-        }
+        let scope = Scope { has_ended: true, ..self.locate(&event) };
+        let mut span = self.open.remove(&scope.id).unwrap_or_else(|| scope.span());
+        span.dropped_events_count = scope.marks.saturating_sub(MAX_MARKS_PER_SCOPE);
         span.end_time_unix_nano = event.time;
         event.describe(&mut span);
         self.ready.push(span);
@@ -151,11 +133,11 @@ impl Atof {
 
     fn mark(&mut self, event: Event) {
         match event.parent.and_then(|parent| self.scopes.get(parent)) {
-            Some(scope) if !scope.has_ended => self.hold(scope, event.into_mark()),
+            Some(scope) if !scope.has_ended => self.add_mark(scope, event),
             // Its model call started before this stream did, and will repeat the text as it ends.
             None if event.name == "llm.chunk" => {}
             _ => {
-                let mut span = Scope { start_time: event.time, ..self.place(&event) }.span();
+                let mut span = Scope { start_time: event.time, ..self.locate(&event) }.span();
                 let mark = event.into_mark();
                 span.name = format!("mark:{}", mark.name);
                 span.end_time_unix_nano = mark.time_unix_nano;
@@ -166,32 +148,35 @@ impl Atof {
         }
     }
 
-    fn hold(&mut self, scope: Scope, mark: span::Event) {
-        let entry = self.marks.entry(scope.id);
-        let held = entry.or_insert(HeldMarks { scope, events: Vec::new(), dropped: 0 });
-        if held.events.len() == MAX_MARKS_PER_SCOPE {
-            held.dropped = held.dropped.saturating_add(1);
-            return;
+    fn add_mark(&mut self, scope: Scope, mark: Event) {
+        if scope.marks < MAX_MARKS_PER_SCOPE {
+            let span = self.open.entry(scope.id).or_insert_with(|| scope.span());
+            span.events.push(mark.into_mark());
         }
-        self.held_mark_bytes += weight(&mark);
-        held.events.push(mark);
-        if self.held_mark_bytes > MAX_HELD_MARK_BYTES {
-            self.release_marks();
-        }
+        self.scopes.insert(Scope { marks: scope.marks.saturating_add(1), ..scope });
     }
 
     /// Finds an event's trace and parent span.
-    fn place(&mut self, event: &Event) -> Scope {
+    fn locate(&mut self, event: &Event) -> Scope {
         // Looked up first in any case, which keeps the parent of ongoing work remembered.
         let known_parent = event.parent.and_then(|parent| self.scopes.get(parent));
         if let Some(known) = self.scopes.get(event.id) {
             return known;
         }
-        let (parent, trace, trace_is_guessed) = match (known_parent, event.parent) {
-            (Some(parent), _) => (Some(parent.id), parent.trace, parent.trace_is_guessed),
-            (None, Some(unseen)) if event.has_real_parent() => (Some(unseen), unseen, true),
-            (None, _) => (None, event.id, !event.surely_starts_a_trace()),
-        };
+        // Relay usually names a trace after its propagation root, but not if a scope that is no
+        // agent encloses that root. So the root gives a guess, which an OTLP copy can correct.
+        let (parent, trace, trace_is_guessed) =
+            match (known_parent, event.parent, event.inherited_root()) {
+                (Some(parent), ..) => {
+                    let has_new_root = parent.propagation_root != event.propagation_root;
+                    (Some(parent.id), parent.trace, parent.trace_is_guessed || has_new_root)
+                }
+                (None, Some(unseen), Some(root)) => (Some(unseen), root, true),
+                (None, Some(unseen), None) if event.has_real_parent() => {
+                    (Some(unseen), unseen, true)
+                }
+                (None, ..) => (None, event.id, !event.surely_starts_a_trace()),
+            };
         let name = clip(&event.name, REMEMBERED_NAME_BYTES).to_owned();
         Scope {
             id: event.id,
@@ -199,7 +184,9 @@ impl Atof {
             parent,
             trace,
             trace_is_guessed,
+            propagation_root: event.propagation_root,
             start_time: 0,
+            marks: 0,
             has_ended: false,
         }
     }
@@ -218,18 +205,6 @@ impl Scope {
         span.attributes.put(TRACE_ID_GUESSED, self.trace_is_guessed.then_some(true));
         span
     }
-}
-
-impl HeldMarks {
-    fn add_to(self, span: &mut Span) {
-        span.events.extend(self.events);
-        span.dropped_events_count = span.dropped_events_count.saturating_add(self.dropped);
-    }
-}
-
-/// Roughly the memory that a mark takes.
-fn weight(mark: &span::Event) -> usize {
-    size_of::<HeldMarks>() + size_of_val(mark.attributes.as_slice()) + mark.encoded_len()
 }
 
 /// The lines of a body, or all of it if it is one value printed over several lines.

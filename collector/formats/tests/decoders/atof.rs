@@ -63,7 +63,34 @@ fn a_start_is_sent_at_once_and_its_end_as_a_copy() {
     let (open, ended) = (&sent[1][0], &sent[3][0]);
     assert_eq!((open.start_time_unix_nano, open.end_time_unix_nano), (3000, 0));
     assert_eq!((&ended.trace_id, &ended.span_id), (&open.trace_id, &open.span_id));
-    assert_eq!((ended.start_time_unix_nano, ended.events.len()), (3000, 1));
+    assert_eq!(ended.start_time_unix_nano, 3000);
+}
+
+#[test]
+fn a_mark_on_an_open_scope_is_sent_at_once_and_only_once() {
+    let mut stream = Atof::default();
+    let sent = Vec::from_iter(run().into_iter().map(|event| feed(&mut stream, &[event])));
+    let (open, marked, ended) = (&sent[1][0], &sent[2][0], &sent[3][0]);
+    assert_eq!((&marked.trace_id, &marked.span_id), (&open.trace_id, &open.span_id));
+    assert_eq!((marked.events[0].name.as_str(), marked.end_time_unix_nano), ("note", 0));
+    assert_eq!(ended.events, []);
+}
+
+#[test]
+fn work_with_a_propagated_context_joins_the_trace_and_the_span_that_sent_it() {
+    let placed = |category, parent, root| {
+        let mut start = scope("start", category, 9, parent);
+        start["propagation_root_uuid"] = uuid(root).into();
+        start["metadata"] = Value::Null;
+        let span = feed(&mut Atof::default(), &[start]).remove(0);
+        (span.trace_id[15], span.parent_span_id.last().copied())
+    };
+    assert_eq!(placed("agent", 3, 2), (2, Some(3)));
+    assert_eq!(placed("agent", 2, 2), (2, Some(2)));
+    assert_eq!(placed("tool", 3, 2), (2, Some(3)));
+    // These two are at the top, under Relay's hidden root.
+    assert_eq!(placed("agent", 1, 9), (9, None));
+    assert_eq!(placed("tool", 1, 1), (9, None));
 }
 
 #[test]
