@@ -11,85 +11,55 @@ import subprocess
 import sys
 import tarfile
 import time
-from importlib.metadata import version
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
-import bridge
 import forward
 import ship
 
 HERE = Path(__file__).parent
 HOME = Path(os.environ["HERMES_HOME"])
+# Only on OpenShell. On Docker, the gateway adds the token.
+TOKEN = HERE / "ingest.token"
 YEAR_SECONDS = 365 * 24 * 3600
 
 
-def release(package: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in version(package).split(".")[:2])
-
-
-def relay_settings(bot: str, collector: str) -> str:
-    # Of Relay's projections, only OpenInference has session ids and tokens on every Hermes.
-    return f"""
-version = 1
-
-[[components]]
-kind = "observability"
-enabled = true
-config.version = {3 if release("nemo-relay") < (0, 9) else 4}
-
-[components.config.opentelemetry]
-enabled = true
-
-[[components.config.opentelemetry.endpoints]]
-type = "openinference"
-transport = "http_binary"
-endpoint = "{collector}/v1/traces"
-service_name = "hermes-{bot}"
-timeout_millis = 8000
-resource_attributes = {{ "agent.name" = "{bot}" }}
-
-[components.config.atof]
-enabled = true
-
-[[components.config.atof.sinks]]
-type = "file"
-mode = "append"
-output_directory = "{ship.EVENTS.parent}"
-filename = "{ship.EVENTS.name}"
-
-[components.config.atif]
-enabled = true
-agent_name = "{bot}"
-output_directory = "{ship.UNSENT_TRAJECTORIES}"
-filename_template = "{{session_id}}.json"
-storage = [{{ type = "http", endpoint = "{collector}/v1/atif" }}]
-"""
-
-
-def install_extras() -> None:
-    for folder in ("plugins/own", "own-skills"):
+def install_plugins_and_skills() -> None:
+    for folder in ("plugins/swarm", "plugins/teammates", "plugins/own", "own-skills"):
         shutil.rmtree(HOME / folder, ignore_errors=True)
+    shutil.copytree(HERE / "plugin", HOME / "plugins/swarm")
     with tarfile.open(HERE / "extras.tar") as extras:
         extras.extractall(HOME)
 
 
+def remove_relay_events() -> None:
+    """A bot made by an earlier swarm has a copy of its traces, which no purge would reach."""
+    events, position = ship.SPOOL / "events.jsonl", ship.SPOOL / "events.sent"
+    if not events.exists():
+        return
+    delivered = int(position.read_text()) if position.exists() else 0
+    if undelivered := events.read_bytes()[delivered:]:
+        kept = ship.SPOOL / "undelivered.jsonl"
+        kept.write_bytes(undelivered)
+        print(f"swarm: {kept} never reached the collector; `swarm import` reads it", flush=True)
+    events.unlink()
+    position.unlink(missing_ok=True)
+
+
 def prepare_home(bot: dict[str, Any]) -> None:
     config, environment = bot["config"], bot["environment"]
-    shutil.copytree(HERE / "plugin", HOME / "plugins/teammates", dirs_exist_ok=True)
-    install_extras()
+    install_plugins_and_skills()
+    remove_relay_events()
     # A link, so that the operator's changes reach a running bot.
     (HOME / "SOUL.md").unlink(missing_ok=True)
     (HOME / "SOUL.md").symlink_to(HERE / "SOUL.md")
     environment["SWARM_TEAM_FILE"] = str(HERE / "team.json")
+    environment["SWARM_BOT"] = bot["name"]
     if bot["collector"]:
-        settings = HOME / "relay-plugins.toml"
-        settings.write_text(relay_settings(bot["name"], bridge.start(bot["collector"])))
-        environment["HERMES_NEMO_RELAY_PLUGINS_TOML"] = str(settings)
-        environment["OTEL_BSP_SCHEDULE_DELAY"] = "500"
-        if release("hermes-agent") < (0, 21):
-            config["plugins"]["enabled"].append("observability/nemo_relay")
+        environment["SWARM_OTLP_ENDPOINT"] = bot["collector"]
+        environment["SWARM_SPOOL"] = str(ship.SPOOL)
+        environment["SWARM_INGEST_TOKEN"] = TOKEN.read_text() if TOKEN.exists() else ""
     (HOME / "config.yaml").write_text(json.dumps(config, indent=2))
     (HOME / ".env").write_text("".join(f"{name}={value}\n" for name, value in environment.items()))
     # Left by a gateway that was killed, these name a process id that may be in use again.
@@ -106,8 +76,6 @@ def main() -> int:
     bot = json.loads((HERE / "bot.json").read_text())
     prepare_home(bot)
     Thread(target=forward.serve, args=(sys.argv[1:],), daemon=True).start()
-    if bot["collector"]:
-        Thread(target=ship.Shipper(f"{bot['collector']}/v1/atof").run, daemon=True).start()
     hermes = subprocess.Popen([sys.executable, "-m", "hermes_cli.main", "gateway", "run", "-v"])
     signal.signal(signal.SIGTERM, lambda *_: hermes.terminate())
     return hermes.wait()

@@ -1,4 +1,4 @@
-# A bot's image: Hermes, NeMo Relay, and the few tools that its shell needs.
+# A bot's image: Hermes, and the few tools that its shell needs.
 ARG BASE
 
 FROM $BASE AS system

@@ -13,22 +13,38 @@ use crate::{Setup, reach, video};
 pub(crate) const FOLDER: &str = "/etc/swarm";
 /// Where Hermes listens there, on the sandbox's own loopback.
 pub(crate) const API_PORT: u16 = 8642;
+/// Twice the handoffs that the gateway lets be open to one bot, which leaves room for people.
+const MAX_TURNS_AT_ONCE: u32 = 32;
 const MAX_ROLE_CHARACTERS: usize = 200;
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../hermes/", $name)))),*] };
 }
 
-const PROGRAMS: [(&str, &str); 9] = sources!(
-    "bridge.py",
+const PROGRAMS: &[(&str, &str)] = &sources!(
     "forward.py",
     "launch.py",
     "memory.py",
-    "ship.py",
     "plugin/__init__.py",
+    "plugin/apis/__init__.py",
+    "plugin/apis/anthropic.py",
+    "plugin/apis/chat.py",
+    "plugin/apis/common.py",
+    "plugin/apis/responses.py",
+    "plugin/courier.py",
+    "plugin/handoff.py",
+    "plugin/model_calls.py",
+    "plugin/otlp.py",
+    "plugin/patching.py",
     "plugin/plugin.yaml",
-    "plugin/relay.py",
-    "plugin/tools.py"
+    "plugin/scope.py",
+    "plugin/setup.py",
+    "plugin/spans.py",
+    "plugin/spool.py",
+    "plugin/team.py",
+    "plugin/tool_calls.py",
+    "plugin/turns.py",
+    "ship.py"
 );
 
 /// What a kit is made for.
@@ -56,12 +72,12 @@ pub(crate) fn read_at_start(setup: &Setup, bot: &Bot, fit: Fit) -> Files {
         "environment": Value::from_iter(environment),
         "config": hermes_config(setup, bot, fit),
     });
-    let programs = PROGRAMS.map(|(name, source)| (name, source.into()));
+    let programs = PROGRAMS.iter().map(|&(name, source)| (name, source.into()));
     let own = [
         ("bot.json", format!("{description:#}").into()),
         ("extras.tar", bot.extras.archive.clone()),
     ];
-    programs.into_iter().chain(own).collect()
+    programs.chain(own).collect()
 }
 
 /// The files that are read at each turn, so that the team can change around a running bot.
@@ -114,11 +130,14 @@ fn hermes_config(setup: &Setup, bot: &Bot, fit: Fit) -> Value {
 fn sandbox_config(bot: &Bot, port: u16) -> Value {
     json!({
         "model": { "supports_vision": bot.sees_images },
-        "gateway": { "platforms": { "api_server": {
-            "enabled": true,
-            "extra": { "host": "127.0.0.1", "port": port },
-        }}},
-        "plugins": { "enabled": ["teammates"] },
+        "gateway": {
+            "platforms": { "api_server": {
+                "enabled": true,
+                "extra": { "host": "127.0.0.1", "port": port },
+            }},
+            "api_server": { "max_concurrent_runs": MAX_TURNS_AT_ONCE },
+        },
+        "plugins": { "enabled": ["swarm"] },
         "terminal": { "cwd": "/sandbox" },
         // Otherwise the model sees `message_teammate` only after searching for it.
         "tools": { "tool_search": { "enabled": "off" } },

@@ -130,7 +130,7 @@ fn a_host_profile_chats_in_the_sandbox(deployment: &Deployment, stand_in: &Stand
 
 fn each_bot_has_its_own_extras(deployment: &Deployment) {
     assert_eq!(deployment.inside("triage", "cat /tmp/plugin-ran"), "yes");
-    assert_eq!(deployment.inside("vss", "ls .hermes/plugins"), "teammates");
+    assert_eq!(deployment.inside("vss", "ls .hermes/plugins"), "swarm");
     let skills = deployment.inside("triage", "hermes skills list");
     assert!(skills.contains("read-inboxes") && !skills.contains("watch-video"), "{skills}");
     let disabled =

@@ -13,9 +13,12 @@ class Recorder(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.requests.append((self.headers, body))
-        self.send_response(self.server.status)
+        status, answer = self.server.status, self.server.answer
+        self.send_response(status(body) if callable(status) else status)
+        for name, value in self.server.answer_headers.items():
+            self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(json.dumps(self.server.answer).encode())
+        self.wfile.write(answer if isinstance(answer, bytes) else json.dumps(answer).encode())
 
     def log_message(self, *_):
         pass
@@ -26,6 +29,7 @@ def server():
     """Records each request, and gives the status and the answer that the test sets."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as server:
         server.requests, server.status, server.answer = [], 200, {}
+        server.answer_headers = {}
         server.url = f"http://127.0.0.1:{server.server_port}"
         Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server

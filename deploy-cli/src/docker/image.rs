@@ -6,7 +6,7 @@ use std::process::Command;
 use std::{env, io};
 
 use bollard::query_parameters::{BuildImageOptionsBuilder, PruneImagesOptionsBuilder};
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future};
 use swarm_model::text::root_cause;
 
 use super::engine::Engine;
@@ -17,6 +17,8 @@ use crate::{Progress, Reporter};
 
 const DOCKERFILE: &str = include_str!("../../image/hermes.Dockerfile");
 const INSTALLER: &str = include_str!("../../image/install-hermes.sh");
+/// How the installer begins the lines in which it says why it gave up.
+const REASON_PREFIX: &str = "swarm: ";
 const PROXY_VARIABLES: [&str; 6] =
     ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
 /// The settings that say where packages come from. The others concern the host's own Python.
@@ -57,14 +59,19 @@ pub(super) async fn build(
         .networkmode("host")
         .forcerm(true);
     let body = Some(bollard::body_full(context.into()));
-    let built = engine.api.build_image(options.build(), None, body).try_for_each(async |step| {
+    let mut reasons = Vec::new();
+    let built = engine.api.build_image(options.build(), None, body).try_for_each(|step| {
         // Docker colours whatever a step writes to standard error.
         let text = step.stream.unwrap_or_default().replace("\x1b[91m", "").replace("\x1b[0m", "");
         let lines = text.lines().filter_map(|line| line.trim_end().rsplit('\r').next());
-        lines.filter(|line| !line.is_empty()).for_each(|it| report(Progress::Detail(it)));
-        Ok(())
+        for line in lines.filter(|line| !line.is_empty()) {
+            report(Progress::Detail(line));
+            reasons.extend(line.strip_prefix(REASON_PREFIX).map(str::to_owned));
+        }
+        future::ok(())
     });
     let built = built.await.map_err(|error| match error {
+        _ if !reasons.is_empty() => Error::Build(reasons.join("; ")),
         bollard::errors::Error::DockerStreamError { error } => Error::Build(error),
         other => Error::Build(root_cause(&other)),
     });

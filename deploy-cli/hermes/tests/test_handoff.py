@@ -1,33 +1,26 @@
-"""The plugin with tracing on and no Hermes at all, so every internal that it uses is missing."""
-
 import json
 import re
 
 import pytest
-from plugin import relay, tools
+from plugin import handoff, scope, team
+from plugin.scope import Scope, Turn
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 
 
 @pytest.fixture(autouse=True)
 def teammate(server, tmp_path, monkeypatch):
-    team = {"name": "lead", "teammates": {"qa": {"url": server.url, "role": "Tests things."}}}
-    (tmp_path / "team.json").write_text(json.dumps(team))
+    members = {"name": "lead", "teammates": {"qa": {"url": server.url, "role": "Tests things."}}}
+    (tmp_path / "team.json").write_text(json.dumps(members))
     monkeypatch.setenv("SWARM_TEAM_FILE", str(tmp_path / "team.json"))
-    monkeypatch.setenv("HERMES_NEMO_RELAY_PLUGINS_TOML", "relay.toml")
     server.answer = {"choices": [{"message": {"content": "fine"}}], "usage": {"total_tokens": 7}}
 
 
-def hand_off(call_id="call_1", received="Hello", **args):
-    tools.remember_images(session_id="s", user_message=received)
-    relay.turn_began(session_id="s")
-    result = tools.remember_call_id(
-        {"teammate": "qa", "message": "Check it.", **args},
-        lambda args: tools.message_teammate(args, session_id="s"),
-        tool_call_id=call_id,
-    )
-    relay.turn_ended(session_id="s")
-    return json.loads(result)
+def hand_off(call_id="call_1", received="Hello", turn=None, **args):
+    handoff.remember_images(session_id="s", user_message=received)
+    with scope.entered(Scope(turn=turn, tool_call_id=call_id)):
+        args = {"teammate": "qa", "message": "Check it.", **args}
+        return json.loads(handoff.message_teammate(args, session_id="s"))
 
 
 def sessions(server):
@@ -82,16 +75,29 @@ def test_a_failure_is_an_error_and_never_a_reply(server, status, answer):
     assert "reply" not in result
 
 
+def test_a_subagents_handoff_names_its_own_turn_and_the_request_that_it_serves(server):
+    hand_off(turn=Turn("bb" * 8, "child", started_by=Turn("aa" * 8, "chat é\n")))
+    headers, _ = server.requests[0]
+    assert headers["X-Hermes-Session-Id"].startswith(f"ho.lead.{'bb' * 8}.")
+    assert (headers["X-Swarm-Session"], headers["X-Swarm-Turn"]) == ("chat %C3%A9%0A", "aa" * 8)
+
+
+def test_the_model_is_told_which_limit_refused_a_handoff(server):
+    refusal = {"type": "swarm_limit", "code": "handoff-depth", "message": "Too deep."}
+    server.status, server.answer = 403, {"error": refusal}
+    assert hand_off() == {"teammate": "qa", "error": "Too deep.", "limit": "handoff-depth"}
+
+
 def test_an_unknown_teammate_is_answered_with_the_known_ones():
     assert hand_off(teammate="nobody")["known_teammates"] == ["qa"]
-    listed = json.loads(tools.list_teammates({}))
+    listed = json.loads(handoff.list_teammates({}))
     assert listed == {"teammates": [{"name": "qa", "role_note": "Tests things."}]}
 
 
 def test_a_placeholder_is_masked_in_a_requests_body_but_not_in_its_headers():
     def request(shown):
         messages = [{"role": "tool", "content": f"KEY={shown}v1_KEY"}]
-        return {"messages": messages, "stream": True, "extra_headers": {"Key": tools.PLACEHOLDER}}
+        return {"messages": messages, "stream": True, "extra_headers": {"Key": team.PLACEHOLDER}}
 
-    masked = tools.mask_placeholders(request(tools.PLACEHOLDER))
+    masked = team.mask_placeholders(request(team.PLACEHOLDER))
     assert masked == {"request": request("openshell_resolve_env_")}

@@ -4,53 +4,29 @@ import json
 import os
 import re
 import secrets
+import string
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
+from urllib.parse import quote
 from urllib.request import Request, urlopen
 
-from . import relay
+from . import scope
 
 Json = dict[str, Any]
 
 TIMEOUT_SECONDS = 300
+MAX_REFUSAL_BYTES = 2000
 MAX_IMAGES = 4
 MAX_SESSIONS_WITH_IMAGES = 32
 MAX_SESSION_ID_LENGTH = 256
 # How Hermes names an attached file, by a path that means nothing in another sandbox.
 ATTACHMENT = re.compile(r"\[Image attached[^\]]*\]|MEDIA:\S+")
-PLACEHOLDER = "openshell:resolve:env:"
 
-call_id: ContextVar[str] = ContextVar("call_id", default="")
 images_by_session: dict[str, list[Json]] = {}
-
-
-def remember_call_id(args: Json, next_call: Callable[[Json], Any], **call: Any) -> Any:
-    """Middleware, since Hermes does not tell a tool which call it is serving."""
-    previous = call_id.set(call.get("tool_call_id") or "")
-    try:
-        return next_call(args)
-    finally:
-        call_id.reset(previous)
-
-
-def mask_placeholders(request: Json, **_: Any) -> Json:
-    """Middleware. Over plain HTTP, OpenShell refuses a request with one early in its body."""
-
-    def mask(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: mask(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [mask(item) for item in value]
-        if isinstance(value, str):
-            return value.replace(PLACEHOLDER, PLACEHOLDER.replace(":", "_"))
-        return value
-
-    body = {key: mask(value) for key, value in request.items() if key != "extra_headers"}
-    return {"request": request | body}
 
 
 def remember_images(session_id: str = "", user_message: object = None, **_: Any) -> None:
@@ -64,16 +40,31 @@ def remember_images(session_id: str = "", user_message: object = None, **_: Any)
         images_by_session.pop(oldest, None)
 
 
+def is_on_a_team() -> bool:
+    return bool(os.environ.get("SWARM_TEAM_FILE"))
+
+
 def read_team() -> Any:
     """Read at each call, so that a new teammate needs no restart."""
-    return json.loads(Path(os.environ["SWARM_TEAM_FILE"]).read_text(encoding="utf-8"))
+    return json.loads(Path(os.environ["SWARM_TEAM_FILE"]).read_text(encoding="utf-8-sig"))
+
+
+def request_headers() -> dict[str, str]:
+    """Tells swarm's gateway which request a call is for, so that it can hold that to its limits."""
+    turn = scope.current().turn
+    if turn is None or not is_on_a_team():
+        return {}
+    outermost = turn.outermost()
+    session_id = quote(outermost.session_id, safe=string.punctuation + " ")
+    return {"X-Swarm-Session": session_id, "X-Swarm-Turn": outermost.span_id}
 
 
 def handoff_id(sender: str) -> str:
     """The receiver's session id. It names the calling span, and is new each time."""
-    nonce = secrets.token_hex(4)
-    exact = f"ho.{sender}.{relay.turn_span_id()}.{call_id.get().encode().hex()}.{nonce}"
-    if call_id.get() and len(exact) <= MAX_SESSION_ID_LENGTH:
+    here = scope.current()
+    turn, call = here.turn.span_id if here.turn else "0", (here.tool_call_id or "").encode().hex()
+    exact = f"ho.{sender}.{turn}.{call}.{secrets.token_hex(4)}"
+    if call and len(exact) <= MAX_SESSION_ID_LENGTH:
         return exact
     return f"handoff-{secrets.token_hex(8)}"
 
@@ -90,6 +81,7 @@ def content(message: str, images: list[Json], images_expected: bool) -> str | li
 def ask(teammate: Json, session_id: str, message: str | list[Json]) -> Json:
     body = {"model": "hermes-agent", "messages": [{"role": "user", "content": message}]}
     headers = {"Content-Type": "application/json", "X-Hermes-Session-Id": session_id}
+    headers |= request_headers()
     # On Docker there is none, and the gateway adds it.
     if teammate.get("key"):
         headers["Authorization"] = f"Bearer {teammate['key']}"
@@ -100,8 +92,7 @@ def ask(teammate: Json, session_id: str, message: str | list[Json]) -> Json:
         choice = answer["choices"][0]
         reply = choice["message"]["content"]
     except HTTPError as refusal:
-        detail = refusal.read(500).decode(errors="replace")
-        return {"error": f"the request failed with HTTP {refusal.code}", "detail": detail}
+        return explain(refusal.code, refusal.read(MAX_REFUSAL_BYTES).decode(errors="replace"))
     except TimeoutError:
         return {"error": f"timed out after {TIMEOUT_SECONDS} s; the teammate may still be working"}
     except (OSError, HTTPException) as error:
@@ -111,6 +102,15 @@ def ask(teammate: Json, session_id: str, message: str | list[Json]) -> Json:
     if choice.get("finish_reason") == "error":
         return {"error": "the teammate's turn failed", "detail": reply}
     return {"reply": reply, "tokens": (answer.get("usage") or {}).get("total_tokens")}
+
+
+def explain(status: int, body: str) -> Json:
+    """A limit's refusal is written for the model, and is passed on as it is."""
+    with suppress(ValueError, LookupError, TypeError):
+        error = json.loads(body)["error"]
+        if error["type"] == "swarm_limit":
+            return {"error": error["message"], "limit": error["code"]}
+    return {"error": f"the request failed with HTTP {status}", "detail": body}
 
 
 def message_teammate(args: Json, session_id: str = "", **_: Any) -> str:
@@ -134,7 +134,9 @@ def message_teammate(args: Json, session_id: str = "", **_: Any) -> str:
 
 def list_teammates(_args: Json, **_: Any) -> str:
     teammates = read_team()["teammates"]
-    listed = [{"name": name, "role_note": about["role"]} for name, about in teammates.items()]
+    listed = [
+        {"name": name, "role_note": about.get("role", "")} for name, about in teammates.items()
+    ]
     return json.dumps({"teammates": listed}, ensure_ascii=False)
 
 

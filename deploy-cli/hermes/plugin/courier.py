@@ -1,0 +1,103 @@
+"""Takes spans from the spool to the collector, and deletes each once the collector has it."""
+
+import atexit
+import logging
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from threading import Thread
+
+import httpx
+
+from .patching import if_possible
+from .spool import Spool, locked, waiting
+
+logger = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 0.5
+MAX_PAUSE_SECONDS = 4
+TIMEOUT_SECONDS = 90
+LAST_TRY_SECONDS = 3
+# Before compression, which is how the collector measures a request.
+BATCH_BYTES = 8 << 20
+# The collector has read the request and will never take it.
+REFUSED_FOR_GOOD = (400, 413, 422)
+
+Batch = dict[Path, bytes]
+
+
+class Courier:
+    def __init__(self, spool: Spool, endpoint: str, token: str = "") -> None:
+        self.spool = spool
+        self.url = endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
+        headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "gzip"}
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        self.client = httpx.Client(headers=headers, timeout=TIMEOUT_SECONDS)
+        self.last_problem = ""
+
+    def start(self) -> None:
+        Thread(target=self.run, name="swarm-courier", daemon=True).start()
+        atexit.register(self.try_once_more)
+
+    def run(self) -> None:
+        pause = PAUSE_SECONDS
+        while True:
+            is_delivered = False
+            with if_possible("send spans"):
+                is_delivered = self.deliver()
+                self.spool.measure()
+            pause = PAUSE_SECONDS if is_delivered else min(2 * pause, MAX_PAUSE_SECONDS)
+            time.sleep(pause)
+
+    def try_once_more(self) -> None:
+        """Gives a short-lived process's last spans a moment to leave. The rest stay spooled."""
+        deadline = time.monotonic() + LAST_TRY_SECONDS
+        while waiting(self.spool.folder) and not self.last_problem and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    def deliver(self) -> bool:
+        """Sends all that is waiting now, and says whether it could."""
+        with locked(self.spool.outbox):
+            return all(map(self.send, batches(waiting(self.spool.folder))))
+
+    def send(self, batch: Batch) -> bool:
+        try:
+            # Both gzip and protobuf read pieces that are joined end to end as one whole.
+            answer = self.client.post(self.url, content=b"".join(batch.values()))
+        except httpx.HTTPError as error:
+            return self.postpone(repr(error))
+        if answer.status_code in REFUSED_FOR_GOOD:
+            if len(batch) > 1:
+                return all(self.send({path: body}) for path, body in batch.items())
+            logger.warning("swarm's collector refused a span: %r", answer.text[:200])
+        elif not answer.is_success:
+            return self.postpone(f"HTTP {answer.status_code}")
+        for path in batch:
+            path.unlink(missing_ok=True)
+        self.last_problem = ""
+        return True
+
+    def postpone(self, problem: str) -> bool:
+        if problem != self.last_problem:
+            logger.warning("swarm keeps its spans until %s takes them: %s", self.url, problem)
+        self.last_problem = problem
+        return False
+
+
+def batches(paths: list[Path]) -> Iterator[Batch]:
+    batch: Batch = {}
+    batch_bytes = 0
+    for path in paths:
+        try:
+            body = path.read_bytes()
+        except FileNotFoundError:
+            continue  # It was the open copy of a span that has ended since.
+        size = int.from_bytes(body[-4:], "little")  # A gzip file ends with its original size.
+        if batch and batch_bytes + size > BATCH_BYTES:
+            yield batch
+            batch, batch_bytes = {}, 0
+        batch[path] = body
+        batch_bytes += size
+    if batch:
+        yield batch

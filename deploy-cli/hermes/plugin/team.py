@@ -1,0 +1,52 @@
+"""What a bot on a team needs from Hermes, beyond being traced."""
+
+import os
+from asyncio import BaseEventLoop
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from . import handoff
+from .patching import wrap
+
+# Twice the turns that a bot from `swarm up` admits at once.
+THREADS = 64
+PLACEHOLDER = "openshell:resolve:env:"
+
+
+def register(context: Any) -> None:
+    for schema, handler in handoff.TOOLS:
+        context.register_tool(
+            name=schema["name"], toolset="peer_messaging", schema=schema, handler=handler
+        )
+    context.register_hook("pre_llm_call", handoff.remember_images)
+    if os.environ.get("INFERENCE_API_KEY", "").startswith(PLACEHOLDER):
+        context.register_middleware("llm_request", mask_placeholders)
+
+
+def make_room_for_turns() -> None:
+    """Hermes runs each turn in asyncio's default pool, which has six threads on two cores.
+
+    Turns that wait for teammates would fill it, and the bot could then answer nobody.
+    """
+    pool = ThreadPoolExecutor(THREADS, thread_name_prefix="asyncio")
+
+    def run_in_executor(original: Any, loop: Any, executor: Any, *work: Any) -> Any:
+        return original(loop, executor or pool, *work)
+
+    wrap(BaseEventLoop, "run_in_executor", run_in_executor)
+
+
+def mask_placeholders(request: dict[str, Any], **_: Any) -> dict[str, Any]:
+    """Middleware. Over plain HTTP, OpenShell refuses a request with one early in its body."""
+
+    def mask(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: mask(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [mask(item) for item in value]
+        if isinstance(value, str):
+            return value.replace(PLACEHOLDER, PLACEHOLDER.replace(":", "_"))
+        return value
+
+    body = {key: mask(value) for key, value in request.items() if key != "extra_headers"}
+    return {"request": request | body}

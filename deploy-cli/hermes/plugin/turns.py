@@ -1,0 +1,99 @@
+"""A span for each run of Hermes' agent loop.
+
+Hermes' hooks cannot give one: the first comes after compression, and none follows a failed turn.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from . import scope
+from .apis import chat
+from .otlp import Span
+from .patching import if_possible, wrap_in_hermes
+from .scope import NOWHERE, Scope, Turn
+from .spans import Tracer
+
+REMEMBERED_SESSIONS = 1024
+
+# For work that Hermes starts after a turn has returned, the latest turn of each session.
+latest_turns: dict[str, Scope] = {}
+
+
+def trace(tracer: Tracer) -> None:
+    def run(original: Any, agent: Any, user_message: Any, *args: Any, **kwargs: Any) -> Any:
+        span, inside = begin(tracer, agent)
+        is_conversation = inside.purpose is None
+        if is_conversation:
+            remember(agent, inside)
+            with if_possible("record a turn's message"):
+                message = chat.message({"role": "user", "content": user_message})
+                span.texts["gen_ai.input.messages"] = [message]
+        with tracer.running(span), scope.entered(inside):
+            result = original(agent, user_message, *args, **kwargs)
+            with if_possible("record how a turn ended"):
+                conclude(span, result)
+        # Compression can give the session a new id.
+        if is_conversation:
+            remember(agent, inside)
+        return result
+
+    wrap_in_hermes("agent.conversation_loop", "run_conversation", run)
+
+
+def place_titles() -> None:
+    def run(original: Callable[..., Any], db: Any, session_id: str, *args: Any, **kw: Any) -> Any:
+        with scope.entered(turn_that_prompted(session_id)):
+            return original(db, session_id, *args, **kw)
+
+    wrap_in_hermes("agent.title_generator", "auto_title_session", run)
+
+
+def begin(tracer: Tracer, agent: Any) -> tuple[Span, Scope]:
+    session_id = session_of(agent)
+    if getattr(agent, "_memory_write_origin", None) == "background_review":
+        parent = replace(turn_that_prompted(session_id), purpose="review")
+        span = tracer.span(parent, "review", {"gen_ai.operation.name": "invoke_workflow"})
+    else:
+        is_subagent = getattr(agent, "platform", None) == "subagent"
+        parent = scope.current() if is_subagent else NOWHERE
+        attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": tracer.bot,
+            "gen_ai.conversation.id": session_id or None,
+        }
+        span = tracer.span(parent, f"invoke_agent {tracer.bot}", attributes)
+    turn = Turn(span.span_id, session_id, started_by=parent.turn and parent.turn.outermost())
+    return span, Scope(span.trace_id, span.span_id, turn, purpose=parent.purpose)
+
+
+def conclude(span: Span, result: dict[str, Any]) -> None:
+    reply, error = result.get("final_response"), result.get("error")
+    if result.get("interrupted"):
+        span.fail("interrupted", "The turn was stopped before it ended.")
+    elif error or result.get("failed"):
+        span.fail("turn_failed", str(error or reply or ""))
+    # Hermes gives a failed turn's error as its response too, and that is not the model's reply.
+    is_reply = span.error is None or result.get("partial") and reply != error
+    if reply and is_reply:
+        message = chat.message({"role": "assistant", "content": reply})
+        span.texts["gen_ai.output.messages"] = [message]
+
+
+def session_of(agent: Any) -> str:
+    return str(getattr(agent, "session_id", None) or "")
+
+
+def remember(agent: Any, inside: Scope) -> None:
+    latest_turns.pop(session_of(agent), None)
+    latest_turns[session_of(agent)] = inside
+    for oldest in list(latest_turns)[:-REMEMBERED_SESSIONS]:
+        latest_turns.pop(oldest, None)
+
+
+def turn_that_prompted(session_id: str) -> Scope:
+    """The running turn if it is that session's, since the next one may have begun by now."""
+    here = scope.current()
+    if here.turn and here.turn.session_id == session_id:
+        return here
+    return latest_turns.get(session_id, here)
