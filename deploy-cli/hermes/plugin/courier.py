@@ -46,7 +46,6 @@ class Courier:
             is_delivered = False
             with if_possible("send spans"):
                 is_delivered = self.deliver()
-                self.spool.measure()
             pause = PAUSE_SECONDS if is_delivered else min(2 * pause, MAX_PAUSE_SECONDS)
             time.sleep(pause)
 
@@ -58,8 +57,11 @@ class Courier:
 
     def deliver(self) -> bool:
         """Sends all that is waiting now, and says whether it could."""
+        self.spool.prepare()
         with locked(self.spool.outbox):
-            return all(map(self.send, batches(waiting(self.spool.folder))))
+            is_delivered = all(map(self.send, batches(waiting(self.spool.folder))))
+        self.spool.measure()
+        return is_delivered
 
     def send(self, batch: Batch) -> bool:
         try:

@@ -75,13 +75,13 @@ class Tap(httpx.SyncByteStream, httpx.AsyncByteStream):
         self.chunks: list[bytes] = []
 
     def __iter__(self) -> Iterator[bytes]:
-        with self.noting_errors():
+        with self.being_read():
             for chunk in self.stream:
                 self.chunks.append(chunk)
                 yield chunk
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        with self.noting_errors():
+        with self.being_read():
             async for chunk in self.stream:
                 self.chunks.append(chunk)
                 yield chunk
@@ -95,12 +95,14 @@ class Tap(httpx.SyncByteStream, httpx.AsyncByteStream):
         await self.stream.aclose()
 
     @contextmanager
-    def noting_errors(self) -> Iterator[None]:
+    def being_read(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             self.end(error)
             raise
+        finally:
+            self.end()
 
     def end(self, error: Exception | None = None) -> None:
         if not self.call.span.end_ns:

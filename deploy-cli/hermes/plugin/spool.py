@@ -63,17 +63,23 @@ class Spool:
         self.outbox = folder / "outbox"
         self.own = folder / "open" / secrets.token_hex(8)
         self.waiting_spans = self.waiting_bytes = self.spans_cut = self.spans_dropped = 0
-        for each in (folder, self.outbox, self.own.parent):
+        self.measure()
+
+    def prepare(self) -> None:
+        """Makes the folders, and makes them again if the bot has tidied them away."""
+        if self.own.exists() and self.outbox.exists():
+            return
+        for each in (self.folder, self.outbox, self.own.parent):
             each.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked(self.own.parent):
             for process in self.own.parent.iterdir():
                 with suppress(BlockingIOError), locked(process, fcntl.LOCK_EX | fcntl.LOCK_NB):
                     self.close_interrupted(process)
-            self.own.mkdir()
-            # The system releases this lock when the process ends, in whatever way.
-            self.sign_of_life = os.open(self.own, os.O_RDONLY)
-            fcntl.flock(self.sign_of_life, fcntl.LOCK_EX)
-        self.measure()
+            with suppress(FileExistsError):
+                self.own.mkdir()
+                # The system releases this lock when the process ends, in whatever way.
+                self.sign_of_life = os.open(self.own, os.O_RDONLY)
+                fcntl.flock(self.sign_of_life, fcntl.LOCK_EX)
 
     def open(self, span: Span) -> None:
         if self.put(span):
@@ -91,6 +97,7 @@ class Spool:
     def put(self, span: Span, always: bool = False) -> bool:
         if self.waiting_spans >= self.limits.spans and not always:
             return False
+        self.prepare()
         request = encode(span)
         has_room = self.waiting_bytes < self.limits.bytes_with_text
         if span.texts and not (has_room and len(request) <= MAX_SPAN_BYTES):
@@ -129,6 +136,7 @@ class Spool:
 
     def measure(self) -> None:
         """Counts what is waiting, reports what did not fit, and notes that this process lives."""
+        self.prepare()
         os.utime(self.own)
         sizes = []
         for path in waiting(self.folder):

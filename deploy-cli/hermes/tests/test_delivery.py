@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shutil
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -145,3 +146,12 @@ def test_a_backlog_leaves_in_requests_that_the_collector_takes(start, server):
         bot.work(str(number), "x" * (3 << 20))
     bot.deliver()
     assert [len(spans_in(body)) for _, body in server.requests] == [2, 2, 1]
+
+
+def test_a_bot_that_deletes_its_spool_is_still_traced(start, server, tmp_path):
+    bot = start()
+    span = bot.begin("tidying")
+    shutil.rmtree(tmp_path)
+    bot.tracer.close(span)
+    assert bot.deliver()
+    assert [span.name for span in received(server)] == ["tidying"]
