@@ -3,6 +3,7 @@
 mod atif;
 mod delivery;
 mod phoenix;
+pub mod real_phoenix;
 mod settings;
 mod shape;
 pub mod stand_in;

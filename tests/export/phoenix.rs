@@ -1,9 +1,7 @@
 //! A real Phoenix, read back through its API. It is slow to start, so one test does it all.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs};
@@ -11,28 +9,18 @@ use std::{env, fs};
 use axum::Router;
 use axum::routing::post;
 use bytes::Bytes;
-use reqwest::blocking::Client;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
+use super::real_phoenix::{PHOENIX, Phoenix, count_in, run_again_isolated, spans_of};
 use super::stand_in::serve;
-use super::{recording, status, venv_program};
-use crate::support::{PROTOBUF, Store, stdout_of, wait_until};
-
-/// Its usual address, which is free in a new network namespace.
-const PHOENIX: &str = "http://127.0.0.1:6006";
+use super::{recording, status};
+use crate::support::{PROTOBUF, Store, wait_until};
 
 #[test]
 #[ignore = "needs the corpus, Phoenix, root, unshare and ip"]
 fn phoenix_holds_each_recording_whole_and_once() {
-    // Phoenix listens for gRPC on every interface, so the test runs again where there is no other.
     if env::var_os("SWARM_TEST_ISOLATED").is_none() {
-        let mut again = Command::new("unshare");
-        again.args(["--net", "sh", "-ec", r#"ip link set lo up; exec "$@""#, "sh"]);
-        again.arg(env::current_exe().unwrap()).args(["--ignored", "--nocapture", "--exact"]);
-        again.arg(std::thread::current().name().unwrap()).env("SWARM_TEST_ISOLATED", "1");
-        assert!(stdout_of(again.output().unwrap()).contains("1 passed"));
-        return;
+        return run_again_isolated("SWARM_TEST_ISOLATED", "1");
     }
     let _phoenix = catches_up_after_being_away();
     survives_a_kill_between_a_send_and_its_answer();
@@ -145,56 +133,5 @@ fn assert_holds(project: &str, store: &Store, recording: &Path) {
         if truth["model_served"]["calls"] == counts.len() {
             assert_eq!(truth["model_served"][format!("{theirs}_tokens")], total);
         }
-    }
-}
-
-/// Cheap enough to poll.
-fn count_in(project: &str) -> usize {
-    let query = json!({"query": "{ projects { edges { node { name recordCount } } } }"});
-    let answer = client().post(format!("{PHOENIX}/graphql")).json(&query).send().unwrap();
-    let answer: Value = answer.json().unwrap();
-    let mut projects = answer["data"]["projects"]["edges"].as_array().unwrap().iter();
-    let found = projects.find(|edge| edge["node"]["name"] == project);
-    found.map_or(0, |edge| edge["node"]["recordCount"].as_u64().unwrap() as usize)
-}
-
-fn spans_of(project: &str) -> Vec<Value> {
-    let page = client().get(format!("{PHOENIX}/v1/projects/{project}/spans?limit=1000")).send();
-    page.unwrap().json::<Value>().unwrap()["data"].as_array().unwrap().clone()
-}
-
-fn client() -> Client {
-    Client::builder().no_proxy().tls_built_in_root_certs(false).timeout(None).build().unwrap()
-}
-
-struct Phoenix {
-    process: Child,
-    _folder: TempDir,
-}
-
-impl Phoenix {
-    fn start() -> Self {
-        let folder = TempDir::new().unwrap();
-        let mut command = venv_program("phoenix");
-        command.arg("serve").env("PHOENIX_WORKING_DIR", folder.path()).envs([
-            ("PHOENIX_HOST", "127.0.0.1"),
-            ("PHOENIX_TELEMETRY_ENABLED", "false"),
-            ("PHOENIX_ALLOW_EXTERNAL_RESOURCES", "false"),
-            ("PHOENIX_DISABLE_AGENT_ASSISTANT", "true"),
-        ]);
-        let mut process = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-        let log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let mut log = log.inspect(|line| eprintln!("phoenix: {line}"));
-        let phoenix = Self { process, _folder: folder };
-        assert!(log.any(|line| line.contains("Uvicorn running")));
-        std::thread::spawn(|| log.count());
-        phoenix
-    }
-}
-
-impl Drop for Phoenix {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }
