@@ -40,9 +40,12 @@ fn diagnose<'e>(cause: &'e (dyn Error + 'static)) -> Option<&'e dyn Diagnosis> {
     }
     let types = [
         as_a::<Problem>,
+        as_a::<swarm_bucket::Error>,
+        as_a::<swarm_collector::Error>,
         as_a::<swarm_export::Error>,
         as_a::<swarm_query::Error>,
         as_a::<swarm_server::Error>,
+        as_a::<swarm_store::Error>,
     ];
     types.into_iter().find_map(|downcast| downcast(cause))
 }

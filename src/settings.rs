@@ -116,6 +116,14 @@ impl Data {
             .or_else(usual)
             .context(Problem::input("no data folder").hint("name one with --data"))
     }
+
+    /// For the commands to which an absent store is no empty one.
+    pub fn existing_store(&self) -> anyhow::Result<Place> {
+        let place = Place::from(self.folder()?.as_path());
+        let absent = || Problem::input(format!("there is no store in {place}"));
+        anyhow::ensure!(!place.is_vacant(), absent().hint("name its folder with --data"));
+        Ok(place)
+    }
 }
 
 /// Where the spans are kept, and where they are shared.

@@ -1,6 +1,6 @@
 //! Reads what the collectors have published.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -8,7 +8,9 @@ use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use swarm_store::{MANIFEST_FILE, Manifest, Wanted};
 
-use crate::{Bucket, COLLECTORS, Error, Result, TRANSFERS, blocking, path_of, promptly};
+use crate::{
+    Bucket, COLLECTORS, Error, Result, STATUS_FILE, TRANSFERS, blocking, path_of, promptly,
+};
 
 /// Each collector's manifest, as last seen.
 #[derive(Default)]
@@ -21,6 +23,17 @@ pub struct Member {
     pub records: u64,
     /// When it last published a change, in nanoseconds.
     pub published: i64,
+}
+
+/// What a collector says about itself. There is none for a folder that has only imported, or whose
+/// collector still writes format 1.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CollectorStatus {
+    /// Those of its settings that shape what a reader shows.
+    pub settings: serde_json::Value,
+    /// The orders that it has carried out. It has also published all that it had before each.
+    pub purges_done: BTreeSet<String>,
 }
 
 impl Roster {
@@ -40,12 +53,7 @@ impl Roster {
 impl Bucket {
     /// Brings a roster up to date. Only the manifests that have changed are fetched.
     pub async fn refresh(&self, roster: &mut Roster) -> Result<()> {
-        let listing = promptly(self.objects.list_with_delimiter(Some(&COLLECTORS.into()))).await;
-        let folders = listing.map_err(|cause| self.failed(cause))?.common_prefixes;
-        if folders.is_empty() {
-            self.masking_key().await?;
-        }
-        let names = Vec::from_iter(folders.iter().filter_map(|it| it.filename()).map(String::from));
+        let names = self.collector_names().await?;
         let mut known = std::mem::take(&mut roster.0);
         let fetches = names.into_iter().map(|name| {
             let known = known.remove(&name);
@@ -54,6 +62,29 @@ impl Bucket {
         let found: Vec<_> = stream::iter(fetches).buffered(4 * TRANSFERS).try_collect().await?;
         roster.0.extend(found.into_iter().flatten());
         Ok(())
+    }
+
+    /// By each collector's name.
+    pub async fn statuses(&self) -> Result<BTreeMap<String, CollectorStatus>> {
+        let fetch = |name: String| async move {
+            let json = self.get(&path_of(&name, STATUS_FILE)).await?;
+            // One that is damaged has confirmed nothing.
+            Ok::<_, Error>(
+                json.map(|json| (name, serde_json::from_slice(&json).unwrap_or_default())),
+            )
+        };
+        let fetches = stream::iter(self.collector_names().await?).map(fetch);
+        let found: Vec<_> = fetches.buffered(4 * TRANSFERS).try_collect().await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    async fn collector_names(&self) -> Result<Vec<String>> {
+        let listing = promptly(self.objects.list_with_delimiter(Some(&COLLECTORS.into()))).await;
+        let folders = listing.map_err(|cause| self.failed(cause))?.common_prefixes;
+        if folders.is_empty() {
+            self.masking_key().await?;
+        }
+        Ok(folders.iter().filter_map(|folder| folder.filename()).map(String::from).collect())
     }
 
     /// Nothing, if the collector has yet to publish one.
@@ -79,15 +110,20 @@ impl Bucket {
         }
     }
 
-    /// Whether any file of a mirror's segments is still there.
-    pub async fn holds_any(&self, segments: &Manifest) -> Result<bool> {
+    /// The collectors that still have any file of these segments of a mirror.
+    pub async fn collectors_holding(&self, segments: &Manifest) -> Result<BTreeSet<String>> {
+        let mut holders = BTreeSet::new();
         for file in segments.wanted(Path::new(""), true)? {
-            match promptly(self.objects.head(&path_of(&file.origin, &file.name))).await {
+            if holders.contains(&file.store) {
+                continue;
+            }
+            match promptly(self.objects.head(&path_of(&file.store, &file.name))).await {
+                Ok(_) => _ = holders.insert(file.store),
                 Err(object_store::Error::NotFound { .. }) => {}
-                other => return other.map(|_| true).map_err(|cause| self.failed(cause)),
+                Err(cause) => return Err(self.failed(cause)),
             }
         }
-        Ok(false)
+        Ok(holders)
     }
 
     /// Saves the files of a mirror's segments in `folder`, apart from those already there.
@@ -100,7 +136,7 @@ impl Bucket {
         let mut files = segments.wanted(folder, with_content)?;
         files.retain(|file| !file.is_saved());
         let download = |file: Wanted| async move {
-            let contents = self.require(&path_of(&file.origin, &file.name)).await?;
+            let contents = self.require(&path_of(&file.store, &file.name)).await?;
             Ok(blocking(move || file.save(&contents)).await?)
         };
         stream::iter(files).map(Ok).try_for_each_concurrent(TRANSFERS, download).await

@@ -3,7 +3,8 @@
 //! ```text
 //! masking-key
 //! collectors/NAME/    manifest.json, spans/ and content/, as in that collector's own folder
-//! purges/NAME         spans that every collector must delete
+//!                     status.json: its settings, and the purges that it has carried out
+//! purges/NAME         what every collector must delete
 //! ```
 //!
 //! Invariants:
@@ -13,23 +14,26 @@
 mod address;
 mod fetch;
 mod publish;
+mod purges;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
+use swarm_model::error::{Diagnosis, ErrorKind};
 use swarm_store::files;
 
 pub use crate::address::Address;
-pub use crate::fetch::{Member, Roster};
-pub use crate::publish::{Publisher, has_published};
+pub use crate::fetch::{CollectorStatus, Member, Roster};
+pub use crate::publish::{Publisher, has_published, is_publisher_record};
+pub use crate::purges::{Lifetime, PostedOrder};
 
 const COLLECTORS: &str = "collectors";
 const MASKING_KEY: &str = "masking-key";
-const PURGES: &str = "purges";
+const STATUS_FILE: &str = "status.json";
 /// How many objects are sent or fetched at once.
 const TRANSFERS: usize = 4;
 
@@ -39,25 +43,42 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(
-        "there is no key for {0}\n\
-         hint: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_METADATA_ENDPOINT for an EC2 role"
-    )]
+    #[error("there is no key for {0}")]
     NoKey(Address),
-    #[error(
-        "there is no shared store at {0}\n\
-         hint: check the URL; a collector's first start with --store makes one"
-    )]
+    #[error("there is no shared store at {0}")]
     Unused(Address),
-    #[error(
-        "{0} is gone from the shared store\n\
-         hint: try again, as it was probably just replaced; if not, restart its collector"
-    )]
+    #[error("{0} is gone from the shared store")]
     Gone(String),
-    #[error("cannot use {address}: {cause}\nhint: check the URL, AWS_ENDPOINT_URL and the keys")]
+    #[error("cannot use {address}: {cause}")]
     Failed { address: Address, cause: String },
     #[error(transparent)]
     Store(#[from] swarm_store::Error),
+}
+
+impl Diagnosis for Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NoKey(_) => ErrorKind::Input,
+            Self::Unused(_) => ErrorKind::NotFound,
+            Self::Gone(_) | Self::Failed { .. } => ErrorKind::Unavailable,
+            Self::Store(cause) => cause.kind(),
+        }
+    }
+
+    fn hints(&self) -> Vec<String> {
+        let hint = match self {
+            Self::NoKey(_) => {
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_METADATA_ENDPOINT for an EC2 role"
+            }
+            Self::Unused(_) => "check the URL; a collector's first start with --store makes one",
+            Self::Gone(_) => {
+                "try again, as it was probably just replaced; if not, restart its collector"
+            }
+            Self::Failed { .. } => "check the URL, AWS_ENDPOINT_URL and the keys",
+            Self::Store(cause) => return cause.hints(),
+        };
+        vec![hint.into()]
+    }
 }
 
 /// Cloning one is cheap.
@@ -89,7 +110,7 @@ impl Bucket {
             .await
         {
             // Again, for a folder's sake: this time it is private, and synced.
-            Ok(_) => self.put(&MASKING_KEY.into(), key.into()).await,
+            Ok(_) => self.put(&MASKING_KEY.into(), key.into()).await.map(drop),
             Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
             Err(cause) => Err(self.failed(cause)),
         }
@@ -100,21 +121,6 @@ impl Bucket {
         let key = self.get(&MASKING_KEY.into()).await?.unwrap_or_default();
         let key = String::from_utf8_lossy(&key).trim().to_owned();
         if key.is_empty() { Err(Error::Unused(self.address.clone())) } else { Ok(key) }
-    }
-
-    /// Leaves a purge for every collector to carry out, now or whenever it next runs.
-    pub async fn order_purge(&self, order: Vec<u8>) -> Result<()> {
-        self.put(&Path::from(PURGES).join(new_name()), order).await
-    }
-
-    pub async fn purge_names(&self) -> Result<Vec<String>> {
-        let found = self.list(&PURGES.into()).await?;
-        let names = found.iter().filter_map(|it| it.location.filename());
-        Ok(names.filter(|name| !name.starts_with('.')).map(Into::into).collect())
-    }
-
-    pub async fn purge(&self, name: &str) -> Result<Bytes> {
-        self.require(&Path::from(PURGES).join(name)).await
     }
 
     async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
@@ -128,14 +134,12 @@ impl Bucket {
         self.get(path).await?.ok_or_else(|| Error::Gone(path.to_string()))
     }
 
-    async fn put(&self, path: &Path, contents: Vec<u8>) -> Result<()> {
+    /// Returns the object's version, if the bucket keeps versions.
+    async fn put(&self, path: &Path, contents: Vec<u8>) -> Result<Option<String>> {
         let Some(folder) = self.address.folder() else {
-            return self
-                .objects
-                .put(path, contents.into())
-                .await
-                .map(drop)
-                .map_err(|cause| self.failed(cause));
+            let put = self.objects.put(path, contents.into()).await;
+            let version = put.map_err(|cause| self.failed(cause))?.version;
+            return Ok(version.filter(|version| version != "null"));
         };
         // The library would not sync the file, and would hide a half-written one from the sweep.
         let file = folder.join(path.as_ref());
@@ -143,7 +147,13 @@ impl Bucket {
             file.parent().map_or(Ok(()), files::create_folder)?;
             files::replace(&file, &contents)
         };
-        blocking(write).await.map_err(|cause| self.failed(cause))
+        blocking(write).await.map(|()| None).map_err(|cause| self.failed(cause))
+    }
+
+    async fn delete(&self, paths: impl IntoIterator<Item = Path>) -> Result<()> {
+        let paths = stream::iter(Vec::from_iter(paths)).map(Ok).boxed();
+        let deleted = self.objects.delete_stream(paths).try_collect::<Vec<_>>().await;
+        deleted.map(drop).map_err(|cause| self.failed(cause))
     }
 
     async fn list(&self, prefix: &Path) -> Result<Vec<ObjectMeta>> {

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use swarm_store::{MANIFEST_FILE, Manifest, Part, Snapshot, files};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{Bucket, Error, Result, TRANSFERS, blocking, new_name, path_of};
+use crate::{
+    Bucket, CollectorStatus, Error, Result, STATUS_FILE, TRANSFERS, blocking, new_name, path_of,
+};
 
 /// A file that compaction replaced stays at least this long, for those who are reading it.
 const GRACE: Duration = Duration::from_secs(5 * 60);
@@ -38,6 +40,7 @@ struct Record {
 #[derive(Default)]
 struct Known {
     manifest: Manifest,
+    status: Option<CollectorStatus>,
     sizes: HashMap<Path, u64>,
     last_sweep: Option<Sweep>,
 }
@@ -75,8 +78,9 @@ impl Publisher {
         &self.record.name
     }
 
-    pub async fn purges_due(&self) -> Result<Vec<String>> {
+    pub async fn purges_due(&mut self) -> Result<Vec<String>> {
         let mut names = self.bucket.purge_names().await?;
+        self.record.purges_done.retain(|name| names.contains(name));
         names.retain(|name| !self.record.purges_done.contains(name));
         Ok(names)
     }
@@ -107,6 +111,17 @@ impl Publisher {
             known.last_sweep = Some(self.sweep(&manifest, snapshot, &known).await?);
         }
         self.known = Known { manifest, ..known };
+        Ok(())
+    }
+
+    /// Call it after [`publish`](Self::publish), since it confirms the purges done so far.
+    pub async fn publish_status(&mut self, settings: serde_json::Value) -> Result<()> {
+        let status = CollectorStatus { settings, purges_done: self.record.purges_done.clone() };
+        if self.known.status.as_ref() != Some(&status) {
+            let json = serde_json::to_vec(&status).map_err(swarm_store::Error::from)?;
+            self.bucket.put(&self.path_of(STATUS_FILE), json).await?;
+            self.known.status = Some(status);
+        }
         Ok(())
     }
 
@@ -166,7 +181,7 @@ impl Publisher {
     ) -> Result<Sweep> {
         let mut listed =
             HashSet::from_iter(snapshot.parts().iter().flat_map(|it| self.paths_of(it)));
-        listed.insert(self.path_of(MANIFEST_FILE));
+        listed.extend([MANIFEST_FILE, STATUS_FILE].map(|name| self.path_of(name)));
         // What is damaged or missing here may be the last good copy there.
         listed.extend(manifest.lost_files().map(|name| self.path_of(&name)));
         let is_set_aside = |path: &Path| {
@@ -181,8 +196,7 @@ impl Publisher {
         let is_doomed =
             |path: &Path| known.last_sweep.as_ref().is_none_or(|it| it.spared.contains(path));
         let (doomed, spared): (HashSet<_>, _) = unlisted.partition(is_doomed);
-        let deletions = self.bucket.objects.delete_stream(stream::iter(doomed).map(Ok).boxed());
-        deletions.try_collect::<Vec<_>>().await.map_err(|cause| self.bucket.failed(cause))?;
+        self.bucket.delete(doomed).await?;
         Ok(Sweep { time: Instant::now(), spared })
     }
 
@@ -203,7 +217,12 @@ impl Publisher {
 /// Whether the store in this folder has ever published to a shared one.
 pub fn has_published(store: &std::path::Path) -> bool {
     let mut files = std::fs::read_dir(store).into_iter().flatten().flatten();
-    files.any(|file| file.file_name().to_string_lossy().starts_with(RECORD_PREFIX))
+    files.any(|file| is_publisher_record(&file.file_name().to_string_lossy()))
+}
+
+/// Whether a file in a store's folder is one that gives it its name in a shared store.
+pub fn is_publisher_record(file_name: &str) -> bool {
+    file_name.starts_with(RECORD_PREFIX)
 }
 
 /// It starts with the host's name, where that is known, so that a person can tell which it is.

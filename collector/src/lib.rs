@@ -1,8 +1,10 @@
 //! Receives, masks and stores spans.
 //!
-//! Every way in ends in [`Collector::ingest`], so the promises are kept in one place: secrets are
+//! Every way in ends in [`Intake::ingest`], so the promises are kept in one place: secrets are
 //! masked before the first write, an acknowledged span is on disk, and a refusal is counted.
 
+pub mod ballast;
+mod intake;
 mod mask;
 mod metrics;
 mod purge;
@@ -16,17 +18,11 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use parking_lot::{Mutex, RwLock};
-use prost::Message;
-use serde::{Deserialize, Serialize};
+use parking_lot::Mutex;
 use swarm_index::Index;
-use swarm_model::Source;
-use swarm_model::time::Nanos;
-use swarm_store::{Batch, Envelope};
-use tokio::sync::Notify;
+use swarm_model::error::{Diagnosis, ErrorKind};
 
+pub use crate::intake::{Intake, Receipt};
 pub use crate::mask::{SecretFinder, Secrets};
 pub use crate::metrics::Metrics;
 pub use crate::purge::{Order, Purge};
@@ -34,8 +30,6 @@ pub use crate::refusal::Refusal;
 pub use crate::tokens::{Tokens, stored_secret};
 pub use crate::upkeep::{Retention, VIEWS, bytes_in};
 
-use crate::mask::Masker;
-use crate::tombstones::Tombstones;
 use crate::upkeep::Schedule;
 
 /// The largest request, as sent and once unpacked.
@@ -63,77 +57,37 @@ impl Error {
     }
 }
 
-/// What became of the spans of one request.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Receipt {
-    pub accepted: u64,
-    pub rejected: u64,
-    /// Why spans were rejected, or what was odd.
-    pub message: String,
+impl Diagnosis for Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Store(cause) => cause.kind(),
+            Self::Index(_) | Self::Io { .. } => ErrorKind::Storage,
+            Self::BadInput(_) => ErrorKind::Input,
+        }
+    }
+
+    fn hints(&self) -> Vec<String> {
+        match self {
+            Self::Store(cause) | Self::Index(swarm_index::Error::Store(cause)) => cause.hints(),
+            _ => Vec::new(),
+        }
+    }
 }
 
+/// Looks after an open store: its upkeep, its retention and its purges.
 pub struct Collector {
     index: Arc<Index>,
-    masker: Masker,
-    tombstones: RwLock<Tombstones>,
+    pub intake: Arc<Intake>,
     retention: Retention,
     schedule: Mutex<Schedule>,
-    pub metrics: Metrics,
-    /// Signalled when [`upkeep`](Self::upkeep) should not wait for its usual time.
-    pub upkeep_due: Notify,
 }
 
 impl Collector {
-    pub fn new(index: Arc<Index>, secrets: Secrets, retention: Retention) -> Result<Self> {
-        let folder = index.store().folder();
-        Ok(Self {
-            masker: Masker::new(&stored_secret(&folder.join(MASKING_KEY_FILE))?, secrets),
-            tombstones: RwLock::new(Tombstones::load(folder)?),
-            retention,
-            schedule: Mutex::default(),
-            metrics: Metrics::default(),
-            upkeep_due: Notify::new(),
-            index,
-        })
-    }
-
-    /// Stores an OTLP protobuf request, and blocks until its spans are on disk.
-    pub fn ingest(
-        &self,
-        request: Bytes,
-        sender: Option<&str>,
-        source: Source,
-        now: Nanos,
-    ) -> std::result::Result<Receipt, Refusal> {
-        self.let_upkeep_catch_up();
-        let envelope = || Envelope { sender: sender.map(str::to_owned), source, received: now };
-        // First, because this checks the limits that make it safe to decode the request whole.
-        let mut batch = Batch::new(request.clone(), envelope())?;
-        // Held until the spans are stored, so that a purge cannot miss them.
-        let tombstones = self.tombstones.read();
-        let mut purged = 0;
-        if self.masker.may_apply_to(&request, batch.runs()) || tombstones.cover_any(&batch) {
-            let mut decoded = ExportTraceServiceRequest::decode(request)
-                .map_err(|cause| Refusal::Malformed(cause.to_string()))?;
-            purged = tombstones.drop_covered(&mut decoded);
-            self.masker.mask_request(&mut decoded);
-            batch = Batch::new(decoded.encode_to_vec().into(), envelope())?;
-        }
-        let rejected = batch.rejected();
-        let receipt = Receipt {
-            accepted: batch.spans() as u64,
-            rejected: (rejected.count + purged) as u64,
-            message: rejected
-                .first_cause
-                .clone()
-                .or((purged > 0).then(|| "they were purged".into()))
-                .unwrap_or_default(),
-        };
-        self.index.store().append(batch).map_err(Refusal::Storage)?;
-        self.metrics.count_receipt(&receipt);
-        if self.index.store().is_full() {
-            self.upkeep_due.notify_one();
-        }
-        Ok(receipt)
+    /// From now on, what `intake` takes goes to the store, as does what it took before.
+    pub fn new(index: Arc<Index>, intake: Arc<Intake>, retention: Retention) -> Result<Self> {
+        intake.attach(index.clone())?;
+        let collector = Self { index, intake, retention, schedule: Mutex::default() };
+        collector.vet_restored_records()?;
+        Ok(collector)
     }
 }

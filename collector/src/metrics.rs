@@ -10,6 +10,7 @@ use crate::{Receipt, Refusal};
 pub struct Metrics {
     pub spans_accepted: Counter,
     spans_rejected: Counter,
+    pub(crate) records_expired: Counter,
     requests_refused: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
@@ -18,6 +19,8 @@ impl Metrics {
         registry.register("swarm_spans_accepted", "Spans stored", self.spans_accepted.clone());
         let help = "Invalid spans in requests that were otherwise stored";
         registry.register("swarm_spans_rejected", help, self.spans_rejected.clone());
+        let help = "Stored copies of spans that retention deleted";
+        registry.register("swarm_records_expired", help, self.records_expired.clone());
         let help = "Requests of which nothing was stored";
         registry.register("swarm_requests_refused", help, self.requests_refused.clone());
     }

@@ -21,13 +21,15 @@ pub enum Refusal {
     FromWebPage,
     #[error("swarm stores traces only, not logs or metrics; switch this exporter off")]
     OtherSignal,
-    /// Worth retrying, as are the next two.
+    /// Worth retrying, as are those that follow.
     #[error("too many requests are waiting")]
     Busy,
     #[error("the request did not arrive whole in time")]
     Interrupted,
     #[error("cannot store spans: {0}")]
     Storage(swarm_store::Error),
+    #[error("a fault in swarm interrupted the request: {0}")]
+    Internal(#[from] tokio::task::JoinError),
 }
 
 impl Refusal {
@@ -49,6 +51,7 @@ impl Refusal {
                 ("interrupted", StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable)
             }
             Self::Storage(_) => ("storage", StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
+            Self::Internal(_) => ("internal", StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A token is a file named after its hash, so issuing and revoking need no lock and no collector.
 
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -82,18 +82,21 @@ impl Tokens {
     }
 }
 
-/// Reads the secret in a file, which is made if there is none. The caller holds the store's lock.
+/// Reads the secret in a file, which is made if there is none.
 pub fn stored_secret(path: &Path) -> Result<String> {
-    let stored = files::read_if_present(path).map_err(Error::at(path))?;
-    let stored = stored.map(|secret| String::from_utf8_lossy(&secret).trim().to_owned());
-    stored.filter(|secret| !secret.is_empty()).map_or_else(
-        || {
-            let secret = new_secret();
-            files::replace(path, secret.as_bytes()).map_err(Error::at(path))?;
-            Ok(secret)
-        },
-        Ok,
-    )
+    let secret = || {
+        // A collector may be starting while a command has the store, and both must get one secret.
+        let folder = File::open(path.parent().unwrap_or(path))?;
+        folder.lock()?;
+        let stored = files::read_if_present(path)?.unwrap_or_default();
+        let mut secret = String::from_utf8_lossy(&stored).trim().to_owned();
+        if secret.is_empty() {
+            secret = new_secret();
+            files::replace(path, secret.as_bytes())?;
+        }
+        Ok(secret)
+    };
+    secret().map_err(Error::at(path))
 }
 
 fn new_secret() -> String {

@@ -1,19 +1,16 @@
 //! Flushing, compaction and retention, each when it is due.
 
 use std::path::Path;
-use std::time::Duration;
 
 use swarm_model::time::{HOUR, MINUTE, Nanos};
-use swarm_store::Seq;
 use swarm_store::rows::Rows;
+use swarm_store::{Seq, files};
 
-use crate::{Collector, Result};
+use crate::{Collector, Result, ballast};
 
 /// Spans are safe in the log. This only bounds how far the Parquet files lag behind.
 const FLUSH_INTERVAL: Nanos = 5 * MINUTE;
 const RETENTION_INTERVAL: Nanos = HOUR;
-/// Well within the three seconds for which Relay waits.
-const UPKEEP_PATIENCE: Duration = Duration::from_secs(1);
 const LOW_DISK_BYTES: u64 = 2 << 30;
 
 /// The folder, in a store's, for the views of shared stores. They are no part of it.
@@ -26,17 +23,34 @@ pub struct Retention {
     pub max_bytes: Option<u64>,
 }
 
+impl Retention {
+    pub fn deletes_anything(&self) -> bool {
+        self.max_age.is_some() || self.max_bytes.is_some()
+    }
+}
+
 /// When each job last ran.
 #[derive(Default)]
 pub(crate) struct Schedule {
     flushed: Nanos,
     aged: Nanos,
+    /// The store's epoch and the start of its log, when its segments were last seen to.
+    tended: (u64, Option<Seq>),
 }
 
 impl Collector {
     /// Does whatever is due. Call it every few seconds, and when `upkeep_due` is signalled.
+    ///
+    /// It may take long, and no sender waits for it.
     pub fn upkeep(&self, now: Nanos) -> Result<()> {
-        let mut schedule = self.schedule.lock();
+        let (store, mut schedule) = (self.index.store(), self.schedule.lock());
+        if self.is_disk_low()? {
+            ballast::make_if_absent(store.folder())?;
+        }
+        if store.lost_records() > 0 {
+            store.take_back_strays()?;
+            self.vet_restored_records()?;
+        }
         // A clock that was set back must not put the jobs off.
         let is_due = |last: Nanos, interval| !(0..interval).contains(&(now - last));
         if is_due(schedule.aged, RETENTION_INTERVAL) {
@@ -46,20 +60,23 @@ impl Collector {
                 .max_age
                 .map_or(Ok(()), |age| self.delete_before(now.saturating_sub(age)))?;
         }
-        if self.index.store().is_full() || is_due(schedule.flushed, FLUSH_INTERVAL) {
+        if store.is_full() || is_due(schedule.flushed, FLUSH_INTERVAL) {
             schedule.flushed = now;
             self.flush()?;
-            self.retention.max_bytes.map_or(Ok(()), |bytes| self.shrink_to(bytes))?;
+        } else if schedule.tended != self.segments_state() {
+            // Something else flushed or rewrote, and left the stitching to this.
+            self.index.view()?;
+            store.compact()?;
+        } else {
+            return Ok(());
         }
-        Ok(())
+        schedule.tended = self.segments_state();
+        self.retention.max_bytes.map_or(Ok(()), |bytes| self.shrink_to(bytes))
     }
 
-    /// Holds a sender back for a moment while the last segment is stitched. Otherwise segments would
-    /// pile up in memory, or be read back from disk to be stitched.
-    pub(crate) fn let_upkeep_catch_up(&self) {
-        if self.index.store().fullness() >= 0.5 {
-            drop(self.schedule.try_lock_for(UPKEEP_PATIENCE));
-        }
+    fn segments_state(&self) -> (u64, Option<Seq>) {
+        let snapshot = self.index.store().snapshot();
+        (snapshot.epoch(), snapshot.parts().last().map(|live| live.seqs().start))
     }
 
     /// Leaves every span in Parquet, and stitched.
@@ -83,32 +100,38 @@ impl Collector {
                 old.extend(part.matching(is_old)?);
             }
         }
-        self.delete(&old)
+        self.delete(&old, old.len() as u64)
     }
 
     /// Deletes the earliest segments, each with its share of the index, but never the newest.
     fn shrink_to(&self, max_bytes: u64) -> Result<()> {
-        let used = bytes_in(self.index.store().folder());
+        let folder = self.index.store().folder();
+        // Deleting spans would never make these smaller.
+        let used = bytes_in(folder).saturating_sub(bytes_in(&folder.join(files::DAMAGED)));
         let snapshot = self.index.store().snapshot();
         let segments = Vec::from_iter(snapshot.parts().iter().filter(|part| part.disk_bytes() > 0));
         let in_segments: u64 = segments.iter().map(|part| part.disk_bytes()).sum();
         let mut excess = in_segments as f64 * (1.0 - max_bytes as f64 / used.max(1) as f64);
-        let mut oldest = Vec::new();
+        let (mut oldest, mut records) = (Vec::new(), 0);
         for part in segments.iter().take(segments.len().saturating_sub(1)) {
             if excess > 0.0 {
                 excess -= part.disk_bytes() as f64;
                 oldest.extend(part.seqs());
+                records += part.records();
             }
         }
-        // Its files are deleted only once nothing holds them.
+        // The space is free only once nothing is reading the files.
         drop(snapshot);
-        self.delete(&oldest)
+        self.delete(&oldest, records)
     }
 
-    fn delete(&self, seqs: &[Seq]) -> Result<()> {
-        if !seqs.is_empty() {
+    /// `records` is how many of `seqs` are stored.
+    fn delete(&self, seqs: &[Seq], records: u64) -> Result<()> {
+        if records > 0 {
+            ballast::release_if_needed(self.index.store().folder())?;
             self.index.remove(seqs)?;
-            tracing::info!(records = seqs.len(), "deleted what retention does not keep");
+            self.intake.metrics.records_expired.inc_by(records);
+            tracing::info!(records, "deleted what retention does not keep");
         }
         Ok(())
     }
@@ -131,8 +154,9 @@ impl Collector {
 
 /// The size of the files in a folder and below it. One that is deleted meanwhile counts as empty.
 pub fn bytes_in(folder: &Path) -> u64 {
-    let views = folder.join(VIEWS);
-    let own = walkdir::WalkDir::new(folder).into_iter().filter_entry(|it| it.path() != views);
+    let apart = [VIEWS, ballast::FILE_NAME].map(|name| folder.join(name));
+    let is_own = |entry: &walkdir::DirEntry| !apart.iter().any(|path| path == entry.path());
+    let own = walkdir::WalkDir::new(folder).into_iter().filter_entry(is_own);
     let files = own.filter_map(|entry| entry.ok()?.metadata().ok());
     files.filter(|file| file.is_file()).map(|file| file.len()).sum()
 }

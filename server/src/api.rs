@@ -19,7 +19,7 @@ use url::Url;
 
 use crate::node::Node;
 use crate::shared::Sharing;
-use crate::{Result, blocking, streaming};
+use crate::{Result, blocking, maintenance, streaming};
 
 pub(crate) fn routes(node: Node) -> Router {
     Router::new()
@@ -33,7 +33,8 @@ pub(crate) fn routes(node: Node) -> Router {
         .route("/api/export", post(export))
         .route("/api/purge", post(purge))
         .route("/api/refresh", post(refresh))
-        .with_state(node)
+        .with_state(node.clone())
+        .merge(maintenance::routes(node))
 }
 
 /// Does blocking work, and serialises its result on the same thread.
@@ -122,7 +123,7 @@ async fn import(
             let problem = Problem::input("a view takes no spans").hint("send them to a collector");
             return Err(problem.into());
         }
-        let receipt = match node.collector.ingest(request, None, options.source, now()) {
+        let receipt = match node.collector.intake.ingest(request, None, options.source, now()) {
             Ok(receipt) => receipt,
             Err(swarm_collector::Refusal::Storage(cause)) => return Err(cause.into()),
             Err(refusal) => {

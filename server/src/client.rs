@@ -64,7 +64,7 @@ impl Client {
         let folder = &place.folder();
         let mut polls = 0;
         loop {
-            if let Some(found) = Announcement::read(folder)?.filter(|found| found.in_container) {
+            if let Some(found) = Announcement::of_container(folder).await? {
                 return Self::remote(folder, found);
             }
             if let Some(node) =
@@ -72,16 +72,9 @@ impl Client {
             {
                 let way =
                     Way::Local { api: api::routes(node.clone()), node, has_written: false.into() };
-                return Self::new(Url::parse("http://localhost").expect("a valid URL"), way);
+                return Self::new(None, way);
             }
-            // What a killed collector left may stand for a moment longer than its lock.
-            if let Some(found) = Announcement::read(folder)?
-                && tokio::net::TcpStream::connect(
-                    &*found.api.socket_addrs(|| None).unwrap_or_default(),
-                )
-                .await
-                .is_ok()
-            {
+            if let Some(found) = Announcement::of_lock_holder(folder).await? {
                 return Self::remote(folder, found);
             }
             polls += 1;
@@ -93,25 +86,14 @@ impl Client {
     }
 
     fn remote(folder: &Path, found: Announcement) -> Result<Self> {
-        Self::new(
-            found.api,
-            Way::Remote {
-                token: discovery::operator_token(folder)?,
-                in_container: found.in_container,
-            },
-        )
+        let token = discovery::operator_token(folder)?;
+        Self::new(Some(&found), Way::Remote { token, in_container: found.in_container })
     }
 
-    fn new(base: Url, way: Way) -> Result<Self> {
-        // The token must not go to a proxy, and loading root certificates takes longer than a query.
-        let http =
-            reqwest::Client::builder().no_proxy().tls_built_in_root_certs(base.scheme() == "https");
-        Ok(Self {
-            http: http.build().map_err(|cause| Error::Setting(cause.to_string()))?,
-            base,
-            way,
-            _stand_in: None,
-        })
+    fn new(collector: Option<&Announcement>, way: Way) -> Result<Self> {
+        let nominal = || Url::parse("http://localhost").expect("a valid URL");
+        let base = collector.map_or_else(nominal, |found| found.api.clone());
+        Ok(Self { http: discovery::http_client(collector)?, base, way, _stand_in: None })
     }
 
     /// Whether a collector answers, rather than this process.
@@ -216,7 +198,7 @@ impl Client {
         serde_json::from_slice(&self.send(request).await?).map_err(Error::Answer)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>> {
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>> {
         self.download(request).await?.whole().await
     }
 

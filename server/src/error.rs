@@ -19,16 +19,10 @@ pub enum Error {
     Listen { address: SocketAddr, cause: io::Error },
     #[error("cannot use {path}: {cause}")]
     File { path: PathBuf, cause: String },
-    #[error("{0}")]
-    Setting(String),
     #[error("the collector at {url} does not answer")]
     Unreachable { url: String, hint: &'static str },
-    #[error("some of those spans are still with {0}, which is stopped, cut off or busy deleting")]
-    PurgePending(String),
     #[error("the newest spans are not in the shared store: {0}")]
     Unpublished(String),
-    #[error("{0}")]
-    Refused(String),
     #[error("the collector's answer cannot be read: {0}")]
     Answer(serde_json::Error),
     /// What the API answered, or an error that needs no variant of its own.
@@ -57,19 +51,17 @@ impl Error {
 impl Diagnosis for Error {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::Listen { .. } | Self::Setting(_) => ErrorKind::Input,
-            Self::PortInUse { .. }
-            | Self::Unreachable { .. }
-            | Self::PurgePending(_)
-            | Self::Unpublished(_) => ErrorKind::Unavailable,
+            Self::Listen { .. } => ErrorKind::Input,
+            Self::PortInUse { .. } | Self::Unreachable { .. } | Self::Unpublished(_) => {
+                ErrorKind::Unavailable
+            }
             Self::File { .. } => ErrorKind::Storage,
-            Self::Refused(_) | Self::Answer(_) => ErrorKind::Internal,
+            Self::Answer(_) => ErrorKind::Internal,
             Self::Problem(cause) => cause.kind(),
-            Self::Bucket(_) => ErrorKind::Unavailable,
-            Self::Store(_) => ErrorKind::Storage,
+            Self::Bucket(cause) => cause.kind(),
+            Self::Store(cause) => cause.kind(),
             Self::Index(_) => ErrorKind::Storage,
-            Self::Collector(swarm_collector::Error::BadInput(_)) => ErrorKind::Input,
-            Self::Collector(_) => ErrorKind::Storage,
+            Self::Collector(cause) => cause.kind(),
             Self::Query(cause) => cause.kind(),
             Self::Export(cause) => cause.kind(),
         }
@@ -81,14 +73,16 @@ impl Diagnosis for Error {
                 &format!("stop the other collector, or choose another address with --{flag}")
             }
             Self::Unreachable { hint, .. } => *hint,
-            Self::PurgePending(_) => {
-                "they go once `swarm collect --store` runs on its folder; --dry-run counts what is left"
-            }
             Self::Unpublished(_) => {
                 "they are safe here, and `swarm collect --store` publishes them"
             }
             Self::Answer(_) => "is it the same version of swarm?",
             Self::Problem(cause) => return cause.hints(),
+            Self::Bucket(cause) => return cause.hints(),
+            Self::Store(cause) | Self::Index(swarm_index::Error::Store(cause)) => {
+                return cause.hints();
+            }
+            Self::Collector(cause) => return cause.hints(),
             Self::Query(cause) => return cause.hints(),
             Self::Export(cause) => return cause.hints(),
             _ => return Vec::new(),

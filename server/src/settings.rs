@@ -15,9 +15,10 @@ use swarm_model::error::Problem;
 use swarm_model::time::{self, Nanos};
 use swarm_model::{Prices, Rates};
 use swarm_query::sql::Limits;
-use swarm_stitcher::{Budget, HandoffTool, Rules};
+use swarm_stitcher::HandoffTool;
 use url::Url;
 
+use crate::shared::TeamSettings;
 use crate::{Exports, Result};
 
 /// Settings that name a file with one of this deployment's keys, or hold one.
@@ -215,14 +216,22 @@ impl Settings {
         Self { retain: None, retain_size: None, ..self }
     }
 
-    pub(crate) fn rules(&self) -> Result<Rules> {
-        let budget = Budget { tokens: self.token_budget, usd: self.cost_budget };
-        Ok(Rules::new(self.handoff_tools.clone(), self.prices()?, budget))
+    pub(crate) fn team(&self) -> Result<TeamSettings> {
+        Ok(TeamSettings {
+            handoff_tools: self.handoff_tools.clone(),
+            prices: self.own_prices()?,
+            token_budget: self.token_budget,
+            cost_budget: self.cost_budget,
+        })
     }
 
     /// The bundled prices, with the user's own above them.
     pub fn prices(&self) -> Result<Prices> {
-        let Some(file) = &self.prices else { return Ok(Prices::new(BTreeMap::new())) };
+        self.own_prices().map(Prices::new)
+    }
+
+    fn own_prices(&self) -> Result<BTreeMap<String, Rates>> {
+        let Some(file) = &self.prices else { return Ok(BTreeMap::new()) };
         let own: BTreeMap<String, Rates> = toml::from_str(&text_of(file)?).map_err(|cause| {
             unusable(file, cause.to_string().trim_end())
                 .hint(r#"write ["model name"], then input = 1.5 and output = 6"#)
@@ -231,7 +240,7 @@ impl Settings {
             let cause = format!("the prices of {model:?} must be numbers of 0 or more");
             return Err(Problem::input(cause).into());
         }
-        Ok(Prices::new(own))
+        Ok(own.into_iter().map(|(model, rates)| (model.to_lowercase(), rates)).collect())
     }
 
     pub fn secrets(&self) -> Result<Secrets> {

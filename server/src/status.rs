@@ -6,6 +6,7 @@ use swarm_export::TargetStatus;
 use swarm_model::time::Nanos;
 
 use crate::node::Node;
+use crate::shared::Sharing;
 use crate::{Result, WebhookStatus};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +18,15 @@ pub struct Status {
     pub is_disk_low: bool,
     /// The size of the files that were set aside as damaged.
     pub damaged_bytes: u64,
+    /// Those of the records that were acknowledged and whose file is damaged or missing.
+    #[serde(default)]
+    pub lost_records: u64,
+    /// The records that an upgrade has yet to read again. Until then, their earlier reading stands.
+    #[serde(default)]
+    pub stale_records: u64,
+    /// Where the collectors of a shared store disagree on prices, handoff tools or budgets.
+    #[serde(default)]
+    pub differences: Vec<String>,
     pub bots: Vec<BotStatus>,
     pub exports: Vec<TargetStatus>,
     /// Absent unless a collector is posting findings.
@@ -45,6 +55,12 @@ impl Node {
             damaged_bytes: swarm_collector::bytes_in(
                 &self.folder().join(swarm_store::files::DAMAGED),
             ),
+            lost_records: self.index.store().lost_records(),
+            stale_records: self.index.store().stale_records(),
+            differences: match &self.sharing {
+                Sharing::Viewing(viewing) => viewing.differences(),
+                _ => Vec::new(),
+            },
             collectors,
             webhook: self.webhook.lock().clone(),
             exports: self.exporter.status()?,

@@ -1,8 +1,10 @@
 //! `swarm collect`
 
+use std::pin::pin;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use swarm_server::{Listen, Server, Settings};
+use swarm_server::{Listen, STOP_TIMEOUT, Server, Settings};
 
 use crate::settings::Spans;
 use crate::terminal::{self, Interrupt};
@@ -16,14 +18,24 @@ pub struct Collect {
     spans: Spans,
     #[command(flatten)]
     listen: Listen,
+    /// How long a stop may spend on flushing and publishing; the next start does the rest [default: 1.5s]
+    #[arg(long, env = "SWARM_STOP_TIMEOUT", value_name = "TIME", value_parser = humantime::parse_duration)]
+    stop_timeout: Option<Duration>,
     #[command(flatten)]
     settings: Settings,
 }
 
 impl Collect {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let (interrupt, place) = (Interrupt::listen()?, self.spans.to_write()?);
-        let server = Server::start(&place, self.listen, &self.settings).await?;
+        let mut interrupt = pin!(Interrupt::listen()?.arrival());
+        let place = self.spans.to_write()?;
+        if self.spans.store.is_none() {
+            self.listen.destinations()?.iter().for_each(terminal::note);
+        }
+        let server = tokio::select! {
+            server = Server::start(&place, self.listen, &self.settings) => server?,
+            () = &mut interrupt => return Ok(ExitCode::SUCCESS),
+        };
         let addresses = server.addresses.clone();
         let listeners = [
             ("http", addresses.http),
@@ -39,8 +51,8 @@ impl Collect {
             terminal::note(format_args!("publishing to {shared}"));
         }
         terminal::note(format_args!("collecting into {place}"));
-        interrupt.arrival().await;
-        server.stop().await?;
+        server.run_until(interrupt).await;
+        server.stop_within(self.stop_timeout.unwrap_or(STOP_TIMEOUT)).await?;
         Ok(ExitCode::SUCCESS)
     }
 }

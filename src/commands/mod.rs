@@ -1,5 +1,7 @@
 //! One thin file per command.
 
+mod backup;
+mod check;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod collect;
@@ -37,6 +39,8 @@ pub enum Command {
     #[command(subcommand)]
     Cluster(cluster::Cluster),
     Store(store::Store),
+    Check(check::Check),
+    Backup(backup::Backup),
     Purge(purge::Purge),
     Token(token::Token),
     #[command(flatten)]
@@ -61,6 +65,8 @@ impl Command {
             #[cfg(feature = "cluster")]
             Self::Cluster(command) => command.run().await,
             Self::Store(command) => command.run().await,
+            Self::Check(command) => command.run().await,
+            Self::Backup(command) => command.run().await,
             Self::Purge(command) => command.run().await,
             Self::Token(command) => command.run(),
             Self::Deploy(command) => command.run().await,

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use swarm_model::text::{count, counted};
+use swarm_model::text::{count, counted, one_line};
 use swarm_model::time;
 use swarm_server::Client;
 
@@ -60,6 +60,20 @@ impl Store {
             terminal::note(
                 "warning: the disk is filling up; free some, or set SWARM_RETAIN or SWARM_RETAIN_SIZE",
             );
+        }
+        if let Some(cause) = status.webhook.and_then(|webhook| webhook.last_error) {
+            terminal::note(format_args!("warning: the webhook fails: {}", one_line(&cause, 300)));
+        }
+        for difference in &status.differences {
+            terminal::note(format_args!("warning: {}", one_line(difference, 300)));
+        }
+        if status.stale_records > 0 {
+            let left = counted(status.stale_records.cast_signed(), "span record");
+            terminal::note(format_args!("upgrading: {left} still to read again"));
+        }
+        if status.lost_records > 0 {
+            let lost = counted(status.lost_records.cast_signed(), "span record");
+            terminal::note(format_args!("warning: lost {lost}; see `swarm check`"));
         }
         if status.damaged_bytes > 0 {
             terminal::note(format_args!(

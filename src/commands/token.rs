@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use swarm_collector::Tokens;
+use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::counted;
 
 use crate::settings::Data;
@@ -45,7 +46,8 @@ impl Token {
                 let revoked = tokens.revoke(&bot)?;
                 ensure!(
                     revoked > 0,
-                    "{bot:?} has no token\nhint: `swarm token list` shows who has"
+                    Problem::new(ErrorKind::NotFound, format!("{bot:?} has no token"))
+                        .hint("`swarm token list` shows who has")
                 );
                 terminal::print(format_args!("revoked {}", counted(revoked as i64, "token")))?;
             }

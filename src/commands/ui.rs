@@ -34,7 +34,7 @@ impl Ui {
             Server::start(&place, Listen { ui: self.ui, ..Listen::off() }, &settings).await?;
         print_url(&place)?;
         terminal::note("Serving the dashboard until you press Ctrl-C.");
-        interrupt.arrival().await;
+        server.run_until(interrupt.arrival()).await;
         server.stop().await?;
         Ok(ExitCode::SUCCESS)
     }

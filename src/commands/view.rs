@@ -1,8 +1,10 @@
 //! `swarm view`
 
+use std::pin::pin;
 use std::process::ExitCode;
 
 use anyhow::ensure;
+use swarm_model::error::Problem;
 use swarm_server::{Listen, Server, Settings};
 
 use crate::settings::Spans;
@@ -27,15 +29,20 @@ impl View {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         ensure!(
             self.spans.store.is_some(),
-            "nothing to view\nhint: name a shared store with --store"
+            Problem::input("nothing to view").hint("name a shared store with --store")
         );
-        let (interrupt, place) = (Interrupt::listen()?, self.spans.to_read()?);
-        let server = Server::start(&place, self.listen, &Settings::from_env()?).await?;
+        let mut interrupt = pin!(Interrupt::listen()?.arrival());
+        let (place, settings) = (self.spans.to_read()?, Settings::from_env()?);
+        self.listen.destinations()?.iter().for_each(terminal::note);
+        let server = tokio::select! {
+            server = Server::start(&place, self.listen, &settings) => server?,
+            () = &mut interrupt => return Ok(ExitCode::SUCCESS),
+        };
         if let Some(url) = &server.addresses.ui {
             terminal::note(format_args!("ui: {}", url.origin().ascii_serialization()));
         }
         terminal::note(format_args!("viewing {place}"));
-        interrupt.arrival().await;
+        interrupt.await;
         server.stop().await?;
         Ok(ExitCode::SUCCESS)
     }

@@ -1,31 +1,57 @@
-//! Copies a store while it is in use.
+//! Copies a store's segments while another process may be changing them.
 
-use std::fs;
 use std::path::Path;
 
 use crate::error::At;
-use crate::{Error, Manifest, Result, Store, files, segment};
+use crate::segment::{self, Segment};
+use crate::{Error, MANIFEST_FILE, Manifest, Result, files, high_water, inbox, log};
 
-impl Store {
-    /// Makes a new store in an empty or absent folder, with every record acknowledged so far.
-    /// Returns its manifest, which is written last.
-    pub fn back_up(&self, folder: &Path) -> Result<Manifest> {
-        files::create_folder(folder).at(folder)?;
-        if fs::read_dir(folder).at(folder)?.next().is_some() {
-            return Err(Error::NotEmpty(folder.to_owned()));
+/// Whether a file or folder in a store's is this crate's, and so is not to be copied by other means.
+pub fn is_own_name(name: &str) -> bool {
+    let others = [
+        MANIFEST_FILE,
+        log::FOLDER,
+        inbox::FOLDER,
+        high_water::FILE_NAME,
+        files::LOCK,
+        files::DAMAGED,
+    ];
+    segment::FOLDERS.contains(&name) || others.contains(&name)
+}
+
+/// Makes `to` a store with the segments that `from` has at one moment. The log is not copied, so
+/// flush first. The manifest is written last, and returned.
+pub fn copy_segments(from: &Path, to: &Path) -> Result<Manifest> {
+    for folder in segment::FOLDERS.map(|name| to.join(name)) {
+        files::create_folder(&folder).at(&folder)?;
+    }
+    let current = || Ok::<_, Error>(Manifest::read(from)?.unwrap_or_default());
+    let mut manifest = current()?;
+    while let Err(cause) = copy_lacking(&manifest, from, to) {
+        // A file that was replaced meanwhile is no fault. What was copied so far still serves.
+        if std::mem::replace(&mut manifest, current()?) == manifest {
+            return Err(cause);
         }
-        for name in segment::FOLDERS {
-            files::create_folder(&folder.join(name)).at(folder)?;
+    }
+    for id in segment::ids_in(to)? {
+        if manifest.segments.iter().all(|entry| entry.id != id) {
+            segment::remove_files(&segment::paths(to, id))?;
         }
-        self.flush()?;
-        let (manifest, snapshot) = self.committed();
-        for part in snapshot.parts() {
-            for (name, contents) in part.file_names().iter().flatten().zip(part.file_contents()?) {
-                let path = folder.join(name);
-                files::replace(&path, &contents).at(&path)?;
+    }
+    manifest.save(to)?;
+    Ok(manifest)
+}
+
+fn copy_lacking(manifest: &Manifest, from: &Path, to: &Path) -> Result<()> {
+    for entry in &manifest.segments {
+        let copies = segment::paths(to, entry.id);
+        if !copies.iter().all(|path| path.exists()) {
+            for (path, contents) in
+                copies.iter().zip(Segment::listed(from, entry.clone()).contents()?)
+            {
+                files::replace(path, &contents).at(path)?;
             }
         }
-        manifest.save(folder)?;
-        Ok(manifest)
     }
+    Ok(())
 }

@@ -9,26 +9,18 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(
-        "another swarm process is using the store in {0}\n\
-         hint: stop that one, or choose another folder with --data"
-    )]
+    #[error("another swarm process is using the store in {0}")]
     InUse(PathBuf),
-    #[error("{path} has format {format}, from a newer swarm\nhint: upgrade swarm")]
+    #[error("{path} has format {format}, from a newer swarm")]
     Newer { path: PathBuf, format: u32 },
     #[error("{path} is damaged ({cause})")]
     Unreadable { path: PathBuf, cause: serde_json::Error },
     /// The next read leaves its segment out, and then succeeds.
-    #[error("{0} is damaged or missing\nhint: try again; `swarm check` says what is lost")]
+    #[error("{0} is damaged or missing")]
     Damaged(PathBuf),
-    #[error("{0} is not empty\nhint: name a new folder for the backup")]
-    NotEmpty(PathBuf),
-    #[error(
-        "{0} is damaged in the shared store\n\
-         hint: delete it there, and restart its collector, which sends it again"
-    )]
+    #[error("{0} is damaged in the shared store")]
     DamagedCopy(String),
-    #[error("these spans are in no shared store\nhint: name one with --store")]
+    #[error("these spans are in no shared store")]
     NoMirror,
     #[error("the disk is nearly full ({free_mib} MiB free)")]
     DiskFull { free_mib: u64 },
@@ -47,7 +39,7 @@ impl Diagnosis for Error {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::InUse(_) => ErrorKind::Unavailable,
-            Self::NoMirror | Self::NotEmpty(_) => ErrorKind::Input,
+            Self::NoMirror => ErrorKind::Input,
             Self::Shared(cause) => cause.kind(),
             Self::Json(_) | Self::Arrow(_) => ErrorKind::Internal,
             Self::Newer { .. }
@@ -57,6 +49,22 @@ impl Diagnosis for Error {
             | Self::DiskFull { .. }
             | Self::Io { .. } => ErrorKind::Storage,
         }
+    }
+
+    fn hints(&self) -> Vec<String> {
+        let hint = match self {
+            Self::InUse(_) => "stop that one, or choose another folder with --data",
+            Self::Newer { .. } => "upgrade swarm",
+            Self::Damaged(_) => "try again; `swarm check` says what is lost",
+            Self::DamagedCopy(_) => {
+                "delete it there, and restart its collector, which sends it again"
+            }
+            Self::NoMirror => "name one with --store",
+            Self::DiskFull { .. } => "free some room, or delete spans with `swarm purge`",
+            Self::Shared(cause) => return cause.hints(),
+            _ => return Vec::new(),
+        };
+        vec![hint.into()]
     }
 }
 

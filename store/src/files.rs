@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 /// The folder, in a store's, for the files that were set aside.
 pub const DAMAGED: &str = "damaged";
 
+pub const LOCK: &str = "lock";
+
 pub fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.mode(0o600);
@@ -74,6 +76,12 @@ pub(crate) fn numbered(folder: &Path, extension: &str) -> io::Result<Vec<(u64, P
     }
     found.sort();
     Ok(found)
+}
+
+/// Whether a process holds the lock that [`try_lock`] takes.
+pub(crate) fn is_locked(path: &Path) -> bool {
+    File::open(path)
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// Moves a damaged file of the store in `store` to its [`DAMAGED`] folder, for its owner to look

@@ -11,7 +11,7 @@ use std::path::Path;
 use crate::error::At;
 use crate::{Result, Seq, files};
 
-const FILE_NAME: &str = "high-water";
+pub(crate) const FILE_NAME: &str = "high-water";
 /// The offsets of the two counts. Each is followed by its complement, which shows up damage.
 const SEQ: u64 = 0;
 const SEGMENT_ID: u64 = 16;

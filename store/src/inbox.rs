@@ -10,7 +10,7 @@ use crate::error::At;
 use crate::log::{self, Condition, Log};
 use crate::{Batch, Options, Result, Seq, files};
 
-const FOLDER: &str = "inbox";
+pub(crate) const FOLDER: &str = "inbox";
 
 /// One process has a store's inbox at a time.
 pub struct Inbox {
@@ -25,7 +25,7 @@ impl Inbox {
     /// Nothing, if another process has it.
     pub fn try_open(store: &Path, options: Options) -> Result<Option<Self>> {
         let folder = store.join(FOLDER);
-        let Some(lock) = files::try_lock(&folder.join("lock")).at(&folder)? else {
+        let Some(lock) = files::try_lock(&folder.join(files::LOCK)).at(&folder)? else {
             return Ok(None);
         };
         let log = Log::new(folder);
@@ -38,14 +38,14 @@ impl Inbox {
         }))
     }
 
-    /// Whether a collector has ever opened this store's inbox.
-    pub fn exists(store: &Path) -> bool {
-        store.join(FOLDER).is_dir()
+    /// Whether a collector has it, and so has the store open or is waiting to.
+    pub fn is_taken(store: &Path) -> bool {
+        files::is_locked(&store.join(FOLDER).join(files::LOCK))
     }
 
     /// The files in which requests are waiting.
     pub fn files(store: &Path) -> Result<Vec<PathBuf>> {
-        if !Self::exists(store) {
+        if !store.join(FOLDER).is_dir() {
             return Ok(Vec::new());
         }
         Ok(Log::new(store.join(FOLDER)).files()?.into_iter().map(|(_, path)| path).collect())
@@ -53,6 +53,9 @@ impl Inbox {
 
     /// Once this returns `Ok`, the request survives power loss.
     pub fn append(&self, batch: &Batch) -> Result<()> {
+        if batch.spans() == 0 {
+            return Ok(());
+        }
         self.options.ensure_room(&self.store)?;
         let payload = log::payload(batch.envelope(), batch.request()).at(&self.store)?;
         let (log, next) = &mut *self.log.lock();

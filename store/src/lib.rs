@@ -54,6 +54,7 @@ use crate::memtable::{Interner, Memtable};
 use crate::segment::Segment;
 
 pub use append::Batch;
+pub use backup::{copy_segments, is_own_name};
 pub use error::{Error, Result};
 pub use inbox::Inbox;
 pub use manifest::{Loss, MANIFEST_FILE, Manifest};
@@ -127,7 +128,7 @@ impl Store {
         if let Err(newer @ Error::Newer { .. }) = Manifest::read(folder) {
             return Err(newer);
         }
-        let lock = files::try_lock(&folder.join("lock")).at(folder)?;
+        let lock = files::try_lock(&folder.join(files::LOCK)).at(folder)?;
         let lock = lock.ok_or_else(|| Error::InUse(folder.to_owned()))?;
         let manifest = match Manifest::read(folder) {
             Err(Error::Unreadable { path, .. }) => {
@@ -164,6 +165,11 @@ impl Store {
     pub fn exists(folder: &Path) -> bool {
         folder.join(MANIFEST_FILE).exists()
             || segment::FOLDERS.iter().all(|name| folder.join(name).is_dir())
+    }
+
+    /// Whether some process has the store open.
+    pub fn is_in_use(folder: &Path) -> bool {
+        files::is_locked(&folder.join(files::LOCK))
     }
 
     pub fn folder(&self) -> &Path {

@@ -15,7 +15,8 @@ use crate::{Error, Manifest, Part, Result, Seq, Snapshot, Store, files, slot};
 
 /// A file that a mirror needs from another store.
 pub struct Wanted {
-    pub origin: String,
+    /// The name of the store that has it.
+    pub store: String,
     /// Its path within that store.
     pub name: String,
     path: PathBuf,
@@ -29,7 +30,7 @@ impl Wanted {
 
     pub fn save(&self, contents: &[u8]) -> Result<()> {
         if crc32fast::hash(contents) != self.checksum {
-            return Err(Error::DamagedCopy(format!("{}/{}", self.origin, self.name)));
+            return Err(Error::DamagedCopy(format!("{}/{}", self.store, self.name)));
         }
         let made = self.path.parent().map_or(Ok(()), files::create_folder);
         made.and_then(|()| files::replace(&self.path, contents)).at(&self.path)
@@ -52,14 +53,14 @@ impl Manifest {
         let mut wanted = Vec::new();
         for entry in &self.segments {
             let slot = slot::of(entry.id);
-            let origin = slot.checked_sub(1).and_then(|at| self.mirrored.get(at));
-            let origin = &origin.ok_or(Error::NoMirror)?.name;
+            let store = slot.checked_sub(1).and_then(|at| self.mirrored.get(at));
+            let store = &store.ok_or(Error::NoMirror)?.name;
             let names = segment::names(entry.id - slot::start(slot));
             let all = itertools::izip!(names, segment::paths(folder, entry.id), entry.checksums);
             // Reading a stale segment again takes its content.
             let count = 1 + usize::from(with_content || entry.is_stale());
             wanted.extend(all.take(count).map(|(name, path, checksum)| Wanted {
-                origin: origin.clone(),
+                store: store.clone(),
                 name,
                 path,
                 checksum,

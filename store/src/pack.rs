@@ -47,7 +47,7 @@ pub enum PackError {
 }
 
 /// The spans of a request that cannot be stored.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Rejected {
     pub count: usize,
     pub first_cause: Option<String>,

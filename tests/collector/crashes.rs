@@ -1,9 +1,11 @@
 //! `kill -9` under load. `SWARM_KILLS` sets how many times.
 
 use std::collections::HashSet;
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc;
-use std::{env, fs, thread};
+use std::{env, fs, io, thread};
 
 use prost::Message;
 use rand::rngs::StdRng;
@@ -11,7 +13,7 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use swarm_simulator::handmade::{Request, agent, chat, handoff, request};
 
-use crate::support::{PROTOBUF, Store};
+use crate::support::{PROTOBUF, Store, wait_until};
 
 const SENDERS: usize = 3;
 const KILLS_PER_STORE: usize = 10;
@@ -127,30 +129,60 @@ fn a_damaged_segment_is_set_aside_and_the_rest_stays_readable() {
     );
 }
 
+/// A file system of 140 MiB, mounted on a store's folder.
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn under(store: &Store) -> Self {
+        fs::create_dir(store.folder()).unwrap();
+        let mut mount = Command::new("mount");
+        mount.args(["-t", "tmpfs", "-o", "size=140m", "tmpfs"]).arg(store.folder());
+        assert!(mount.status().unwrap().success());
+        Self(store.folder())
+    }
+
+    fn filler(&self) -> PathBuf {
+        self.0.join("filler")
+    }
+
+    /// Leaves no byte free.
+    fn fill(&self) {
+        let mut filler = fs::File::options().create(true).append(true).open(self.filler()).unwrap();
+        assert!(io::copy(&mut io::repeat(1), &mut filler).is_err());
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg(&self.0).status();
+    }
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn with_no_byte_free_a_store_still_opens_and_purges() {
+    for is_running in [false, true] {
+        let store = Store::new();
+        let disk = SmallDisk::under(&store);
+        let collector = store.collect();
+        (0..2).for_each(|number| collector.send(&conversation(number)));
+        wait_until("room is put by", || store.folder().join("ballast").exists());
+        let _running = is_running.then_some(collector);
+        disk.fill();
+        assert_eq!(store.run(&["purge", "--yes", "--text", "task 1."]), "deleted 2 spans\n");
+        assert_eq!(store.value("SELECT count(*) FROM spans"), 2 * SPANS_PER_REQUEST - 2);
+    }
+}
+
 #[test]
 #[ignore = "needs root, to mount a small disk"]
 fn a_full_disk_refuses_retryably_keeps_reading_and_recovers() {
-    struct Mounted(std::path::PathBuf);
-    impl Drop for Mounted {
-        fn drop(&mut self) {
-            let _ = std::process::Command::new("umount").arg(&self.0).status();
-        }
-    }
     let store = Store::new();
-    fs::create_dir(store.folder()).unwrap();
-    let mount = std::process::Command::new("mount")
-        .args(["-t", "tmpfs", "-o", "size=140m", "tmpfs"])
-        .arg(store.folder())
-        .status();
-    assert!(mount.unwrap().success());
-    let _mounted = Mounted(store.folder());
+    let disk = SmallDisk::under(&store);
     let collector = store.collect();
     collector.send(&conversation(0));
 
-    let filler = store.folder().join("filler");
-    assert!(
-        std::io::copy(&mut std::io::repeat(1), &mut fs::File::create(&filler).unwrap()).is_err()
-    );
+    disk.fill();
     let refused = collector.request(&conversation(1)).send().unwrap();
     assert_eq!(
         (refused.status().as_u16(), refused.headers().contains_key("retry-after")),
@@ -158,7 +190,7 @@ fn a_full_disk_refuses_retryably_keeps_reading_and_recovers() {
     );
     assert_eq!(store.value("SELECT count(*) FROM spans"), SPANS_PER_REQUEST);
 
-    fs::remove_file(filler).unwrap();
+    fs::remove_file(disk.filler()).unwrap();
     collector.send(&conversation(1));
     assert_eq!(store.value("SELECT count(*) FROM trees"), 2);
 }

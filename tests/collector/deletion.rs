@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use prost::Message;
 use serde_json::json;
-use swarm_collector::{Collector, Retention, Secrets, bytes_in};
+use swarm_collector::{Collector, Intake, Retention, Secrets, bytes_in};
 use swarm_index::Index;
 use swarm_model::Source;
 use swarm_model::time::{DAY, Nanos, SECOND};
-use swarm_simulator::handmade::{EPOCH_SECONDS, Request, agent, chat, request};
+use swarm_simulator::handmade::{EPOCH_SECONDS, Request, agent, chat, handoff, request, span};
 use swarm_stitcher::Rules;
 use swarm_store::Options;
 
@@ -89,6 +89,89 @@ fn purge_finds_text_that_runs_from_one_stored_piece_into_the_next() {
     assert_eq!(store.run(&["purge", "--yes", "--text", r#""ssn": "Alice"#]), "deleted 1 span\n");
 }
 
+#[test]
+fn purge_finds_text_in_a_key_and_however_it_is_escaped() {
+    let store = Store::new();
+    let long = |text: &str| format!(r#"{{"note": "{text}{}"}}"#, " and so on".repeat(20));
+    store.collect().send(&request([
+        &span(1, "key").with("owner.R&D/Émile", 1),
+        &span(2, "nested key").with("v", json!({"r&d/émile": true})),
+        &span(3, "short").with("v", r#""R\u0026D\/\u00c9mile""#),
+        &span(4, "long").with("v", long(r"R\\u0026D\\/\\u00C9mile")),
+        &span(5, "kept").with("v", long("R&D")),
+    ]));
+    assert_eq!(store.run(&["purge", "--yes", "--text", "r&d/émile"]), "deleted 4 spans\n");
+    assert_eq!(store.value("SELECT name FROM spans"), "kept");
+}
+
+#[test]
+fn a_redaction_replaces_the_text_everywhere_and_keeps_the_trees() {
+    let store = Store::new();
+    let message =
+        format!("Write to Jane@example.com or call 5550123. {}", "And so on. ".repeat(20));
+    let asker = agent(1, &message, "done").of("a").during(0.0, 5.0);
+    let reply = json!({"reply": "ok", "phone": 5550123});
+    let call = handoff(2, "b", &message, &reply).under(&asker).during(1.0, 4.0);
+    let answerer = agent(3, &message, "ok").of("b").in_trace(2).during(2.0, 3.98);
+    let thought = chat(4).under(&answerer).during(2.0, 3.0).saying(&message, "ok").tokens(90, 10);
+    let (collector, sent) = (store.collect(), request([&asker, &call, &answerer, &thought]));
+    collector.send(&sent);
+    let shape = "SELECT tree_id, turns, spans, input_tokens, cost_usd, status FROM trees";
+    let before = store.sql(shape);
+    assert_eq!(before.len(), 1);
+
+    for text in ["jane@example.com", "5550123"] {
+        assert_eq!(
+            store.run(&["purge", "--yes", "--redact", "--text", text]),
+            "redacted 4 spans\n"
+        );
+        collector.send(&sent);
+    }
+    assert_eq!(store.sql(shape), before);
+    assert_eq!(store.value("SELECT count(*) FROM findings"), 0);
+    assert_eq!(store.value("SELECT reply FROM handoffs"), "ok");
+    let redacted =
+        message.replace("Jane@example.com", "[redacted]").replace("5550123", "[redacted]");
+    assert_eq!(store.value("SELECT trim(message) FROM handoffs"), redacted.trim());
+    assert_eq!(files_holding(&store.folder(), "Jane@"), [""; 0]);
+}
+
+#[test]
+fn a_reader_keeps_no_purged_text_in_the_segments_files() {
+    let store = Store::new();
+    let (collector, index) = in_process(&store, Retention::default(), 1 << 20);
+    live_through(&collector, [0.0, 1.0].into_iter(), |number| format!("<turn {number}>"));
+    let reader = index.store().snapshot();
+    let purge = swarm_collector::Purge { text: Some("<turn 1>".into()), ..Default::default() };
+    assert_eq!(collector.purge(&purge).unwrap(), 2);
+    assert_eq!(files_holding(&store.folder(), "<turn 1>"), [""; 0]);
+    assert_eq!(reader.spans(&[0, 1, 2, 3]).unwrap().len(), 4);
+}
+
+#[test]
+fn an_old_file_that_is_put_back_does_not_undo_a_purge() {
+    let store = Store::new();
+    store.import(&store.file("turn.pb", turn(1, "a", "Zanzibar", 0.0).encode_to_vec()));
+    let paths = ["spans", "content"].map(|name| entries(&store.folder().join(name)).remove(0));
+    let old = paths.map(|path| (std::fs::read(&path).unwrap(), path));
+    store.run(&["purge", "--yes", "--text", "zanzibar"]);
+    old.iter().for_each(|(bytes, path)| std::fs::write(path, bytes).unwrap());
+    assert_eq!(store.value("SELECT count(*) FROM spans"), 0);
+    assert_eq!(files_holding(&store.folder(), "Zanzibar"), [""; 0]);
+}
+
+#[test]
+fn purge_names_the_files_that_it_cannot_read() {
+    let store = Store::new();
+    store.import(&store.file("turn.pb", turn(1, "a", "Zanzibar", 0.0).encode_to_vec()));
+    std::fs::remove_file(store.folder().join("spans/00000000.parquet")).unwrap();
+    let output = store.command(["purge", "--yes", "--text", "zanzibar"]).output().unwrap();
+    let notes = String::from_utf8(output.stderr).unwrap();
+    let is_named =
+        |line: &str| line.starts_with("not reached") && line.contains("content/00000000");
+    assert!(notes.lines().any(is_named), "{notes}");
+}
+
 fn in_process(
     store: &Store,
     retention: Retention,
@@ -98,7 +181,8 @@ fn in_process(
         swarm_store::Store::open(&store.folder(), Options { segment_bytes, ..Options::default() })
             .unwrap();
     let index = Arc::new(Index::open(opened, Rules::default()).unwrap());
-    (Collector::new(index.clone(), Secrets::default(), retention).unwrap(), index)
+    let intake = Intake::new(&store.folder(), Secrets::default(), None).unwrap();
+    (Collector::new(index.clone(), intake.into(), retention).unwrap(), index)
 }
 
 /// Stores one turn at each of these days, with upkeep after each.
@@ -110,6 +194,7 @@ fn live_through(
     for (number, day) in (1..).zip(days) {
         let now = EPOCH + (day * DAY as f64) as Nanos;
         collector
+            .intake
             .ingest(
                 turn(number, "a", &words(number), day * 86_400.0).encode_to_vec().into(),
                 None,

@@ -4,11 +4,11 @@ use std::fs;
 
 use prost::Message;
 use serde_json::json;
-use swarm_simulator::handmade::{agent, handoff, request};
+use swarm_simulator::handmade::{agent, chat, handoff, request};
 use tempfile::TempDir;
 
 use super::{turn, wait_for_spans};
-use crate::support::{Collector, Store, entries, files_holding, wait_until};
+use crate::support::{Collector, Store, corpus, entries, files_holding, wait_until};
 
 fn hosts<const N: usize>(shared: &TempDir) -> [Store; N] {
     let url = format!("file://{}", shared.path().display());
@@ -73,11 +73,11 @@ fn a_purge_reaches_every_collector_and_every_view_even_those_that_were_stopped()
     }
     east_collector.send(&turn(3, "Timbuktu"));
     wait_for_spans(&other, 6);
-    west_collector.stop();
     fs::create_dir(shared.path().join("purges")).unwrap();
     fs::write(shared.path().join("purges/0"), "a stray file").unwrap();
 
     assert_eq!(purger.run(&["purge", "--yes", "--text", "timbuktu"]), "deleted 2 spans\n");
+    west_collector.stop();
     assert!(purger.fail(&["purge", "--yes", "--text", "zanzibar"]).contains("is stopped"));
     let west_collector = west.collect();
     wait_for_spans(&purger, 2);
@@ -93,6 +93,78 @@ fn a_purge_reaches_every_collector_and_every_view_even_those_that_were_stopped()
             assert_eq!(files_holding(&folder, word), [""; 0], "{}", folder.display());
         }
     }
+}
+
+#[test]
+fn a_redaction_reaches_what_was_not_yet_published_and_leaves_its_text_nowhere() {
+    let shared = TempDir::new().unwrap();
+    let [host, purger, other] = hosts(&shared);
+    let collector = host.collect();
+    collector.send(&turn(1, "Go to Zanzibar."));
+    wait_for_spans(&other, 2);
+    collector.send(&turn(2, "Go to Zanzibar."));
+    assert_eq!(
+        purger.run(&["purge", "--yes", "--redact", "--text", "Zanzibar"]),
+        "redacted 4 spans\n"
+    );
+    for reader in [&purger, &other] {
+        let messages = reader.sql("SELECT message FROM trees");
+        assert_eq!(messages, vec![json!({"message": "Go to [redacted]."}); 2]);
+    }
+    collector.stop();
+    for folder in [shared.path().into(), host.folder(), purger.folder(), other.folder()] {
+        assert_eq!(files_holding(&folder, "Zanzibar"), [""; 0], "{}", folder.display());
+    }
+}
+
+#[test]
+fn a_purge_fails_and_names_a_collector_that_may_hold_unpublished_spans() {
+    let shared = TempDir::new().unwrap();
+    let [host, purger] = hosts(&shared);
+    host.collect().stop();
+    let name = entries(&shared.path().join("collectors")).remove(0);
+    let error = purger.fail(&["purge", "--yes", "--text", "zanzibar"]);
+    assert!(error.contains(name.file_name().unwrap().to_str().unwrap()), "{error}");
+}
+
+#[test]
+fn a_reader_uses_the_collectors_prices_and_budgets_and_says_where_they_differ() {
+    let shared = TempDir::new().unwrap();
+    let [east, west, reader] = hosts(&shared);
+    let prices = east.file("prices.toml", "[Own]\ninput = 1e6\noutput = 0");
+    let collector =
+        east.collect_with(&["--prices", prices.to_str().unwrap(), "--token-budget", "5"]);
+    collector.send(&request([&chat(1).with("gen_ai.response.model", "own").tokens(7, 0)]));
+    collector.stop();
+    assert_eq!(reader.value("SELECT cost_usd FROM trees"), 7.0);
+    assert_eq!(reader.value("SELECT rule FROM findings"), "over_budget");
+
+    west.collect_with(&["--token-budget", "6"]).stop();
+    let notes = reader.command(["traces"]).output().unwrap().stderr;
+    assert!(String::from_utf8(notes).unwrap().contains("differs on the token budget"));
+    assert_eq!(reader.with("SWARM_TOKEN_BUDGET", 100).value("SELECT count(*) FROM findings"), 0);
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn a_view_reads_a_collector_of_format_1_beside_a_new_one_and_follows_its_upgrade() {
+    let shared = TempDir::new().unwrap();
+    let [new, reader] = hosts(&shared);
+    let published = shared.path().join("collectors/old");
+    fs::create_dir_all(&published).unwrap();
+    let mut tar = std::process::Command::new("tar");
+    tar.args(["--strip-components=2", "-xf"]).arg(corpus().join("stores/format-1.tar.xz"));
+    assert!(tar.current_dir(&published).status().unwrap().success());
+    // A collector publishes no log.
+    fs::remove_dir_all(published.join("log")).unwrap();
+    new.import(&new.file("turn.pb", turn(1, "Hello.").encode_to_vec()));
+    let query = "SELECT * FROM spans ORDER BY trace_id, span_id";
+    let mixed = reader.sql(query);
+    assert!(mixed.len() > 2);
+
+    // Upgraded in place, as its collector would do.
+    new.run(&["check", "--data", published.to_str().unwrap()]);
+    assert_eq!(reader.sql(query), mixed);
 }
 
 #[test]
@@ -138,7 +210,7 @@ fn a_view_mends_itself_after_damage_and_after_a_collector_goes_and_returns() {
 
     let view_folder = &entries(&reader.folder().join("views"))[0];
     fs::write(&entries(&view_folder.join("spans"))[0], "damage").unwrap();
-    assert!(reader.fail(&["sql", "SELECT name FROM spans"]).contains("try again"));
+    assert!(reader.fail(&["sql", "SELECT name FROM spans"]).contains("is damaged"));
     assert_eq!(reader.value("SELECT count(*) FROM tree_spans"), 2);
 
     let (there, away) =

@@ -1,5 +1,7 @@
 //! A shared store on S3, through crashes.
 
+use std::net::TcpListener;
+
 use super::s3::S3;
 use super::{split_storm, turn, wait_for_spans};
 
@@ -54,4 +56,38 @@ fn killing_a_collector_or_the_server_loses_no_acknowledged_span() {
     s3.start();
     wait_for_spans(&reader, 320);
     assert_eq!(s3.client().value("SELECT count(*) FROM trees WHERE spans = 2"), 160);
+}
+
+#[test]
+#[ignore = "needs SeaweedFS"]
+fn a_stop_does_not_wait_for_a_bucket_that_hangs_and_the_next_start_publishes() {
+    let mut s3 = S3::new();
+    let host = s3.client();
+    host.collect().stop();
+    s3.kill();
+    let silent = TcpListener::bind(s3.url().trim_start_matches("http://")).unwrap();
+    let collector = host.collect_with(&["--stop-timeout", "100ms"]);
+    let _never_answered = silent.accept().unwrap();
+    collector.send(&turn(1, "Hello."));
+    collector.stop();
+    drop((silent, _never_answered));
+
+    s3.start();
+    let _collector = host.collect();
+    wait_for_spans(&s3.client(), 2);
+}
+
+#[test]
+#[ignore = "needs SeaweedFS"]
+fn a_purge_in_a_bucket_that_keeps_versions_fails_and_says_so() {
+    let s3 = S3::new();
+    let (host, purger) = (s3.client(), s3.client());
+    let collector = host.collect();
+    collector.send(&turn(1, "Zanzibar"));
+    assert_eq!(purger.run(&["purge", "--yes", "--text", "zanzibar"]), "deleted 2 spans\n");
+
+    s3.keep_versions();
+    collector.send(&turn(2, "Timbuktu"));
+    assert!(purger.fail(&["purge", "--yes", "--text", "timbuktu"]).contains("keeps old versions"));
+    assert_eq!(purger.value("SELECT count(*) FROM spans"), 0);
 }

@@ -57,22 +57,27 @@ impl S3 {
         let quiet = weed.current_dir(&self.folder).envs(KEYS).stderr(Stdio::null());
         self.process = Some(Process(quiet.spawn().unwrap()));
         wait_until("S3 takes a write", || {
-            self.put("traces");
-            self.put("traces/probe")
+            self.put("traces", None);
+            self.put("traces/probe", Some("something"))
         });
     }
 
-    fn put(&self, path: &str) -> bool {
+    pub fn keep_versions(&self) {
+        let setting = "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>";
+        assert!(self.put("traces?versioning=", Some(setting)));
+    }
+
+    fn put(&self, path: &str, body: Option<&str>) -> bool {
         let mut curl = Command::new("curl");
         curl.args(["--fail", "--noproxy", "*", "-X", "PUT", "--aws-sigv4", "aws:amz:us-east-1:s3"])
             .args(["--user", &format!("{}:{}", KEYS[0].1, KEYS[1].1)])
             .args(["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD"])
-            .args(path.contains('/').then_some("-dsomething"))
+            .args(body.map(|body| format!("-d{body}")))
             .arg(format!("{}/{path}", self.url()));
         curl.output().unwrap().status.success()
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("http://127.0.0.1:{}", self.ports[0])
     }
 }

@@ -52,6 +52,7 @@ impl Store {
         command
             .env("HOME", self.home.path())
             .env("SWARM_DATA", self.folder())
+            .env("SWARM_STOP_TIMEOUT", "2m")
             .envs(self.settings.clone());
         command
     }

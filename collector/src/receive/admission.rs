@@ -29,14 +29,14 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct Admission {
     /// Senders with no token share the one under `None`.
-    lanes: Mutex<HashMap<Option<String>, Lane>>,
+    senders: Mutex<HashMap<Option<String>, SenderBudget>>,
     /// Lets one request exceed its sender's budget, so that half-read requests never deadlock.
     overdraft: Arc<Semaphore>,
     work: Arc<Semaphore>,
 }
 
 #[derive(Clone)]
-struct Lane {
+struct SenderBudget {
     requests: Arc<Semaphore>,
     bytes: Arc<Semaphore>,
 }
@@ -47,7 +47,7 @@ pub(super) struct Share(Vec<OwnedSemaphorePermit>);
 
 impl Default for Admission {
     fn default() -> Self {
-        Self { lanes: Mutex::default(), overdraft: budget(1), work: budget(WORK_BYTES) }
+        Self { senders: Mutex::default(), overdraft: budget(1), work: budget(WORK_BYTES) }
     }
 }
 
@@ -59,21 +59,22 @@ impl Admission {
             discard(body);
             return Err(Refusal::TooLarge);
         }
-        let new_lane = || Lane { requests: budget(SENDER_REQUESTS), bytes: budget(SENDER_BYTES) };
-        let lane =
-            self.lanes.lock().entry(sender.map(str::to_owned)).or_insert_with(new_lane).clone();
-        timeout(ARRIVAL_TIMEOUT, self.read_in_lane(&lane, body, declared))
+        let new_budget =
+            || SenderBudget { requests: budget(SENDER_REQUESTS), bytes: budget(SENDER_BYTES) };
+        let allowed =
+            self.senders.lock().entry(sender.map(str::to_owned)).or_insert_with(new_budget).clone();
+        timeout(ARRIVAL_TIMEOUT, self.read_within(&allowed, body, declared))
             .await
             .unwrap_or(Err(Refusal::Busy))
     }
 
-    async fn read_in_lane(
+    async fn read_within(
         &self,
-        lane: &Lane,
+        allowed: &SenderBudget,
         body: Body,
         declared: usize,
     ) -> Result<(Bytes, Share), Refusal> {
-        let mut share = Share(vec![take(&lane.requests, 1).await?]);
+        let mut share = Share(vec![take(&allowed.requests, 1).await?]);
         let (mut chunks, mut bytes) =
             (body.into_data_stream(), Vec::with_capacity(declared.min(SENDER_BYTES)));
         let mut is_overdrawn = false;
@@ -88,7 +89,7 @@ impl Admission {
             if bytes.len() + chunk.len() > FREE_BYTES && !is_overdrawn {
                 share.0.push(tokio::select! {
                     biased;
-                    room = take(&lane.bytes, chunk.len()) => room?,
+                    room = take(&allowed.bytes, chunk.len()) => room?,
                     overdraft = take(&self.overdraft, 1) => {
                         is_overdrawn = true;
                         overdraft?

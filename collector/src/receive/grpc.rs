@@ -80,7 +80,7 @@ async fn store(
     share: Share,
 ) -> Result<tonic::Response<ExportTraceServiceResponse>, Status> {
     let stored = port.work(share, move |shared| {
-        shared.collector.ingest(request, sender.as_deref(), Source::Otlp, time::now())
+        shared.intake.ingest(request, sender.as_deref(), Source::Otlp, time::now())
     });
     let receipt = stored.await.map_err(|refusal| status(&port, &refusal))?;
     Ok(tonic::Response::new(super::http::response(receipt)))

@@ -72,7 +72,7 @@ async fn traces(State(port): State<Port>, request: Request) -> Response {
         return port.answer(Encoding::Json, Err(refusal));
     };
     let stored = port.receive(request, move |shared, body, sender| match encoding {
-        Encoding::Protobuf => shared.collector.ingest(body, sender, Source::Otlp, time::now()),
+        Encoding::Protobuf => shared.intake.ingest(body, sender, Source::Otlp, time::now()),
         Encoding::Json => {
             shared.store_decoded(swarm_formats::otlp_json(&body)?, sender, Source::Otlp)
         }

@@ -11,13 +11,16 @@ use ::http::HeaderMap;
 use ::http::header::{AUTHORIZATION, ORIGIN};
 use axum::Router;
 use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::middleware::{self, Next};
+use axum::response::Response;
 use prost::Message;
 use swarm_formats::Decoded;
 use swarm_model::{Source, time};
 
 use self::admission::{Admission, Share};
 use crate::tokens::PREFIX;
-use crate::{Collector, Receipt, Refusal, Tokens};
+use crate::{Intake, Receipt, Refusal, Tokens};
 
 /// Who may send to a listener.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +34,7 @@ pub enum Access {
 pub struct Receiver(Arc<Shared>);
 
 struct Shared {
-    collector: Arc<Collector>,
+    intake: Arc<Intake>,
     tokens: Tokens,
     admission: Admission,
     atof_streams: atof::Streams,
@@ -45,10 +48,10 @@ struct Port {
 }
 
 impl Receiver {
-    pub fn new(collector: Arc<Collector>) -> Self {
-        let tokens = Tokens::new(collector.index.store().folder());
+    pub fn new(intake: Arc<Intake>) -> Self {
+        let tokens = Tokens::new(&intake.folder);
         Self(Arc::new(Shared {
-            collector,
+            intake,
             tokens,
             admission: Admission::default(),
             atof_streams: Default::default(),
@@ -57,12 +60,23 @@ impl Receiver {
 
     /// OTLP/HTTP, ATIF and ATOF.
     pub fn http(&self, access: Access) -> Router {
-        http::routes().with_state(Port { shared: self.0.clone(), access })
+        self.serve(http::routes(), access)
     }
 
     pub fn grpc(&self, access: Access) -> Router {
-        grpc::routes().with_state(Port { shared: self.0.clone(), access })
+        self.serve(grpc::routes(), access)
     }
+
+    fn serve(&self, routes: Router<Port>, access: Access) -> Router {
+        let port = Port { shared: self.0.clone(), access };
+        routes.layer(middleware::from_fn_with_state(port.clone(), see_through)).with_state(port)
+    }
+}
+
+/// Goes on with a request even if its sender hangs up, so that it is either stored or counted.
+async fn see_through(State(port): State<Port>, request: Request, next: Next) -> Response {
+    let outcome = tokio::spawn(next.run(request)).await;
+    outcome.unwrap_or_else(|panic| port.answer(http::Encoding::Json, Err(panic.into())))
 }
 
 impl Port {
@@ -96,7 +110,7 @@ impl Port {
         }
     }
 
-    /// Decodes and stores off the async threads. That goes on even if the sender hangs up.
+    /// Decodes and stores off the async threads.
     async fn work(
         &self,
         share: Share,
@@ -107,12 +121,11 @@ impl Port {
             let _held = share;
             store(&shared)
         });
-        task.await
-            .unwrap_or_else(|panic| Err(Refusal::Malformed(format!("decoding failed: {panic}"))))
+        task.await?
     }
 
     fn count(&self, refusal: &Refusal) {
-        self.shared.collector.metrics.count_refusal(refusal);
+        self.shared.intake.metrics.count_refusal(refusal);
     }
 }
 
@@ -126,9 +139,27 @@ impl Shared {
         let Decoded { request, notes } = decoded;
         let encoded = request.encode_to_vec();
         drop(request);
-        let mut receipt = self.collector.ingest(encoded.into(), sender, source, time::now())?;
+        let mut receipt = self.intake.ingest(encoded.into(), sender, source, time::now())?;
         let said = [receipt.message].into_iter().chain(notes).filter(|note| !note.is_empty());
         receipt.message = Vec::from_iter(said).join("; ");
         Ok(receipt)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ::http::StatusCode;
+
+    use super::*;
+    use crate::Secrets;
+
+    #[tokio::test]
+    async fn a_panic_while_storing_asks_the_sender_to_try_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let intake = Intake::new(folder.path(), Secrets::default(), None).unwrap();
+        let port = Port { shared: Receiver::new(intake.into()).0, access: Access::Anyone };
+        let stored = port.work(Share::default(), |_| panic!("on purpose")).await;
+        let response = port.answer(http::Encoding::Json, stored);
+        assert_eq!(response.status(), StatusCode::SERVICE_UNAVAILABLE);
     }
 }

@@ -1,6 +1,8 @@
 //! A store's part in a shared one: it either publishes to that, or is a view of it.
 
 mod publishing;
+mod purging;
+mod team;
 mod viewing;
 
 use std::sync::Arc;
@@ -12,8 +14,9 @@ use swarm_model::time::{SECOND, now};
 use tokio::sync::watch;
 
 use self::publishing::Publishing;
+pub(crate) use self::team::TeamSettings;
 use self::viewing::Viewing;
-use crate::node::Node;
+use crate::node::{Node, to_the_end};
 use crate::place::Role;
 use crate::{Place, Result};
 
@@ -27,17 +30,38 @@ pub(crate) enum Sharing {
 }
 
 impl Sharing {
-    /// The caller holds the store's lock, and has yet to read its masking key.
-    pub async fn begin(place: &Place) -> Result<Self> {
+    /// Call it before the store's masking key is read, since a shared store has one for all.
+    pub async fn join(place: &Place) -> Result<()> {
+        match &place.role {
+            Role::Publisher(address) => {
+                publishing::join(&Bucket::open(address)?, &place.data).await
+            }
+            Role::Alone | Role::View(_) => Ok(()),
+        }
+    }
+
+    /// The caller holds the store's lock. Also returns the settings to stitch and price with.
+    pub async fn begin(place: &Place, own: TeamSettings) -> Result<(Self, TeamSettings)> {
         Ok(match &place.role {
-            Role::Alone => Self::None,
-            Role::Publisher(address) => Self::Publishing(
-                Publishing::begin(Bucket::open(address)?, &place.data).await?.into(),
-            ),
+            Role::Alone => (Self::None, own),
+            Role::Publisher(address) => {
+                let publishing = Publishing::begin(Bucket::open(address)?, &place.data)?;
+                (Self::Publishing(publishing.into()), own)
+            }
             Role::View(address) => {
-                Self::Viewing(Viewing::begin(Bucket::open(address)?, place)?.into())
+                let viewing = Viewing::begin(Bucket::open(address)?, place, own).await?;
+                let in_force = viewing.settings.clone();
+                (Self::Viewing(viewing.into()), in_force)
             }
         })
+    }
+
+    /// The parts of a shared store that may still hold what a purge has deleted, for a person.
+    pub async fn beyond_purge(&self) -> Result<Vec<String>> {
+        match self {
+            Self::Viewing(viewing) => viewing.beyond_purge().await,
+            Self::None | Self::Publishing(_) => Ok(Vec::new()),
+        }
     }
 }
 
@@ -45,15 +69,14 @@ impl Node {
     /// Publishes what is new here, or fetches what is new there.
     pub async fn exchange(&self) -> Result<()> {
         let node = self.clone();
-        // A task, so that a caller who gives up cannot leave it half done.
-        let task = tokio::spawn(async move {
+        to_the_end(async move {
             match &node.sharing {
                 Sharing::None => Ok(()),
                 Sharing::Publishing(publishing) => publishing.publish(&node).await,
                 Sharing::Viewing(viewing) => viewing.refresh(&node).await,
             }
-        });
-        task.await.unwrap_or_else(|panic| Err(crate::Error::Refused(panic.to_string())))
+        })
+        .await
     }
 
     /// Never returns. `last_success` is in seconds since 1970.

@@ -1,42 +1,53 @@
 //! One view of every collector's spans: a mirror of their segments, stitched like any store.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::fs;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use swarm_bucket::{Bucket, Member, Roster};
 use swarm_collector::Purge;
 use swarm_dashboards::saved;
+use swarm_store::files;
 use tokio::sync::Mutex;
 
+use super::{TeamSettings, purging};
 use crate::node::Node;
 use crate::{Error, Place, Result, blocking};
 
 /// How often a file may turn out to be replaced before that is an error.
 const ATTEMPTS: usize = 8;
-const PURGE_PATIENCE: Duration = Duration::from_secs(20);
-const PURGE_POLL: Duration = Duration::from_millis(250);
+const SETTINGS_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Viewing {
     bucket: Bucket,
     /// Held while the mirror changes.
     roster: Mutex<Roster>,
+    own_settings: TeamSettings,
+    /// Its own, with those that the collectors had published when it began.
+    pub settings: TeamSettings,
+    /// When the collectors' settings were last looked at, and how they then differed from these.
+    differences: parking_lot::Mutex<(Instant, Vec<String>)>,
 }
 
 impl Viewing {
-    pub fn begin(bucket: Bucket, place: &Place) -> Result<Self> {
+    pub async fn begin(bucket: Bucket, place: &Place, own_settings: TeamSettings) -> Result<Self> {
         // The user's saved queries serve for each of their views.
         let link = saved::folder(&place.folder());
         if !link.is_symlink() {
             std::os::unix::fs::symlink(saved::folder("../..".as_ref()), &link)
                 .map_err(Error::file(link))?;
         }
-        Ok(Self { bucket, roster: Mutex::default() })
+        let (settings, differences) =
+            own_settings.clone().with_published(&bucket.statuses().await?);
+        differences.iter().for_each(|difference| tracing::warn!("{difference}"));
+        let differences = (Instant::now(), differences).into();
+        Ok(Self { bucket, roster: Mutex::default(), own_settings, settings, differences })
     }
 
     pub async fn refresh(&self, node: &Node) -> Result<()> {
         let mut roster = self.roster.lock().await;
+        if self.differences.lock().0.elapsed() > SETTINGS_INTERVAL {
+            self.compare_settings().await?;
+        }
         // It outlasts an interruption, so that a long first download goes on where it stopped.
         let incoming = node.folder().join("incoming");
         let mut attempts = 1..;
@@ -51,10 +62,9 @@ impl Viewing {
         let index = node.index.clone();
         blocking(move || {
             index.mirror(next, &incoming)?;
-            match fs::remove_dir_all(&incoming) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-                other => other.map_err(Error::file(incoming)),
-            }
+            files::if_present(fs::remove_dir_all(&incoming))
+                .map(drop)
+                .map_err(Error::file(incoming))
         })
         .await
     }
@@ -63,35 +73,36 @@ impl Viewing {
         self.roster.lock().await.members().collect()
     }
 
+    /// Where the collectors' settings differ from one another, or from those in force here.
+    pub fn differences(&self) -> Vec<String> {
+        self.differences.lock().1.clone()
+    }
+
     /// Has the collectors delete the spans, and waits until they have.
     pub async fn purge(&self, node: &Node, purge: Purge) -> Result<usize> {
-        let (collector, dry_run) = (node.collector.clone(), purge.dry_run);
-        let (order, spans) = blocking(move || collector.order(&purge)).await?;
-        if dry_run || spans == 0 {
-            return Ok(spans);
+        purging::purge(&self.bucket, node, purge).await
+    }
+
+    pub async fn beyond_purge(&self) -> Result<Vec<String>> {
+        let statuses = self.bucket.statuses().await?;
+        let silent = self.members().await.into_iter().filter(|it| !statuses.contains_key(&it.name));
+        let unpublished = silent.map(|Member { name, .. }| {
+            format!("whatever {name} has not published; it only imports, or runs an older swarm")
+        });
+        Ok(unpublished.chain(["other readers' copies, until each is next used".into()]).collect())
+    }
+
+    async fn compare_settings(&self) -> Result<()> {
+        let statuses = self.bucket.statuses().await?;
+        let (latest, mut differences) = self.own_settings.clone().with_published(&statuses);
+        if serde_json::json!(latest) != serde_json::json!(self.settings) {
+            differences.push(
+                "the collectors' settings have changed; restart this view to use them".into(),
+            );
         }
-        let json = serde_json::to_vec(&order).map_err(swarm_store::Error::from)?;
-        let order = Arc::new(order);
-        let holders = || {
-            let (node, order) = (node.clone(), order.clone());
-            blocking(move || {
-                let (held, store) = (node.collector.holdings(&order)?, node.index.store());
-                Ok::<_, Error>(store.excerpt(store.snapshot().parts_with(&held))?)
-            })
-        };
-        let (first_holders, start) = (holders().await?, Instant::now());
-        self.bucket.order_purge(json).await?;
-        while start.elapsed() < PURGE_PATIENCE {
-            tokio::time::sleep(PURGE_POLL).await;
-            let are_gone = !self.bucket.holds_any(&first_holders).await?;
-            node.exchange().await?;
-            if are_gone && holders().await?.records() == 0 {
-                return Ok(spans);
-            }
-        }
-        let last_holders = holders().await?;
-        let holders = if last_holders.records() > 0 { last_holders } else { first_holders };
-        let names = holders.wanted(node.folder(), false)?.into_iter().map(|file| file.origin);
-        Err(Error::PurgePending(Vec::from_iter(BTreeSet::from_iter(names)).join(" and ")))
+        let (checked, known) = &mut *self.differences.lock();
+        differences.iter().filter(|it| !known.contains(it)).for_each(|it| tracing::warn!("{it}"));
+        (*checked, *known) = (Instant::now(), differences);
+        Ok(())
     }
 }

@@ -93,6 +93,10 @@ impl Store {
         self.manifest.lock().losses.clone()
     }
 
+    pub fn lost_records(&self) -> u64 {
+        self.losses().iter().map(|loss| loss.records).sum()
+    }
+
     /// Stops reporting what is lost, and sets aside the files that have lost their partner.
     pub fn accept_losses(&self) -> Result<()> {
         for path in self.unlisted_files()? {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -85,7 +85,11 @@ impl Store {
     /// Lists each stray that overlaps no other segment, and returns the rest. Once the log has been
     /// replayed, a stray must also end by `log_start`.
     pub(super) fn list_strays(&self, log_start: Option<Seq>) -> Result<Vec<Arc<Segment>>> {
-        let strays = self.intact_strays()?;
+        let (strays, damaged) = self.describe_strays()?;
+        // In a running store, such a file may be one that is still being copied back.
+        if log_start.is_none() {
+            damaged.iter().try_for_each(|path| self.set_aside(path))?;
+        }
         // A stray may be the only good copy of a listed segment's records.
         for listed in self.segments() {
             if strays.iter().any(|stray| stray.entry.overlaps(&listed.entry)) {
@@ -131,10 +135,11 @@ impl Store {
         Ok(displaced)
     }
 
-    /// The newest first, since a newer segment was made from those that it overlaps.
-    fn intact_strays(&self) -> Result<Vec<Arc<Segment>>> {
+    /// The intact strays, and the damaged files. The newest come first, since a newer segment was
+    /// made from those that it overlaps.
+    fn describe_strays(&self) -> Result<(Vec<Arc<Segment>>, Vec<PathBuf>)> {
         let is_mirror = !self.manifest.lock().mirrored.is_empty();
-        let mut strays = Vec::new();
+        let (mut strays, mut damaged) = (Vec::new(), Vec::new());
         for id in self.stray_ids()?.into_iter().rev() {
             let paths = segment::paths(&self.folder, id);
             // A mirror's files are copies of those in the shared store.
@@ -144,12 +149,12 @@ impl Store {
                 match describe::from_files(&self.folder, id) {
                     Ok(entry) if slot::of(entry.seqs.start) > 0 => segment::remove_files(&paths)?,
                     Ok(entry) => strays.push(Segment::listed(&self.folder, entry)),
-                    Err(Error::Damaged(path)) => self.set_aside(&path)?,
+                    Err(Error::Damaged(path)) => damaged.push(path),
                     Err(other) => return Err(other),
                 }
             }
         }
-        Ok(strays)
+        Ok((strays, damaged))
     }
 
     /// Appends the records of a stray that the store lacks, and then deletes it.

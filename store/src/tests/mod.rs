@@ -383,3 +383,14 @@ fn a_needle_is_found_however_its_characters_were_escaped() {
         );
     }
 }
+
+#[test]
+fn appends_and_flushes_go_on_while_a_segment_is_rewritten() {
+    let folder = TempDir::new().unwrap();
+    // So small that each append has to flush.
+    let store =
+        Store::open(folder.path(), Options { segment_bytes: 1, ..Options::default() }).unwrap();
+    append(&store, &span(1, "step"));
+    store.redact(&[0], &|_| (2..=4).for_each(|id| append(&store, &span(id, "step")))).unwrap();
+    assert_eq!(ids(&store), [1, 2, 3, 4]);
+}

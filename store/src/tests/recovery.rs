@@ -20,10 +20,6 @@ fn small_store() -> TempDir {
     folder
 }
 
-fn lost_records(store: &Store) -> u64 {
-    store.losses().iter().map(|loss| loss.records).sum()
-}
-
 #[test]
 fn a_manifest_that_is_old_damaged_or_missing_is_rebuilt_from_the_files() {
     let folder = small_store();
@@ -40,7 +36,7 @@ fn a_manifest_that_is_old_damaged_or_missing_is_rebuilt_from_the_files() {
     for contents in [Some(&old[..]), Some(b"{"), Some(b""), None] {
         contents.map_or_else(|| fs::remove_file(&manifest), |it| fs::write(&manifest, it)).unwrap();
         let store = open(&folder);
-        assert_eq!((ids(&store), lost_records(&store)), (vec![1, 3, 4, 5, 6, 7, 8], 0));
+        assert_eq!((ids(&store), store.lost_records()), (vec![1, 3, 4, 5, 6, 7, 8], 0));
         assert!(!store.check().unwrap().repairs.is_empty());
     }
 }
@@ -52,7 +48,7 @@ fn a_file_that_is_away_is_reported_and_is_taken_back_when_it_returns() {
         let (path, away) = (folder.path().join(name), folder.path().join("away"));
         fs::rename(&path, &away).unwrap();
         let store = open(&folder);
-        assert_eq!((ids(&store), lost_records(&store)), (vec![2, 3], 1));
+        assert_eq!((ids(&store), store.lost_records()), (vec![2, 3], 1));
         fs::rename(&away, &path).unwrap();
         assert_eq!(store.check().unwrap().losses, []);
         assert_eq!(ids(&store), [1, 2, 3]);
@@ -68,7 +64,7 @@ fn a_log_that_is_removed_or_emptied_is_reported_until_that_is_accepted() {
         harm(&files_in(&folder, "log")[0]).unwrap();
         append(&open(&folder), &span(4, "step"));
         let store = open(&folder);
-        assert_eq!((ids(&store), lost_records(&store)), (vec![1, 2, 4], 1));
+        assert_eq!((ids(&store), store.lost_records()), (vec![1, 2, 4], 1));
         store.accept_losses().unwrap();
         drop(store);
         assert_eq!(open(&folder).losses(), []);
@@ -90,13 +86,26 @@ fn a_crash_before_the_old_files_are_deleted_does_not_undo_a_removal() {
 }
 
 #[test]
-fn a_backup_is_a_store_of_its_own() {
-    let (folder, backup) = (small_store(), TempDir::new().unwrap());
+fn each_copy_of_a_store_that_is_being_rewritten_is_whole() {
+    let folder = small_store();
     let store = open(&folder);
-    assert_eq!(store.back_up(backup.path()).unwrap().records(), 3);
-    assert!(matches!(store.back_up(backup.path()), Err(Error::NotEmpty(_))));
-    store.remove(&[0]).unwrap();
-    assert_eq!(ids(&open(&backup)), [1, 2, 3]);
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            for id in 4..=40 {
+                append(&store, &span(id, "step"));
+                store.flush().and_then(|_| store.compact()).unwrap();
+            }
+        });
+        let mut is_writing = true;
+        while is_writing {
+            is_writing = !writer.is_finished();
+            let copy = TempDir::new().unwrap();
+            let records = copy_segments(folder.path(), copy.path()).unwrap().records();
+            let copy = open(&copy);
+            assert_eq!(ids(&copy), Vec::from_iter(1..=records));
+            assert!(copy.check().unwrap().repairs.is_empty() && (is_writing || records == 40));
+        }
+    });
 }
 
 /// The contents of a store's files, by their paths within it.

@@ -1,0 +1,145 @@
+//! The one way in. It needs no open store, so a collector takes spans from its first moment.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use parking_lot::RwLock;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use swarm_index::Index;
+use swarm_model::Source;
+use swarm_model::time::Nanos;
+use swarm_store::{Batch, Envelope, Inbox, Store};
+use tokio::sync::Notify;
+
+use crate::mask::Masker;
+use crate::tombstones::Tombstones;
+use crate::{MASKING_KEY_FILE, Metrics, Refusal, Result, Secrets, stored_secret};
+
+/// How full the newest segment may get before it is flushed apart from upkeep, which is then busy.
+const OVERDUE_FULLNESS: f64 = 1.25;
+
+/// What became of the spans of one request.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub accepted: u64,
+    pub rejected: u64,
+    /// Why spans were rejected, or what was odd.
+    pub message: String,
+}
+
+pub struct Intake {
+    pub(crate) folder: PathBuf,
+    masker: Masker,
+    /// Read-locked while a request is stored, so that a purge cannot miss its spans.
+    pub(crate) tombstones: RwLock<Tombstones>,
+    /// Where requests go until there is an `index`. A command that has the store open needs none.
+    inbox: Option<Inbox>,
+    index: OnceLock<Arc<Index>>,
+    pub metrics: Metrics,
+    /// Signalled when upkeep should not wait for its usual time.
+    pub upkeep_due: Notify,
+    /// Signalled when the store should be flushed without waiting for upkeep.
+    pub flush_overdue: Notify,
+}
+
+impl Intake {
+    pub fn new(folder: &Path, secrets: Secrets, inbox: Option<Inbox>) -> Result<Self> {
+        Ok(Self {
+            folder: folder.to_owned(),
+            masker: Masker::new(&stored_secret(&folder.join(MASKING_KEY_FILE))?, secrets),
+            tombstones: RwLock::new(Tombstones::load(folder)?),
+            inbox,
+            index: OnceLock::new(),
+            metrics: Metrics::default(),
+            upkeep_due: Notify::new(),
+            flush_overdue: Notify::new(),
+        })
+    }
+
+    /// Stores an OTLP protobuf request, and blocks until its spans are on disk.
+    pub fn ingest(
+        &self,
+        request: Bytes,
+        sender: Option<&str>,
+        source: Source,
+        now: Nanos,
+    ) -> std::result::Result<Receipt, Refusal> {
+        let envelope = Envelope { sender: sender.map(str::to_owned), source, received: now };
+        // First, because this checks the limits that make it safe to decode the request whole.
+        let mut batch = Batch::new(request, envelope)?;
+        let invalid = batch.rejected().clone();
+        let tombstones = self.tombstones.read();
+        let mut purged = 0;
+        if self.masker.may_apply_to(batch.request(), batch.runs()) || tombstones.cover_any(&batch) {
+            batch = edited(&batch, |request| {
+                purged = tombstones.drop_covered(request);
+                self.masker.mask_request(request);
+            })?;
+        }
+        let why_purged = (purged > 0).then(|| "they were purged".into());
+        let receipt = Receipt {
+            accepted: batch.spans() as u64,
+            rejected: (invalid.count + purged) as u64,
+            message: invalid.first_cause.or(why_purged).unwrap_or_default(),
+        };
+        match (self.index.get(), &self.inbox) {
+            (Some(index), _) => self.append(index.store(), batch),
+            (None, Some(inbox)) => inbox.append(&batch),
+            (None, None) => return Err(Refusal::Busy),
+        }
+        .map_err(Refusal::Storage)?;
+        self.metrics.count_receipt(&receipt);
+        Ok(receipt)
+    }
+
+    /// Sends requests to the store from now on, and moves there those that wait in its inbox.
+    pub(crate) fn attach(&self, index: Arc<Index>) -> Result<()> {
+        let mut tombstones = self.tombstones.write();
+        // The command that had the store may have purged.
+        *tombstones = Tombstones::load(&self.folder)?;
+        let store = self.index.get_or_init(|| index).store();
+        drop(tombstones);
+
+        // A collector that was killed may have left some.
+        let left_behind = match self.inbox.is_none() && !Inbox::files(&self.folder)?.is_empty() {
+            true => Inbox::try_open(&self.folder, Default::default())?,
+            false => None,
+        };
+        let Some(inbox) = self.inbox.as_ref().or(left_behind.as_ref()) else { return Ok(()) };
+        let drained = inbox.drain(|batch| {
+            let tombstones = self.tombstones.read();
+            let drop_purged = |request: &mut _| _ = tombstones.drop_covered(request);
+            let vetted = tombstones.cover_any(&batch).then(|| edited(&batch, drop_purged).ok());
+            self.append(store, vetted.flatten().unwrap_or(batch))
+        });
+        // They are safe where they are, and a full disk must not keep the store from opening.
+        if let Err(cause) = drained {
+            tracing::warn!(%cause, "spans stay in the inbox until the store is next opened");
+        }
+        Ok(())
+    }
+
+    fn append(&self, store: &Store, batch: Batch) -> swarm_store::Result<()> {
+        store.append(batch)?;
+        match store.fullness() {
+            OVERDUE_FULLNESS.. => self.flush_overdue.notify_one(),
+            1.0.. => self.upkeep_due.notify_one(),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Decodes a request whole, which is slow, to change it.
+fn edited(
+    batch: &Batch,
+    edit: impl FnOnce(&mut ExportTraceServiceRequest),
+) -> std::result::Result<Batch, Refusal> {
+    let mut request = ExportTraceServiceRequest::decode(batch.request().clone())
+        .map_err(|cause| Refusal::Malformed(cause.to_string()))?;
+    edit(&mut request);
+    Ok(Batch::new(request.encode_to_vec().into(), batch.envelope().clone())?)
+}

@@ -1,0 +1,102 @@
+//! Finds the spans that a purge is about.
+
+use serde_json::Value;
+use swarm_index::View;
+use swarm_model::{Attributes, Head, Span};
+use swarm_store::{Needle, Seq};
+
+use super::{Purge, needle};
+use crate::{Error, Result};
+
+const SPANS_AT_ONCE: usize = 1024;
+
+impl Purge {
+    /// The records of the selected spans, in order, and how many spans those are.
+    pub(super) fn select(&self, view: &View) -> Result<(Vec<Seq>, usize)> {
+        let conditions = Self { redact: false, dry_run: false, ..self.clone() };
+        if conditions == Self::default() || self.text.as_deref() == Some("") {
+            return Err(Error::BadInput(
+                "name a tree, a bot, a period or some text to purge".into(),
+            ));
+        }
+        if self.redact && self.text.is_none() {
+            return Err(Error::BadInput("name the text to redact".into()));
+        }
+        let needle = self.text.as_deref().map(needle).transpose()?;
+        let mut selected = Vec::new();
+        for seqs in self.candidates(view, needle.as_ref())?.chunks(SPANS_AT_ONCE) {
+            if let Some(needle) = &needle {
+                let packed = view.snapshot().packed(seqs)?;
+                let is_wanted =
+                    |span: Span| self.admits(&span.head.borrowed()) && holds(&span, needle);
+                selected
+                    .extend(seqs.iter().filter(|seq| packed.span(**seq).is_some_and(is_wanted)));
+            } else {
+                let heads = view.snapshot().heads(seqs)?;
+                selected
+                    .extend(heads.iter().filter(|(_, head)| self.admits(head)).map(|(seq, _)| seq));
+            }
+        }
+        Ok(with_copies(view, selected)?)
+    }
+
+    fn candidates(&self, view: &View, needle: Option<&Needle>) -> Result<Vec<Seq>> {
+        let mut seqs = Vec::new();
+        if let Some(tree) = self.tree {
+            let members = view.turns_of_tree(tree)?.into_iter().flat_map(|turn| turn.members());
+            seqs.extend(members.flat_map(|member| member.records));
+            seqs.sort_unstable();
+            return Ok(seqs);
+        }
+        for part in view.snapshot().parts() {
+            match needle {
+                Some(needle) => seqs.extend(part.search(needle)?),
+                None => seqs.extend(part.matching(|rows, row| self.admits(&rows.head(row)))?),
+            }
+        }
+        Ok(seqs)
+    }
+
+    fn admits(&self, span: &Head<&str>) -> bool {
+        self.bot.as_deref().is_none_or(|bot| bot == span.bot)
+            && self.since.is_none_or(|since| span.start() >= since)
+            && self.until.is_none_or(|until| span.start() < until)
+    }
+}
+
+/// Adds the other copies of the selected spans, and counts those spans.
+fn with_copies(view: &View, mut seqs: Vec<Seq>) -> swarm_index::Result<(Vec<Seq>, usize)> {
+    let mut copied = view.copies()?;
+    copied.retain(|copies| copies.iter().any(|seq| seqs.binary_search(seq).is_ok()));
+    seqs.extend(copied.iter().flatten());
+    seqs.sort_unstable();
+    seqs.dedup();
+    let spans = seqs.len() - copied.iter().map(|copies| copies.len() - 1).sum::<usize>();
+    Ok((seqs, spans))
+}
+
+/// Whether the text is in what was sent, and not only in the names that the store gives things.
+fn holds(span: &Span, needle: &Needle) -> bool {
+    let body = &span.body;
+    let of_events = body.events.iter().map(|event| (&event.name, &event.attributes));
+    let of_links = body.links.iter().map(|link| (&link.trace_state, &link.attributes));
+    let own = [(&span.head.name, &body.attributes), (&body.status_message, &body.resource)];
+    let mut parts = own.into_iter().chain(of_events).chain(of_links);
+    parts.any(|(text, attributes)| needle.is_in(text) || is_in_attributes(needle, attributes))
+        || needle.is_in(&body.trace_state)
+        || body.scope.values().any(|value| is_in_value(needle, value))
+}
+
+fn is_in_attributes(needle: &Needle, attributes: &Attributes) -> bool {
+    attributes.iter().any(|(key, value)| needle.is_in(key) || is_in_value(needle, value))
+}
+
+fn is_in_value(needle: &Needle, value: &Value) -> bool {
+    match value {
+        Value::String(text) => needle.is_in(text),
+        Value::Number(number) => needle.is_in(&number.to_string()),
+        Value::Array(items) => items.iter().any(|item| is_in_value(needle, item)),
+        Value::Object(members) => is_in_attributes(needle, members),
+        Value::Null | Value::Bool(_) => false,
+    }
+}

@@ -1,0 +1,161 @@
+//! Checking and copying a store, and what a purge of it cannot reach: both ends of their API.
+
+use std::fs;
+use std::path::Path;
+
+use axum::Router;
+use axum::extract::{Query, State};
+use axum::response::Response;
+use axum::routing::{get, post};
+use http::Method;
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+use swarm_collector::{VIEWS, ballast};
+use swarm_model::error::Problem;
+use swarm_store::{Inbox, Report, files};
+use walkdir::WalkDir;
+
+use crate::api::answer;
+use crate::node::Node;
+use crate::{Client, Error, Result, blocking, discovery};
+
+/// The record of what was exported. It is written at any time, so only SQLite can copy it.
+const LEDGER: &str = "exports.sqlite";
+
+pub(crate) fn routes(node: Node) -> Router {
+    Router::new()
+        .route("/api/check", post(check))
+        .route("/api/checkpoint", post(checkpoint))
+        .route("/api/beyond-purge", get(beyond_purge))
+        .with_state(node)
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct CheckOptions {
+    accept_loss: bool,
+}
+
+async fn check(State(node): State<Node>, Query(options): Query<CheckOptions>) -> Response {
+    answer(move || {
+        let store = node.index.store();
+        let report = store.check()?;
+        node.collector.vet_restored_records()?;
+        // This rebuilds the index if the repairs call for that.
+        node.index.view()?;
+        if options.accept_loss {
+            store.accept_losses()?;
+        }
+        Ok(report)
+    })
+    .await
+}
+
+/// Leaves every span in Parquet, and answers with a copy of the ledger, if there is one.
+async fn checkpoint(State(node): State<Node>) -> Result<Vec<u8>> {
+    blocking(move || {
+        let (ledger, mut copy) = (node.folder().join(LEDGER), Vec::new());
+        // First, so that it claims no span that the backup lacks.
+        if ledger.exists() {
+            let file =
+                tempfile::NamedTempFile::new_in(node.folder()).map_err(Error::file(&ledger))?;
+            Connection::open(&ledger)
+                .and_then(|db| db.execute("VACUUM INTO ?", [file.path().to_string_lossy()]))
+                .map_err(Error::file(&ledger))?;
+            copy = fs::read(&file).map_err(Error::file(&ledger))?;
+        }
+        node.index.store().flush()?;
+        Ok(copy)
+    })
+    .await
+}
+
+async fn beyond_purge(State(node): State<Node>) -> Response {
+    let collectors = node.sharing.beyond_purge().await;
+    answer(move || {
+        let (folder, mut places) = (node.folder(), collectors?);
+        let set_aside = WalkDir::new(folder.join(files::DAMAGED)).into_iter().flatten();
+        let set_aside = set_aside.filter(|it| it.file_type().is_file()).map(|it| it.into_path());
+        let unread = set_aside.chain(node.index.store().unlisted_files()?);
+        places.extend(unread.map(|path| format!("{}, which cannot be read", path.display())));
+        if !Inbox::files(folder)?.is_empty() {
+            places.push(
+                "the spans that a waiting collector has taken; purge again once it runs".into(),
+            );
+        }
+        if swarm_bucket::has_published(folder) || folder.join(VIEWS).exists() {
+            places.push("the shared store and its views; purge with --store too".into());
+        }
+        let exports = node.exporter.status()?.into_iter().filter(|export| export.spans_sent > 0);
+        places.extend(exports.map(|export| format!("what was exported to {}", export.target)));
+        Ok(places)
+    })
+    .await
+}
+
+impl Client {
+    /// Verifies every file of the store, and mends what it can. With `accept_loss`, what is lost is
+    /// reported this one last time.
+    pub async fn check(&self, accept_loss: bool) -> Result<Report> {
+        self.json(self.request(Method::POST, &["check"], &CheckOptions { accept_loss })).await
+    }
+
+    /// The places that may still hold what a purge has deleted, for a person.
+    pub async fn beyond_purge(&self) -> Result<Vec<String>> {
+        self.json(self.request(Method::GET, &["beyond-purge"], &())).await
+    }
+
+    /// Copies the store in `from`, which is this client's, to a new or empty folder. Returns how
+    /// many records the copy has.
+    ///
+    /// This process does the copying, since a collector in a container could not reach `to`.
+    pub async fn back_up(&self, from: &Path, to: &Path) -> Result<u64> {
+        files::create_folder(to).map_err(Error::file(to))?;
+        let canonical = |folder: &Path| folder.canonicalize().map_err(Error::file(folder));
+        let is_empty = fs::read_dir(to).map_err(Error::file(to))?.next().is_none();
+        if !is_empty || canonical(to)?.starts_with(canonical(from)?) {
+            let problem = Problem::input(format!("cannot put a backup in {}", to.display()));
+            return Err(problem.hint("name a new or empty folder, outside the store").into());
+        }
+        let ledger = self.send(self.request(Method::POST, &["checkpoint"], &())).await?;
+        let (from, to) = (from.to_owned(), to.to_owned());
+        blocking(move || {
+            let records = swarm_store::copy_segments(&from, &to)?.records();
+            if !ledger.is_empty() {
+                files::replace(&to.join(LEDGER), &ledger).map_err(Error::file(&to))?;
+            }
+            copy_other_files(&from, &to)?;
+            Ok(records)
+        })
+        .await
+    }
+}
+
+/// Keys, tokens, purges and saved queries. Each is only ever replaced whole.
+fn copy_other_files(from: &Path, to: &Path) -> Result<()> {
+    let is_wanted = |entry: &walkdir::DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        entry.depth() == 0 || !(name.starts_with('.') || entry.depth() == 1 && is_left_out(&name))
+    };
+    for entry in WalkDir::new(from).follow_links(true).into_iter().filter_entry(is_wanted) {
+        let entry = entry.map_err(Error::file(from))?;
+        let (path, kind) = (entry.path(), entry.file_type());
+        let copy = to.join(path.strip_prefix(from).unwrap_or(path));
+        if kind.is_dir() {
+            files::create_folder(&copy).map_err(Error::file(&copy))?;
+        } else if kind.is_file()
+            && let Some(contents) = files::read_if_present(path).map_err(Error::file(path))?
+        {
+            files::replace(&copy, &contents).map_err(Error::file(&copy))?;
+        }
+    }
+    Ok(())
+}
+
+/// What is copied in another way, is derived, or would make the copy pass for the original.
+fn is_left_out(name: &str) -> bool {
+    swarm_store::is_own_name(name)
+        || swarm_bucket::is_publisher_record(name)
+        || name.contains(".sqlite")
+        || [VIEWS, ballast::FILE_NAME, discovery::FILE_NAME].contains(&name)
+}
