@@ -45,13 +45,16 @@ struct Step {
     fields: Value,
     calls: Vec<Value>,
     call_ids: HashSet<String>,
+    /// The ids of the tool calls that its model asked for, and whose tools are yet to be added.
+    unanswered: HashSet<String>,
     /// Each with its tool's node.
     results: Vec<(Option<usize>, Value)>,
 }
 
 impl Step {
     fn new(fields: Value) -> Self {
-        Self { fields, calls: Vec::new(), call_ids: HashSet::default(), results: Vec::new() }
+        let (call_ids, unanswered) = Default::default();
+        Self { fields, calls: Vec::new(), call_ids, unanswered, results: Vec::new() }
     }
 
     fn said(source: &str, message: &str, time: Nanos) -> Self {
@@ -84,16 +87,10 @@ impl Writer<'_> {
         let (turn, contents) = (self.nodes[at].turn, &self.contents[at]);
         let first_call = contents.iter().find_map(|at| self.nodes[*at].model_call());
         let (mut steps, mut subagents) = (opening(turn, first_call), Vec::new());
-        for &at in contents {
-            let node = &self.nodes[at];
-            if node.is_turn {
-                refer(&mut steps, node);
-                subagents.push(self.turn(at, depth + 1)?);
-            } else if let Some(call) = node.model_call() {
-                steps.push(model_step(node, call));
-            } else if let Some(tool) = node.placed {
-                add_tool(&mut steps, at, node, tool);
-            }
+        steps.extend(self.work_steps(contents));
+        for &at in contents.iter().filter(|at| self.nodes[**at].is_turn) {
+            refer(&mut steps, &self.nodes[at]);
+            subagents.push(self.turn(at, depth + 1)?);
         }
         let last_words = steps.last().filter(|step| step.fields["source"] == "agent");
         let last_words = last_words.and_then(|step| step.fields["message"].as_str());
@@ -103,6 +100,8 @@ impl Writer<'_> {
             steps.push(Step::said("agent", &reply.text, turn.end_time));
         }
         let model = first_call.and_then(|call| call.span.head.model.as_ref());
+        let denials =
+            self.nodes[at].tree.denials.iter().filter(|it| it.turn_id == Some(turn.turn_id));
         Ok(known(json!({
             "schema_version": "ATIF-v1.7",
             "session_id": turn.session_id,
@@ -110,13 +109,48 @@ impl Writer<'_> {
             "agent": known(json!({"name": turn.bot, "version": "unknown", "model_name": model})),
             "final_metrics": final_metrics(&turn.totals, steps.len()),
             "steps": Vec::from_iter(steps.into_iter().zip(1..).map(|(step, n)| step.numbered(n))),
-            "subagent_trajectories": (!subagents.is_empty()).then_some(subagents),
+            "subagent_trajectories": unless_empty(subagents),
             "extra": {"swarm": known(json!({
                 "trace_id": turn.trace_id,
                 "status": turn.status,
                 "link": turn.cause.and_then(|cause| cause.link),
+                "findings": unless_empty(self.nodes[at].findings().collect()),
+                "denials": unless_empty(Vec::from_iter(denials)),
             }))},
         })))
+    }
+
+    /// A step for each model call, with the tools that it asked for. A tool that none asked for by
+    /// id goes with the model call before it.
+    fn work_steps(&self, contents: &[usize]) -> Vec<Step> {
+        let (mut steps, mut tools) = (Vec::new(), Vec::new());
+        for (at, node) in
+            contents.iter().map(|at| (*at, &self.nodes[*at])).filter(|(_, it)| !it.is_turn)
+        {
+            match (node.model_call(), node.placed) {
+                (Some(call), _) => steps.push(model_step(node, call)),
+                (None, Some(tool)) => tools.push((at, tool, steps.len())),
+                (None, None) => {}
+            }
+        }
+        let mut before_any_call = None;
+        for (at, tool, steps_before) in tools {
+            let head = &tool.span.head;
+            // Some models reuse ids, so the nearest step counts. A clock can put a tool too early.
+            let mut nearest_first = (0..steps_before).rev().chain(steps_before..steps.len());
+            let asker = head
+                .tool_call_id
+                .as_ref()
+                .and_then(|id| nearest_first.find(|step| steps[*step].unanswered.remove(id)));
+            let step = match asker.or(steps_before.checked_sub(1)) {
+                Some(step) => &mut steps[step],
+                None => {
+                    before_any_call.get_or_insert_with(|| Step::said("agent", "", head.start()))
+                }
+            };
+            add_tool(step, at, &self.nodes[at], tool);
+        }
+        before_any_call.into_iter().chain(steps).collect()
     }
 }
 
@@ -154,7 +188,11 @@ fn model_step(node: &Node<'_>, call: &Placed) -> Step {
         "cost_usd": call.cost_usd,
         "extra": head.usage.cache_write_tokens.map(|count| json!({"cache_write_tokens": count})),
     }));
-    Step::new(json!({
+    let asked_for = answer.iter().flat_map(Payload::parts).filter_map(|part| match part {
+        Part::ToolCall { id, .. } => id.clone(),
+        _ => None,
+    });
+    let step = Step::new(json!({
         "source": "agent",
         "message": answer.as_ref().and_then(|it| it.last_said_by("assistant")).unwrap_or_default(),
         "timestamp": timestamp(head.end()),
@@ -163,14 +201,12 @@ fn model_step(node: &Node<'_>, call: &Placed) -> Step {
         "llm_call_count": 1,
         "metrics": (metrics != json!({})).then_some(metrics),
         "extra": extra(node, call),
-    }))
+    }));
+    Step { unanswered: asked_for.collect(), ..step }
 }
 
-/// A tool call belongs to the model call before it, if there is one.
-fn add_tool(steps: &mut Vec<Step>, at: usize, node: &Node<'_>, tool: &Placed) {
+fn add_tool(step: &mut Step, at: usize, node: &Node<'_>, tool: &Placed) {
     let head = &tool.span.head;
-    let step = steps.pop_if(|step| step.fields["source"] == "agent");
-    let mut step = step.unwrap_or_else(|| Step::said("agent", "", head.start()));
     let is_free = |id: &String| step.call_ids.insert(id.clone());
     let id = head.tool_call_id.clone().filter(is_free).unwrap_or_else(|| head.span_id.to_string());
     let arguments = match tool.input().map(|input| input.to_text()) {
@@ -187,7 +223,6 @@ fn add_tool(steps: &mut Vec<Step>, at: usize, node: &Node<'_>, tool: &Placed) {
     }));
     let content = tool.output().map(|output| output.to_text()).or_else(|| tool.error.clone());
     step.results.push((Some(at), json!({"source_call_id": id, "content": content})));
-    steps.push(step);
 }
 
 /// Refers to a subagent from the result of the tool that started it, or else from the last step.
@@ -230,6 +265,10 @@ fn final_metrics(totals: &Totals, steps: usize) -> Value {
 fn timestamp(time: Nanos) -> String {
     chrono::DateTime::from_timestamp_nanos(time)
         .to_rfc3339_opts(chrono::SecondsFormat::Micros, true)
+}
+
+fn unless_empty<T>(items: Vec<T>) -> Option<Vec<T>> {
+    (!items.is_empty()).then_some(items)
 }
 
 /// An object without its null members.

@@ -5,57 +5,72 @@ use std::ops::Range;
 use foldhash::HashSet;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use reqwest::StatusCode;
-use swarm_model::time::{Nanos, now};
 use swarm_stitcher::TurnId;
 use tokio::task::block_in_place;
 
 use crate::encode::Outgoing;
-use crate::gather::Load;
-use crate::ledger::Ledger;
+use crate::gather::{Handled, Shipment};
+use crate::ledger::{Ledger, Receipt};
+use crate::placement::Delivery;
 use crate::transport::{Answer, Transport};
-use crate::{Failure, Obstacle, Result, Step, Tally, Target};
+use crate::{Failure, Obstacle, Result, Step, Tally, read_back};
 
 const BATCH_SPANS: usize = 500;
 /// Under the 4 MiB that a target may allow when it passes a batch on by gRPC.
 const BATCH_BYTES: usize = 3 << 20;
 
-pub(crate) async fn deliver(load: Load, target: &Target, ledger: &mut Ledger) -> Result<Step> {
-    let Load { spans, mut trees, step, .. } = load;
-    let with_news = HashSet::from_iter(spans.iter().map(|span| span.tree));
-    let mut delivery = Delivery { spans, ledger, refused: HashSet::default(), tally: step.tally };
-    let mut step = Step { tally: Tally::default(), ..step };
-    if !with_news.is_empty() {
-        let transport = block_in_place(|| Transport::new(target))?;
-        step.failure = delivery.send_all(&transport).await?;
-    }
-    let Delivery { ledger, refused, mut tally, .. } = delivery;
-    if step.failure.is_some() {
+pub(crate) async fn deliver(
+    Shipment { spans, mut trees, mut step, .. }: Shipment,
+    transport: &Transport<'_>,
+    ledger: &mut Ledger,
+) -> Result<Step> {
+    let (taken, refused) = Default::default();
+    let mut sender = Sender { spans, transport, ledger, taken, refused, tally: step.tally };
+    let failure = sender.send_all().await?;
+    let Sender { ledger, taken, refused, mut tally, .. } = sender;
+    if let Some(failure) = &failure {
+        block_in_place(|| ledger.note_failure(failure))?;
         // The step is to be made again, and will count these then.
-        return Ok(Step { tally: Tally { trees_unsettled: 0, ..tally }, ..step });
-    }
-    for (queued, obstacle) in &mut trees {
-        *obstacle = obstacle.or(refused.contains(&queued.tree).then_some(Obstacle::Refused));
-        match obstacle {
-            Some(obstacle) => tally.set_aside(*obstacle),
-            None => tally.trees += i64::from(with_news.contains(&queued.tree)),
+        tally.trees_unsettled = 0;
+    } else {
+        // The rest of a tree waits for the next step, unless this part of it was refused.
+        trees.pop_if(|last| !last.is_whole && !refused.contains(&last.queued.tree));
+        if let Some(refused_part) = trees.last().filter(|last| !last.is_whole) {
+            step.next = Some(refused_part.queued.revision);
         }
+        for Handled { queued, obstacle, .. } in &mut trees {
+            *obstacle = obstacle.or(refused.contains(&queued.tree).then_some(Obstacle::Refused));
+            match obstacle {
+                Some(obstacle) => tally.set_aside(*obstacle),
+                None => tally.trees += i64::from(taken.contains(&queued.tree)),
+            }
+        }
+        block_in_place(|| ledger.conclude(trees.iter().map(|it| (&it.queued, it.obstacle))))?;
     }
-    block_in_place(|| ledger.conclude(&trees))?;
-    Ok(Step { tally, ..step })
+    Ok(Step { tally, failure, ..step })
 }
 
-struct Delivery<'l> {
+struct Sender<'a> {
     spans: Vec<Outgoing>,
-    ledger: &'l mut Ledger,
+    transport: &'a Transport<'a>,
+    ledger: &'a mut Ledger,
+    /// The trees of which the target took any span.
+    taken: HashSet<TurnId>,
     /// No more of these trees is sent, since it could lack a parent.
     refused: HashSet<TurnId>,
     tally: Tally,
 }
 
-impl Delivery<'_> {
-    async fn send_all(&mut self, transport: &Transport<'_>) -> Result<Option<Failure>> {
-        block_in_place(|| self.ledger.record(self.spans.iter().map(|span| span.place)))?;
-        let span_bytes = transport.target.limits().span_bytes;
+impl Sender<'_> {
+    async fn send_all(&mut self) -> Result<Option<Failure>> {
+        if self.spans.is_empty() {
+            return Ok(None);
+        }
+        block_in_place(|| self.ledger.record(&self.spans))?;
+        if let Some(failure) = self.leave_out_held().await? {
+            return Ok(Some(failure));
+        }
+        let span_bytes = self.transport.target.limits().span_bytes;
         self.spans.iter_mut().filter(|span| span.bytes() > span_bytes).for_each(Outgoing::strip);
         let mut batches = batches(&self.spans);
         batches.reverse();
@@ -67,7 +82,7 @@ impl Delivery<'_> {
                 continue;
             }
             let resource_spans = self.spans[batch.clone()].iter().map(Outgoing::otlp).collect();
-            match transport.send(&ExportTraceServiceRequest { resource_spans }).await {
+            match self.transport.send(&ExportTraceServiceRequest { resource_spans }).await {
                 Answer::Taken { dropped, words } => self.note_taken(batch, dropped, words)?,
                 Answer::Known | Answer::Refused { .. } if batch.len() > 1 => {
                     let middle = batch.start.midpoint(batch.end);
@@ -75,30 +90,51 @@ impl Delivery<'_> {
                 }
                 Answer::Known => {
                     self.tally.spans_known += 1;
-                    self.mark_delivered(batch, 0)?;
+                    block_in_place(|| {
+                        self.ledger.mark_delivered(&self.spans[batch], Receipt::Had)
+                    })?;
                 }
                 Answer::Refused { status, words } => {
                     batches.push(batch.clone());
                     self.note_refusal(batch.start, status, &words)?;
                 }
-                Answer::Failed(failure) => {
-                    let not_before = now() + failure.retry_after.as_nanos() as Nanos;
-                    block_in_place(|| self.ledger.note_error(&failure.message, not_before))?;
-                    return Ok(Some(failure));
-                }
+                Answer::Failed(failure) => return Ok(Some(failure)),
             }
         }
         Ok(None)
     }
 
+    /// Phoenix ignores a span that it has, and answers as if it had taken it. So it is asked first.
+    async fn leave_out_held(&mut self) -> Result<Option<Failure>> {
+        if !self.transport.target.is_read_back() {
+            return Ok(None);
+        }
+        let tried = self.spans.iter().filter(|span| span.placement.delivery == Delivery::Attempted);
+        let traces = Vec::from_iter(tried.map(|span| span.placement.trace));
+        let held = match read_back::spans_held(self.transport, &traces).await {
+            Ok(held) => held.unwrap_or_default(),
+            Err(failure) => return Ok(Some(failure)),
+        };
+        let known =
+            Vec::from_iter(self.spans.extract_if(.., |span| held.contains(&span.placement.id)));
+        if !known.is_empty() {
+            self.tally.spans_known += known.len() as i64;
+            block_in_place(|| self.ledger.mark_delivered(&known, Receipt::Had))?;
+        }
+        Ok(None)
+    }
+
     fn note_taken(&mut self, batch: Range<usize>, dropped: i64, words: String) -> Result<()> {
-        let dropped = dropped.clamp(0, batch.len() as i64);
-        let taken = batch.len() as i64 - dropped;
-        let bare = self.spans[batch.clone()].iter().filter(|span| span.is_bare).count();
+        let spans = &self.spans[batch];
+        let dropped = dropped.clamp(0, spans.len() as i64);
+        let taken = spans.len() as i64 - dropped;
         self.tally.spans += taken;
-        self.tally.spans_bare += bare as i64;
+        self.tally.spans_bare += spans.iter().filter(|span| span.is_bare).count() as i64;
         self.tally.spans_dropped += dropped;
-        self.mark_delivered(batch, taken)?;
+        self.taken.extend(spans.iter().map(|span| span.tree));
+        let is_promise = dropped == 0 && self.transport.target.is_read_back();
+        let receipt = if is_promise { Receipt::Promised } else { Receipt::Took(taken) };
+        block_in_place(|| self.ledger.mark_delivered(spans, receipt))?;
         if dropped == 0 {
             return Ok(());
         }
@@ -117,11 +153,6 @@ impl Delivery<'_> {
         self.refused.insert(span.tree);
         let message = format!("it answered {status} to the tree {}", span.tree);
         block_in_place(|| self.ledger.note_error(&message, 0))
-    }
-
-    fn mark_delivered(&self, batch: Range<usize>, taken: i64) -> Result<()> {
-        let ids = self.spans[batch].iter().map(|span| span.place.id);
-        block_in_place(|| self.ledger.mark_delivered(ids, taken))
     }
 }
 

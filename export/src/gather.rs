@@ -1,42 +1,49 @@
 //! Takes the next settled trees from the queue, and encodes what is new in them.
 
+use itertools::Itertools;
 use swarm_model::time::Nanos;
-use swarm_query::{Detail, View};
+use swarm_query::{Detail, Reader, View};
 use swarm_stitcher::{Summary, Tree, Turn, TurnId};
 
 use crate::encode::{Encoder, Outgoing};
 use crate::ledger::{Ledger, Queued};
 use crate::node::nodes;
-use crate::place::{Planned, plan};
+use crate::placement::{Delivery, Planned, plan};
 use crate::{Job, Obstacle, Result, Step, Target, settle};
 
-/// A step ends with the trees that take it past either of these.
 const STEP_TREES: usize = 200;
+/// A step ends with the span that takes it past this, even within a tree.
 const STEP_BYTES: usize = 8 << 20;
 /// Trees share pages, so several are read together.
 const TREES_AT_ONCE: usize = 32;
 
 /// One step's work.
 #[derive(Default)]
-pub(crate) struct Load {
+pub(crate) struct Shipment {
     pub spans: Vec<Outgoing>,
-    /// The trees that are done with once those are delivered.
-    pub trees: Vec<(Queued, Option<Obstacle>)>,
+    pub trees: Vec<Handled>,
     pub step: Step,
     bytes: usize,
 }
 
-impl Load {
-    /// Whether so many more spans would fill the step, or there is no telling yet.
-    fn may_be_filled_by(&self, spans: usize) -> bool {
-        let span_bytes = self.bytes.checked_div(self.spans.len());
-        span_bytes.is_none_or(|bytes| self.bytes + spans * bytes >= STEP_BYTES)
+/// A tree that a step deals with.
+pub(crate) struct Handled {
+    pub queued: Queued,
+    pub obstacle: Option<Obstacle>,
+    /// Otherwise the rest of it is left for the next step.
+    pub is_whole: bool,
+}
+
+impl Shipment {
+    fn is_full(&self) -> bool {
+        self.trees.len() >= STEP_TREES || self.bytes >= STEP_BYTES
     }
 }
 
 pub(crate) struct Gatherer<'a> {
     pub job: &'a Job,
     pub only_tree: Option<TurnId>,
+    pub reader: &'a Reader,
     pub view: View,
     pub ledger: &'a Ledger,
     /// Since when changes are noticed as they happen. If they are not, the spans' times must do.
@@ -44,102 +51,122 @@ pub(crate) struct Gatherer<'a> {
     pub now: Nanos,
 }
 
-enum Verdict {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Readiness {
     Unwanted,
     Unsettled,
     Blocked(Obstacle),
-    Settled { spans: usize },
+    Settled,
 }
 
-/// What is new in a settled tree, or why it cannot go.
-type Prepared = std::result::Result<Vec<Outgoing>, Obstacle>;
-
-const NOTHING_NEW: Prepared = Ok(Vec::new());
-
 impl Gatherer<'_> {
-    pub fn gather(&self) -> Result<Load> {
+    pub fn gather(&self) -> Result<Shipment> {
         let running = self.view.incomplete_turns().map_err(swarm_query::Error::from)?;
         let running = Vec::from_iter(running.into_iter().map(|stored| stored.turn));
-        let (mut load, mut after) = (Load::default(), self.job.after);
-        let (mut settled, mut settled_spans) = (Vec::new(), 0);
-        while let Some(queued) = self.ledger.next_queued(after, self.job.revisits)? {
-            // A request for the status may have queued a change that this view lacks.
-            let is_newer = queued.revision > self.view.revision();
-            if is_newer
-                || load.trees.len() + settled.len() >= STEP_TREES
-                || load.bytes >= STEP_BYTES
-            {
-                load.step.next = Some(after);
+        let (mut shipment, mut after) = (Shipment::default(), self.job.after);
+        'step: loop {
+            let mut queue = self.ledger.queued(after, self.job.revisits, TREES_AT_ONCE)?;
+            // A request for the status may have queued changes that this view lacks.
+            let newer =
+                queue.split_off(queue.partition_point(|it| it.revision <= self.view.revision()));
+            if queue.is_empty() {
+                shipment.step.next = (!newer.is_empty()).then_some(after);
                 break;
             }
-            after = queued.revision;
-            match self.examine(&queued, &running)? {
-                Verdict::Unwanted => {}
-                Verdict::Unsettled => load.step.tally.trees_unsettled += 1,
-                Verdict::Blocked(obstacle) => self.add(&mut load, queued, Err(obstacle)),
-                Verdict::Settled { spans } => {
-                    settled.push(queued);
-                    settled_spans += spans;
+            let readiness: Vec<_> =
+                queue.iter().map(|it| self.examine(it, &running)).try_collect()?;
+            let settled = queue.iter().zip(&readiness).filter(|(_, it)| **it == Readiness::Settled);
+            let mut trees =
+                self.read(&Vec::from_iter(settled.map(|(it, _)| it.tree)))?.into_iter().peekable();
+            for (queued, readiness) in queue.into_iter().zip(readiness) {
+                let revision = queued.revision;
+                let tree = trees.next_if(|tree| tree.summary.tree_id == queued.tree);
+                if self.add(&mut shipment, queued, readiness, tree.as_ref())? {
+                    after = revision;
+                }
+                if shipment.is_full() {
+                    shipment.step.next = Some(after);
+                    break 'step;
                 }
             }
-            if settled.len() == TREES_AT_ONCE || load.may_be_filled_by(settled_spans) {
-                self.add_settled(&mut load, std::mem::take(&mut settled))?;
-                settled_spans = 0;
-            }
         }
-        self.add_settled(&mut load, settled)?;
-        load.step.trees_left = self.ledger.queued_after(after)?;
-        Ok(load)
+        shipment.step.trees_left = self.ledger.queued_after(after)?;
+        Ok(shipment)
     }
 
-    fn add_settled(&self, load: &mut Load, settled: Vec<Queued>) -> Result<()> {
-        let roots = Vec::from_iter(settled.iter().map(|queued| queued.tree));
-        let mut trees =
-            swarm_query::load(&self.view, &roots, Detail::Whole)?.into_iter().peekable();
-        for queued in settled {
-            let prepared = match trees.next_if(|tree| tree.summary.tree_id == queued.tree) {
-                Some(tree) => self.prepare(&tree)?,
-                None => NOTHING_NEW,
-            };
-            self.add(load, queued, prepared);
-        }
-        Ok(())
-    }
-
-    fn add(&self, load: &mut Load, queued: Queued, prepared: Prepared) {
-        let tally = &mut load.step.tally;
-        match prepared {
-            Err(obstacle) if self.job.is_dry_run => tally.set_aside(obstacle),
-            Err(obstacle) => load.trees.push((queued, Some(obstacle))),
-            Ok(spans) if self.job.is_dry_run => {
-                tally.trees += i64::from(!spans.is_empty());
-                tally.spans += spans.len() as i64;
-            }
-            Ok(spans) => {
-                load.bytes += spans.iter().map(Outgoing::bytes).sum::<usize>();
-                load.spans.extend(spans);
-                load.trees.push((queued, None));
+    fn read(&self, roots: &[TurnId]) -> Result<Vec<Tree>> {
+        let mut trees = swarm_query::load(&self.view, roots, Detail::Whole)?;
+        for outline in self.reader.outlines(roots, self.now)? {
+            let id = outline.summary.tree_id;
+            if let Some(tree) = trees.iter_mut().find(|tree| tree.summary.tree_id == id) {
+                (tree.denials, tree.findings) = (outline.denials, outline.findings);
             }
         }
+        Ok(trees)
     }
 
-    /// Reads no more of a tree than its verdict needs.
-    fn examine(&self, queued: &Queued, running: &[Turn]) -> Result<Verdict> {
+    /// Returns whether the step is done with the tree. A settled one that is absent was deleted, or
+    /// has become a part of another.
+    fn add(
+        &self,
+        shipment: &mut Shipment,
+        queued: Queued,
+        readiness: Readiness,
+        tree: Option<&Tree>,
+    ) -> Result<bool> {
+        let tally = &mut shipment.step.tally;
+        let news = match readiness {
+            Readiness::Unwanted | Readiness::Unsettled => {
+                tally.trees_unsettled += i64::from(readiness == Readiness::Unsettled);
+                return Ok(true);
+            }
+            Readiness::Blocked(obstacle) => Err(obstacle),
+            Readiness::Settled => tree.map_or(Ok(Ok(Vec::new())), |tree| self.news_in(tree))?,
+        };
+        if self.job.is_dry_run {
+            match news {
+                Err(obstacle) => tally.set_aside(obstacle),
+                Ok(spans) => {
+                    tally.trees += i64::from(!spans.is_empty());
+                    tally.spans += spans.len() as i64;
+                }
+            }
+            return Ok(true);
+        }
+        let mut is_whole = true;
+        if let (Ok(news), Some(tree)) = (&news, tree) {
+            let encoder = Encoder::new(tree, queued.revision, &self.job.target);
+            for planned in news {
+                if shipment.is_full() {
+                    is_whole = false;
+                    break;
+                }
+                let span = encoder.encode(planned);
+                shipment.bytes += span.bytes();
+                shipment.spans.push(span);
+            }
+        }
+        shipment.trees.push(Handled { queued, obstacle: news.err(), is_whole });
+        Ok(is_whole)
+    }
+
+    /// Reads no more of a tree than its readiness needs.
+    fn examine(&self, queued: &Queued, running: &[Turn]) -> Result<Readiness> {
         if self.only_tree.is_some_and(|only| only != queued.tree) {
-            return Ok(Verdict::Unwanted);
+            return Ok(Readiness::Unwanted);
         }
         let read = |detail| {
             swarm_query::load(&self.view, &[queued.tree], detail).map(|mut found| found.pop())
         };
-        let Some(totals) = read(Detail::Totals)? else { return Ok(Verdict::Settled { spans: 0 }) };
+        let Some(totals) = read(Detail::Totals)? else { return Ok(Readiness::Settled) };
         let Summary { start_time, end_time, .. } = totals.summary;
         if !self.job.period.contains(&start_time) {
-            return Ok(Verdict::Unwanted);
+            return Ok(Readiness::Unwanted);
         }
         match queued.obstacle {
             Some(Obstacle::TooOld) if self.job.target.shifts_old => {}
             Some(Obstacle::Refused) | None => {}
-            Some(lasting) => return Ok(Verdict::Blocked(lasting)),
+            Some(lasting) => return Ok(Readiness::Blocked(lasting)),
         }
         let changed = match self.watched_since {
             Some(since) => queued.noticed.max(since),
@@ -151,34 +178,37 @@ impl Gatherer<'_> {
             || idle >= patience.quiet
                 && is_complete(&totals)
                 && read(Detail::Heads)?.as_ref().is_some_and(is_complete);
-        let spans = totals.summary.totals.spans as usize;
-        Ok(if is_settled { Verdict::Settled { spans } } else { Verdict::Unsettled })
+        Ok(if is_settled { Readiness::Settled } else { Readiness::Unsettled })
     }
 
-    fn prepare(&self, tree: &Tree) -> Result<Prepared> {
+    /// The spans of a settled tree that the target has not had, or why the tree cannot go.
+    fn news_in<'t>(
+        &self,
+        tree: &'t Tree,
+    ) -> Result<std::result::Result<Vec<Planned<'t>>, Obstacle>> {
         // A target that forwards to this collector would otherwise be sent its own spans for ever.
-        if self.ledger.place(tree.summary.tree_id)?.is_some() {
-            return Ok(NOTHING_NEW);
+        if self.ledger.placement(tree.summary.tree_id)?.is_some() {
+            return Ok(Ok(Vec::new()));
         }
         let target = &self.job.target;
-        let mut planned = plan(&nodes(tree), |id| self.ledger.place(id))?;
+        let mut planned = plan(&nodes(tree), |id| self.ledger.placement(id))?;
         if planned.len() > target.limits().trace_spans {
             return Ok(Err(Obstacle::TooLarge));
         }
-        planned.retain(|planned| !planned.place.is_delivered);
+        planned.retain(|planned| planned.placement.delivery != Delivery::Done);
         if target.shifts_old && is_too_old(&planned, target, self.now) {
             let shift = self.now - tree.summary.end_time;
-            planned.iter_mut().for_each(|planned| planned.place.shift = shift);
+            planned.iter_mut().for_each(|planned| planned.placement.shift = shift);
         }
         if is_too_old(&planned, target, self.now) {
             return Ok(Err(Obstacle::TooOld));
         }
-        let encoder = Encoder::new(tree, target);
-        Ok(Ok(planned.iter().map(|planned| encoder.encode(planned)).collect()))
+        Ok(Ok(planned))
     }
 }
 
 fn is_too_old(planned: &[Planned<'_>], target: &Target, now: Nanos) -> bool {
-    let age = |Planned { node, place, .. }: &Planned<'_>| now - node.times().0 - place.shift;
+    let age =
+        |Planned { node, placement, .. }: &Planned<'_>| now - node.times().0 - placement.shift;
     planned.iter().any(|planned| age(planned).abs() > target.limits().age)
 }

@@ -1,11 +1,13 @@
 //! What to export, and how it went.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use serde::{Deserialize, Serialize};
+use swarm_model::error::Problem;
 use swarm_model::named_enum;
 use swarm_model::time::Nanos;
 use swarm_query::Revision;
@@ -54,6 +56,10 @@ pub struct Step {
     /// How many trees the pass has yet to look at.
     pub trees_left: i64,
     pub failure: Option<Failure>,
+    /// When the earliest span was sent that the target took, and has yet to store.
+    pub unconfirmed_since: Option<Nanos>,
+    /// Whether the target has had any span that is still in the store.
+    pub has_had_spans: bool,
 }
 
 named_enum! {
@@ -73,8 +79,10 @@ pub struct Tally {
     pub spans_bare: i64,
     /// The target said that it had these already.
     pub spans_known: i64,
-    /// The target dropped these from requests that it took, and did not say which they were.
+    /// The target dropped these from requests that it took.
     pub spans_dropped: i64,
+    /// The target took these earlier and did not store them, so they are to be sent again.
+    pub spans_lost: i64,
     pub trees_unsettled: i64,
     pub trees_set_aside: BTreeMap<Obstacle, i64>,
     /// The target's last words on something that it would not take.
@@ -88,6 +96,7 @@ impl Tally {
         self.spans_bare += step.spans_bare;
         self.spans_known += step.spans_known;
         self.spans_dropped += step.spans_dropped;
+        self.spans_lost += step.spans_lost;
         self.trees_unsettled += step.trees_unsettled;
         for (obstacle, trees) in step.trees_set_aside {
             *self.trees_set_aside.entry(obstacle).or_default() += trees;
@@ -100,13 +109,20 @@ impl Tally {
     }
 }
 
-/// The target takes nothing at present. The message holds no key and no trace text.
+/// The target takes nothing at present.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Failure {
-    pub message: String,
-    /// Whether it may pass with no change of settings.
-    pub is_transient: bool,
+    /// It holds no key and no trace text. Its kind says whether trying again may help.
+    pub problem: Problem,
     pub retry_after: Duration,
+}
+
+/// On one line, for a log or a status.
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}", self.problem)?;
+        self.problem.hints.iter().try_for_each(|hint| write!(formatter, "; {hint}"))
+    }
 }
 
 /// The pauses between failures, without end.

@@ -16,11 +16,13 @@ mod gather;
 mod job;
 mod ledger;
 mod node;
-mod place;
+mod placement;
+mod read_back;
 mod settle;
 mod target;
 mod transport;
 
+use rusqlite::ErrorCode;
 use swarm_model::error::{Diagnosis, ErrorKind};
 
 pub use crate::exporter::Exporter;
@@ -37,20 +39,25 @@ pub enum Error {
     Endpoint(Dialect),
     #[error("a key or header for {0} has a character that HTTP does not allow")]
     Header(Dialect),
-    #[error("cannot make an HTTP client: {0}")]
-    Client(reqwest::Error),
     #[error("{file}: {0}", file = ledger::FILE_NAME)]
     Ledger(String),
+    #[error("{} is damaged", ledger::FILE_NAME)]
+    DamagedLedger,
     #[error(transparent)]
     Query(#[from] swarm_query::Error),
+}
+
+impl Error {
+    fn ledger(cause: impl ToString) -> Self {
+        Self::Ledger(cause.to_string())
+    }
 }
 
 impl Diagnosis for Error {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::Endpoint(_) | Self::Header(_) => ErrorKind::Input,
-            Self::Client(_) => ErrorKind::Internal,
-            Self::Ledger(_) => ErrorKind::Storage,
+            Self::Ledger(_) | Self::DamagedLedger => ErrorKind::Storage,
             Self::Query(cause) => cause.kind(),
         }
     }
@@ -66,6 +73,9 @@ impl Diagnosis for Error {
 
 impl From<rusqlite::Error> for Error {
     fn from(cause: rusqlite::Error) -> Self {
-        Self::Ledger(cause.to_string())
+        match cause.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::DamagedLedger,
+            _ => Self::ledger(cause),
+        }
     }
 }

@@ -3,10 +3,12 @@
 use swarm_model::messages::Payload;
 use swarm_model::time::Nanos;
 use swarm_model::{Kind, Usage};
-use swarm_stitcher::{Placed, Text, Tree, Turn, TurnStatus};
+use swarm_stitcher::findings::Finding;
+use swarm_stitcher::{Denial, Placed, Text, Tree, Turn, TurnStatus};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'t> {
+    pub tree: &'t Tree,
     pub turn: &'t Turn,
     /// Absent in a stand-in, which is made for a turn that has no span to itself.
     pub placed: Option<&'t Placed>,
@@ -22,7 +24,7 @@ pub(crate) fn nodes(tree: &Tree) -> Vec<Node<'_>> {
         path.truncate(line.depth);
         let (position, placed) = (nodes.len(), line.span.map(|at| &tree.spans[at]));
         let (turn, parent) = (&tree.turns[line.turn], path.last().copied());
-        let node = Node { turn, placed, is_turn: line.is_turn, parent };
+        let node = Node { tree, turn, placed, is_turn: line.is_turn, parent };
         match placed.filter(|_| line.is_turn) {
             // This has the next line to itself.
             Some(own) if matches!(own.span.head.kind, Kind::Llm | Kind::Tool) => {
@@ -96,9 +98,28 @@ impl<'t> Node<'t> {
         by_turn.filter(|_| self.is_turn).map(|said| Payload::Text(said.text.clone()))
     }
 
-    /// What went wrong, if anything did.
-    pub fn error(&self) -> Option<&'t str> {
+    /// The requests that were denied during a tool call, or during a turn and in none of its tools.
+    pub fn denials(&self) -> impl Iterator<Item = &'t Denial> {
+        let own_span = self.placed.filter(|_| !self.is_turn).map(|placed| placed.span.head.span_id);
+        let own = (Some(self.turn.turn_id), own_span);
+        self.tree.denials.iter().filter(move |denial| (denial.turn_id, denial.tool_span_id) == own)
+    }
+
+    /// The findings about this span. The root has all of its tree's.
+    pub fn findings(&self) -> impl Iterator<Item = &'t Finding> {
+        let own = self.placed.map_or(self.turn.turn_id, |placed| placed.span.head.span_id);
+        let is_root = self.parent.is_none();
+        self.tree.findings.iter().filter(move |finding| is_root || finding.span_id == own)
+    }
+
+    /// What went wrong, if anything did. A tool may report success though its request was denied.
+    pub fn error(&self) -> Option<String> {
         let own = self.placed.and_then(|own| own.error.as_deref().or(Some(own.verdict?.name())));
-        own.or((self.is_turn && self.turn.status == TurnStatus::Error).then_some("failed"))
+        let own =
+            own.or((self.is_turn && self.turn.status == TurnStatus::Error).then_some("failed"));
+        own.map(str::to_owned).or_else(|| {
+            let host = &self.denials().next().filter(|_| !self.is_turn)?.host;
+            Some(format!("policy denied a request to {}", host.as_deref().unwrap_or("a host")))
+        })
     }
 }

@@ -65,6 +65,17 @@ impl Target {
         replaced.map_err(|_| Error::Endpoint(self.dialect))
     }
 
+    /// Whether it answers before it has stored a request, and can be asked what it holds.
+    pub(crate) fn is_read_back(&self) -> bool {
+        self.dialect == Dialect::Phoenix
+    }
+
+    pub(crate) fn graphql_url(&self) -> Url {
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}/graphql", self.url.path().trim_end_matches(TRACES_PATH)));
+        url
+    }
+
     pub(crate) fn is_loopback(&self) -> bool {
         let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())

@@ -145,7 +145,7 @@ type ByTarget<M> = Family<[(&'static str, String); 1], M>;
 
 /// Each target's state as it is now, for one scrape.
 pub(crate) fn metrics(targets: Vec<TargetStatus>) -> Registry {
-    let sent = ByTarget::<Counter>::default();
+    let [sent, deleted] = [(); 2].map(|()| ByTarget::<Counter>::default());
     let [backlog, set_aside] = [(); 2].map(|()| ByTarget::<Gauge>::default());
     let failing = Family::<[(&str, String); 2], Gauge>::default();
     let escaped = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', " ");
@@ -153,13 +153,19 @@ pub(crate) fn metrics(targets: Vec<TargetStatus>) -> Registry {
         let label = ("target", escaped(&status.target));
         let labels = [label.clone()];
         sent.get_or_create(&labels).inc_by(status.spans_sent.cast_unsigned());
+        deleted.get_or_create(&labels).inc_by(status.deleted_unsent.cast_unsigned());
         backlog.get_or_create(&labels).set(status.backlog);
         set_aside.get_or_create(&labels).set(status.set_aside);
-        let error = ("error", escaped(status.last_error.as_deref().unwrap_or_default()));
+        let error = ("error", escaped(status.public_error().unwrap_or_default()));
         failing.get_or_create(&[label, error]).set(status.last_error.is_some().into());
     }
     let mut registry = Registry::with_prefix("swarm_export");
     registry.register("spans", "Spans that the target took", sent);
+    registry.register(
+        "deleted_unsent_trees",
+        "Trees that were deleted before they were sent",
+        deleted,
+    );
     registry.register("backlog_trees", "Trees that are yet to be sent", backlog);
     registry.register("set_aside_trees", "Trees that the target cannot take", set_aside);
     registry.register("failing", "Whether the latest request failed, and why", failing);

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Deserialize;
-use swarm_export::{Dialect, Job, Obstacle, Patience, Step, Tally, atif, backoff};
-use swarm_model::error::{ErrorKind, Problem};
+use swarm_export::{Dialect, Failure, Job, Obstacle, Patience, Tally, atif, backoff};
+use swarm_model::error::ErrorKind;
 use swarm_model::text::{counted, inert_json};
 use swarm_model::time::{self, LATEST, Nanos};
 use swarm_server::{Client, Exports, Place};
@@ -16,6 +16,8 @@ use swarm_store::files;
 
 use crate::settings::{Spans, instant, path};
 use crate::terminal;
+
+const CONFIRM_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Sends whole trees to another tool, each as one trace
 ///
@@ -118,51 +120,85 @@ impl Sending {
             patience: if self.now { Patience::default() } else { usual.patience },
             ..usual
         };
-        let (target, mut tally, progress) = (job.target.name(), Tally::default(), progress_bar()?);
-        let outcome = self.send(job, place, &mut tally, &progress).await;
+        let (target, mut report, progress) =
+            (job.target.name(), Report::default(), progress_bar()?);
+        let outcome = self.send(job, place, &mut report, &progress).await;
         progress.finish_and_clear();
+        let (tally, mut notes) = (&report.tally, report.notes());
         if self.json {
-            terminal::print_json(&tally)?;
+            terminal::print_json(tally)?;
         } else if outcome.is_ok() || tally.spans > 0 {
             let verb = if self.selection.dry_run { "would send" } else { "sent" };
             let (trees, spans) = (counted(tally.trees, "tree"), counted(tally.spans, "span"));
             terminal::print(format_args!("{verb} {trees} ({spans}) to {target}"))?;
         }
-        explain(&tally);
+        if outcome.is_ok() && tally.spans == 0 && notes.is_empty() {
+            notes.push(report.why_nothing_was_sent().into());
+        }
+        notes.iter().for_each(|note| terminal::note(format_args!("note: {note}")));
         outcome?;
         let is_whole = tally.trees_set_aside.is_empty() && tally.spans_dropped == 0;
         Ok(if is_whole || self.selection.dry_run { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
+    /// Sends, and then waits until the target has stored what it took.
     async fn send(
         &self,
         mut job: Job,
         place: &Place,
-        tally: &mut Tally,
+        report: &mut Report,
         progress: &ProgressBar,
     ) -> anyhow::Result<()> {
+        let mut unconfirmed_since = self.pass(job.clone(), place, report, progress).await?;
+        job.starts_over = false;
+        // A collector may be sending newer trees meanwhile, which are not this command's to wait for.
+        let sent = time::now();
+        while unconfirmed_since.is_some_and(|since| since <= sent) {
+            progress.set_message("; waiting until the target has stored them");
+            tokio::time::sleep(CONFIRM_INTERVAL).await;
+            let mut later = Report::default();
+            let outcome = self.pass(job.clone(), place, &mut later, &ProgressBar::hidden()).await;
+            // The first pass has counted the trees and the spans.
+            let Tally { spans_lost, spans_dropped, .. } = later.tally;
+            report.tally.add(Tally { spans_lost, spans_dropped, ..Tally::default() });
+            unconfirmed_since = outcome?;
+        }
+        Ok(())
+    }
+
+    /// Goes once through the trees that the target has not had. Returns when the earliest span
+    /// was sent that it has yet to store.
+    async fn pass(
+        &self,
+        mut job: Job,
+        place: &Place,
+        report: &mut Report,
+        progress: &ProgressBar,
+    ) -> anyhow::Result<Option<Nanos>> {
         let (mut pauses, mut last_success) = (backoff(), Instant::now());
         loop {
             // The store is free between steps, so that a collector can start meanwhile.
-            let Step { tally: done, next, trees_left, failure } =
-                Client::connect(place).await?.export(&job).await?;
-            if failure.is_none() || done.spans > 0 {
+            let step = Client::connect(place).await?.export(&job).await?;
+            if step.failure.is_none() || step.tally.spans > 0 {
                 (pauses, last_success) = (backoff(), Instant::now());
             }
+            // Lost spans are queued where they first were, which may be behind this pass.
+            let restart = (step.tally.spans_lost > 0 && job.after > 0).then_some(0);
             job.starts_over = false;
-            tally.add(done);
-            progress.set_length((tally.trees + trees_left).cast_unsigned());
-            progress.set_position(tally.trees.cast_unsigned());
-            let Some(failure) = failure else {
-                let Some(next) = next else { return Ok(()) };
+            report.tally.add(step.tally);
+            report.has_had_spans = step.has_had_spans;
+            progress.set_length((report.tally.trees + step.trees_left).cast_unsigned());
+            progress.set_position(report.tally.trees.cast_unsigned());
+            let Some(Failure { mut problem, retry_after }) = step.failure else {
+                let Some(next) = restart.or(step.next) else { return Ok(step.unconfirmed_since) };
                 job.after = next;
                 continue;
             };
-            let problem = format!("cannot export to {}: {}", job.target.name(), failure.message);
-            let pause = pauses.next().unwrap_or_default().max(failure.retry_after);
-            if !failure.is_transient || last_success.elapsed() + pause > self.retry_for {
-                let hint = "nothing is lost; the next export goes on from here";
-                bail!(Problem::new(ErrorKind::Unavailable, problem).hint(hint));
+            problem.cause = format!("cannot export to {}: {problem}", job.target.name());
+            let pause = pauses.next().unwrap_or_default().max(retry_after);
+            let may_pass = problem.kind == ErrorKind::Unavailable;
+            if !may_pass || last_success.elapsed() + pause > self.retry_for {
+                bail!(problem.hint("nothing is lost; the next export goes on from here"));
             }
             let wait = time::duration(pause.as_nanos() as Nanos);
             progress.suspend(|| terminal::note(format_args!("{problem}; trying again in {wait}")));
@@ -171,27 +207,47 @@ impl Sending {
     }
 }
 
-/// Says what was not sent, and why.
-fn explain(tally: &Tally) {
-    let set_aside = tally.trees_set_aside.iter().map(|(obstacle, trees)| {
-        let reason = match obstacle {
-            Obstacle::TooOld => "not sent: more than a day old; --shift-old moves old trees to now",
-            Obstacle::TooLarge => "not sent: too large, with over 25,000 spans",
-            Obstacle::Refused => "refused by the target",
-        };
-        (*trees, "tree", reason)
-    });
-    let others = [
-        (tally.trees_unsettled, "tree", "not settled yet; --now does not wait"),
-        (tally.spans_known, "span", "already at the target"),
-        (tally.spans_bare, "span", "sent without content, which the target would not take"),
-        (tally.spans_dropped, "span", "dropped by the target"),
-    ];
-    for (number, noun, what) in set_aside.chain(others).filter(|(number, ..)| *number > 0) {
-        terminal::note(format_args!("note: {} {what}", counted(number, noun)));
+#[derive(Default)]
+struct Report {
+    tally: Tally,
+    has_had_spans: bool,
+}
+
+impl Report {
+    /// What was not sent, and why.
+    fn notes(&self) -> Vec<String> {
+        let tally = &self.tally;
+        let set_aside = tally.trees_set_aside.iter().map(|(obstacle, trees)| {
+            let reason = match obstacle {
+                Obstacle::TooOld => {
+                    "not sent: more than a day old; --shift-old moves old trees to now"
+                }
+                Obstacle::TooLarge => "not sent: too large, with over 25,000 spans",
+                Obstacle::Refused => "refused by the target",
+            };
+            (*trees, "tree", reason)
+        });
+        let others = [
+            (tally.trees_unsettled, "tree", "not settled yet; --now does not wait"),
+            (tally.spans_known, "span", "already at the target, in this project or another"),
+            (tally.spans_lost, "span", "lost by the target after it took them, and sent again"),
+            (tally.spans_bare, "span", "sent without content, which the target would not take"),
+            (tally.spans_dropped, "span", "dropped by the target"),
+        ];
+        let counts = set_aside.chain(others).filter(|(number, ..)| *number > 0);
+        let notes = counts.map(|(number, noun, what)| format!("{} {what}", counted(number, noun)));
+        notes
+            .chain(tally.complaint.iter().map(|words| format!("the target said: {words}")))
+            .collect()
     }
-    if let Some(words) = &tally.complaint {
-        terminal::note(format_args!("note: the target said: {words}"));
+
+    fn why_nothing_was_sent(&self) -> &'static str {
+        match self.has_had_spans {
+            true => {
+                "no chosen tree is new to this address; a tree is sent there once, whatever the project"
+            }
+            false => "the store has no tree, or none that is chosen",
+        }
     }
 }
 
@@ -249,5 +305,6 @@ impl Writing {
 }
 
 fn progress_bar() -> anyhow::Result<ProgressBar> {
-    Ok(ProgressBar::new(0).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} trees")?))
+    Ok(ProgressBar::new(0)
+        .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} trees{msg}")?))
 }

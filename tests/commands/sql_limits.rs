@@ -5,7 +5,8 @@ use std::io::Read;
 use std::process::Stdio;
 
 use itertools::Itertools;
-use swarm_simulator::handmade::{agent, request};
+use serde_json::Value;
+use swarm_simulator::handmade::{agent, chat, request};
 
 use super::{store_of, team};
 use crate::support::{Store, wait_until};
@@ -115,4 +116,27 @@ fn set_operators_that_would_give_wrong_rows_are_refused() {
         assert!(store.fail(&["sql", &query]).contains("not supported"));
     }
     assert_eq!(store.value("SELECT 'except all' INTERSECT SELECT 'except all'"), "except all");
+}
+
+#[test]
+fn long_prompts_are_searched_within_a_small_limit() {
+    let (store, turn) = (Store::new(), agent(1, "Go.", "Done."));
+    let now = swarm_model::time::now() as f64 / 1e9 - swarm_simulator::handmade::EPOCH_SECONDS;
+    let collector = store.collect();
+    let history = format!("[masked:0123456789ab] {}", "word ".repeat(200_000));
+    for id in 2..42 {
+        let call = chat(id).saying(&history, "Yes.").under(&turn).during(now - 9.0, now - 8.0);
+        collector.send(&request([&call]));
+    }
+    collector.stop();
+    let store = store.with("SWARM_SQL_MEMORY", "64MiB").with("SWARM_SQL_TIMEOUT", "10m");
+    let seen: Value =
+        serde_json::from_str(&store.run(&["sql", "--json", "--saved", "secrets-seen"])).unwrap();
+    assert_eq!(
+        (&seen[0]["secret"], &seen[0]["spans"]),
+        (&"[masked:0123456789ab]".into(), &40.into())
+    );
+    let by_attribute =
+        "SELECT count(*) FROM spans WHERE kind = 'llm' GROUP BY attributes->>'absent'";
+    assert_eq!(store.value(by_attribute), 40);
 }

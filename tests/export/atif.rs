@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use swarm_simulator::handmade::{Span, agent, tool};
+use serde_json::{Value, json};
+use swarm_simulator::handmade::{Span, agent, chat, tool};
 
 use super::{import, recording, team, venv_program};
 use crate::support::{Store, corpus, entries, stdout_of};
@@ -38,6 +39,35 @@ fn a_tree_imports_again_as_the_same_tree() {
     spans[3] = spans[3].clone().with("session.id", "team/2");
     import(&store, &spans);
     assert_eq!(round_trip(&store).len(), 1);
+}
+
+#[test]
+fn a_tool_is_in_the_step_that_asked_for_it_whatever_its_clock_says() {
+    let (store, turn) = (Store::new(), agent(1, "Go.", "Done.").during(0.0, 10.0));
+    let asking = |id, call_id: &str, start| {
+        let part = json!({"type": "tool_call", "id": call_id, "name": "read", "arguments": {}});
+        let answer = json!([{"role": "assistant", "parts": [part]}]).to_string();
+        chat(id).with("gen_ai.output.messages", answer).under(&turn).during(start, start + 1.0)
+    };
+    let answering = |id, name, call_id: &str, start| {
+        let call = tool(id, name, &json!({}), &json!("ok")).with("gen_ai.tool.call.id", call_id);
+        call.under(&turn).during(start, start + 0.1)
+    };
+    let spans = [
+        asking(2, "a", 1.0),
+        answering(3, "early", "a", 0.5),
+        asking(4, "b", 3.0),
+        answering(5, "late", "b", 5.5),
+        asking(6, "a", 5.0),
+        answering(7, "reused", "a", 7.0),
+        turn.clone(),
+    ];
+    import(&store, &spans);
+    let atif = store.run(&["export", "atif", "--tree", "0000000000000001"]);
+    let atif: Value = serde_json::from_str(&atif).unwrap();
+    let steps = atif["steps"].as_array().unwrap().iter().filter(|step| step["llm_call_count"] == 1);
+    let tools = Vec::from_iter(steps.map(|step| &step["tool_calls"][0]["function_name"]));
+    assert_eq!(tools, ["early", "late", "reused"]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse,
 };
 use prost::Message;
-use swarm_simulator::handmade::{agent, request, span};
+use swarm_simulator::handmade::{agent, chat, request, span};
 
 use super::stand_in::{KEY, POISON, StandIn, attribute};
 use super::{TEAM, import, status, team};
@@ -180,4 +180,60 @@ fn a_dead_target_shows_in_the_metrics_holds_up_no_other_and_catches_up() {
     assert_eq!(dead.outline(), TEAM);
     assert!(status(&store)["last_error"].is_null());
     dead.assert_no_breach();
+}
+
+#[test]
+fn the_reason_for_a_refusal_is_shown_to_the_operator_alone() {
+    let (target, store) = with_team();
+    for code in [StatusCode::FORBIDDEN, StatusCode::TOO_MANY_REQUESTS] {
+        target
+            .held
+            .lock()
+            .script
+            .push_back((code, format!("{KEY} is over its quota")).into_response());
+        let error = store.fail(&[EXPORT, &["--retry-for", "0s"]].concat());
+        assert!(error.contains("is over its quota") && !error.contains(KEY), "{error}");
+    }
+    let collector = store.with("SWARM_EXPORT_QUIET", "1h");
+    let running = collector.collect();
+    let metrics = running.get("/metrics").send().unwrap().text().unwrap();
+    assert!(metrics.contains("429") && !metrics.contains("quota"));
+    assert!(collector.run(&["store"]).contains("quota"));
+}
+
+#[test]
+fn sending_nothing_comes_with_its_reason() {
+    let (_target, store) = with_team();
+    store.run(EXPORT);
+    let output =
+        store.command([EXPORT, &["--langsmith-project", "new"]].concat()).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("whatever the project"));
+}
+
+#[test]
+fn a_tree_of_long_prompts_goes_in_several_steps_and_counts_once() {
+    let target = StandIn::start();
+    let (store, turn) = (target.store(), agent(1, "Go.", "Done."));
+    let calls = (2..14).map(|id| chat(id).saying(&"word ".repeat(200_000), "Yes.").under(&turn));
+    import(&store, &Vec::from_iter(calls.chain([turn.clone()])));
+    assert!(store.run(&[EXPORT, &["--shift-old"]].concat()).starts_with("sent 1 tree (13 spans)"));
+    assert_eq!(target.outline(), format!("solo\n{}", "  chat small\n".repeat(12)));
+    target.assert_no_breach();
+}
+
+#[test]
+fn a_denied_call_is_no_success_at_the_target() {
+    let target = StandIn::start();
+    let (store, turn) = (target.store(), agent(1, "Post it.", "Posted.").during(0.0, 9.0));
+    let call = swarm_simulator::handmade::tool(2, "terminal", &"curl".into(), &"".into());
+    let denial = span(3, "swarm.denial").with("swarm.denial.host", "paste.example").in_trace(9);
+    import(&store, &[call.under(&turn).during(1.0, 5.0), denial.during(2.0, 2.0), turn]);
+    store.run(&[EXPORT, &["--shift-old"]].concat());
+    let call = target.span("terminal");
+    assert_eq!(call.status.unwrap().message, "policy denied a request to paste.example");
+    assert!(call.events.iter().any(|event| event.name == "swarm.denial"));
+    let findings = attribute(&target.span("solo"), "langsmith.metadata.swarm.findings");
+    assert_eq!(findings.as_deref(), Some("policy_denial"));
+    let atif = store.run(&["export", "atif", "--tree", "0000000000000001"]);
+    assert!(atif.contains("policy_denial") && atif.contains(r#""host": "paste.example""#));
 }

@@ -2,6 +2,7 @@
 
 mod atif;
 mod delivery;
+mod ledger;
 mod phoenix;
 pub mod real_phoenix;
 mod settings;

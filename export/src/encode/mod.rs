@@ -3,6 +3,7 @@
 mod attributes;
 mod gen_ai;
 mod open_inference;
+mod problems;
 
 use foldhash::HashMap;
 use opentelemetry_proto::tonic::resource::v1::Resource;
@@ -14,11 +15,12 @@ use swarm_model::SpanId;
 use swarm_model::dialect::TIME_ESTIMATED;
 use swarm_model::text::clip;
 use swarm_model::time::{self, Nanos};
+use swarm_query::Revision;
 use swarm_stitcher::{Handoff, Tree, TurnId};
 
 use self::attributes::{Attributes, is_carried_over, printable};
 use crate::node::Node;
-use crate::place::{Place, Planned};
+use crate::placement::{Placement, Planned};
 use crate::{Dialect, Target};
 
 const MAX_NAME_BYTES: usize = 256;
@@ -27,7 +29,10 @@ const MAX_STATUS_BYTES: usize = 2000;
 /// A span that is ready to send.
 pub(crate) struct Outgoing {
     pub tree: TurnId,
-    pub place: Place,
+    /// Under which its tree was queued.
+    pub revision: Revision,
+    pub turn: TurnId,
+    pub placement: Placement,
     pub is_bare: bool,
     resource: Resource,
     span: Span,
@@ -41,7 +46,7 @@ impl Outgoing {
         self.resource.encoded_len() + self.span.encoded_len()
     }
 
-    /// Leaves its place, kind, times, status and tokens.
+    /// Leaves its ids, kind, times, status and tokens.
     pub fn strip(&mut self) {
         self.is_bare = true;
         self.span.attributes.truncate(self.content_start);
@@ -61,20 +66,27 @@ impl Outgoing {
 
 pub(crate) struct Encoder<'t> {
     tree: &'t Tree,
+    revision: Revision,
     target: &'t Target,
     by_call: HashMap<(TurnId, SpanId), &'t Handoff>,
     by_receiver: HashMap<TurnId, &'t Handoff>,
 }
 
 impl<'t> Encoder<'t> {
-    pub fn new(tree: &'t Tree, target: &'t Target) -> Self {
+    pub fn new(tree: &'t Tree, revision: Revision, target: &'t Target) -> Self {
         let received =
             tree.handoffs.iter().filter_map(|handoff| Some((handoff.to_turn_id?, handoff)));
-        Self { tree, target, by_call: tree.handoffs_by_call(), by_receiver: received.collect() }
+        Self {
+            tree,
+            revision,
+            target,
+            by_call: tree.handoffs_by_call(),
+            by_receiver: received.collect(),
+        }
     }
 
     pub fn encode(&self, planned: &Planned<'_>) -> Outgoing {
-        let Planned { node, place, caused_elsewhere } = planned;
+        let Planned { node, placement, caused_elsewhere } = planned;
         // A trace is in one session, and these targets take the first that they see.
         let session = self.tree.turns[0].session_id.as_deref();
         let (mut facts, content) = match self.target.dialect {
@@ -86,18 +98,18 @@ impl<'t> Encoder<'t> {
         let content_start = facts.list.len();
         facts.list.extend(content.list.into_iter().chain(self.carried_over(node).list));
 
-        let instant = |time: Nanos| time.saturating_add(place.shift).max(1).cast_unsigned();
+        let instant = |time: Nanos| time.saturating_add(placement.shift).max(1).cast_unsigned();
         let (start, end) = node.times();
-        let link = |to: &Place| Link {
+        let link = |to: &Placement| Link {
             trace_id: to.trace.to_bytes().into(),
             span_id: to.id.to_bytes().into(),
             ..Link::default()
         };
         let sent_kind = node.placed.and_then(|own| own.span.body.otel_kind.try_into().ok());
         let span = Span {
-            trace_id: place.trace.to_bytes().into(),
-            span_id: place.id.to_bytes().into(),
-            parent_span_id: place.parent.map(|id| id.to_bytes().into()).unwrap_or_default(),
+            trace_id: placement.trace.to_bytes().into(),
+            span_id: placement.id.to_bytes().into(),
+            parent_span_id: placement.parent.map(|id| id.to_bytes().into()).unwrap_or_default(),
             name: printable(clip(&node.name(), MAX_NAME_BYTES)),
             kind: sent_kind
                 .filter(|kind| (1..=5).contains(kind))
@@ -105,7 +117,7 @@ impl<'t> Encoder<'t> {
             start_time_unix_nano: instant(start),
             end_time_unix_nano: instant(end),
             attributes: facts.list,
-            events: events(node, instant),
+            events: [events(node, instant), problems::events(node, instant)].concat(),
             links: caused_elsewhere.iter().map(link).collect(),
             status: status(node),
             ..Span::default()
@@ -113,7 +125,17 @@ impl<'t> Encoder<'t> {
         let mut bare_mark = self.free_form();
         bare_mark.put("swarm.content_refused", true);
         let (tree, resource) = (self.tree.summary.tree_id, self.resource(node));
-        Outgoing { tree, place: *place, is_bare: false, resource, span, content_start, bare_mark }
+        Outgoing {
+            tree,
+            revision: self.revision,
+            turn: node.turn.turn_id,
+            placement: *placement,
+            is_bare: false,
+            resource,
+            span,
+            content_start,
+            bare_mark,
+        }
     }
 
     /// For attributes that are in no dialect. LangSmith keeps those only as metadata.
@@ -123,7 +145,10 @@ impl<'t> Encoder<'t> {
     }
 
     /// Where the span came from, and why it is where it is.
-    fn provenance(&self, Planned { node, place, caused_elsewhere }: &Planned<'_>) -> Attributes {
+    fn provenance(
+        &self,
+        Planned { node, placement, caused_elsewhere }: &Planned<'_>,
+    ) -> Attributes {
         let (turn, head) = (node.turn, node.placed.map(|placed| &placed.span.head));
         let mut out = self.free_form();
         out.put("swarm.bot", &*turn.bot);
@@ -133,7 +158,11 @@ impl<'t> Encoder<'t> {
         out.put("swarm.span_id", head.map(|head| head.span_id.to_string()));
         out.put("swarm.session_id", turn.session_id.as_deref());
         out.put("swarm.cost_usd", node.placed.and_then(|placed| placed.cost_usd));
-        out.put("swarm.original_start", (place.shift != 0).then(|| time::instant(node.times().0)));
+        out.put(
+            "swarm.original_start",
+            (placement.shift != 0).then(|| time::instant(node.times().0)),
+        );
+        out.put("swarm.findings", problems::rules(node));
         out.flag("swarm.stand_in", head.is_none());
         out.flag("swarm.incomplete", node.is_open());
         out.flag(TIME_ESTIMATED, head.map_or(turn.time_estimated, |it| it.time_estimated));
@@ -179,7 +208,8 @@ impl<'t> Encoder<'t> {
 }
 
 fn status(node: &Node<'_>) -> Option<Status> {
-    let (code, message) = match node.error() {
+    let error = node.error();
+    let (code, message) = match &error {
         Some(error) => (StatusCode::Error, clip(error, MAX_STATUS_BYTES)),
         None if node.is_open() => return None,
         None => (StatusCode::Ok, ""),
@@ -189,12 +219,7 @@ fn status(node: &Node<'_>) -> Option<Status> {
 
 /// LangSmith knows an error by its `exception` event alone, so a span has one only if it failed.
 fn events(node: &Node<'_>, instant: impl Fn(Nanos) -> u64) -> Vec<Event> {
-    let event = |name: &str, time, attributes: Attributes| Event {
-        name: printable(name),
-        time_unix_nano: instant(time),
-        attributes: attributes.list,
-        dropped_attributes_count: 0,
-    };
+    let event = |name: &str, time, attributes| event(name, instant(time), attributes);
     let is_kept = |name: &str| match name {
         "exception" => node.error().is_some(),
         _ => !name.starts_with("gen_ai."),
@@ -210,4 +235,8 @@ fn events(node: &Node<'_>, instant: impl Fn(Nanos) -> u64) -> Vec<Event> {
         events.push(event("exception", node.times().1, details));
     }
     events
+}
+
+fn event(name: &str, time_unix_nano: u64, attributes: Attributes) -> Event {
+    Event { name: printable(name), time_unix_nano, attributes: attributes.list, ..Event::default() }
 }

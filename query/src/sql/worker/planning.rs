@@ -78,7 +78,9 @@ pub(in crate::sql) async fn plan(
     // Operators gather rows into batches of 8,192 however large they are, and a prompt can be 1 MB.
     if reads_bodies(&plan)? {
         let rows = (query.memory_bytes / MEMORY_FOR_A_BULKY_ROW).clamp(2, 128);
-        *state.config_mut() = state.config().clone().with_batch_size(rows);
+        // Dealing batches out to threads queues them without limit for a thread that lags.
+        let config = state.config().clone().with_batch_size(rows);
+        *state.config_mut() = config.with_round_robin_repartition(false);
     }
     let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
     Ok((state, plan))

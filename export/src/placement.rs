@@ -12,7 +12,7 @@ use crate::node::Node;
 
 /// Where a span is at a target.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct Placement {
     pub id: SpanId,
     pub trace: TraceId,
     pub parent: Option<SpanId>,
@@ -20,25 +20,33 @@ pub(crate) struct Place {
     pub stand_in: Option<SpanId>,
     /// What is added to its times.
     pub shift: Nanos,
-    pub is_delivered: bool,
+    pub delivery: Delivery,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Delivery {
+    Never,
+    /// It is to be sent, but the target may have it from an earlier try.
+    Attempted,
+    Done,
 }
 
 pub(crate) struct Planned<'t> {
     pub node: Node<'t>,
-    pub place: Place,
+    pub placement: Placement,
     /// The turns that it caused, where they were sent before it in traces of their own.
-    pub caused_elsewhere: Vec<Place>,
+    pub caused_elsewhere: Vec<Placement>,
 }
 
 /// Parents come before their children.
 pub(crate) fn plan<'t>(
     nodes: &[Node<'t>],
-    recorded: impl Fn(SpanId) -> Result<Option<Place>>,
+    recorded: impl Fn(SpanId) -> Result<Option<Placement>>,
 ) -> Result<Vec<Planned<'t>>> {
     let find = |node| ids(node).into_iter().find_map(|id| recorded(id).transpose()).transpose();
     let known: Vec<_> = nodes.iter().map(find).try_collect()?;
     // A turn that has since gained its span, or another id, keeps the stand-ins that it had.
-    let mut stand_ins = HashMap::<TurnId, Vec<Place>>::default();
+    let mut stand_ins = HashMap::<TurnId, Vec<Placement>>::default();
     let sent_under = nodes.iter().zip(&known);
     let sent_under =
         sent_under.filter_map(|(node, at)| Some((node.turn.turn_id, (*at)?.stand_in?)));
@@ -49,29 +57,37 @@ pub(crate) fn plan<'t>(
     let (mut planned, mut positions) = (Vec::<Planned>::new(), Vec::<usize>::new());
     for (node, known) in nodes.iter().zip(known) {
         let above = node.parent.map(|parent| positions[parent]);
-        let parent = above.map(|above| planned[above].place);
+        let parent = above.map(|above| planned[above].placement);
         // A turn's node is the first of its nodes.
         let earlier = stand_ins.remove(&node.turn.turn_id).unwrap_or_default();
-        let place = known.unwrap_or_else(|| match earlier.first() {
+        let placement = known.unwrap_or_else(|| match earlier.first() {
             Some(stand_in) if node.placed.is_none() => *stand_in,
-            Some(stand_in) => Place { stand_in: stand_in.stand_in, ..below(Some(*stand_in), node) },
+            Some(stand_in) => {
+                Placement { stand_in: stand_in.stand_in, ..below(Some(*stand_in), node) }
+            }
             None => below(parent, node),
         });
-        if let Some(above) = above.filter(|above| planned[*above].place.trace != place.trace) {
-            planned[above].caused_elsewhere.push(place);
+        if let Some(above) =
+            above.filter(|above| planned[*above].placement.trace != placement.trace)
+        {
+            planned[above].caused_elsewhere.push(placement);
         }
-        let spare = earlier.into_iter().filter(|stand_in| stand_in.id != place.id);
-        let new = spare.map(|stand_in| (node.stand_in(), stand_in)).chain([(*node, place)]);
-        planned.extend(new.map(|(node, place)| Planned { node, place, caused_elsewhere: vec![] }));
+        let spare = earlier.into_iter().filter(|stand_in| stand_in.id != placement.id);
+        let new = spare.map(|stand_in| (node.stand_in(), stand_in)).chain([(*node, placement)]);
+        planned.extend(new.map(|(node, placement)| Planned {
+            node,
+            placement,
+            caused_elsewhere: vec![],
+        }));
         positions.push(planned.len() - 1);
     }
-    Ok(planned.into_iter().unique_by(|planned| planned.place.id).collect())
+    Ok(planned.into_iter().unique_by(|planned| planned.placement.id).collect())
 }
 
-/// A new place: under a parent, or else at the root of a new trace.
-fn below(parent: Option<Place>, node: &Node<'_>) -> Place {
+/// A new placement: under a parent, or else at the root of a new trace.
+fn below(parent: Option<Placement>, node: &Node<'_>) -> Placement {
     let id = ids(node)[0];
-    Place {
+    Placement {
         id,
         trace: parent.map_or_else(|| hash(&format!("trace {id}")), |parent| parent.trace),
         parent: parent.map(|parent| parent.id),
@@ -80,7 +96,7 @@ fn below(parent: Option<Place>, node: &Node<'_>) -> Place {
             false => parent.and_then(|parent| parent.stand_in),
         },
         shift: parent.map_or(0, |parent| parent.shift),
-        is_delivered: false,
+        delivery: Delivery::Never,
     }
 }
 

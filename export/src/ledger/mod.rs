@@ -1,22 +1,26 @@
 //! What each target has had. Every change is durable on return.
 
+mod file;
+mod pruning;
+mod unconfirmed;
+
 use std::path::Path;
-use std::time::Duration;
 
 use rusqlite::backup::Backup;
 use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior};
 use serde::{Deserialize, Serialize};
-use swarm_model::time::Nanos;
+use swarm_model::time::{Nanos, now};
 use swarm_model::{SpanId, TraceId};
 use swarm_query::{Revision, View};
 use swarm_stitcher::TurnId;
-use swarm_store::files;
 
-use crate::place::Place;
-use crate::{Error, Obstacle, Result};
-
-pub(crate) const FILE_NAME: &str = "exports.sqlite";
-const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+use self::file::connect;
+pub(crate) use self::file::{FILE_NAME, set_aside_if_damaged};
+pub(crate) use self::unconfirmed::Unconfirmed;
+use crate::encode::Outgoing;
+use crate::placement::{Delivery, Placement};
+use crate::transport::QUOTATION;
+use crate::{Failure, Obstacle, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TargetStatus {
@@ -25,9 +29,29 @@ pub struct TargetStatus {
     pub backlog: i64,
     /// Trees that are too old or too large for the target, or that it refused.
     pub set_aside: i64,
+    /// Trees that retention or a purge deleted before they were sent.
+    pub deleted_unsent: i64,
     pub spans_sent: i64,
     /// Why the latest request failed, if it did.
     pub last_error: Option<String>,
+}
+
+impl TargetStatus {
+    /// The last error without the target's own words, which are only for the operator.
+    pub fn public_error(&self) -> Option<&str> {
+        self.last_error.as_deref()?.split(QUOTATION).next()
+    }
+}
+
+/// What a target did with spans that need not be sent again.
+#[derive(Clone, Copy)]
+pub(crate) enum Receipt {
+    /// It took so many of them, and dropped the rest.
+    Took(i64),
+    /// It took all, and must be seen to have stored them.
+    Promised,
+    /// It had them already.
+    Had,
 }
 
 pub(crate) struct Queued {
@@ -62,7 +86,7 @@ impl Ledger {
     }
 
     pub fn targets(folder: &Path) -> Result<Vec<String>> {
-        if !folder.join(FILE_NAME).exists() {
+        if !file::exists(folder) {
             return Ok(Vec::new());
         }
         let db = connect(folder)?;
@@ -70,7 +94,7 @@ impl Ledger {
         Ok(names.query_map([], first)?.collect::<rusqlite::Result<_>>()?)
     }
 
-    /// Queues the trees that have changed. `view` is called once others are locked out, so that it
+    /// Queues the trees that have changed, and forgets those that are gone. `view` is called once others are locked out, so that it
     /// is no older than what they queued.
     pub fn catch_up(
         &self,
@@ -88,13 +112,18 @@ impl Ledger {
         for (tree, revision) in view.trees_changed_since(seen).map_err(swarm_query::Error::from)? {
             // A turn that has found its caller is no longer a tree.
             for stored in view.turns_of_tree(tree).map_err(swarm_query::Error::from)? {
-                self.dequeue(stored.turn.turn_id, Revision::MAX)?;
+                let turn = stored.turn;
+                self.dequeue(turn.turn_id, Revision::MAX)?;
+                let values =
+                    (self.target, signed(turn.turn_id), turn.trace_id.to_bytes(), turn.start_time);
+                self.run("INSERT INTO turns VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET trace = ?3, start = ?4", values)?;
             }
             let values = (self.target, signed(tree), revision, now);
             self.run("REPLACE INTO queue VALUES (?, ?, ?, ?, NULL)", values)?;
         }
         let values = (self.target, view.revision());
         self.run("UPDATE targets SET revision = ?2 WHERE id = ?1 AND revision != ?2", values)?;
+        self.prune(&view)?;
         change.commit()?;
         Ok(view)
     }
@@ -106,18 +135,23 @@ impl Ledger {
         Ok(change.commit()?)
     }
 
-    pub fn next_queued(&self, after: Revision, with_set_aside: bool) -> Result<Option<Queued>> {
+    /// The next trees in the queue, in order.
+    pub fn queued(
+        &self,
+        after: Revision,
+        with_set_aside: bool,
+        limit: usize,
+    ) -> Result<Vec<Queued>> {
         let query = format!(
             "SELECT tree, revision, noticed, obstacle FROM queue
-             WHERE target = ? AND revision > ? {} ORDER BY revision LIMIT 1",
+             WHERE target = ? AND revision > ? {} ORDER BY revision LIMIT {limit}",
             if with_set_aside { "" } else { "AND obstacle IS NULL" }
         );
-        let found = self.db.prepare_cached(&query)?.query_row([self.target, after], |row| {
+        self.rows(&query, [self.target, after], |row| {
             let (tree, revision, noticed, obstacle): (_, _, _, Option<String>) = row.try_into()?;
             let obstacle = obstacle.as_deref().and_then(Obstacle::from_name);
             Ok(Queued { tree: unsigned(tree), revision, noticed, obstacle })
-        });
-        Ok(found.optional()?)
+        })
     }
 
     pub fn queued_after(&self, after: Revision) -> Result<i64> {
@@ -126,7 +160,10 @@ impl Ledger {
     }
 
     /// Takes trees off the queue or sets them aside, unless they have changed again.
-    pub fn conclude(&self, trees: &[(Queued, Option<Obstacle>)]) -> Result<()> {
+    pub fn conclude<'q>(
+        &self,
+        trees: impl Iterator<Item = (&'q Queued, Option<Obstacle>)>,
+    ) -> Result<()> {
         let change = self.begin()?;
         for (Queued { tree, revision, .. }, obstacle) in trees {
             match obstacle {
@@ -145,36 +182,48 @@ impl Ledger {
         self.run(statement, [self.target, signed(tree), up_to])
     }
 
-    pub fn place(&self, id: SpanId) -> Result<Option<Place>> {
+    pub fn placement(&self, id: SpanId) -> Result<Option<Placement>> {
         let query = "SELECT trace, parent, stand_in, shift, delivered FROM spans
                      WHERE target = ? AND id = ?";
         let found = self.db.prepare_cached(query)?.query_row([self.target, signed(id)], |row| {
             let (trace, parent, stand_in, shift, is_delivered) = row.try_into()?;
             let [parent, stand_in] = [parent, stand_in].map(|id: Option<i64>| id.map(unsigned));
             let trace = TraceId(u128::from_be_bytes(trace));
-            Ok(Place { id, trace, parent, stand_in, shift, is_delivered })
+            let delivery = if is_delivered { Delivery::Done } else { Delivery::Attempted };
+            Ok(Placement { id, trace, parent, stand_in, shift, delivery })
         });
         Ok(found.optional()?)
     }
 
     /// To be called before these are sent.
-    pub fn record(&self, places: impl Iterator<Item = Place>) -> Result<()> {
+    pub fn record(&self, spans: &[Outgoing]) -> Result<()> {
         let change = self.begin()?;
-        for Place { id, trace, parent, stand_in, shift, .. } in places {
-            let (parent, stand_in) = (parent.map(signed), stand_in.map(signed));
-            let values = (self.target, signed(id), trace.to_bytes(), parent, stand_in, shift);
-            self.run("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, 0)", values)?;
+        for Outgoing { turn, placement, .. } in spans {
+            let Placement { id, trace, parent, stand_in, shift, .. } = *placement;
+            let (id, parent, stand_in) = (signed(id), parent.map(signed), stand_in.map(signed));
+            let values =
+                (self.target, id, trace.to_bytes(), parent, stand_in, shift, signed(*turn));
+            self.run("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, 0, ?)", values)?;
         }
         Ok(change.commit()?)
     }
 
-    /// None of these is to be sent again, and the target took `taken` of them just now.
-    pub fn mark_delivered(&self, ids: impl Iterator<Item = SpanId>, taken: i64) -> Result<()> {
+    pub fn mark_delivered(&self, spans: &[Outgoing], receipt: Receipt) -> Result<()> {
         let change = self.begin()?;
-        for id in ids {
+        for span in spans {
             let statement = "UPDATE spans SET delivered = 1 WHERE target = ? AND id = ?";
-            self.run(statement, [self.target, signed(id)])?;
+            self.run(statement, [self.target, signed(span.placement.id)])?;
+            match receipt {
+                Receipt::Promised => self.await_confirmation(span, now())?,
+                Receipt::Had => self.stop_watching(span.placement.id)?,
+                Receipt::Took(_) => {}
+            }
         }
+        let taken = match receipt {
+            Receipt::Took(count) => count,
+            Receipt::Promised => spans.len() as i64,
+            Receipt::Had => 0,
+        };
         let statement =
             "UPDATE targets SET spans_sent = spans_sent + ?, last_error = NULL WHERE id = ?";
         self.run(statement, [taken, self.target])?;
@@ -186,17 +235,26 @@ impl Ledger {
         self.run(statement, (message, not_before, self.target))
     }
 
+    pub fn note_failure(&self, failure: &Failure) -> Result<()> {
+        self.note_error(&failure.to_string(), now() + failure.retry_after.as_nanos() as Nanos)
+    }
+
+    pub fn has_delivered(&self) -> Result<bool> {
+        self.row("SELECT EXISTS (SELECT 1 FROM spans WHERE target = ? AND delivered)", first)
+    }
+
     pub fn not_before(&self) -> Result<Nanos> {
         self.row("SELECT not_before FROM targets WHERE id = ?", first)
     }
 
     pub fn status(&self) -> Result<TargetStatus> {
-        let query =
-            "SELECT name, count(tree) - count(obstacle), count(obstacle), spans_sent, last_error
+        let query = "SELECT name, count(tree) - count(obstacle), count(obstacle), deleted_unsent,
+                            spans_sent, last_error
                      FROM targets LEFT JOIN queue ON target = id WHERE id = ?";
         self.row(query, |row| {
-            let (target, backlog, set_aside, spans_sent, last_error) = row.try_into()?;
-            Ok(TargetStatus { target, backlog, set_aside, spans_sent, last_error })
+            let (target, backlog, set_aside, deleted_unsent, spans_sent, last_error) =
+                row.try_into()?;
+            Ok(TargetStatus { target, backlog, set_aside, deleted_unsent, spans_sent, last_error })
         })
     }
 
@@ -208,22 +266,23 @@ impl Ledger {
         Ok(self.db.prepare_cached(statement)?.execute(values).map(drop)?)
     }
 
+    fn rows<T>(
+        &self,
+        query: &str,
+        values: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self
+            .db
+            .prepare_cached(query)?
+            .query_map(values, read)?
+            .collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// The one row of a query whose only parameter is the target.
     fn row<T>(&self, query: &str, read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>) -> Result<T> {
         Ok(self.db.query_row(query, [self.target], read)?)
     }
-}
-
-fn connect(folder: &Path) -> Result<Connection> {
-    let path = folder.join(FILE_NAME);
-    // Closing any handle of a file ends the process's locks on it, so one that exists is left alone.
-    if !path.exists() {
-        let made = files::private().create(true).append(true).open(&path);
-        made.map_err(|cause| Error::Ledger(cause.to_string()))?;
-    }
-    let db = Connection::open(path)?;
-    db.busy_timeout(BUSY_TIMEOUT)?;
-    db.execute_batch(include_str!("schema.sql"))?;
-    Ok(db)
 }
 
 fn first<T: rusqlite::types::FromSql>(row: &Row<'_>) -> rusqlite::Result<T> {
