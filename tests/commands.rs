@@ -1,7 +1,9 @@
 //! `demo`, `traces` and `sql`.
 
+mod duckdb;
 mod errors;
 mod leaks;
+mod mcp;
 mod sql_limits;
 
 use std::io::{BufRead, BufReader};

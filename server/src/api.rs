@@ -106,6 +106,7 @@ async fn sql(
     let content_type = match format {
         Format::Table => "text/plain; charset=utf-8",
         Format::Json => "application/json",
+        Format::JsonLines => "application/jsonl",
         Format::Csv => "text/csv; charset=utf-8",
         Format::Parquet => "application/vnd.apache.parquet",
     };

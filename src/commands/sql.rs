@@ -40,7 +40,7 @@ pub struct Sql {
     /// List the saved queries
     #[arg(long, conflicts_with_all = ["query", "schema", "saved", "format"])]
     list: bool,
-    /// table, json, csv or parquet
+    /// table, json, jsonl, csv or parquet
     #[arg(long, default_value = "table", value_parser = format)]
     format: Format,
     /// The same as --format json
@@ -67,7 +67,7 @@ fn query(text: &str) -> Result<String, &'static str> {
 }
 
 fn format(name: &str) -> Result<Format, &'static str> {
-    Format::from_name(&name.to_lowercase()).ok_or("choose table, json, csv or parquet")
+    Format::from_name(&name.to_lowercase()).ok_or("choose table, json, jsonl, csv or parquet")
 }
 
 impl Sql {

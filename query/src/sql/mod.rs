@@ -67,6 +67,7 @@ named_enum! {
         #[default]
         Table = "table",
         Json = "json",
+        JsonLines = "jsonl",
         Csv = "csv",
         Parquet = "parquet",
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::{DataType, Field, Schema};
-use arrow::json::writer::JsonArray;
+use arrow::json::writer::{JsonArray, JsonFormat, LineDelimited};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use comfy_table::{CellAlignment, presets};
 use datafusion::error::Result;
@@ -28,10 +28,14 @@ const CELL_WIDTH: usize = 100;
 const TABLE_CELLS: usize = 100_000;
 const ROW_GROUP_BYTES: usize = 16 << 20;
 
-pub(super) async fn write(rows: Batches, output: Output, out: impl Write + Send) -> Result<()> {
+pub(super) async fn write(rows: Batches, output: Output, mut out: impl Write + Send) -> Result<()> {
     match output {
         Output::Whole(Format::Table) => tables(rows, out).await,
-        Output::Whole(Format::Json) => json(rows, out).await,
+        Output::Whole(Format::Json) => {
+            json::<JsonArray>(rows, &mut out).await?;
+            Ok(writeln!(out)?)
+        }
+        Output::Whole(Format::JsonLines) => json::<LineDelimited>(rows, out).await,
         Output::Whole(Format::Csv) => csv(rows, out).await,
         Output::Whole(Format::Parquet) => parquet(rows, out).await,
         Output::Preview => preview(rows, out).await,
@@ -67,9 +71,9 @@ fn empty_table(schema: &Schema) -> comfy_table::Table {
     table
 }
 
-async fn json(mut rows: Batches, mut out: impl Write) -> Result<()> {
+async fn json<F: JsonFormat>(mut rows: Batches, mut out: impl Write) -> Result<()> {
     let builder = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
-    let mut writer = builder.build::<_, JsonArray>(Vec::new());
+    let mut writer = builder.build::<_, F>(Vec::new());
     let mut pass_on =
         |json: Vec<u8>| out.write_all(inert_json(&String::from_utf8_lossy(&json)).as_bytes());
     while let Some(batch) = rows.try_next().await? {
@@ -77,7 +81,7 @@ async fn json(mut rows: Batches, mut out: impl Write) -> Result<()> {
         pass_on(std::mem::take(writer.get_mut()))?;
     }
     writer.finish()?;
-    Ok(pass_on([writer.into_inner(), b"\n".into()].concat())?)
+    Ok(pass_on(writer.into_inner())?)
 }
 
 /// Text that a spreadsheet would run as a formula starts with an apostrophe.

@@ -1,0 +1,164 @@
+//! Trees and spans, short enough for a model to read many of them.
+
+use std::collections::{HashMap, HashSet};
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use swarm_model::messages::{Message, Payload};
+use swarm_model::text::clip;
+use swarm_model::{SpanId, time};
+use swarm_query::outline::Outline;
+use swarm_stitcher::{Text, Tree, TurnId};
+
+/// How much `read_tree` gives of a message, and of a tool's arguments or result.
+const MESSAGE_BYTES: usize = 2_000;
+const TOOL_BYTES: usize = 200;
+/// How much `read_span` gives of a model call's input, of its output, and of its attributes.
+const MODEL_CALL_BYTES: usize = 1_200;
+/// A longer attribute is a prompt or a schema.
+const ATTRIBUTE_BYTES: usize = 120;
+
+/// A row of [`tools_query`].
+#[derive(Deserialize)]
+pub struct ToolCall {
+    turn_id: TurnId,
+    span_id: SpanId,
+    arguments: Option<String>,
+    result: Option<String>,
+}
+
+pub fn tools_query(tree: TurnId) -> String {
+    // One more than is shown, to tell whether there is more.
+    let length = TOOL_BYTES + 1;
+    format!(
+        "SELECT turn_id, span_id, left(input, {length}) AS arguments, left(output, {length}) AS result
+         FROM tree_spans WHERE tree_id = '{tree}' AND kind = 'tool'"
+    )
+}
+
+pub fn tree(tree: &Tree, tools: &[ToolCall]) -> String {
+    let said = |said: &Option<Text>| said.as_ref().map(|said| start_of(&said.text, MESSAGE_BYTES));
+    let turns = tree.turns.iter().map(|turn| {
+        json!({"turn_id": turn.turn_id, "bot": turn.bot, "message": said(&turn.message), "reply": said(&turn.reply)})
+    });
+    let handoffs = tree.handoffs.iter().map(|handoff| {
+        let call = &handoff.call;
+        json!({
+            "call_span_id": call.call_span_id, "from_bot": call.from_bot, "to_bot": call.to_bot,
+            "to_turn_id": handoff.to_turn_id, "outcome": call.outcome,
+            "message": said(&call.message), "reply": said(&call.reply),
+        })
+    });
+    let outline = Outline::new(tree, true).to_string();
+    let sections = [
+        ("Turns", lines(turns)),
+        ("Handoffs", lines(handoffs)),
+        ("Steps", lines(steps(tree, tools))),
+    ];
+    let sections = sections.iter().filter(|(_, lines)| !lines.is_empty());
+    let sections = sections.map(|(title, lines)| format!("\n\n{title}:\n{lines}"));
+    anstream::adapter::strip_str(&outline).to_string() + &String::from_iter(sections)
+}
+
+/// The spans that the outline draws, and any other that failed.
+fn steps(tree: &Tree, tools: &[ToolCall]) -> Vec<Value> {
+    let tools: HashMap<_, _> =
+        tools.iter().map(|tool| ((tool.turn_id, tool.span_id), tool)).collect();
+    let drawn: HashSet<_> =
+        tree.lines.iter().filter(|line| !line.is_turn).filter_map(|line| line.span).collect();
+    let spans = tree.spans.iter().enumerate();
+    let steps =
+        spans.filter(|(at, span)| drawn.contains(at) || span.verdict.is_some()).map(|(_, span)| {
+            let head = &span.span.head;
+            let tool = tools.get(&(span.turn_id, head.span_id));
+            let [arguments, result] = [tool.map(|it| &it.arguments), tool.map(|it| &it.result)]
+                .map(|text| Some(start_of(text?.as_ref()?, TOOL_BYTES)));
+            without_nulls(json!({
+                "span_id": head.span_id, "bot": head.bot, "name": head.label(),
+                "arguments": arguments, "result": result, "verdict": span.verdict,
+            }))
+        });
+    steps.collect()
+}
+
+/// A row of `tree_spans`. A model call keeps only what is new in its prompt, and its short attributes.
+pub fn span(mut row: Value) -> Value {
+    if row["kind"] != "llm" {
+        return row;
+    }
+    let mut left_out = 0;
+    for side in ["input", "output"] {
+        let Some(text) = row[side].as_str() else { continue };
+        let text = match serde_json::from_str::<Vec<Message>>(text) {
+            Ok(mut messages) => {
+                if side == "input" {
+                    left_out = first_new(&messages);
+                    messages.drain(..left_out);
+                }
+                let said = |message: Message| {
+                    let role = message.role.clone();
+                    format!("{role}: {}", Payload::Messages(vec![message]).texts().join("\n"))
+                };
+                messages.into_iter().map(said).join("\n")
+            }
+            Err(_) => text.to_owned(),
+        };
+        row[side] = start_of(&text, MODEL_CALL_BYTES).into();
+    }
+    row["attributes"] = short_attributes(row["attributes"].as_str().unwrap_or_default()).into();
+    for bulky in ["resource", "scope", "events", "links"] {
+        row[bulky].take();
+    }
+    row["note"] =
+        format!("in brief, without {left_out} earlier messages; whole=true gives all").into();
+    without_nulls(row)
+}
+
+/// Where the messages begin that the model has not answered, nor been given as instructions.
+fn first_new(prompt: &[Message]) -> usize {
+    let is_old = |message: &Message| ["assistant", "system", "developer"].contains(&&*message.role);
+    let after_old = prompt.iter().rposition(is_old).map_or(0, |last| last + 1);
+    after_old.min(prompt.len().saturating_sub(1))
+}
+
+fn short_attributes(json: &str) -> Map<String, Value> {
+    let all: Map<String, Value> = serde_json::from_str(json).unwrap_or_default();
+    let mut room = MODEL_CALL_BYTES;
+    // Some conventions spread a prompt over many short attributes, with a number in each key.
+    let is_numbered = |key: &str| key.split('.').any(|word| word.parse::<u32>().is_ok());
+    let fits = |(key, value): &(String, Value)| {
+        let bytes = key.len() + value.to_string().len();
+        let fits = bytes <= ATTRIBUTE_BYTES.min(room) && !is_numbered(key);
+        room -= if fits { bytes } else { 0 };
+        fits
+    };
+    all.into_iter().filter(fits).collect()
+}
+
+/// A summary or a finding with its instants as text, since a model cannot read nanoseconds.
+pub fn with_dates(item: impl Serialize) -> Value {
+    let mut object = json!(item);
+    for name in ["time", "start_time", "end_time"] {
+        if let Some(instant) = object[name].as_i64() {
+            object[name] = time::instant(instant).into();
+        }
+    }
+    object
+}
+
+pub fn lines(objects: impl IntoIterator<Item = Value>) -> String {
+    objects.into_iter().join("\n")
+}
+
+fn start_of(text: &str, bytes: usize) -> String {
+    match clip(text, bytes) {
+        start if start.len() < text.len() => format!("{start}…"),
+        whole => whole.to_owned(),
+    }
+}
+
+fn without_nulls(mut object: Value) -> Value {
+    object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, it| !it.is_null()));
+    object
+}
