@@ -96,3 +96,32 @@ fn a_name_is_looked_up_once_if_listed_and_its_address_is_checked() {
     fixture.set_policy("ada", &["port: 443, allowed_ips: [10.1.0.0/16]"]);
     fixture.check(&[private, "GET http://10.1.0.1:443/"], &[beyond, by_address]);
 }
+
+#[test]
+#[ignore = "needs root, unshare and ip"]
+fn behind_a_companys_proxy_names_that_only_it_knows_are_reached_and_still_judged() {
+    if !is_isolated() {
+        return;
+    }
+    // Another gateway stands in for the proxy. Only it has routes, and no resolver runs.
+    let company = Fixture::start(&["host: '*.site.test', ports: [80, 443], tls: skip"]);
+    let endpoints = ["host: a.site.test, ports: [80, 443], access: read-only"];
+    let mut fixture = Fixture::prepare(StandIn::start("127.0.0.1:0"), &endpoints);
+    fixture.write("stand-in.pem", &company.server.root_pem);
+    fixture.config.routes.clear();
+    let proxy = format!("http://user:password@{}", company.address_of("ada"));
+    (fixture.config.proxies.http, fixture.config.proxies.https) = (proxy.clone(), proxy);
+    fixture.save();
+    fixture.run();
+
+    for url in ["http://a.site.test/", "https://a.site.test/"] {
+        assert_eq!(fixture.status(url), 200);
+        assert_eq!(company.server.take()[0].header("proxy-authorization"), None);
+        assert_eq!(fixture.client().post(url).send().unwrap().status(), 403);
+    }
+    assert_eq!(fixture.status("http://b.site.test/"), 403);
+
+    fixture.config.proxies.no_proxy = ".site.test".into();
+    fixture.save();
+    assert_eq!(fixture.status("http://a.site.test/"), 502);
+}

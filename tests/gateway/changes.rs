@@ -1,7 +1,7 @@
 use std::io::Read;
 use std::os::unix::net::UnixStream;
 
-use swarm_gateway::{Address, Authority, Route};
+use swarm_gateway::{Address, Authority, Route, Secret};
 
 use super::fixture::{Fixture, exchange};
 use super::stand_in::StandIn;
@@ -10,7 +10,7 @@ const A: &str = "host: a.site.test, port: 80";
 const B: &str = "host: b.site.test, port: 80";
 
 #[test]
-fn a_saved_policy_governs_the_next_request_and_a_bad_one_changes_nothing() {
+fn a_saved_policy_governs_the_next_request_and_a_bad_one_closes_its_bot() {
     let fixture = Fixture::start(&[A]);
     let statuses = || ["http://a.site.test/", "http://b.site.test/"].map(|url| fixture.status(url));
     assert_eq!(statuses(), [200, 403]);
@@ -18,14 +18,37 @@ fn a_saved_policy_governs_the_next_request_and_a_bad_one_changes_nothing() {
     assert_eq!(statuses(), [403, 200]);
 
     fixture.set_policy("ada", &[&format!("{A}, protocol: mcp")]);
-    assert_eq!(statuses(), [403, 200]);
-    assert!(fixture.logged("keeping the last good").contains("ada.yaml: line 4"));
+    assert_eq!(statuses(), [403, 403]);
+    assert!(fixture.logged("ada is closed").contains("ada.yaml: line 4"));
+
     fixture.write("gateway.toml", "bots = [");
-    assert_eq!(statuses(), [403, 200]);
+    fixture.set_policy("ada", &[A]);
+    assert_eq!(statuses(), [200, 403]);
+    fixture.logged("keeping the last good configuration");
 
     fixture.set_policy("ada", &[A, B]);
     fixture.save();
     assert_eq!(statuses(), [200, 200]);
+}
+
+#[test]
+fn one_bots_broken_files_hold_up_neither_anothers_change_nor_a_restart() {
+    let mut fixture = Fixture::start(&[A, B]);
+    fixture.add_bot("bob", "127.0.0.1:0", &[A, B]);
+    fixture.add_bot("cat", "127.0.0.1:0", &["not: a rule"]);
+    let key = Secret::bearer("key", "missing.key", "http://a.site.test".parse().unwrap());
+    fixture.config.bots.get_mut("bob").unwrap().secrets.push(key);
+    fixture.save();
+    fixture.set_policy("ada", &[A]);
+    for _ in 0..2 {
+        let statuses = ["ada", "bob", "cat"].map(|bot| {
+            let client = fixture.client_trusting(bot, "ca.pem");
+            ["http://a.site.test/", "http://b.site.test/"]
+                .map(|url| client.get(url).send().unwrap().status().as_u16())
+        });
+        assert_eq!(statuses, [[200, 403], [403, 200], [403, 403]]);
+        fixture.restart();
+    }
 }
 
 #[test]
@@ -69,11 +92,9 @@ fn a_bad_start_names_the_cause() {
         let mut fixture = Fixture::prepare(StandIn::start("127.0.0.1:0"), &[A]);
         spoil(&mut fixture);
         let output = fixture.command().output().unwrap();
-        assert_eq!(output.status.code(), Some(1));
+        assert!(!output.status.success());
         String::from_utf8(output.stderr).unwrap()
     };
-    let error = error_after(|it| it.set_policy("ada", &["host: '*.test', port: 80"]));
-    assert!(error.contains("ada.yaml: line 4: bad host"), "{error}");
     let error = error_after(|it| it.write("ca.key", &Authority::generate().unwrap().key_pem));
     assert!(error.contains("ca.key: this is not the key of `ca_certificate`"), "{error}");
     let error = error_after(|it| it.add_bot("bob", &it.server.address.to_string(), &[]));

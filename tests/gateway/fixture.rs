@@ -81,6 +81,13 @@ impl Fixture {
         self.logged("configuration applied");
     }
 
+    pub fn restart(&mut self) {
+        let mut gateway = self.gateway.take().unwrap();
+        gateway.kill().and_then(|()| gateway.wait()).unwrap();
+        self.log = Arc::default();
+        self.run();
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -101,8 +108,15 @@ impl Fixture {
     pub fn add_bot(&mut self, name: &str, listen: &str, endpoints: &[&str]) {
         self.set_policy(name, endpoints);
         let (listen, policy) = (listen.to_owned().into(), format!("{name}.yaml").into());
-        let bot =
-            Bot { listen, policy, policy_hint: None, ingest_token: None, secrets: Vec::new() };
+        let bot = Bot {
+            listen,
+            policy,
+            policy_hint: None,
+            ingest_token: None,
+            api: None,
+            model: None,
+            secrets: Vec::new(),
+        };
         self.config.bots.insert(name.into(), bot);
         self.save();
     }

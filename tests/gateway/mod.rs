@@ -5,8 +5,10 @@
 mod addresses;
 mod changes;
 mod clients;
+mod compatibility;
 mod denials;
 mod fixture;
+mod limits;
 mod rules;
 mod secrets;
 mod stand_in;

@@ -51,15 +51,23 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    /// Its certificate is for `*.site.test` and 192.0.2.7.
     pub fn start(address: &str) -> Self {
+        Self::start_with(address, false)
+    }
+
+    /// Its own certificate is its root, as `openssl req -x509` makes one.
+    pub fn self_signed() -> Self {
+        Self::start_with("127.0.0.1:0", true)
+    }
+
+    fn start_with(address: &str, is_self_signed: bool) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
             .build()
             .unwrap();
         let listener = runtime.block_on(TcpListener::bind(address)).unwrap();
-        let (root_pem, tls) = certify(["*.site.test".into(), "192.0.2.7".into()]);
+        let (root_pem, tls) = certify(is_self_signed);
         let (address, state) = (listener.local_addr().unwrap(), Arc::<State>::default());
         let shared = state.clone();
         runtime.spawn(async move {
@@ -76,19 +84,24 @@ impl StandIn {
     }
 }
 
-fn certify(names: [String; 2]) -> (String, TlsAcceptor) {
-    let mut params = CertificateParams::default();
+fn certify(is_self_signed: bool) -> (String, TlsAcceptor) {
+    let names = ["*.site.test", "192.0.2.7", "127.0.0.1"].map(String::from);
+    let mut params = CertificateParams::new(names.clone()).unwrap();
     params.distinguished_name.push(DnType::CommonName, "stand-in root");
     params.is_ca = IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     params.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
     let root = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
     let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::new(names).unwrap());
     params.use_authority_key_identifier_extension = true;
-    let leaf = params.signed_by(&key, &root).unwrap();
+    let (leaf, key) = match is_self_signed {
+        true => (root.der().clone(), root.key().serialize_der()),
+        false => (params.signed_by(&key, &root).unwrap().into(), key.serialize_der()),
+    };
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key);
     let provider = rustls::crypto::aws_lc_rs::default_provider().into();
     let builder = rustls::ServerConfig::builder_with_provider(provider);
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    (root.pem(), Arc::new(builder.with_single_cert(vec![leaf.into()], key.into()).unwrap()).into())
+    (root.pem(), Arc::new(builder.with_single_cert(vec![leaf], key.into()).unwrap()).into())
 }
 
 async fn serve(stream: TcpStream, tls: TlsAcceptor, state: Arc<State>) -> anyhow::Result<()> {
@@ -132,6 +145,12 @@ async fn answer(
             });
             let lines = stream::iter(["first\n"]).chain(second).map(Ok::<_, Infallible>);
             reply.body(Body::from_stream(lines))
+        }
+        "/cookies" => (0..300)
+            .fold(reply, |reply, number| reply.header("set-cookie", number))
+            .body("ok".into()),
+        "/v1/chat/completions" => {
+            reply.body(r#"{"usage": {"prompt_tokens": 90, "completion_tokens": 10}}"#.into())
         }
         "/echo-socket" => {
             tokio::spawn(async {

@@ -29,13 +29,14 @@ fn a_reply_streams_and_outlives_a_change_that_still_allows_it() {
 }
 
 #[test]
-fn a_stream_is_cut_when_its_rule_goes() {
+fn a_stream_is_cut_and_recorded_when_its_rule_goes() {
     for (endpoint, trusted) in [(OPEN, "ca.pem"), (SKIP, "stand-in.pem")] {
         let fixture = Fixture::start(&[endpoint]);
         let mut lines = begin_stream(&fixture, trusted);
         fixture.set_policy("ada", &[]);
         let error = lines.next().unwrap().unwrap_err().into_inner().unwrap();
         assert!(!error.downcast::<reqwest::Error>().unwrap().is_timeout());
+        assert!(fixture.logged("denied").contains("cut off by a change of policy"));
     }
 }
 

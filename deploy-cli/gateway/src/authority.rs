@@ -12,8 +12,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::sign::CertifiedKey;
 
-use crate::BoxError;
 use crate::destination::Host;
+use crate::error::BoxError;
 
 /// Bots trust the certificate. Only the gateway may hold the key.
 pub struct Authority {
@@ -57,10 +57,12 @@ impl Signer {
         // Python, from 3.13, refuses a certificate without it.
         params.use_authority_key_identifier_extension = true;
         let certificate = params.signed_by(&key, &self.0)?;
-        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![certificate.into()], key.into())?;
+        // A client that speaks only HTTP/2 then fails in the handshake, where it can be reported.
+        config.alpn_protocols = vec![b"http/1.1".into(), b"http/1.0".into()];
         Ok(config.into())
     }
 }

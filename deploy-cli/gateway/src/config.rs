@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use swarm_model::Prices;
 use url::Url;
 
 /// Relative paths start at the folder of the configuration file.
@@ -18,6 +20,15 @@ pub struct Config {
     pub extra_roots: Vec<PathBuf>,
     /// The base URL of the collector that denials go to.
     pub collector: Option<Url>,
+    /// Where the gateway keeps what bots have spent, and takes the operator's cancellations.
+    pub control_folder: Option<PathBuf>,
+    #[serde(default)]
+    pub proxies: Proxies,
+    #[serde(default)]
+    pub limits: Limits,
+    /// The operator's own prices, for budgets in dollars.
+    #[serde(default)]
+    pub prices: Arc<Prices>,
     #[serde(default)]
     pub routes: Vec<Route>,
     #[serde(default)]
@@ -30,6 +41,49 @@ impl Config {
     pub fn to_toml(&self) -> String {
         toml::to_string(self).expect("paths are UTF-8")
     }
+}
+
+/// A company's proxies, written as in `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`. Empty is none.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Proxies {
+    pub http: String,
+    pub https: String,
+    pub no_proxy: String,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// The longest chain of handoffs in one request.
+    pub handoff_depth: u32,
+    /// The most handoffs in one request.
+    pub handoffs: u32,
+    /// The most handoffs that one bot works on at once, which leaves it room for people.
+    pub open_handoffs: u32,
+    pub request_budget: Budget,
+    /// For each bot, in each day of UTC.
+    pub daily_budget: Budget,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            handoff_depth: 6,
+            handoffs: 30,
+            open_handoffs: 16,
+            request_budget: Budget::default(),
+            daily_budget: Budget::default(),
+        }
+    }
+}
+
+/// Once either amount is used up, no further model call starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    pub tokens: Option<u64>,
+    pub usd: Option<f64>,
 }
 
 /// Where a host is found, in place of DNS. A route allows nothing by itself.
@@ -53,8 +107,20 @@ pub struct Bot {
     pub policy_hint: Option<String>,
     /// The file that holds the token with which this bot's denials are sent.
     pub ingest_token: Option<PathBuf>,
+    /// Where its teammates reach it. A POST to this host and port is a handoff.
+    pub api: Option<Url>,
+    pub model: Option<Model>,
     #[serde(default)]
     pub secrets: Vec<Secret>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Model {
+    /// A POST at or below this is a model call.
+    pub url: Url,
+    /// What a call is priced as, unless its reply names another model that has a price.
+    pub name: String,
 }
 
 /// A header that the gateway sets on the way out, so that the bot never holds its value.

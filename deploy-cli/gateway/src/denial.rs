@@ -11,12 +11,16 @@ use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, Sta
 use prost::Message;
 use url::Url;
 
+/// The host that `swarm test` expects to be refused. The name is reserved and leads nowhere, so
+/// its denials are not reported: a healthy team has no finding.
+pub const PROBE_HOST: &str = "swarm-test.invalid";
+
 #[derive(Clone, Debug)]
 pub struct Denial {
     pub time: SystemTime,
     pub host: String,
     pub port: Option<u16>,
-    /// The key in `network_policies` that refused, or `default-deny`.
+    /// The key in `network_policies` that refused, or `default-deny`, or the name of a limit.
     pub rule: String,
     pub reason: String,
     pub method: Option<String>,

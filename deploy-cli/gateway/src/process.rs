@@ -1,78 +1,84 @@
 //! The running gateway: a listener for each bot, kept in step with the files.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::block_in_place;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::config::Address;
+use crate::control::ControlFolder;
+use crate::error::Error;
+use crate::limits::Ledger;
+use crate::loader::Loader;
 use crate::proxy::{self, Context};
+use crate::refresh::Refresher;
 use crate::reporter::Reporter;
-use crate::settings::{Loader, Settings};
+use crate::settings::Settings;
 use crate::socket::Listener;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// Further connections wait, so that one bot cannot use up the gateway's files.
+/// So that one bot cannot use up the gateway's files. Its idle connections make way for new ones.
 const MAX_CONNECTIONS_PER_BOT: usize = 256;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot use {path}: {fault}")]
-    File { path: PathBuf, fault: String },
-    #[error("cannot listen for {bot} on {address}: {cause}")]
-    Listen { bot: String, address: Address, cause: std::io::Error },
-    #[error("cannot make a client for the collector")]
-    Client(#[from] reqwest::Error),
-}
 
 /// Serves the bots of a configuration file until it is dropped. Needs a multi-threaded runtime.
 ///
-/// Only a bad start is an error. After a bad change, the last good configuration stays.
+/// It fails only as it starts, and never for a fault in one bot's own files.
 pub async fn serve(config_file: &Path) -> Result<std::convert::Infallible, Error> {
     let mut loader = Loader::new(config_file)?;
-    let (refresher, mut refreshes) = mpsc::channel(MAX_CONNECTIONS_PER_BOT);
-    let client = reqwest::Client::builder().no_proxy().build()?;
-    let mut gateway = Gateway { bots: BTreeMap::new(), refresher: Refresher(refresher), client };
-    gateway.apply(loader.load()?).await?;
+    let control = loader.shared().control_folder.clone().map(ControlFolder);
+    let earlier =
+        control.as_ref().map(ControlFolder::activity).transpose().unwrap_or_else(|error| {
+            tracing::error!("today's budgets start again from nothing: {error}");
+            None
+        });
+    let ledger = Ledger::new(earlier.unwrap_or_default(), swarm_model::time::now);
+    let _control =
+        control.map(|folder| AbortOnDropHandle::new(tokio::spawn(attend(folder, ledger.clone()))));
+    let (refresher, mut waiters) = Refresher::new(MAX_CONNECTIONS_PER_BOT);
+    let mut gateway = Gateway { bots: BTreeMap::new(), refresher, ledger };
+    gateway.apply(loader.load()).await?;
     loop {
         let mut waiting = Vec::new();
-        let asked = refreshes.recv_many(&mut waiting, usize::MAX);
-        let _ = tokio::time::timeout(POLL_INTERVAL, asked).await;
-        let outcome = match block_in_place(|| loader.is_stale().then(|| loader.load())) {
-            None => Ok(()),
-            Some(Ok(settings)) => gateway.apply(settings).await,
-            Some(Err(error)) => {
-                tracing::error!("keeping the last good configuration: {error}");
-                Ok(())
-            }
-        };
-        if let Err(error) = outcome {
+        let _ = timeout(POLL_INTERVAL, waiters.recv_many(&mut waiting, usize::MAX)).await;
+        if let Some(settings) = block_in_place(|| loader.is_stale().then(|| loader.load()))
+            && let Err(error) = gateway.apply(settings).await
+        {
             tracing::error!("{error}");
         }
         drop(waiting);
     }
 }
 
-#[derive(Clone)]
-pub struct Refresher(mpsc::Sender<oneshot::Sender<()>>);
-
-impl Refresher {
-    /// Returns once every change that was saved before the call is in force.
-    pub async fn refresh(&self) {
-        let (done, dropped) = oneshot::channel();
-        let _ = self.0.send(done).await;
-        let _ = dropped.await;
+/// Answers the operator's commands, and publishes the bots' activity whenever it changes.
+async fn attend(folder: ControlFolder, ledger: Arc<Ledger>) {
+    let (mut published, mut last_problem) = (None, None);
+    loop {
+        let outcome = block_in_place(|| {
+            folder.answer_questions(&ledger)?;
+            let activity = ledger.activity();
+            if published.as_ref() != Some(&activity) {
+                folder.publish(&activity)?;
+                published = Some(activity);
+            }
+            Ok::<_, Error>(())
+        });
+        let problem = outcome.err().map(|error| error.to_string());
+        if let Some(new) = problem.as_ref().filter(|_| problem != last_problem) {
+            tracing::error!("{new}");
+        }
+        last_problem = problem;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
 struct Gateway {
     bots: BTreeMap<String, Served>,
     refresher: Refresher,
-    client: reqwest::Client,
+    ledger: Arc<Ledger>,
 }
 
 /// Dropping this closes the bot's listener and its connections.
@@ -111,8 +117,13 @@ impl Gateway {
         };
         tracing::info!("listening for {bot} on {bound}");
         let (sender, settings) = watch::channel(Arc::new(settings));
-        let reporter = Reporter::start(self.client.clone(), settings.clone());
-        let context = Context { settings, reporter, refresher: self.refresher.clone() };
+        let context = Context {
+            reporter: Reporter::start(settings.clone()),
+            settings,
+            refresher: self.refresher.clone(),
+            ledger: self.ledger.clone(),
+            crowded: Arc::new(Notify::new()),
+        };
         let accepting = AbortOnDropHandle::new(tokio::spawn(accept(listener, context)));
         self.bots.insert(bot, Served { settings: sender, accepting });
         Ok(())
@@ -120,14 +131,29 @@ impl Gateway {
 }
 
 async fn accept(listener: Listener, context: Context) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_BOT));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS_PER_BOT));
+    loop {
         match listener.accept().await {
-            Ok(stream) => proxy::spawn(stream, context.clone(), place),
+            Ok(stream) => proxy::spawn(stream, context.clone(), take_slot(&slots, &context).await),
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
+        }
+    }
+}
+
+async fn take_slot(slots: &Arc<Semaphore>, context: &Context) -> OwnedSemaphorePermit {
+    if slots.available_permits() == 0 {
+        let bot = context.settings.borrow().bot.clone();
+        tracing::warn!(bot, "{MAX_CONNECTIONS_PER_BOT} connections are open; closing idle ones");
+    }
+    loop {
+        if slots.available_permits() == 0 {
+            context.crowded.notify_waiters();
+        }
+        if let Ok(Ok(slot)) = timeout(POLL_INTERVAL, slots.clone().acquire_owned()).await {
+            return slot;
         }
     }
 }

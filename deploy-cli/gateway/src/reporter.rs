@@ -8,7 +8,7 @@ use reqwest::{RequestBuilder, StatusCode};
 use tokio::sync::{mpsc, watch};
 use url::Url;
 
-use crate::denial::{Denial, denial_request};
+use crate::denial::{Denial, PROBE_HOST, denial_request};
 use crate::settings::Settings;
 
 /// Each is at most a few kilobytes. When the queue is full, new denials are only logged.
@@ -25,26 +25,22 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
 pub struct Reporter(mpsc::Sender<Denial>);
 
 impl Reporter {
-    pub fn start(client: reqwest::Client, settings: watch::Receiver<Arc<Settings>>) -> Self {
+    pub fn start(settings: watch::Receiver<Arc<Settings>>) -> Self {
         let (sender, queue) = mpsc::channel(MAX_QUEUED);
-        tokio::spawn(drain(queue, client, settings));
+        tokio::spawn(drain(queue, settings));
         Self(sender)
     }
 
     pub fn report(&self, bot: &str, denial: Denial) {
         let Denial { host, port, rule, reason, .. } = &denial;
         tracing::warn!(bot, host, port, rule, reason, "denied");
-        if self.0.try_send(denial).is_err() {
+        if host != PROBE_HOST && self.0.try_send(denial).is_err() {
             tracing::warn!(bot, "that denial is not sent to the collector: its queue is full");
         }
     }
 }
 
-async fn drain(
-    mut queue: mpsc::Receiver<Denial>,
-    client: reqwest::Client,
-    settings: watch::Receiver<Arc<Settings>>,
-) {
+async fn drain(mut queue: mpsc::Receiver<Denial>, settings: watch::Receiver<Arc<Settings>>) {
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, MAX_BATCH).await > 0 {
         // Settings that changed while the batch waited may hold the token that it lacked.
@@ -52,7 +48,8 @@ async fn drain(
             let used = settings.borrow().clone();
             let is_current = || recipient(&settings.borrow()) == recipient(&used);
             let (Some(collector), token) = recipient(&used) else { break };
-            let request = denial_request(&client, collector, &used.bot, token, &batch);
+            let request =
+                denial_request(&used.shared.collector_client, collector, &used.bot, token, &batch);
             let sending = (|| send(&request)).retry(RETRIES);
             let Err(error) = sending.when(|error| may_pass(error) && is_current()).await else {
                 break;
@@ -76,7 +73,8 @@ async fn send(request: &RequestBuilder) -> reqwest::Result<()> {
     request.timeout(SEND_TIMEOUT).send().await?.error_for_status().map(drop)
 }
 
-/// That includes 401, since the collector may not have read a new bot's token yet.
+/// Whether trying again may work. That includes 401, since the collector may not have read a new
+/// bot's token yet.
 fn may_pass(error: &reqwest::Error) -> bool {
     error.status().is_none_or(|status| {
         status.is_server_error()

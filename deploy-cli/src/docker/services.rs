@@ -99,6 +99,8 @@ impl Docker<'_> {
             policy: self.state.path(&bot.name, Item::Policy),
             policy_hint: Some(format!("policies/{}.yaml", bot.name)),
             ingest_token: self.setup.settings.tracing.then_some(token),
+            api: None,
+            model: None,
             secrets: wires.into_iter().map(|wire| wire.key).chain(named).collect(),
         }
     }

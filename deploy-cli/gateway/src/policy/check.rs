@@ -2,13 +2,38 @@
 
 use percent_encoding::percent_decode_str;
 
+use super::fault::Fault;
 use super::pattern::{HostPattern, PathPattern};
 use super::schema::{
     Document, Endpoint, Filesystem, Key, Located, Matcher, Preset, Process, Protocol, QueryMatcher,
     Rule, spelling,
 };
-use super::{Enforcer, Fault, INTERPRETERS};
 use crate::destination::{CONTROL_PLANE_PORTS, Host, Scope, is_label};
+
+/// Where Hermes' Python is found. OpenShell admits the children of a listed binary, so a
+/// `binaries` list with one of these admits the whole bot, as the gateway does. OpenShell
+/// 0.1 matches only real paths, so the versioned files that the links lead to are listed too.
+pub const INTERPRETERS: &[&str] = &[
+    "/sandbox/.hermes/hermes-agent/venv/bin/python",
+    "/opt/hermes/.venv/bin/python",
+    "/usr/bin/python3",
+    "/usr/bin/python3.11",
+    "/usr/bin/python3.12",
+    "/usr/bin/python3.13",
+    "/usr/bin/python3.14",
+    "/usr/local/bin/python3",
+    "/usr/local/bin/python3.11",
+    "/usr/local/bin/python3.12",
+    "/usr/local/bin/python3.13",
+    "/usr/local/bin/python3.14",
+];
+
+/// What will enforce a policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Enforcer {
+    Gateway,
+    OpenShell,
+}
 
 const HOST_ALIAS: &str = "host.openshell.internal";
 const MAX_PATHS: usize = 256;

@@ -3,10 +3,9 @@
 use std::cmp::Ordering;
 use std::net::IpAddr;
 
-use super::Policy;
 use super::pattern::HostPattern;
-use super::request::Asked;
-use super::schema::{Endpoint, Enforcement};
+use super::request::RequestLine;
+use super::schema::{Document, Endpoint, Enforcement};
 use crate::destination::{Destination, Scope};
 
 #[derive(Clone, Debug)]
@@ -16,7 +15,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    fn by(rule: &str, reason: impl Into<String>) -> Self {
+    pub fn by(rule: &str, reason: impl Into<String>) -> Self {
         Self { rule: rule.into(), reason: reason.into() }
     }
 
@@ -33,6 +32,7 @@ pub enum Verdict {
     Deny(Refusal),
 }
 
+/// An endpoint, with the key of its rule.
 type Keyed<'a> = (&'a str, &'a Endpoint);
 
 /// The endpoints that list a destination. Never empty.
@@ -46,19 +46,21 @@ pub struct Admitted<'a> {
     closed: Vec<Keyed<'a>>,
 }
 
-impl Policy {
-    /// The first step, which needs no look-up. A route is followed only for a rule that names it.
-    pub(crate) fn list(&self, to: &Destination, is_routed: bool) -> Result<Listed<'_>, Refusal> {
-        let lists = |(_, endpoint): &Keyed| {
-            endpoint.ports().any(|port| port == to.port)
-                && endpoint.host.as_ref().map_or(!is_routed, |host| host.matches(&to.host))
-        };
-        let listed: Vec<_> = self.endpoints().filter(lists).collect();
-        if listed.is_empty() {
-            return Err(Refusal::by_default(format!("no rule allows {to}")));
-        }
-        Ok(Listed(listed))
+/// The first step, which needs no look-up. A route is followed only for a rule that names it.
+pub fn list<'a>(
+    policy: &'a Document,
+    to: &Destination,
+    is_routed: bool,
+) -> Result<Listed<'a>, Refusal> {
+    let lists = |(_, endpoint): &Keyed| {
+        endpoint.ports().any(|port| port == to.port)
+            && endpoint.host.as_ref().map_or(!is_routed, |host| host.matches(&to.host))
+    };
+    let listed: Vec<_> = policy.endpoints().filter(lists).collect();
+    if listed.is_empty() {
+        return Err(Refusal::by_default(format!("no rule allows {to}")));
     }
+    Ok(Listed(listed))
 }
 
 impl<'a> Listed<'a> {
@@ -66,7 +68,11 @@ impl<'a> Listed<'a> {
     pub fn admit(self, addresses: &[IpAddr], is_routed: bool) -> Result<Admitted<'a>, Refusal> {
         let (mut open, mut closed, mut refusal) = (Vec::new(), Vec::new(), None);
         for (rule, endpoint) in self.0 {
-            match addresses.iter().find_map(|ip| address_fault(endpoint, *ip, is_routed)) {
+            // Behind a company's proxy, a name may have no address that the gateway can see.
+            let is_unchecked = addresses.is_empty() && !is_routed && endpoint.allowed_ips.is_some();
+            let unchecked = is_unchecked.then(|| "it has no address for `allowed_ips`".into());
+            let fault = addresses.iter().find_map(|ip| address_fault(endpoint, *ip, is_routed));
+            match fault.or(unchecked) {
                 None => open.push((rule, endpoint)),
                 Some(reason) => {
                     refusal.get_or_insert(Refusal::by(rule, reason));
@@ -102,9 +108,9 @@ impl Admitted<'_> {
     }
 
     /// The third step, taken for each request.
-    pub fn judge(&self, asked: &Asked) -> Verdict {
+    pub fn judge(&self, line: &RequestLine) -> Verdict {
         let mut audited = None;
-        for ((rule, endpoint), reason) in self.denials(asked).chain(self.lack_of_allowance(asked)) {
+        for ((rule, endpoint), reason) in self.denials(line).chain(self.lack_of_allowance(line)) {
             if endpoint.enforcement != Some(Enforcement::Audit) {
                 return Verdict::Deny(Refusal::by(rule, reason));
             }
@@ -118,30 +124,30 @@ impl Admitted<'_> {
     }
 
     /// What is denied whatever else allows it.
-    fn denials(&self, asked: &Asked) -> impl Iterator<Item = (Keyed<'_>, String)> {
-        let covering = self.all().filter(|(_, endpoint)| covers(endpoint, asked));
+    fn denials(&self, line: &RequestLine) -> impl Iterator<Item = (Keyed<'_>, String)> {
+        let covering = self.all().filter(|(_, endpoint)| covers(endpoint, line));
         covering.filter_map(|(rule, endpoint)| {
-            let is_denied = endpoint.deny_rules().any(|matcher| asked.possibly_matches(matcher));
-            let evasion = endpoint.deny_rules().next().and_then(|_| evasion(endpoint, asked));
+            let is_denied = endpoint.deny_rules().any(|matcher| line.possibly_matches(matcher));
+            let evasion = endpoint.deny_rules().next().and_then(|_| evasion(endpoint, line));
             let reason = evasion.or(is_denied.then_some("a deny rule matches"));
-            Some(((rule, endpoint), explain(asked, reason?)))
+            Some(((rule, endpoint), explain(line, reason?)))
         })
     }
 
     /// The objections of the endpoints that may govern the request, in any reading of its path.
-    fn lack_of_allowance(&self, asked: &Asked) -> Vec<(Keyed<'_>, String)> {
+    fn lack_of_allowance(&self, line: &RequestLine) -> Vec<(Keyed<'_>, String)> {
         // An endpoint that only lists the host does not lift the limits that another sets.
         let inspecting = || self.open.iter().copied().filter(|(_, endpoint)| inspects(endpoint));
         let fit = |endpoint: &Endpoint| {
-            covers(endpoint, asked).then(|| endpoint.path.as_ref().map(|path| path.as_str().len()))
+            covers(endpoint, line).then(|| endpoint.path.as_ref().map(|path| path.as_str().len()))
         };
         // The longest `path` that surely fits wins. If none does, all of them object.
-        let sure = inspecting().filter(|(_, endpoint)| surely_covers(endpoint, asked));
+        let sure = inspecting().filter(|(_, endpoint)| surely_covers(endpoint, line));
         let best = sure.filter_map(|(_, endpoint)| fit(endpoint)).max();
         let unless_one_allows = |order| {
             let picked = inspecting().filter(|(_, endpoint)| fit(endpoint).cmp(&best) == order);
             let objections =
-                picked.map(|keyed| Some((keyed, explain(asked, objection(keyed.1, asked)?))));
+                picked.map(|keyed| Some((keyed, explain(line, objection(keyed.1, line)?))));
             objections.collect::<Option<Vec<_>>>().unwrap_or_default()
         };
         // A longer one that only may fit objects too, but cannot take the winner's place.
@@ -153,26 +159,26 @@ fn inspects(endpoint: &Endpoint) -> bool {
     endpoint.protocol.is_some() || endpoint.limits_requests()
 }
 
-fn covers(endpoint: &Endpoint, asked: &Asked) -> bool {
-    endpoint.path.iter().all(|path| asked.is_possibly_at(path))
+fn covers(endpoint: &Endpoint, line: &RequestLine) -> bool {
+    endpoint.path.iter().all(|path| line.is_possibly_at(path))
 }
 
-fn surely_covers(endpoint: &Endpoint, asked: &Asked) -> bool {
-    endpoint.path.iter().all(|path| asked.is_surely_at(path) && asked.path_fault(true).is_none())
+fn surely_covers(endpoint: &Endpoint, line: &RequestLine) -> bool {
+    endpoint.path.iter().all(|path| line.is_surely_at(path) && line.path_fault(true).is_none())
 }
 
-fn objection(endpoint: &Endpoint, asked: &Asked) -> Option<&'static str> {
-    let is_allowed = surely_covers(endpoint, asked)
-        && (endpoint.access.iter().any(|access| asked.is_within(**access))
-            || endpoint.allow_rules().any(|matcher| asked.surely_matches(matcher)));
-    evasion(endpoint, asked).or((!is_allowed).then_some("no rule allows it"))
+fn objection(endpoint: &Endpoint, line: &RequestLine) -> Option<&'static str> {
+    let is_allowed = surely_covers(endpoint, line)
+        && (endpoint.access.iter().any(|access| line.is_within(**access))
+            || endpoint.allow_rules().any(|matcher| line.surely_matches(matcher)));
+    evasion(endpoint, line).or((!is_allowed).then_some("no rule allows it"))
 }
 
-fn evasion(endpoint: &Endpoint, asked: &Asked) -> Option<&'static str> {
-    let method_fault = asked.method_fault().filter(|_| endpoint.limits_requests());
-    asked.path_fault(endpoint.allow_encoded_slash == Some(true)).or(method_fault)
+fn evasion(endpoint: &Endpoint, line: &RequestLine) -> Option<&'static str> {
+    let method_fault = line.method_fault().filter(|_| endpoint.limits_requests());
+    line.path_fault(endpoint.allow_encoded_slash == Some(true)).or(method_fault)
 }
 
-fn explain(asked: &Asked, reason: &str) -> String {
-    format!("{:.32} {:.200}: {reason}", asked.method.as_str(), asked.path)
+fn explain(line: &RequestLine, reason: &str) -> String {
+    format!("{:.32} {:.200}: {reason}", line.method.as_str(), line.path)
 }

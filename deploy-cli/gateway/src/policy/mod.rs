@@ -2,6 +2,7 @@
 
 mod check;
 mod decide;
+mod fault;
 mod pattern;
 mod request;
 mod schema;
@@ -13,38 +14,17 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-pub(crate) use decide::{Refusal, Verdict};
+pub use check::{Enforcer, INTERPRETERS};
+pub(crate) use decide::{Listed, Refusal, Verdict};
+pub use fault::Fault;
 use pattern::HostPattern;
-pub(crate) use request::Asked;
+pub(crate) use request::RequestLine;
 pub use schema::{Access, Filesystem, Process};
 use schema::{Compatibility, Document, Endpoint, Enforcement, Located, Protocol, spelling};
 
-/// Where Hermes' Python is found. OpenShell admits the children of a listed binary, so a
-/// `binaries` list with one of these admits the whole bot, as the gateway does.
-pub const INTERPRETERS: &[&str] = &[
-    "/sandbox/.hermes/hermes-agent/venv/bin/python",
-    "/opt/hermes/.venv/bin/python",
-    "/usr/bin/python3",
-    "/usr/bin/python3.11",
-    "/usr/local/bin/python3",
-];
+use crate::destination::Destination;
 
 const MAX_POLICY_BYTES: usize = 1 << 20;
-
-/// What will enforce a policy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Enforcer {
-    Gateway,
-    OpenShell,
-}
-
-/// Something wrong in a policy. The line is 0 if there is none to point at.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
-#[error("{}{message}", if *.line == 0 { String::new() } else { format!("line {line}: ") })]
-pub struct Fault {
-    pub line: u64,
-    pub message: String,
-}
 
 #[derive(Debug)]
 pub struct Checked {
@@ -155,7 +135,12 @@ impl Policy {
                 _ => spelling(&Access::Full),
             },
         };
-        self.endpoints().map(sum_up).collect()
+        self.0.endpoints().map(sum_up).collect()
+    }
+
+    /// The endpoints that list a destination, which is the first step in judging a connection.
+    pub(crate) fn list(&self, to: &Destination, is_routed: bool) -> Result<Listed<'_>, Refusal> {
+        decide::list(&self.0, to, is_routed)
     }
 
     pub fn filesystem(&self) -> Option<&Filesystem> {
@@ -182,13 +167,6 @@ impl Policy {
         let mut tree = json!(document);
         drop_nulls(&mut tree);
         serde_saphyr::to_string(&tree).expect("any JSON value is YAML")
-    }
-
-    /// Every endpoint, with the key of its rule.
-    fn endpoints(&self) -> impl Iterator<Item = (&str, &Endpoint)> {
-        self.0.network_policies.iter().flat_map(|(key, rule)| {
-            rule.endpoints.iter().map(move |endpoint| (key.as_str(), &endpoint.value))
-        })
     }
 }
 

@@ -13,8 +13,9 @@ use crate::destination::{Host, Scope, is_label};
 #[serde(try_from = "String", into = "String")]
 pub struct Glob<const SEPARATOR: char> {
     text: String,
-    matcher: GlobMatcher,
-    caseless: GlobMatcher,
+    matcher: Box<GlobMatcher>,
+    caseless: Box<GlobMatcher>,
+    loose: Box<GlobMatcher>,
 }
 
 pub type PathPattern = Glob<'/'>;
@@ -31,6 +32,11 @@ impl<const SEPARATOR: char> Glob<SEPARATOR> {
 
     pub fn matches_ignoring_case(&self, text: &str) -> bool {
         self.caseless.is_match(Self::with_slashes(text))
+    }
+
+    /// Ignores letter case, and lets `*` cross separators too.
+    pub fn matches_loosely(&self, text: &str) -> bool {
+        self.loose.is_match(Self::with_slashes(text))
     }
 
     /// `globset` divides only at `/`, so that and the separator change places.
@@ -52,15 +58,16 @@ impl<const SEPARATOR: char> TryFrom<String> for Glob<SEPARATOR> {
         if text.len() > 1024 || text.matches('{').count() > 16 {
             return Err("a pattern may have at most 1024 bytes and 16 `{`".into());
         }
-        let compile = |ignore_case| {
+        let compile = |ignore_case, stops_at_separator| {
             GlobBuilder::new(&Self::with_slashes(&text))
-                .literal_separator(true)
+                .literal_separator(stops_at_separator)
                 .case_insensitive(ignore_case)
                 .build()
-                .map(|glob| glob.compile_matcher())
+                .map(|glob| Box::new(glob.compile_matcher()))
                 .map_err(|error| format!("bad pattern {text:?}: {}", error.kind()))
         };
-        Ok(Self { matcher: compile(false)?, caseless: compile(true)?, text })
+        let (matcher, caseless) = (compile(false, true)?, compile(true, true)?);
+        Ok(Self { matcher, caseless, loose: compile(true, false)?, text })
     }
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::Fault;
+use super::fault::Fault;
 use super::pattern::{AddressRange, HostPattern, PathPattern, ValuePattern};
 
 /// A value and its line, which is 0 if it came from no file.
@@ -76,6 +76,15 @@ pub struct Document {
     pub process: Key<Process>,
     pub network_policies: BTreeMap<String, Located<Rule>>,
     pub network_middlewares: Key<BTreeMap<String, Value>>,
+}
+
+impl Document {
+    /// Every endpoint, with the key of its rule.
+    pub fn endpoints(&self) -> impl Iterator<Item = (&str, &Endpoint)> {
+        self.network_policies.iter().flat_map(|(key, rule)| {
+            rule.endpoints.iter().map(move |endpoint| (key.as_str(), &endpoint.value))
+        })
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

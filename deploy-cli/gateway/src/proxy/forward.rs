@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::uri::Authority;
-use http::{Method, Request, StatusCode, Version};
+use http::{Method, Request, Response, StatusCode, Version};
 use http_body_util::Either;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
@@ -13,13 +13,16 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tower::util::BoxCloneSyncService;
 
+use super::idle::InUse;
+use super::metered::{Call, ReplyBody};
 use super::reply::{Failure, Reply};
+use super::server::{self, MAX_HEADERS};
 use super::session::{Purpose, Session};
 use super::upstream::Upstream;
-use crate::BoxError;
 use crate::destination::Destination;
-use crate::policy::{Asked, Refusal};
-use crate::socket::Stream;
+use crate::error::BoxError;
+use crate::policy::{Refusal, RequestLine};
+use crate::socket::Dialled;
 
 /// Headers that describe one connection, and so stop at a proxy.
 const HOP_BY_HOP: [HeaderName; 8] = [
@@ -33,7 +36,7 @@ const HOP_BY_HOP: [HeaderName; 8] = [
     header::UPGRADE,
 ];
 
-type Dialler = BoxCloneSyncService<http::Uri, TokioIo<Stream>, std::io::Error>;
+type Dialler = BoxCloneSyncService<http::Uri, TokioIo<Dialled>, std::io::Error>;
 
 /// The way from one connection of a bot to one upstream.
 pub struct Link {
@@ -49,35 +52,84 @@ impl Link {
         let dialled = upstream.clone();
         let dialler = tower::service_fn(move |_| {
             let (upstream, tls) = (dialled.clone(), tls.clone());
-            async move { upstream.dial(tls.as_ref()).await.map(TokioIo::new) }.boxed()
+            async move { upstream.dial_http(tls.as_ref()).await.map(TokioIo::new) }.boxed()
         });
         let client = Client::builder(TokioExecutor::new())
             .http1_preserve_header_case(true)
+            .http1_max_headers(MAX_HEADERS)
             .build(Dialler::new(dialler));
         Self { session: session.clone(), upstream, is_https, client }
     }
 
     pub async fn forward(&self, mut request: Request<Incoming>) -> Result<Reply, Failure> {
-        let to = &self.upstream.destination;
-        check_target(&request, to)?;
-        let asked = Asked::new(request.method(), request.uri(), request.headers());
-        let settings =
-            self.session.authorize(&self.upstream, Purpose::Request(asked.clone().into()))?;
+        let line = RequestLine::new(request.method(), request.uri(), request.headers());
+        let mut call = match self.admit(&line, &mut request) {
+            Ok(call) => call,
+            Err(failure) => {
+                server::discard(request).await;
+                return Err(failure);
+            }
+        };
+        let bot = line.wants_websocket.then(|| hyper::upgrade::on(&mut request));
 
-        self.address(&mut request)?;
-        strip_hop_by_hop(request.headers_mut(), asked.wants_websocket);
-        for secret in settings.secrets_for(to, self.is_https, &asked) {
-            request.headers_mut().insert(&secret.header, secret.value.clone());
-        }
-        let bot = asked.wants_websocket.then(|| hyper::upgrade::on(&mut request));
-
-        let mut reply = self.client.request(request).await.map_err(Failure::unreachable)?;
+        let mut reply = self.send(request, call.as_mut()).await?;
+        let in_use = || self.session.idle_clock.begin_use();
         let is_switching = reply.status() == StatusCode::SWITCHING_PROTOCOLS;
         if let Some(bot) = bot.filter(|_| is_switching) {
-            self.session.clone().spawn(splice(bot, hyper::upgrade::on(&mut reply)));
+            self.session.clone().spawn(splice(bot, hyper::upgrade::on(&mut reply), in_use()));
         }
         strip_hop_by_hop(reply.headers_mut(), is_switching);
-        Ok(reply.map(Either::Left))
+        Ok(reply.map(|body| Either::Left(ReplyBody::new(body, call, in_use()))))
+    }
+
+    /// Holds a request to the policy and the limits, and makes it ready to send.
+    fn admit(
+        &self,
+        line: &RequestLine,
+        request: &mut Request<Incoming>,
+    ) -> Result<Option<Call>, Failure> {
+        let to = &self.upstream.destination;
+        check_target(request, to)?;
+        let settings =
+            self.session.authorize(&self.upstream, Purpose::Request(line.clone().into()))?;
+
+        self.address(request)?;
+        let headers = request.headers_mut();
+        let is_chunked = headers.contains_key(header::TRANSFER_ENCODING);
+        strip_hop_by_hop(headers, line.wants_websocket);
+        if is_chunked {
+            // Without this, hyper takes a GET of unknown length to have no body.
+            headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        // Over HTTPS they go with the tunnel, and must not reach the server.
+        if let Some(credentials) = self.upstream.proxy_credentials().filter(|_| !self.is_https) {
+            headers.insert(header::PROXY_AUTHORIZATION, credentials.clone());
+        }
+        for secret in settings.secrets_for(to, self.is_https, line) {
+            let unreadable =
+                || Refusal::by_default(format!("the secret {:?} cannot be read", secret.name));
+            headers.insert(&secret.header, secret.value.clone().ok_or_else(unreadable)?);
+        }
+        Call::begin(self.session.ledger(), &settings, to, line, request).map_err(Failure::Limited)
+    }
+
+    /// Waits for the head of the reply, unless the turn that makes the call is stopped first.
+    async fn send(
+        &self,
+        request: Request<Incoming>,
+        call: Option<&mut Call>,
+    ) -> Result<Response<Incoming>, Failure> {
+        let sending = self.client.request(request);
+        let Some(call) = call else { return sending.await.map_err(Failure::unreachable) };
+        let reply = tokio::select! {
+            biased;
+            () = call.turn().until_stopped() => {
+                return Err(Failure::Limited(call.turn().why_stopped()));
+            }
+            reply = sending => reply,
+        };
+        call.read_head(reply.as_ref().ok());
+        reply.map_err(Failure::unreachable)
     }
 
     /// Names the destination as it was judged. The client makes `Host` from that.
@@ -129,7 +181,7 @@ fn strip_hop_by_hop(headers: &mut HeaderMap, is_websocket: bool) {
     }
 }
 
-async fn splice(bot: OnUpgrade, server: OnUpgrade) -> Result<(), BoxError> {
+async fn splice(bot: OnUpgrade, server: OnUpgrade, _in_use: InUse) -> Result<(), BoxError> {
     let (bot, server) = tokio::try_join!(bot, server)?;
     tokio::io::copy_bidirectional(&mut TokioIo::new(bot), &mut TokioIo::new(server)).await?;
     Ok(())

@@ -5,19 +5,22 @@ use std::error::Error;
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::{Either, Full};
-use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
 use serde_json::json;
 
-use crate::BoxError;
+use super::metered::ReplyBody;
 use crate::destination::Destination;
+use crate::error::BoxError;
 use crate::policy::Refusal;
 use crate::settings::Settings;
 
-pub type Reply = Response<Either<Incoming, Full<Bytes>>>;
+pub type Reply = Response<Either<ReplyBody, Full<Bytes>>>;
 
 pub enum Failure {
+    /// The policy does not allow the request.
     Refused(Refusal),
+    /// The policy allows it, but one of the team's limits does not.
+    Limited(Refusal),
     Unreachable(BoxError),
 }
 
@@ -54,11 +57,18 @@ pub fn refused(settings: &Settings, Refusal { rule, reason }: &Refusal) -> Reply
         "hint": format!("to allow it, the operator must change {policy_hint}"),
     });
     let mut reply = error(StatusCode::FORBIDDEN, &body);
-    // Of a refused CONNECT, most clients show only the status line.
+    // When a CONNECT is refused, most clients show only the status line.
     if let Ok(phrase) = ReasonPhrase::try_from(format!("Forbidden by {policy_hint}")) {
         reply.extensions_mut().insert(phrase);
     }
     reply
+}
+
+/// The body has the form of OpenAI's errors, which is what callers of models and bots can read.
+pub fn limited(Refusal { rule, reason }: &Refusal) -> Reply {
+    let body = json!({ "error": { "type": "swarm_limit", "code": rule, "message": reason } });
+    // Not 429, which clients would retry.
+    error(StatusCode::FORBIDDEN, &body)
 }
 
 pub fn unreachable(to: &Destination, failure: &(dyn Error + 'static)) -> Reply {

@@ -5,15 +5,17 @@ use std::time::SystemTime;
 
 use http::{Method, Uri};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::{Notify, OwnedSemaphorePermit, watch};
 
+use super::idle::{IdleClock, InUse};
 use super::reply::{self, Failure, Reply};
 use super::upstream::Upstream;
-use crate::BoxError;
 use crate::denial::Denial;
 use crate::destination::Destination;
-use crate::policy::{Asked, Refusal, Verdict};
-use crate::process::Refresher;
+use crate::error::BoxError;
+use crate::limits::Ledger;
+use crate::policy::{Listed, Refusal, RequestLine, Verdict};
+use crate::refresh::Refresher;
 use crate::reporter::Reporter;
 use crate::settings::Settings;
 
@@ -23,13 +25,17 @@ pub struct Context {
     pub settings: watch::Receiver<Arc<Settings>>,
     pub reporter: Reporter,
     pub refresher: Refresher,
+    pub ledger: Arc<Ledger>,
+    /// Signalled when the bot has as many connections as it may, so that idle ones close.
+    pub crowded: Arc<Notify>,
 }
 
 pub struct Session {
     context: Context,
     /// What the connection was last allowed to do. It is judged again at each change of policy.
     grant: Mutex<Option<(Arc<Upstream>, Purpose)>>,
-    _place: OwnedSemaphorePermit,
+    pub idle_clock: IdleClock,
+    _slot: OwnedSemaphorePermit,
 }
 
 pub enum Purpose {
@@ -37,19 +43,28 @@ pub enum Purpose {
     Inspect,
     /// To pass bytes on unread.
     Relay,
-    Request(Box<Asked>),
+    Request(Box<RequestLine>),
 }
 
 impl Session {
-    pub fn new(context: Context, place: OwnedSemaphorePermit) -> Arc<Self> {
-        Arc::new(Self { context, grant: Mutex::default(), _place: place })
+    pub fn new(context: Context, slot: OwnedSemaphorePermit) -> Arc<Self> {
+        Arc::new(Self {
+            context,
+            grant: Mutex::default(),
+            idle_clock: IdleClock::start(),
+            _slot: slot,
+        })
     }
 
     pub fn settings(&self) -> Arc<Settings> {
         self.context.settings.borrow().clone()
     }
 
-    /// Runs a part of the connection until it ends, or is no longer allowed.
+    pub fn ledger(&self) -> &Arc<Ledger> {
+        &self.context.ledger
+    }
+
+    /// Runs a part of the connection until it ends, is no longer allowed, or must make way.
     pub fn spawn(
         self: Arc<Self>,
         work: impl Future<Output = Result<(), BoxError>> + Send + 'static,
@@ -57,6 +72,7 @@ impl Session {
         tokio::spawn(async move {
             tokio::select! {
                 () = self.revoked() => {}
+                () = self.displaced() => {}
                 outcome = work => if let Err(error) = outcome {
                     tracing::debug!(error, "a connection ended early");
                 }
@@ -64,18 +80,20 @@ impl Session {
         });
     }
 
-    pub async fn begin_request(&self) {
+    pub async fn begin_request(&self) -> InUse {
+        let in_use = self.idle_clock.begin_use();
         // The last request is over, so a change should get this one a 403, not a closed socket.
         *self.grant.lock() = None;
         self.context.refresher.refresh().await;
+        in_use
     }
 
     /// Finds a destination. One that the policy does not list is never looked up.
-    pub async fn locate(&self, to: &Destination) -> Result<Arc<Upstream>, Failure> {
+    pub async fn locate(&self, to: &Destination, scheme: &str) -> Result<Arc<Upstream>, Failure> {
         let settings = self.settings();
         let route = settings.route(to);
-        settings.policy.list(to, route.is_some())?;
-        Ok(Upstream::find(to, route).await?.into())
+        list(&settings, to, route.is_some())?;
+        Ok(Upstream::find(to, route, settings.proxy(to, scheme)).await?.into())
     }
 
     /// Returns the settings under which `purpose` is allowed.
@@ -95,27 +113,47 @@ impl Session {
         Ok(settings)
     }
 
+    /// Returns once a change of policy forbids what the connection was last allowed to do.
     async fn revoked(&self) {
         let mut settings = self.context.settings.clone();
-        let is_allowed = || {
-            let grant = self.grant.lock();
-            grant
-                .iter()
-                .all(|(upstream, purpose)| judge(&self.settings(), upstream, purpose).is_ok())
-        };
-        while is_allowed() && settings.changed().await.is_ok() {}
+        while self.is_still_allowed() && settings.changed().await.is_ok() {}
+    }
+
+    fn is_still_allowed(&self) -> bool {
+        let grant = self.grant.lock();
+        let Some((upstream, purpose)) = &*grant else { return true };
+        let Err(refusal) = judge(&self.settings(), upstream, purpose) else { return true };
+        // Closing a connection that carries nothing denies the bot nothing.
+        if self.idle_clock.is_in_use() {
+            let request = match purpose {
+                Purpose::Request(line) => Some((&line.method, line.path.as_str())),
+                Purpose::Inspect | Purpose::Relay => None,
+            };
+            let reason = format!("cut off by a change of policy: {}", refusal.reason);
+            self.report(&upstream.destination, request, Refusal { reason, ..refusal });
+        }
+        false
+    }
+
+    /// Returns once the bot needs room for a new connection while this one is idle.
+    async fn displaced(&self) {
+        loop {
+            self.context.crowded.notified().await;
+            if self.idle_clock.is_idle() {
+                return;
+            }
+        }
     }
 
     /// The reply to a request that failed. A refusal is also reported.
     pub fn fail(&self, to: &Destination, method: &Method, uri: &Uri, failure: Failure) -> Reply {
-        match failure {
-            Failure::Unreachable(error) => reply::unreachable(to, &*error),
-            Failure::Refused(refusal) => {
-                let reply = reply::refused(&self.settings(), &refusal);
-                self.report(to, (method != Method::CONNECT).then(|| (method, uri.path())), refusal);
-                reply
-            }
-        }
+        let (reply, refusal) = match failure {
+            Failure::Unreachable(error) => return reply::unreachable(to, &*error),
+            Failure::Refused(refusal) => (reply::refused(&self.settings(), &refusal), refusal),
+            Failure::Limited(refusal) => (reply::limited(&refusal), refusal),
+        };
+        self.report(to, (method != Method::CONNECT).then(|| (method, uri.path())), refusal);
+        reply
     }
 
     pub fn report(&self, to: &Destination, request: Option<(&Method, &str)>, refusal: Refusal) {
@@ -132,6 +170,15 @@ impl Session {
     }
 }
 
+fn list<'a>(
+    settings: &'a Settings,
+    to: &Destination,
+    is_routed: bool,
+) -> Result<Listed<'a>, Refusal> {
+    let closed = || Refusal::by_default("this bot's policy cannot be read, so it reaches nothing");
+    settings.policy.as_ref().ok_or_else(closed)?.list(to, is_routed)
+}
+
 /// If the purpose is allowed, returns any refusal that `enforcement: audit` waived.
 fn judge(
     settings: &Settings,
@@ -142,13 +189,13 @@ fn judge(
     if settings.route(to) != upstream.route.as_ref() {
         return Err(Refusal::by_default(format!("the route to {to} has changed; connect again")));
     }
-    let admitted = settings.policy.list(to, is_routed)?.admit(&upstream.ips(), is_routed)?;
+    let admitted = list(settings, to, is_routed)?.admit(&upstream.ips(), is_routed)?;
     match purpose {
         Purpose::Inspect => Ok(None),
         // A secret can be added only to a request that the gateway reads.
         Purpose::Relay if admitted.skips_tls() && !settings.has_secret_for(to) => Ok(None),
         Purpose::Relay => Err(Refusal::by_default(format!("requests to {to} must be read"))),
-        Purpose::Request(asked) => match admitted.judge(asked) {
+        Purpose::Request(line) => match admitted.judge(line) {
             Verdict::Allow => Ok(None),
             Verdict::Audit(refusal) => Ok(Some(refusal)),
             Verdict::Deny(refusal) => Err(refusal),

@@ -6,6 +6,7 @@ use http::Request;
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use rustls::AlertDescription;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
@@ -13,16 +14,17 @@ use tokio_rustls::TlsAcceptor;
 
 use super::forward::Link;
 use super::reply::{self, Failure, Reply};
+use super::server::{IDLE_TIMEOUT, serve};
 use super::session::{Purpose, Session};
 use super::upstream::Upstream;
-use super::{IDLE_TIMEOUT, serve};
-use crate::BoxError;
 use crate::destination::{Destination, Host};
+use crate::error::BoxError;
 use crate::policy::Refusal;
 use crate::socket::Stream;
 
 /// The first byte that a TLS client sends.
 const TLS_HANDSHAKE: u8 = 0x16;
+const NOT_HTTP_1: &str = "the tunnel does not carry HTTP/1; other protocols need `tls: skip`";
 
 pub async fn open(
     session: &Arc<Session>,
@@ -31,7 +33,7 @@ pub async fn open(
 ) -> Result<Reply, Failure> {
     let bot = hyper::upgrade::on(request);
     if session.authorize(&upstream, Purpose::Relay).is_ok() {
-        let server = upstream.dial(None).await?;
+        let server = upstream.dial().await?;
         session.clone().spawn(relay(session.clone(), upstream, bot, server));
     } else {
         session.authorize(&upstream, Purpose::Inspect)?;
@@ -51,21 +53,35 @@ async fn inspect(
     let mut bot: Stream = Box::new(bot);
     if is_https {
         let acceptor = TlsAcceptor::from(session.settings().shared.signer.server_for(&to.host)?);
-        bot = Box::new(timeout(IDLE_TIMEOUT, acceptor.accept(bot)).await??);
+        let accepted = timeout(IDLE_TIMEOUT, acceptor.accept(bot)).await?;
+        if let Some(reason) = accepted.as_ref().err().and_then(why_unreadable) {
+            session.report(to, None, Refusal::by_default(reason));
+        }
+        bot = Box::new(accepted?);
     }
     let link = Link::new(&session, upstream.clone(), is_https);
     let served = serve(bot, |request| async {
-        session.begin_request().await;
+        let _in_use = session.begin_request().await;
         let (method, uri) = (request.method().clone(), request.uri().clone());
         let outcome = link.forward(request).await;
         outcome.unwrap_or_else(|failure| session.fail(to, &method, &uri, failure))
     });
     let outcome = served.await;
     if outcome.as_ref().is_err_and(hyper::Error::is_parse) {
-        let reason = "the tunnel does not carry HTTP/1; other protocols need `tls: skip`";
-        session.report(to, None, Refusal::by_default(reason));
+        session.report(to, None, Refusal::by_default(NOT_HTTP_1));
     }
     Ok(outcome?)
+}
+
+/// Why a handshake failed, if that was because the gateway insists on reading the tunnel.
+fn why_unreadable(error: &std::io::Error) -> Option<&'static str> {
+    match error.get_ref()?.downcast_ref()? {
+        rustls::Error::NoApplicationProtocol => Some(NOT_HTTP_1),
+        rustls::Error::AlertReceived(
+            AlertDescription::UnknownCA | AlertDescription::BadCertificate,
+        ) => Some("the program does not trust the gateway's certificate, so it needs `tls: skip`"),
+        _ => None,
+    }
 }
 
 async fn relay(
@@ -74,6 +90,7 @@ async fn relay(
     bot: OnUpgrade,
     server: Stream,
 ) -> Result<(), BoxError> {
+    let _in_use = session.idle_clock.begin_use();
     let (mut from_bot, mut to_bot) = tokio::io::split(TokioIo::new(bot.await?));
     let (mut from_server, mut to_server) = tokio::io::split(server);
     let outward = async {
@@ -109,7 +126,7 @@ async fn read_opening(
     client: &mut (impl AsyncRead + Unpin),
 ) -> Result<(Vec<u8>, Option<String>), BoxError> {
     let (mut opening, mut parsed) = (Vec::new(), 0);
-    // It refuses a hello of more than 64 KiB, which bounds the loop.
+    // The acceptor refuses a hello of more than 64 KiB, which bounds the loop.
     let mut acceptor = Acceptor::default();
     while client.read_buf(&mut opening).await? > 0 && opening[0] == TLS_HANDSHAKE {
         while parsed < opening.len() {

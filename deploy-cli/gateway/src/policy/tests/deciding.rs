@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::with_endpoints;
 use crate::destination::Destination;
-use crate::policy::{Asked, Enforcer, Policy, Verdict};
+use crate::policy::{Enforcer, Policy, RequestLine, Verdict};
 
 const PUBLIC: &str = "11.0.0.1";
 
@@ -30,9 +30,9 @@ fn verdict(policy: &Policy, host: &str, request: &str) -> Verdict {
             (name.parse::<HeaderName>().unwrap(), HeaderValue::from_str(value).unwrap())
         })
         .collect();
-    let asked = Asked::new(&words[0].parse().unwrap(), &words[1].parse().unwrap(), &headers);
+    let line = RequestLine::new(&words[0].parse().unwrap(), &words[1].parse().unwrap(), &headers);
     let listed = policy.list(&destination(host).unwrap(), false).unwrap();
-    listed.admit(&[PUBLIC.parse().unwrap()], false).unwrap().judge(&asked)
+    listed.admit(&[PUBLIC.parse().unwrap()], false).unwrap().judge(&line)
 }
 
 #[track_caller]
@@ -199,6 +199,50 @@ fn a_query_rule_sees_every_value() {
         &["GET /", "GET /?force=false"],
         &["GET /?force=false&force=true"],
     );
+}
+
+#[test]
+fn a_deny_rule_refuses_every_reading_of_what_it_names() {
+    let check = |rule: &str, allowed: &[&str], denied: &[&str]| {
+        let endpoint = format!("protocol: rest, access: full, deny_rules: [{{ {rule} }}]");
+        check_requests(&[&endpoint], allowed, denied);
+    };
+    check(
+        "method: GET, path: /, query: { file: '*' }",
+        &["GET /", "GET /?files=a"],
+        &["GET /?file=a.txt", "GET /?file=a/b", "GET /?file", "GET /?FILE=a", "GET /?file[]=a"],
+    );
+    let deletes = ["DELETE", "%20delete", "%2564elete", "read,delete", "read;action=delete"];
+    check(
+        "method: GET, path: /, query: { action: delete }",
+        &["GET /?action=deleted", "GET /?other=delete"],
+        &deletes.map(|value| format!("GET /?action={value}")).each_ref().map(String::as_str),
+    );
+    for folder in ["/private/", "'/private/**'", "/private"] {
+        check(
+            &format!("method: GET, path: {folder}"),
+            &["GET /privateer", "GET /"],
+            &[
+                "GET /private",
+                "GET /private/",
+                "GET /Private//",
+                "GET /private.",
+                "GET /private%20",
+            ],
+        );
+    }
+    check(
+        "method: DELETE, path: '/**'",
+        &["POST /?method=DELETE"],
+        &["POST /?_method=DELETE", "POST /?a=1;_METHOD=delete", "POST /?x-http-method-override=a"],
+    );
+}
+
+#[test]
+fn allowed_ips_admit_no_name_whose_addresses_are_unknown() {
+    let policy = policy(&["port: 443, allowed_ips: [10.0.0.0/8]"]);
+    let listed = policy.list(&destination("a.test").unwrap(), false).unwrap();
+    assert!(listed.admit(&[], false).is_err());
 }
 
 #[test]

@@ -1,0 +1,87 @@
+//! The folder through which the operator's commands and a running gateway talk.
+//!
+//! It is a folder, and not a socket, because on a Mac only files cross into a container.
+//!
+//! ```text
+//! activity.json   what each bot has asked of its model; the gateway writes it
+//! ID.cancel       sessions whose requests are to end; a command writes it
+//! ID.cancelled    the bots that those requests reached; the gateway's answer
+//! ```
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep};
+
+use crate::error::Error;
+use crate::limits::{BotActivity, Ledger};
+
+const ACTIVITY: &str = "activity.json";
+const QUESTION: &str = "cancel";
+const ANSWER: &str = "cancelled";
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct ControlFolder(pub PathBuf);
+
+impl ControlFolder {
+    /// Each bot's activity, as the gateway last wrote it.
+    pub fn activity(&self) -> Result<BTreeMap<String, BotActivity>, Error> {
+        Ok(read(&self.0.join(ACTIVITY))?.unwrap_or_default())
+    }
+
+    /// Has the gateway end the latest request of each session. Returns the bots that they reached.
+    pub async fn cancel(&self, sessions: &[String]) -> Result<BTreeSet<String>, Error> {
+        let question = self.0.join(format!("{:016x}.{QUESTION}", rand::random::<u64>()));
+        let (answer, deadline) = (question.with_extension(ANSWER), Instant::now() + ANSWER_TIMEOUT);
+        write(&question, &sessions)?;
+        while Instant::now() < deadline {
+            if let Some(reached) = read(&answer)? {
+                fs::remove_file(&answer).map_err(Error::in_file(&answer))?;
+                return Ok(reached);
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        // Left there, it would end some later request when the gateway is back.
+        fs::remove_file(&question).map_err(Error::in_file(&question))?;
+        Err(Error::NoAnswer)
+    }
+
+    pub(crate) fn publish(&self, activity: &BTreeMap<String, BotActivity>) -> Result<(), Error> {
+        write(&self.0.join(ACTIVITY), activity)
+    }
+
+    pub(crate) fn answer_questions(&self, ledger: &Ledger) -> Result<(), Error> {
+        let entries = fs::read_dir(&self.0).map_err(Error::in_file(&self.0))?;
+        let paths = entries.flatten().map(|entry| entry.path());
+        for question in paths.filter(|path| path.extension().is_some_and(|it| it == QUESTION)) {
+            let sessions = read::<Vec<String>>(&question);
+            fs::remove_file(&question).map_err(Error::in_file(&question))?;
+            let reached = ledger.cancel(&sessions?.unwrap_or_default());
+            write(&question.with_extension(ANSWER), &reached)?;
+        }
+        Ok(())
+    }
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
+    match fs::read(path) {
+        Ok(bytes) => serde_json::from_slice(&bytes).map_err(Error::in_file(path)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::in_file(path)(error)),
+    }
+}
+
+/// Replaces a file in one step, so that the other side never reads half of it.
+fn write(path: &Path, value: &impl Serialize) -> Result<(), Error> {
+    let draft = path.with_extension("draft");
+    let replace = || {
+        fs::write(&draft, serde_json::to_vec(value)?)?;
+        fs::rename(&draft, path)
+    };
+    replace().map_err(Error::in_file(path))
+}

@@ -1,0 +1,261 @@
+//! What each request and each bot has used, and whether a further call may start. No I/O.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use swarm_model::text::dollars;
+use swarm_model::time::{MINUTE, Nanos};
+
+use super::turn::{Label, Spent, Turn};
+use crate::config::{Budget, Limits};
+use crate::policy::Refusal;
+
+const DAY: Nanos = 24 * 60 * MINUTE;
+/// A call with no label, such as one from a bot's shell, counts for the bot's latest turn if that
+/// was heard from this recently. It is the longest that Hermes waits for a command.
+const UNLABELLED_WINDOW: Nanos = 10 * MINUTE;
+/// Beyond this many for one bot, the turn that has been quiet for longest is forgotten.
+const MAX_TURNS: usize = 1024;
+
+/// What a bot has asked of its model. It outlasts the gateway, so a restart renews no budget.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct BotActivity {
+    /// What it spent on `day`.
+    pub spent: Spent,
+    /// Days since 1970, in UTC.
+    pub day: i64,
+    pub last_model_call: Option<Nanos>,
+    /// Its model calls and handoffs that have not been answered yet.
+    pub open_calls: u32,
+    /// When one of those last began or ended.
+    pub last_active: Option<Nanos>,
+}
+
+impl BotActivity {
+    pub fn spent_on_day_of(&self, time: Nanos) -> Spent {
+        if self.day == time / DAY { self.spent } else { Spent::default() }
+    }
+}
+
+#[derive(Default)]
+struct Account {
+    activity: BotActivity,
+    /// Its turns, each with when it was last heard from. The latest comes first.
+    turns: VecDeque<(Arc<Turn>, Nanos)>,
+    /// Handoffs to this bot that have not been answered yet.
+    open_handoffs: u32,
+}
+
+pub struct Ledger {
+    accounts: Mutex<BTreeMap<String, Account>>,
+    clock: Box<dyn Fn() -> Nanos + Send + Sync>,
+}
+
+/// The bot that makes a call, and the limits that it is held to.
+pub struct Caller<'a> {
+    pub bot: &'a str,
+    pub label: Option<Label>,
+    pub limits: &'a Limits,
+}
+
+impl Ledger {
+    pub fn new(
+        earlier: BTreeMap<String, BotActivity>,
+        clock: impl Fn() -> Nanos + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let reopen = |(bot, activity)| {
+            let activity = BotActivity { open_calls: 0, ..activity };
+            (bot, Account { activity, ..Account::default() })
+        };
+        let accounts = Mutex::new(earlier.into_iter().map(reopen).collect());
+        Arc::new(Self { accounts, clock: Box::new(clock) })
+    }
+
+    pub fn activity(&self) -> BTreeMap<String, BotActivity> {
+        self.accounts.lock().iter().map(|(bot, account)| (bot.clone(), account.activity)).collect()
+    }
+
+    pub fn begin_model_call(self: &Arc<Self>, caller: Caller) -> Result<ModelCall, Refusal> {
+        let (mut accounts, now) = (self.accounts.lock(), (self.clock)());
+        let account = accounts.entry(caller.bot.into()).or_default();
+        let turn = account.turn_for(caller.label, now);
+        check_request(&turn, caller.limits)?;
+        let today = account.activity.spent_on_day_of(now);
+        if let Some(budget) = used_up(&caller.limits.daily_budget, today) {
+            let reason = format!("{} has used its {budget} for today (UTC)", caller.bot);
+            return Err(Refusal::by("daily-budget", reason));
+        }
+        account.activity.last_model_call = Some(now);
+        Ok(ModelCall(self.open_call(caller.bot, account, turn)))
+    }
+
+    /// `session` is the one in which the receiver will do the work.
+    pub fn begin_handoff(
+        self: &Arc<Self>,
+        caller: Caller,
+        receiver: &str,
+        session: String,
+    ) -> Result<Handoff, Refusal> {
+        let (mut accounts, now) = (self.accounts.lock(), (self.clock)());
+        let turn = accounts.entry(caller.bot.into()).or_default().turn_for(caller.label, now);
+        check_request(&turn, caller.limits)?;
+        let receiving = accounts.entry(receiver.into()).or_default();
+        check_handoff(&turn, caller.limits, receiver, receiving.open_handoffs)?;
+
+        turn.request.used.lock().handoffs += 1;
+        receiving.open_handoffs += 1;
+        let received = turn.child(session);
+        receiving.remember(received.clone(), now);
+        let call = self.open_call(caller.bot, accounts.entry(caller.bot.into()).or_default(), turn);
+        Ok(Handoff { call, receiver: receiver.into(), received, is_answered: false })
+    }
+
+    /// Ends the latest request of each session. Returns the bots that those requests reached.
+    pub fn cancel(&self, sessions: &[String]) -> BTreeSet<String> {
+        let accounts = self.accounts.lock();
+        let mut reached = BTreeSet::new();
+        for session in sessions {
+            let is_latest = |turn: &&Arc<Turn>| turn.label.session == *session;
+            for turn in accounts.values().filter_map(|account| account.turns().find(is_latest)) {
+                turn.request.cancelled.cancel();
+                let is_part = |other: &Arc<Turn>| Arc::ptr_eq(&other.request, &turn.request);
+                let bots = accounts.iter().filter(|(_, account)| account.turns().any(is_part));
+                reached.extend(bots.map(|(bot, _)| bot.clone()));
+            }
+        }
+        reached
+    }
+
+    fn open_call(self: &Arc<Self>, bot: &str, account: &mut Account, turn: Arc<Turn>) -> OpenCall {
+        account.activity.open_calls += 1;
+        account.activity.last_active = Some((self.clock)());
+        OpenCall { ledger: self.clone(), bot: bot.into(), turn }
+    }
+
+    fn update(&self, bot: &str, change: impl FnOnce(&mut Account, Nanos)) {
+        change(self.accounts.lock().entry(bot.into()).or_default(), (self.clock)());
+    }
+}
+
+impl Account {
+    fn turns(&self) -> impl Iterator<Item = &Arc<Turn>> {
+        self.turns.iter().map(|(turn, _)| turn)
+    }
+
+    /// The turn that a call belongs to. One that no handoff started begins a request.
+    fn turn_for(&mut self, label: Option<Label>, now: Nanos) -> Arc<Turn> {
+        let turn = match (label, self.turns.front()) {
+            (None, Some((latest, heard))) if now - heard < UNLABELLED_WINDOW => {
+                return latest.clone();
+            }
+            (None, _) => Turn::first(Label::default()),
+            (Some(label), _) => {
+                let known = self.turns().position(|turn| turn.is_named_by(&label));
+                let known = known.and_then(|at| self.turns.remove(at));
+                known.map_or_else(|| Turn::first(label), |(turn, _)| turn)
+            }
+        };
+        self.remember(turn.clone(), now);
+        turn
+    }
+
+    fn remember(&mut self, turn: Arc<Turn>, now: Nanos) {
+        self.turns.push_front((turn, now));
+        self.turns.truncate(MAX_TURNS);
+    }
+}
+
+/// Whether a turn's request may go on at all.
+fn check_request(turn: &Turn, limits: &Limits) -> Result<(), Refusal> {
+    if turn.stopped.is_cancelled() {
+        return Err(turn.why_stopped());
+    }
+    match used_up(&limits.request_budget, turn.request.used.lock().spent) {
+        Some(budget) => {
+            Err(Refusal::by("request-budget", format!("this request has used its {budget}")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_handoff(turn: &Turn, limits: &Limits, receiver: &str, open: u32) -> Result<(), Refusal> {
+    let made = turn.request.used.lock().handoffs;
+    let (rule, why) = if turn.depth >= limits.handoff_depth {
+        ("handoff-depth", format!("this request is already {} handoffs deep", turn.depth))
+    } else if made >= limits.handoffs {
+        ("handoff-count", format!("this request has already made {made} handoffs"))
+    } else if open >= limits.open_handoffs {
+        ("bot-busy", format!("{receiver} is already working on {open} handoffs"))
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::by(rule, format!("{why}, which is the most allowed; answer with what you have")))
+}
+
+/// Describes the part of a budget that is used up, if one is.
+fn used_up(budget: &Budget, spent: Spent) -> Option<String> {
+    let tokens = budget.tokens.filter(|tokens| spent.tokens >= *tokens);
+    let usd = budget.usd.filter(|usd| spent.usd >= *usd);
+    let amount = tokens.map(|tokens| format!("{tokens} tokens")).or(usd.map(dollars))?;
+    Some(format!("budget of {amount}"))
+}
+
+/// A call that counts as open until this is dropped.
+struct OpenCall {
+    ledger: Arc<Ledger>,
+    bot: String,
+    turn: Arc<Turn>,
+}
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        self.ledger.update(&self.bot, |Account { activity, .. }, now| {
+            activity.open_calls -= 1;
+            activity.last_active = Some(now);
+        });
+    }
+}
+
+/// A model call in progress.
+pub struct ModelCall(OpenCall);
+
+impl ModelCall {
+    pub fn turn(&self) -> &Arc<Turn> {
+        &self.0.turn
+    }
+
+    pub fn charge(&self, cost: Spent) {
+        self.0.turn.request.used.lock().spent += cost;
+        self.0.ledger.update(&self.0.bot, |Account { activity, .. }, now| {
+            (activity.spent, activity.day) = (activity.spent_on_day_of(now), now / DAY);
+            activity.spent += cost;
+        });
+    }
+}
+
+/// A handoff in progress. If it is dropped unanswered, the receiver's work is stopped.
+pub struct Handoff {
+    call: OpenCall,
+    receiver: String,
+    received: Arc<Turn>,
+    pub is_answered: bool,
+}
+
+impl Handoff {
+    /// The sender's turn.
+    pub fn turn(&self) -> &Arc<Turn> {
+        &self.call.turn
+    }
+}
+
+impl Drop for Handoff {
+    fn drop(&mut self) {
+        if !self.is_answered {
+            self.received.stopped.cancel();
+        }
+        self.call.ledger.update(&self.receiver, |account, _| account.open_handoffs -= 1);
+    }
+}

@@ -1,0 +1,153 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use swarm_model::Prices;
+use swarm_model::time::MINUTE;
+
+use super::*;
+use crate::config::{Budget, Limits};
+use crate::policy::Refusal;
+
+/// A ledger whose clock the test moves. A turn is written `BOT SESSION`, or `BOT` with no label.
+struct Team {
+    ledger: Arc<Ledger>,
+    limits: Limits,
+    minutes: Arc<AtomicI64>,
+}
+
+impl Team {
+    fn new(limits: Limits) -> Self {
+        let minutes = Arc::<AtomicI64>::default();
+        let clock = minutes.clone();
+        let ledger = Ledger::new(BTreeMap::new(), move || clock.load(Ordering::SeqCst) * MINUTE);
+        Self { ledger, limits, minutes }
+    }
+
+    fn caller<'a>(&'a self, turn: &'a str) -> Caller<'a> {
+        let mut words = turn.split(' ');
+        let (bot, session, turn) = (words.next().unwrap(), words.next(), words.next());
+        let label = session.map(|it| Label { session: it.into(), turn: turn.map(String::from) });
+        Caller { bot, label, limits: &self.limits }
+    }
+
+    fn hand(&self, from: &str, to: &str) -> Result<Handoff, Refusal> {
+        let (receiver, session) = to.split_once(' ').unwrap();
+        self.ledger.begin_handoff(self.caller(from), receiver, session.into())
+    }
+
+    /// Makes a model call, and returns the rule that refused it, or "".
+    fn spend(&self, turn: &str, tokens: u64) -> String {
+        let call = self.ledger.begin_model_call(self.caller(turn));
+        rule(call.map(|call| call.charge(Spent { tokens, usd: tokens as f64 / 100.0 })))
+    }
+}
+
+fn rule<T>(outcome: Result<T, Refusal>) -> String {
+    outcome.err().map(|refusal| refusal.rule).unwrap_or_default()
+}
+
+#[test]
+fn a_chain_ends_at_its_depth_whether_or_not_its_bots_label_their_calls() {
+    for [first, second, third] in [["a p", "b 1", "a 2"], ["a", "b", "a"]] {
+        let team = Team::new(Limits { handoff_depth: 2, ..Limits::default() });
+        let _open = [team.hand(first, "b 1").unwrap(), team.hand(second, "a 2").unwrap()];
+        assert_eq!(rule(team.hand(third, "b 3")), "handoff-depth");
+        assert_eq!(rule(team.hand("a another-person", "b 4")), "");
+    }
+}
+
+#[test]
+fn handoffs_are_counted_across_a_request_and_afresh_for_each_message_of_a_session() {
+    let team = Team::new(Limits { handoffs: 2, ..Limits::default() });
+    let _open = [team.hand("a p first", "b 1").unwrap(), team.hand("b 1 any", "c 2").unwrap()];
+    assert_eq!(rule(team.hand("a p first", "c 3")), "handoff-count");
+    assert_eq!(rule(team.hand("a p second", "c 3")), "");
+}
+
+#[test]
+fn a_bot_that_is_full_of_handoffs_still_works_for_a_person() {
+    let team = Team::new(Limits { open_handoffs: 1, ..Limits::default() });
+    let open = team.hand("a p", "b 1").unwrap();
+    assert_eq!(rule(team.hand("c q", "b 2")), "bot-busy");
+    assert_eq!(team.spend("b person", 1), "");
+    drop(open);
+    assert_eq!(rule(team.hand("c q", "b 2")), "");
+}
+
+#[test]
+fn work_stops_below_a_caller_that_has_gone_but_not_after_an_answer() {
+    let team = Team::new(Limits::default());
+    let (gone, _below) = (team.hand("a p", "b 1").unwrap(), team.hand("b 1", "c 2").unwrap());
+    team.hand("a p", "c 3").unwrap().is_answered = true;
+    drop(gone);
+    let rules = ["a p", "b 1", "c 2", "c 3"].map(|turn| team.spend(turn, 1));
+    assert_eq!(rules, ["", "caller-gone", "caller-gone", ""]);
+    assert_eq!(rule(team.hand("c 2", "a 4")), "caller-gone");
+}
+
+#[test]
+fn cancelling_any_session_of_a_request_ends_all_of_it_and_nothing_else() {
+    for session in ["p", "2"] {
+        let team = Team::new(Limits::default());
+        let _open = [team.hand("a p one", "b 1").unwrap(), team.hand("b 1", "c 2").unwrap()];
+        team.spend("d other", 1);
+        assert_eq!(Vec::from_iter(team.ledger.cancel(&[session.into()])), ["a", "b", "c"]);
+        let rules = ["a p one", "b 1", "c", "d other", "a p two"].map(|turn| team.spend(turn, 1));
+        assert_eq!(rules, ["cancelled", "cancelled", "cancelled", "", ""]);
+        assert!(team.ledger.cancel(&["unknown".into()]).is_empty());
+    }
+}
+
+#[test]
+fn a_requests_budget_covers_every_bot_and_their_shells() {
+    let tokens = Budget { tokens: Some(100), usd: None };
+    for request_budget in [tokens, Budget { tokens: None, usd: Some(1.0) }] {
+        let team = Team::new(Limits { request_budget, ..Limits::default() });
+        team.spend("a p", 50);
+        let _open = team.hand("a p", "b 1").unwrap();
+        assert_eq!(team.spend("b", 50), "");
+        assert_eq!(["b", "b 1", "a p"].map(|turn| team.spend(turn, 1)), ["request-budget"; 3]);
+        assert_eq!(rule(team.hand("a p", "b 2")), "request-budget");
+        assert_eq!(team.spend("a q", 1), "");
+        team.minutes.store(11, Ordering::SeqCst);
+        assert_eq!(team.spend("b", 1), "");
+    }
+}
+
+#[test]
+fn a_days_budget_holds_under_any_label_and_across_a_restart_until_the_next_day() {
+    let daily_budget = Budget { tokens: Some(100), usd: None };
+    let mut team = Team::new(Limits { daily_budget, ..Limits::default() });
+    team.spend("a p", 100);
+    let clock = team.minutes.clone();
+    team.ledger =
+        Ledger::new(team.ledger.activity(), move || clock.load(Ordering::SeqCst) * MINUTE);
+    assert_eq!(["a made-up", "b q"].map(|turn| team.spend(turn, 1)), ["daily-budget", ""]);
+    team.minutes.store(24 * 60, Ordering::SeqCst);
+    assert_eq!(team.spend("a p", 1), "");
+}
+
+fn metered(is_stream: bool, reply: &str) -> Spent {
+    let own = r#"{"usual": {"input": 1e6, "output": 0}, "dear": {"input": 0, "output": 1e7}}"#;
+    let mut meter = Meter::new(400);
+    meter.is_stream = is_stream;
+    reply.as_bytes().chunks(7).for_each(|chunk| meter.read(chunk));
+    meter.finish(&Prices::new(serde_json::from_str(own).unwrap()), "usual", 0)
+}
+
+#[test]
+fn usage_is_read_from_a_reply_or_a_stream_and_priced_by_the_model_that_answered() {
+    let usage = r#""usage": {"prompt_tokens": 7, "completion_tokens": 2}"#;
+    assert_eq!(metered(false, &format!("{{\n{usage}\n}}")), Spent { tokens: 9, usd: 7.0 });
+    let stream = format!("data: {{\"model\": \"dear\"}}\r\n\r\ndata:{{{usage}}}\n\ndata: [DONE]");
+    assert_eq!(metered(true, &stream), Spent { tokens: 9, usd: 20.0 });
+    let wrapped = r#"data: {"response": {"usage": {"input_tokens": 3, "output_tokens": 1}}}"#;
+    assert_eq!(metered(true, wrapped).tokens, 4);
+}
+
+#[test]
+fn a_reply_that_states_no_usage_is_not_free() {
+    assert_eq!(metered(true, "data: {}\n\ndata: {}\n\n"), Spent { tokens: 102, usd: 100.0 });
+    assert_eq!(metered(false, "not JSON").tokens, 102);
+}

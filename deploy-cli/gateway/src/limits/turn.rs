@@ -1,0 +1,107 @@
+//! A turn, the request that it is part of, and the headers by which a bot names it.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+
+use crate::policy::Refusal;
+
+const SESSION_HEADER: &str = "x-swarm-session";
+const TURN_HEADER: &str = "x-swarm-turn";
+/// Hermes takes no longer session id.
+const MAX_ID_CHARACTERS: usize = 256;
+
+/// Which of its turns a bot says that a call is for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Label {
+    pub session: String,
+    /// Tells apart the turns of one session. A handoff's session has only one, and no id for it.
+    pub turn: Option<String>,
+}
+
+impl Label {
+    /// Removes the label from a call, since it is for the gateway alone.
+    pub fn take_from(headers: &mut HeaderMap) -> Option<Self> {
+        let [session, turn] = [SESSION_HEADER, TURN_HEADER].map(|name| {
+            let value = headers.remove(name).filter(|value| !value.is_empty())?;
+            Some(Self::id(value.as_bytes()))
+        });
+        Some(Self { session: session?, turn })
+    }
+
+    pub fn id(header_value: &[u8]) -> String {
+        String::from_utf8_lossy(header_value).chars().take(MAX_ID_CHARACTERS).collect()
+    }
+}
+
+/// What all the turns of one request share.
+#[derive(Default)]
+pub(super) struct Request {
+    pub cancelled: CancellationToken,
+    pub used: parking_lot::Mutex<Used>,
+}
+
+#[derive(Default)]
+pub(super) struct Used {
+    pub handoffs: u32,
+    pub spent: Spent,
+}
+
+/// What model calls have used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
+pub struct Spent {
+    pub tokens: u64,
+    pub usd: f64,
+}
+
+impl std::ops::AddAssign for Spent {
+    fn add_assign(&mut self, more: Self) {
+        self.tokens = self.tokens.saturating_add(more.tokens);
+        self.usd += more.usd;
+    }
+}
+
+pub struct Turn {
+    pub(super) label: Label,
+    pub(super) request: Arc<Request>,
+    /// How many handoffs lie between the request's first turn and this one.
+    pub(super) depth: u32,
+    /// Set when this turn, or one above it, has lost its caller, or the request is cancelled.
+    pub(super) stopped: CancellationToken,
+}
+
+impl Turn {
+    /// The first turn of a new request.
+    pub(super) fn first(label: Label) -> Arc<Self> {
+        let request = Arc::<Request>::default();
+        Arc::new(Self { label, depth: 0, stopped: request.cancelled.child_token(), request })
+    }
+
+    /// The turn that a handoff from this one starts.
+    pub(super) fn child(&self, session: String) -> Arc<Self> {
+        Arc::new(Self {
+            label: Label { session, turn: None },
+            request: self.request.clone(),
+            depth: self.depth + 1,
+            stopped: self.stopped.child_token(),
+        })
+    }
+
+    pub(super) fn is_named_by(&self, label: &Label) -> bool {
+        self.label.session == label.session && (self.depth > 0 || self.label.turn == label.turn)
+    }
+
+    pub fn until_stopped(&self) -> WaitForCancellationFutureOwned {
+        self.stopped.clone().cancelled_owned()
+    }
+
+    /// Why a turn that has been stopped may do no more.
+    pub fn why_stopped(&self) -> Refusal {
+        if self.request.cancelled.is_cancelled() {
+            Refusal::by("cancelled", "the operator cancelled this request")
+        } else {
+            Refusal::by("caller-gone", "the bot that asked for this work is no longer waiting")
+        }
+    }
+}
