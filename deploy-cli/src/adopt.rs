@@ -2,8 +2,9 @@
 
 use crate::docker::Docker;
 use crate::error::Result;
+use crate::progress::Reporter;
+use crate::settings::Setup;
 use crate::state::State;
-use crate::{Reporter, Setup};
 
 /// If ours does not start, the old collector is put back.
 pub async fn adopt(setup: &Setup, metrics_port: u16, report: &Reporter) -> Result<()> {

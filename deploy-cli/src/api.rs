@@ -5,16 +5,18 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use reqwest::redirect::Policy;
-use reqwest::{Client, StatusCode};
+use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 use swarm_model::text::{inert, root_cause};
 
-use crate::BotName;
 use crate::error::{Error, Result};
+use crate::name::BotName;
 use crate::state::random_hex;
 
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-const TURN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+pub(crate) const TURN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const MAX_REPLY_BYTES: usize = 16 << 20;
 
 /// For this machine's own ports, which no proxy should see.
@@ -24,12 +26,23 @@ pub(crate) static LOCAL: LazyLock<Client> = LazyLock::new(|| {
     client.redirect(Policy::none()).build().expect("a client with no certificates to load")
 });
 
+/// What a bot's API says of it, when asked in a way that costs no model call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pulse {
+    Idle,
+    Working,
+    /// It takes the connection, but gives no answer in time.
+    Silent,
+    Absent,
+}
+
 /// One session with one bot, which remembers what was said in it.
 pub struct Conversation {
     pub(crate) bot: BotName,
     pub(crate) address: SocketAddr,
     pub(crate) key: String,
-    pub(crate) session_id: String,
+    /// Set this to go on with an earlier session.
+    pub session_id: String,
 }
 
 impl Conversation {
@@ -37,14 +50,30 @@ impl Conversation {
         Self { bot, address, key, session_id: format!("swarm-{}", random_hex::<8>()) }
     }
 
-    /// How the bot answers a request that costs no model call.
-    pub(crate) async fn knock(&self) -> Option<StatusCode> {
+    /// The status with which the bot answers a request that needs its key and costs no model call.
+    pub(crate) async fn probe_status(&self) -> Option<StatusCode> {
         let request = LOCAL.get(format!("http://{}/v1/models", self.address));
         Some(request.bearer_auth(&self.key).send().await.ok()?.status())
     }
 
     pub(crate) async fn is_open(&self) -> bool {
-        self.knock().await == Some(StatusCode::OK)
+        self.probe_status().await == Some(StatusCode::OK)
+    }
+
+    pub(crate) async fn pulse(&self) -> Pulse {
+        let health =
+            match self.send(LOCAL.get(format!("http://{}/health/detailed", self.address))).await {
+                Ok(health) => health,
+                Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_timeout) => {
+                    return Pulse::Silent;
+                }
+                Err(_) => return Pulse::Absent,
+            };
+        // Hermes counts the turns that came through its API apart from the others.
+        let counts = ["/readiness/checks/background_queues/active_api_runs", "/active_agents"];
+        let is_working =
+            counts.iter().any(|count| health.pointer(count).and_then(Value::as_u64) > Some(0));
+        if is_working { Pulse::Working } else { Pulse::Idle }
     }
 
     /// Runs one turn, and returns the bot's reply.
@@ -61,15 +90,18 @@ impl Conversation {
         }
     }
 
-    async fn post(&self, message: &str) -> Result<Value, Box<dyn std::error::Error + Send + Sync>> {
+    async fn post(&self, message: &str) -> Result<Value, BoxError> {
         let messages = json!([{ "role": "user", "content": message }]);
         let request = LOCAL
             .post(format!("http://{}/v1/chat/completions", self.address))
             .timeout(TURN_TIMEOUT)
-            .bearer_auth(&self.key)
             .header("X-Hermes-Session-Id", &self.session_id)
             .json(&json!({ "model": "hermes-agent", "messages": messages }));
-        let (mut response, mut body) = (request.send().await?, Vec::new());
+        self.send(request).await
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Value, BoxError> {
+        let (mut response, mut body) = (request.bearer_auth(&self.key).send().await?, Vec::new());
         while let Some(chunk) = response.chunk().await? {
             body.extend_from_slice(&chunk);
             if body.len() > MAX_REPLY_BYTES {

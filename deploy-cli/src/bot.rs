@@ -1,7 +1,7 @@
 //! What a bot is, apart from how it is run.
 
 use std::collections::BTreeSet;
-use std::net::{SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::path::PathBuf;
 
 use swarm_gateway::Policy;
@@ -9,9 +9,11 @@ use swarm_gateway::Policy;
 use crate::error::{Error, Result};
 use crate::extras::{Extras, NamedSecret};
 use crate::files::Readers;
-use crate::settings::switch;
-use crate::state::{Item, State, random_hex};
-use crate::{BotName, Setup, files, reach};
+use crate::inference::Endpoint;
+use crate::name::BotName;
+use crate::settings::{Setup, switch};
+use crate::state::{Item, State, digest, random_hex};
+use crate::{files, rules};
 
 const SOULS: [(&str, &str); 4] = [
     ("critic", include_str!("../../souls/critic.md")),
@@ -29,11 +31,13 @@ pub(crate) struct Bot {
     pub api_key: String,
     /// What the operator says it is for.
     pub soul: String,
-    pub model: String,
+    pub endpoint: Endpoint,
     pub sees_images: bool,
-    /// What the operator allows it. [`reach::wired`] adds what every bot needs.
+    /// What the operator allows it. `reach::full_policy` adds what every bot needs.
     pub policy: Policy,
     pub extras: Extras,
+    /// By `swarm stop`.
+    pub is_stopped: bool,
 }
 
 /// Describes these bots, choosing ports and keys for new ones. Nothing is written.
@@ -58,9 +62,8 @@ pub(crate) fn team(setup: &Setup, state: &State, names: &BTreeSet<BotName>) -> R
 
 impl Bot {
     fn describe(setup: &Setup, state: &State, name: &BotName, api_port: u16) -> Result<Self> {
-        let own = |setting| setup.per_bot.get(&name.setting(setting)).filter(|it| !it.is_empty());
-        let vision = own("INFERENCE_VISION").map(|text| switch(text)).transpose();
-        // The prefix is one by which the collector knows a key, should a bot ever print its own.
+        let vision = setup.own_setting(name, "INFERENCE_VISION", switch)?;
+        // The collector masks a key with this prefix, should a bot ever print its own.
         let new_key = || format!("swarm_{}", random_hex::<32>());
         Ok(Self {
             name: name.clone(),
@@ -68,22 +71,31 @@ impl Bot {
             api_port,
             api_key: state.read(name, Item::ApiKey)?.unwrap_or_else(new_key),
             soul: soul(setup, state, name)?,
-            model: own("INFERENCE_MODEL").unwrap_or(&setup.settings.inference_model).clone(),
-            sees_images: vision
-                .map_err(Error::trying("read INFERENCE_VISION_<BOT>"))?
-                .unwrap_or(setup.settings.inference_vision),
-            policy: reach::chosen(setup, state, name)?,
+            endpoint: Endpoint::of(setup, Some(name))?,
+            sees_images: vision.unwrap_or(setup.settings.inference_vision),
+            policy: rules::chosen(setup, state, name)?,
             extras: Extras::find(setup, state, name)?,
+            is_stopped: state.is_stopped(name),
         })
     }
 
-    /// Makes the bot a tracked one.
+    /// Makes the bot a tracked one, and copies its secrets to where the gateway reads them.
     pub fn enrol(&self, state: &State) -> Result<()> {
+        let key = self.endpoint.key()?;
+        // The key's folder may be read-only, as a mounted secret's is. It then stays unbound.
+        let _ = key.bind(&self.endpoint.key_file, &self.endpoint.url);
+        key.save(&self.inference_key_copy(state))?;
         state.write(&self.name, Item::Port, &self.api_port.to_string())?;
         state.write(&self.name, Item::ApiKey, &self.api_key)?;
-        self.extras.secrets.iter().try_for_each(|NamedSecret { use_on_way_out, value }| {
-            files::write(&use_on_way_out.file, value, Readers::Owner)
+        self.extras.secrets.iter().try_for_each(|NamedSecret { injection, value }| {
+            files::write(&injection.file, value, Readers::Owner)
         })
+    }
+
+    /// Named after the endpoint, so that a gateway with an earlier one never reads a later key.
+    pub fn inference_key_copy(&self, state: &State) -> PathBuf {
+        let origin = digest(&self.endpoint.url.origin().ascii_serialization());
+        state.path(&self.name, Item::Secrets).join(format!("inference-{origin}"))
     }
 
     pub fn teammates<'a>(&self, team: &'a [Bot]) -> impl Iterator<Item = &'a Bot> {
@@ -92,31 +104,15 @@ impl Bot {
 }
 
 fn soul(setup: &Setup, state: &State, name: &BotName) -> Result<String> {
-    if let Some(given) = state.read(name, Item::Soul)? {
+    // The copy that `add` saved serves if the file has since gone.
+    let source = state.read(name, Item::SoulSource)?.map(PathBuf::from);
+    let edited = source.map(|file| files::read(&file)).transpose()?.flatten();
+    if let Some(given) = edited.or(state.read(name, Item::Soul)?) {
         return Ok(given);
     }
     let built_in = SOULS.iter().find(|(role, _)| *role == name.short());
     match setup.input("souls", name, "md") {
         Some(path) => files::require(&path),
         None => Ok(built_in.map_or(PLAIN_SOUL, |(_, soul)| soul).into()),
-    }
-}
-
-impl Setup {
-    pub(crate) fn sandbox(&self, bot: &BotName) -> Result<String> {
-        let name: BotName = format!("{}{bot}", self.settings.sandbox_prefix).parse()?;
-        Ok(name.to_string())
-    }
-
-    pub(crate) fn api_address(&self, port: u16) -> SocketAddr {
-        (self.settings.host_api_addr, port).into()
-    }
-
-    /// The user's own file for a bot, looked up as the bash tool does.
-    pub(crate) fn input(&self, kind: &str, bot: &BotName, extension: &str) -> Option<PathBuf> {
-        let folders = [self.inputs.join(kind), self.inputs.join("examples").join(kind)];
-        itertools::iproduct!([bot.as_str(), bot.short()], &folders)
-            .map(|(name, folder)| folder.join(name).with_extension(extension))
-            .find(|path| path.exists())
     }
 }

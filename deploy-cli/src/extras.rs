@@ -1,4 +1,4 @@
-//! What the operator gives one bot alone: a plugin, skills, Hermes settings and named secrets.
+//! What the operator gives one bot alone: a plugin, skills, Hermes settings, secrets and folders.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
@@ -15,8 +15,11 @@ use walkdir::WalkDir;
 
 use crate::archive::{self, Entry};
 use crate::error::{Error, Result};
+use crate::inference::Key;
+use crate::name::BotName;
+use crate::settings::Setup;
 use crate::state::{Item, State};
-use crate::{BotName, Key, Setup, files, reach};
+use crate::{address, files};
 
 /// Where `launch.py` keeps these in Hermes' home. They are apart from what the bot itself writes.
 const PLUGIN_FOLDER: &str = "plugins/own";
@@ -29,18 +32,20 @@ pub(crate) struct Extras {
     /// To be merged into Hermes' settings.
     pub config: Value,
     pub secrets: Vec<NamedSecret>,
+    /// Folders of the host's that the bot can read, by the name under which it sees each.
+    pub folders: BTreeMap<String, PathBuf>,
 }
 
 pub(crate) struct NamedSecret {
-    /// Its file is the deployment's copy of `value`.
-    pub use_on_way_out: Secret,
+    /// How the gateway adds it to requests. Its file is the deployment's copy of `value`.
+    pub injection: Secret,
     pub value: String,
 }
 
 impl NamedSecret {
     /// On OpenShell, the variable that holds its placeholder.
     pub fn variable(&self) -> String {
-        let name = self.use_on_way_out.name.to_uppercase();
+        let name = self.injection.name.to_uppercase();
         format!("SWARM_{}", name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_"))
     }
 }
@@ -77,7 +82,10 @@ impl Extras {
         }
         let secrets = setup.input("secrets", bot, "yaml");
         let secrets = secrets.map(|file| read_secrets(&file, &state.path(bot, Item::Secrets)));
+        let folders =
+            setup.input("folders", bot, "yaml").map(|file| read_folder_list(setup, &file));
         Ok(Self {
+            folders: folders.transpose()?.unwrap_or_default(),
             archive: archive::pack(&entries).map_err(Error::trying("pack a bot's extras"))?,
             config,
             secrets: secrets.transpose()?.unwrap_or_default(),
@@ -112,7 +120,7 @@ fn read_yaml<T: DeserializeOwned>(file: &Path) -> Result<T> {
         .map_err(|error| Error::at(file)(io::Error::other(error.without_snippet().to_string())))
 }
 
-fn read_folder(folder: &Path, place: &Path) -> Result<Vec<Entry>> {
+fn read_folder(folder: &Path, inside: &Path) -> Result<Vec<Entry>> {
     let read = || {
         let (mut entries, mut bytes) = (Vec::new(), 0);
         let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
@@ -128,7 +136,7 @@ fn read_folder(folder: &Path, place: &Path) -> Result<Vec<Entry>> {
                 return Err(io::Error::other("it holds more than 16 MiB"));
             }
             entries.push(Entry {
-                path: place.join(found.path().strip_prefix(folder).map_err(io::Error::other)?),
+                path: inside.join(found.path().strip_prefix(folder).map_err(io::Error::other)?),
                 content: fs::read(found.path())?,
                 is_program: about.permissions().mode() & 0o100 != 0,
             });
@@ -138,12 +146,49 @@ fn read_folder(folder: &Path, place: &Path) -> Result<Vec<Entry>> {
     read().map_err(Error::at(folder))
 }
 
+fn read_folder_list(setup: &Setup, file: &Path) -> Result<BTreeMap<String, PathBuf>> {
+    let declared: Option<BTreeMap<String, String>> = read_yaml(file)?;
+    let resolve = |(name, path): (String, String)| match readable_folder(
+        setup,
+        &name,
+        &path,
+        file.parent().unwrap_or(file),
+    ) {
+        Ok(folder) => Ok((name, folder)),
+        Err(problem) => Err(Error::Entry { path: file.into(), name, problem }),
+    };
+    declared.into_iter().flatten().map(resolve).collect()
+}
+
+fn readable_folder(setup: &Setup, name: &str, path: &str, base: &Path) -> Result<PathBuf, String> {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
+    if name.is_empty() || !name.chars().all(is_plain) {
+        return Err("name it with letters, digits, `-` and `_`".into());
+    }
+    let given = base.join(swarm_server::settings::path(path)?);
+    let folder = given.canonicalize().map_err(|error| format!("{}: {error}", given.display()))?;
+    let overlaps = |private: &&PathBuf| {
+        let private = private.canonicalize().unwrap_or_else(|_| private.into());
+        private.starts_with(&folder) || folder.starts_with(private)
+    };
+    if let Some(private) =
+        [&setup.state, &setup.store, &setup.inference_key].iter().copied().find(overlaps)
+    {
+        return Err(format!("the bot would see {}, which is private", private.display()));
+    }
+    // The bot is another user.
+    let is_open =
+        folder.metadata().is_ok_and(|it| it.is_dir() && it.permissions().mode() & 0o5 == 0o5);
+    let closed = || format!("{} must be a folder that every user can read", folder.display());
+    if is_open { Ok(folder) } else { Err(closed()) }
+}
+
 fn read_secrets(file: &Path, copies: &Path) -> Result<Vec<NamedSecret>> {
     let declared: Option<BTreeMap<String, Declared>> = read_yaml(file)?;
     let resolve = |(name, declared): (String, Declared)| {
         let copy = copies.join(hex::encode(&name));
         let folder = file.parent().unwrap_or(file);
-        declared.resolve(&name, folder, copy).map_err(|problem| Error::Secret {
+        declared.resolve(&name, folder, copy).map_err(|problem| Error::Entry {
             path: file.into(),
             name,
             problem,
@@ -160,13 +205,14 @@ impl Declared {
         let source = folder.join(swarm_server::settings::path(&self.file)?);
         let text = files::require(&source).map_err(|error| error.to_string())?;
         let key = Key::new(&text).map_err(|_| format!("{source:?} must hold one word of ASCII"))?;
-        let mut secret = Secret::bearer(name, copy, reach::from_container(&self.url, reach::HOST));
+        let mut secret =
+            Secret::bearer(name, copy, address::from_container(&self.url, address::HOST));
         if let Some(header) = self.header {
             HeaderName::try_from(&header)
                 .map_err(|_| format!("{header:?} cannot name a header"))?;
             (secret.header, secret.prefix) = (header, String::new());
         }
-        Ok(NamedSecret { use_on_way_out: secret, value: key.into_text() })
+        Ok(NamedSecret { injection: secret, value: key.expose().into() })
     }
 }
 

@@ -61,3 +61,8 @@ pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         other => other.map(Some),
     }
 }
+
+/// A line of a settings file, quoted so that any value reads back as it is.
+pub(crate) fn setting_line(name: &str, value: &str) -> String {
+    format!("{name}='{}'", value.replace('\'', r"'\''"))
+}

@@ -116,9 +116,9 @@ pub(crate) fn model_config(setup: &Setup, provider: &str, base_url: &str, model:
 }
 
 fn hermes_config(setup: &Setup, bot: &Bot, fit: Fit) -> Value {
-    let base_url = reach::inference_url(setup);
+    let base_url = reach::inference_url(bot);
     let base_url = base_url.as_str().trim_end_matches('/');
-    let mut config = model_config(setup, "inference", base_url, &bot.model);
+    let mut config = model_config(setup, "inference", base_url, &bot.endpoint.model);
     merge(
         &mut config,
         sandbox_config(bot, if fit == Fit::Docker { API_PORT } else { bot.api_port }),
@@ -129,7 +129,7 @@ fn hermes_config(setup: &Setup, bot: &Bot, fit: Fit) -> Value {
 
 fn sandbox_config(bot: &Bot, port: u16) -> Value {
     json!({
-        "model": { "supports_vision": bot.sees_images },
+        "model": { "supports_vision": bot.sees_images, "context_length": bot.endpoint.context_length },
         "gateway": {
             "platforms": { "api_server": {
                 "enabled": true,

@@ -1,13 +1,24 @@
 //! Stands up a team of sandboxed Hermes bots, wired to the collector.
 //!
-//! - `bot`, `extras`, `reach` and `kit` say what a bot is. A `runtime` runs one.
 //! - A bot never holds the inference key or a named secret. Those are added on the way out.
 //! - Nothing that this deployment did not create is changed or removed.
+//!
+//! Each layer uses only those below it.
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | The commands | `fleet`, with `checks`, `snapshot` and `profile`; `adopt` |
+//! | Where bots run | `runtime`, which is `docker` or `openshell` |
+//! | What a bot is given | `kit` (its files) and `reach` (its routes and keys) |
+//! | What a bot is | `bot`, from `inference`, `rules` and `extras` |
+//! | What the user chose, and what is on record | `settings` and `state` |
 
+mod address;
 mod adopt;
 mod api;
 mod archive;
 mod bot;
+mod busy;
 mod checks;
 mod docker;
 mod error;
@@ -18,11 +29,16 @@ mod inference;
 mod kit;
 mod name;
 mod openshell;
+mod output;
+mod phase;
 mod profile;
+mod progress;
 mod reach;
+mod rules;
 mod runtime;
 mod scripted;
 mod settings;
+mod settings_file;
 mod snapshot;
 mod state;
 mod traces;
@@ -33,32 +49,13 @@ pub use api::Conversation;
 pub use checks::{Check, Verdict};
 pub use error::Error;
 pub use files::require as read_text;
-pub use fleet::{Fleet, Listing};
-pub use inference::Key;
+pub use fleet::{BotRow, Fleet, Health, Soul};
+pub use inference::{Endpoint, Key, Provider, Trial};
 pub use name::BotName;
 pub use openshell::supervise;
-pub use reach::Change;
+pub use phase::Phase;
+pub use progress::{Progress, Reporter};
+pub use rules::Change;
 pub use scripted::ScriptedModel;
-pub use settings::{Images, RuntimeKind, Settings, Setup};
-
-/// What a long command tells its user meanwhile.
-#[derive(Clone, Copy)]
-pub enum Progress<'a> {
-    Step(&'a str),
-    /// A line of another program's output.
-    Detail(&'a str),
-    Warning(&'a str),
-}
-
-pub type Reporter = dyn Fn(Progress) + Send + Sync;
-
-/// The state of a bot's sandbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-pub enum Phase {
-    Ready,
-    Restarting,
-    Stopped,
-    /// Paused, or half removed.
-    Stuck,
-    Missing,
-}
+pub use settings::{Images, LimitSettings, RuntimeKind, Settings, SettingsFile, Setup, web_url};
+pub use settings_file::save_settings;

@@ -1,45 +1,26 @@
 //! Where bots run. The methods of [`Runtime`] are all that the rest of the crate asks of one.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use futures::StreamExt;
-use futures::stream::BoxStream;
-use itertools::Itertools;
-use swarm_model::text::one_line;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 use crate::bot::Bot;
 use crate::docker::Docker;
 use crate::error::{Error, Result};
+use crate::kit;
+use crate::name::BotName;
 use crate::openshell::{self, OpenShell};
-use crate::{BotName, Phase, kit};
+use crate::output::{
+    COMMAND_TIMEOUT, LOG_LINES, Log, MAX_TRANSFER_BYTES, Output, stdout_of, wait_or_show_log,
+};
+use crate::phase::Phase;
 
-const START_TIMEOUT: Duration = Duration::from_secs(120);
-pub(crate) const COMMAND_TIMEOUT: Duration = Duration::from_secs(600);
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
-pub(crate) const MAX_TRANSFER_BYTES: usize = 1 << 30;
-/// How much of its log is shown for something that does not start.
-pub(crate) const LOG_LINES: usize = 12;
 
 pub(crate) enum Runtime<'a> {
     Docker(Docker<'a>),
     OpenShell(OpenShell<'a>),
-}
-
-/// The result of a command that ran in a sandbox.
-pub(crate) struct Output {
-    pub succeeded: bool,
-    pub stdout: Vec<u8>,
-    pub stderr: Vec<u8>,
-}
-
-impl Output {
-    /// All that it printed, trimmed.
-    pub fn text(&self) -> String {
-        String::from_utf8_lossy(&[&self.stdout[..], &self.stderr].concat()).trim().into()
-    }
 }
 
 macro_rules! on_either {
@@ -83,6 +64,11 @@ impl Runtime<'_> {
         on_either!(self, it => it.phase(sandbox).await)
     }
 
+    pub async fn stop(&self, bot: &Bot) -> Result<()> {
+        on_either!(self, it => it.stop(bot).await)
+    }
+
+    /// Starts a bot, whether or not it runs.
     pub async fn restart(&self, bot: &Bot) -> Result<()> {
         on_either!(self, it => it.restart(bot).await)
     }
@@ -97,7 +83,7 @@ impl Runtime<'_> {
     /// Polls until `is_ready`, or fails with the end of the bot's log.
     pub async fn wait(&self, bot: &Bot, is_ready: impl AsyncFn() -> bool) -> Result<()> {
         let phase = async || self.phase(&bot.sandbox).await;
-        wait(&bot.sandbox, is_ready, phase, || self.logs(bot, LOG_LINES, false)).await
+        wait_or_show_log(&bot.sandbox, is_ready, phase, || self.logs(bot, LOG_LINES, false)).await
     }
 
     /// The engine that runs the collector.
@@ -142,38 +128,4 @@ impl Runtime<'_> {
             Self::OpenShell(openshell) => openshell.run(bot, command, input, max_bytes).await,
         }
     }
-}
-
-pub(crate) fn stdout_of(output: Output) -> Result<Vec<u8>> {
-    if output.succeeded {
-        return Ok(output.stdout);
-    }
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    let last_line = complaint.trim_end().lines().last().unwrap_or("it was stopped");
-    Err(Error::trying("copy the bot's files")(one_line(last_line, 300)))
-}
-
-pub(crate) type Log = BoxStream<'static, Result<String>>;
-
-/// Polls until `is_ready`, but gives up as soon as `name` has stopped.
-pub(crate) async fn wait(
-    name: &str,
-    is_ready: impl AsyncFn() -> bool,
-    phase: impl AsyncFn() -> Result<Phase>,
-    log: impl FnOnce() -> Result<Log>,
-) -> Result<()> {
-    let deadline = Instant::now() + START_TIMEOUT;
-    let problem = loop {
-        if is_ready().await {
-            return Ok(());
-        } else if phase().await? != Phase::Ready {
-            break "stopped as it started";
-        } else if Instant::now() > deadline {
-            break "does not answer";
-        }
-        sleep(POLL_INTERVAL).await;
-    };
-    let log: String = futures::TryStreamExt::try_collect(log()?).await?;
-    let log = log.lines().map(|line| format!("  {}", one_line(line, 300))).join("\n");
-    Err(Error::NotReady { name: name.into(), problem, log })
 }

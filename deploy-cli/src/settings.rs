@@ -1,19 +1,24 @@
 //! What the operator can choose. Where the bash tool has a setting, ours has its name.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use clap::{ArgAction, Args};
+use swarm_gateway::{Budget, Limits, Proxies};
+use swarm_model::Prices;
 use url::Url;
 
-use crate::{BotName, Error};
+use crate::error::{Error, Result};
+use crate::name::{BadName, BotName};
 
 /// Everything that describes one deployment.
 pub struct Setup {
     pub settings: Settings,
+    pub settings_file: Option<SettingsFile>,
     /// The deployment's own folder: keys, ports, and the files that its containers read.
     pub state: PathBuf,
     pub store: PathBuf,
@@ -26,6 +31,48 @@ pub struct Setup {
     pub per_bot: BTreeMap<String, String>,
     /// Settings to hand to `swarm collect`.
     pub collector: BTreeMap<String, String>,
+    pub proxies: Proxies,
+    pub prices: Arc<Prices>,
+    /// Whether a command that would interrupt a bot's turn waits for it to end.
+    pub waits_for_busy_bots: bool,
+}
+
+/// The `swarm.env` in force.
+pub struct SettingsFile {
+    pub path: PathBuf,
+    /// Whether the user named it in `SWARM_ENV`, so that it is not in force by chance.
+    pub is_named: bool,
+}
+
+impl Setup {
+    pub(crate) fn sandbox(&self, bot: &BotName) -> Result<String> {
+        let name: BotName = format!("{}{bot}", self.settings.sandbox_prefix).parse()?;
+        Ok(name.to_string())
+    }
+
+    pub(crate) fn api_address(&self, port: u16) -> SocketAddr {
+        (self.settings.host_api_addr, port).into()
+    }
+
+    /// A bot's own form of a setting, such as `INFERENCE_MODEL_QA`.
+    pub(crate) fn own_setting<T>(
+        &self,
+        bot: &BotName,
+        setting: &str,
+        parse: impl Fn(&str) -> Result<T, &'static str>,
+    ) -> Result<Option<T>> {
+        let name = bot.setting(setting);
+        let text = self.per_bot.get(&name).filter(|text| !text.is_empty());
+        text.map(|text| parse(text)).transpose().map_err(|problem| Error::Setting { name, problem })
+    }
+
+    /// The user's own file for a bot, looked up as the bash tool does.
+    pub(crate) fn input(&self, kind: &str, bot: &BotName, extension: &str) -> Option<PathBuf> {
+        let folders = [self.inputs.join(kind), self.inputs.join("examples").join(kind)];
+        itertools::iproduct!([bot.as_str(), bot.short()], &folders)
+            .map(|(name, folder)| folder.join(name).with_extension(extension))
+            .find(|path| path.exists())
+    }
 }
 
 #[derive(Args, Clone)]
@@ -33,12 +80,12 @@ pub struct Settings {
     /// The bots that `up` creates
     #[arg(long, env, default_value = "researcher reviewer", value_parser = names)]
     pub bots: BTreeSet<BotName>,
-    /// An OpenAI-compatible endpoint
-    #[arg(long, env, default_value = "https://inference-api.nvidia.com/v1", value_parser = web_url)]
-    pub inference_base_url: Url,
-    /// The model; INFERENCE_MODEL_<BOT> sets one bot's
-    #[arg(long, env, default_value = "nvidia/nvidia/nemotron-3-super-v3")]
-    pub inference_model: String,
+    /// An OpenAI-compatible endpoint, which `swarm key` sets [default: NVIDIA's public one]
+    #[arg(long, env, value_parser = web_url)]
+    pub inference_base_url: Option<Url>,
+    /// The model; INFERENCE_MODEL_<BOT> sets one bot's [default: Nemotron 3 Super]
+    #[arg(long, env)]
+    pub inference_model: Option<String>,
     /// Whether the model takes images; INFERENCE_VISION_<BOT> says so for one bot
     #[arg(long, env, default_value = "off", action = ArgAction::Set, value_parser = switch)]
     pub inference_vision: bool,
@@ -88,7 +135,44 @@ pub struct Settings {
     #[arg(long, env, default_value = "", hide_default_value = true)]
     pub vss_model: String,
     #[command(flatten)]
+    pub limits: LimitSettings,
+    #[command(flatten)]
     pub images: Images,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct LimitSettings {
+    /// The longest chain of handoffs in one request [default: 6]
+    #[arg(long, env = "SWARM_MAX_HANDOFF_DEPTH", value_name = "NUMBER")]
+    max_handoff_depth: Option<u32>,
+    /// The most handoffs in one request [default: 30]
+    #[arg(long, env = "SWARM_MAX_HANDOFFS", value_name = "NUMBER")]
+    max_handoffs: Option<u32>,
+    /// End a request once it has used this many tokens
+    #[arg(long, env = "SWARM_TOKEN_BUDGET", value_name = "TOKENS")]
+    token_budget: Option<u64>,
+    /// End a request once it has cost this many US dollars
+    #[arg(long, env = "SWARM_COST_BUDGET", value_name = "USD", value_parser = dollars)]
+    cost_budget: Option<f64>,
+    /// The tokens that each bot may use in a day
+    #[arg(long, env = "SWARM_DAILY_TOKEN_BUDGET", value_name = "TOKENS")]
+    daily_token_budget: Option<u64>,
+    /// The US dollars that each bot may spend in a day
+    #[arg(long, env = "SWARM_DAILY_COST_BUDGET", value_name = "USD", value_parser = dollars)]
+    daily_cost_budget: Option<f64>,
+}
+
+impl LimitSettings {
+    pub(crate) fn to_enforce(&self) -> Limits {
+        let usual = Limits::default();
+        Limits {
+            handoff_depth: self.max_handoff_depth.unwrap_or(usual.handoff_depth),
+            handoffs: self.max_handoffs.unwrap_or(usual.handoffs),
+            request_budget: Budget { tokens: self.token_budget, usd: self.cost_budget },
+            daily_budget: Budget { tokens: self.daily_token_budget, usd: self.daily_cost_budget },
+            ..usual
+        }
+    }
 }
 
 #[derive(Args, Clone)]
@@ -138,11 +222,12 @@ impl FromStr for OptionalUrl {
     }
 }
 
-fn names(text: &str) -> Result<BTreeSet<BotName>, Error> {
+fn names(text: &str) -> Result<BTreeSet<BotName>, BadName> {
     text.split([' ', ',', '\t', '\n']).filter(|name| !name.is_empty()).map(str::parse).collect()
 }
 
-fn web_url(text: &str) -> Result<Url, &'static str> {
+/// Parses the base URL of a model's or another service's API.
+pub fn web_url(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     match url {
         None => Err("write a URL that starts with http:// or https://"),
@@ -156,6 +241,13 @@ fn web_url(text: &str) -> Result<Url, &'static str> {
 fn private_address(text: &str) -> Result<Ipv4Addr, &'static str> {
     let is_private = |address: &Ipv4Addr| address.is_private() || address.is_loopback();
     text.parse().ok().filter(is_private).ok_or("write the bridge's private IPv4 address")
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|usd: &f64| usd.is_finite() && *usd >= 0.0)
+        .ok_or("write a number, such as 2.50")
 }
 
 fn cores(text: &str) -> Result<f64, &'static str> {

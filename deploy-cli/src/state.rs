@@ -10,18 +10,22 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
+use swarm_gateway::ControlFolder;
 
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
-use crate::{BotName, RuntimeKind};
+use crate::name::BotName;
+use crate::settings::RuntimeKind;
 
-/// Tells our folder from the bash tool's, and is what a command locks.
+/// A file that tells our folder from the bash tool's. A command that changes the folder locks it.
 const MARKER: &str = "swarm-deployment";
 
 /// In the bash tool's folder, says that `swarm up` may take it over.
 const ADOPTED: &str = "swarm-adopted";
 /// Says that the bots run on OpenShell.
 const ON_OPENSHELL: &str = "swarm-on-openshell";
+/// Holds the path of the `swarm.env` that the bots were last started with.
+const SETTINGS_FILE: &str = "settings-file";
 
 /// What is kept for each bot.
 #[derive(Clone, Copy)]
@@ -35,7 +39,11 @@ pub(crate) enum Item {
     AddedRules,
     RemovedRules,
     Soul,
-    /// The folder of its named secrets, which only the gateway reads.
+    /// The path of the file that its soul came from.
+    SoulSource,
+    /// Present while `swarm stop` holds.
+    Stopped,
+    /// The folder of its inference key and its named secrets, which only the gateway reads.
     Secrets,
     IngestToken,
     Port,
@@ -88,14 +96,35 @@ impl State {
         self.set(ADOPTED, false)
     }
 
-    fn set(&self, flag: &str, is_set: bool) -> Result<()> {
+    pub fn settings_file(&self) -> Result<Option<PathBuf>> {
+        Ok(files::read(&self.folder.join(SETTINGS_FILE))?.map(PathBuf::from))
+    }
+
+    pub fn set_settings_file(&self, file: Option<&Path>) -> Result<()> {
+        let record = self.folder.join(SETTINGS_FILE);
+        match file {
+            Some(file) => files::write(&record, file.display().to_string(), Readers::Owner),
+            None => files::remove(&record),
+        }
+    }
+
+    pub fn is_stopped(&self, bot: &BotName) -> bool {
+        self.path(bot, Item::Stopped).exists()
+    }
+
+    pub fn set_stopped(&self, bot: &BotName, is_stopped: bool) -> Result<()> {
+        self.set(self.path(bot, Item::Stopped), is_stopped)
+    }
+
+    /// A flag is an empty file, which is there or not.
+    fn set(&self, flag: impl AsRef<Path>, is_set: bool) -> Result<()> {
         let path = self.folder.join(flag);
         if is_set { files::write(&path, "", Readers::Owner) } else { files::remove(&path) }
     }
 
     fn hold(&self, lock: &File) -> Result<()> {
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Busy,
+            TryLockError::WouldBlock => Error::Locked,
             TryLockError::Error(error) => Error::at(&self.folder)(error),
         })
     }
@@ -132,6 +161,11 @@ impl State {
         self.folder.join("gateway")
     }
 
+    /// The one folder that the gateway writes to.
+    pub fn control_folder(&self) -> ControlFolder {
+        ControlFolder(self.folder.join("control"))
+    }
+
     pub fn path(&self, bot: &BotName, item: Item) -> PathBuf {
         match item {
             Item::Kit => self.folder.join(format!("bots/{bot}")),
@@ -140,6 +174,8 @@ impl State {
             Item::AddedRules => self.folder.join(format!("reach/{bot}.yaml")),
             Item::RemovedRules => self.folder.join(format!("reach/{bot}.removed")),
             Item::Soul => self.folder.join(format!("souls/{bot}.md")),
+            Item::SoulSource => self.folder.join(format!("souls/{bot}.source")),
+            Item::Stopped => self.folder.join(format!("stopped/{bot}")),
             Item::IngestToken => self.keys_folder().join(format!("{bot}.token")),
             Item::Secrets => self.keys_folder().join(format!("{bot}.secrets")),
             Item::Port => self.keys_folder().join(format!("{bot}.port")),
@@ -176,6 +212,8 @@ impl State {
             AddedRules,
             RemovedRules,
             Soul,
+            SoulSource,
+            Stopped,
             Secrets,
             IngestToken,
             Port,

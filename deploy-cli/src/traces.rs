@@ -1,27 +1,28 @@
 //! All that a deployment asks of the collector and its store.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bytesize::ByteSize;
-use reqwest::StatusCode;
+use itertools::Itertools;
 use serde::Deserialize;
 use swarm_collector::Tokens;
-use swarm_model::text::root_cause;
+use swarm_model::time::Nanos;
 use swarm_server::Client;
 use tokio::time::{Instant, sleep};
 
-use crate::api::LOCAL;
-use crate::checks::{Check, Outcome, expect};
+use crate::api::Conversation;
 use crate::error::{Error, Result};
-use crate::state::{Item, State, random_hex};
-use crate::{BotName, Conversation, Setup};
+use crate::name::BotName;
+use crate::settings::Setup;
+use crate::state::{Item, State};
 
-/// Relay holds a span for up to ten seconds.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Fewer could match another tree than the one that was meant.
+const MIN_ID_DIGITS: usize = 4;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Gives a bot an ingest token, unless it has one that this store knows.
-pub(crate) fn admit(setup: &Setup, state: &State, bot: &BotName) -> Result<()> {
+pub(crate) fn issue_token(setup: &Setup, state: &State, bot: &BotName) -> Result<()> {
     let tokens = Tokens::new(&setup.store);
     let held = state.read(bot, Item::IngestToken)?.unwrap_or_default();
     let owner = tokens.owner(&held).map_err(Error::at(&setup.store))?;
@@ -31,7 +32,7 @@ pub(crate) fn admit(setup: &Setup, state: &State, bot: &BotName) -> Result<()> {
     state.write(bot, Item::IngestToken, &tokens.issue(bot.as_str())?)
 }
 
-pub(crate) fn expel(setup: &Setup, state: &State, bot: &BotName) -> Result<()> {
+pub(crate) fn revoke_token(setup: &Setup, state: &State, bot: &BotName) -> Result<()> {
     if state.path(bot, Item::IngestToken).exists() {
         Tokens::new(&setup.store).revoke(bot.as_str())?;
     }
@@ -54,22 +55,31 @@ impl Conversation {
         await_tree(setup, &query).await
     }
 
+    /// The tree of this conversation's first turn since a time, if the store has it yet.
+    pub async fn tree_since(&self, client: &Client, time: Nanos) -> Result<Option<String>> {
+        let turns = self.turns();
+        let query = format!(
+            "{turns} AND start_time >= to_timestamp_nanos({time}) ORDER BY start_time LIMIT 1"
+        );
+        Ok(column(client, &query).await?.pop())
+    }
+
     fn finished_turns(&self) -> String {
-        let Self { bot, session_id, .. } = self;
-        let ours = format!("bot = '{bot}' AND session_id = '{session_id}'");
-        format!("SELECT tree_id FROM turns WHERE {ours} AND reply <> ''")
+        format!("{} AND reply <> ''", self.turns())
+    }
+
+    fn turns(&self) -> String {
+        let (bot, session) = (&self.bot, self.session_id.replace('\'', "''"));
+        format!(
+            "SELECT tree_id AS value FROM turns WHERE bot = '{bot}' AND session_id = '{session}'"
+        )
     }
 }
 
 async fn await_tree(setup: &Setup, query: &str) -> Result<String> {
-    #[derive(Deserialize)]
-    struct Row {
-        tree_id: String,
-    }
-    let (client, deadline) =
-        (Client::connect(&setup.store.as_path().into()).await?, Instant::now() + ARRIVAL_TIMEOUT);
+    let (client, deadline) = (connect(setup).await?, Instant::now() + ARRIVAL_TIMEOUT);
     while Instant::now() < deadline {
-        if let Some(Row { tree_id }) = client.sql_rows(query).await?.pop() {
+        if let Some(tree_id) = column(&client, query).await?.pop() {
             return Ok(tree_id);
         }
         sleep(POLL_INTERVAL).await;
@@ -77,27 +87,49 @@ async fn await_tree(setup: &Setup, query: &str) -> Result<String> {
     Err(Error::NotTraced(ARRIVAL_TIMEOUT))
 }
 
-pub(crate) async fn refuses_wrong_token(setup: &Setup) -> Outcome {
-    let request = LOCAL.post(format!("http://127.0.0.1:{}/v1/traces", setup.settings.otlp_port));
-    let answer = request.bearer_auth(random_hex::<32>()).json(&serde_json::json!({})).send().await;
-    let status = answer.map_err(|error| root_cause(&error))?.status();
-    expect(status == StatusCode::UNAUTHORIZED, format!("it answered {status}"))
+pub(crate) async fn connect(setup: &Setup) -> Result<Client> {
+    Ok(Client::connect(&setup.store.as_path().into()).await?)
 }
 
-/// The state of the store, and of each export.
-pub(crate) async fn health(setup: &Setup) -> Result<Vec<Check>> {
-    let status = Client::connect(&setup.store.as_path().into()).await?.status().await?;
-    let [size, free, damaged] =
-        [status.bytes, status.free_bytes, status.damaged_bytes].map(ByteSize);
-    let store = format!("the store holds {size}, with {free} free, in {}", setup.store.display());
-    let is_sound = expect(!status.is_disk_low, "the disk is too full to take spans")
-        .and(expect(damaged.0 == 0, format!("{damaged} of it was set aside as damaged")));
-    let exports = status.exports.into_iter().map(|export| {
-        let claim = format!(
-            "export to {} (spans sent: {}, trees waiting: {}, set aside: {})",
-            export.target, export.spans_sent, export.backlog, export.set_aside
-        );
-        Check::that(claim, export.last_error.map_or(Ok(()), Err))
-    });
-    Ok([Check::that(store, is_sound)].into_iter().chain(exports).collect())
+/// The sessions of the turns that have not ended, in the tree whose id starts with `id`.
+pub(crate) async fn open_sessions(setup: &Setup, id: &str) -> Result<Vec<String>> {
+    if id.len() < MIN_ID_DIGITS || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Ok(Vec::new());
+    }
+    let query = format!(
+        "SELECT tree_id, session_id FROM turns WHERE tree_id LIKE '{}%' AND end_time IS NULL \
+         AND session_id IS NOT NULL",
+        id.to_lowercase()
+    );
+    #[derive(Deserialize)]
+    struct Row {
+        tree_id: String,
+        session_id: String,
+    }
+    let rows: Vec<Row> = connect(setup).await?.sql_rows(&query).await?;
+    if !rows.iter().map(|row| &row.tree_id).all_equal() {
+        return Err(Error::Setting { name: id.into(), problem: "several trees start with that" });
+    }
+    Ok(rows.into_iter().map(|row| row.session_id).collect())
+}
+
+/// When each bot's latest span ended.
+pub(crate) async fn last_heard(setup: &Setup) -> Result<BTreeMap<String, Nanos>> {
+    let bots = connect(setup).await?.status().await?.bots;
+    Ok(bots.into_iter().map(|status| (status.bot, status.last_heard)).collect())
+}
+
+/// The bots with an open turn that has been on one step for longer than Hermes waits for a command.
+pub(crate) async fn stalled_bots(setup: &Setup) -> Result<Vec<String>> {
+    let query = "SELECT bot AS value FROM activity WHERE since < now() - INTERVAL '15 minutes'";
+    column(&connect(setup).await?, query).await
+}
+
+/// The rows of a query whose one column is named `value`.
+async fn column(client: &Client, query: &str) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    struct Row {
+        value: String,
+    }
+    Ok(client.sql_rows(query).await?.into_iter().map(|Row { value }| value).collect())
 }

@@ -62,8 +62,8 @@ fn the_collector_is_swapped_in_place_and_back() {
     let langsmith = StandIn::start(&format!("langsmith-{}1", deployment.prefix));
     deployment.write("langsmith.key", "their-langsmith-key");
     succeeds(deployment.command("adopt").envs([
-        ("LANGSMITH_ENDPOINT", format!("http://{}/otel", langsmith.address()).as_str()),
-        ("LANGSMITH_KEY_FILE", "langsmith.key"),
+        ("SWARM_LANGSMITH_ENDPOINT", format!("http://{}/otel", langsmith.address()).as_str()),
+        ("SWARM_LANGSMITH_KEY_FILE", "langsmith.key"),
         ("SWARM_EXPORT_QUIET", "0s"),
         ("SWARM_EXPORT_HOLD", "0s"),
     ]));

@@ -31,8 +31,8 @@ fn a_bad_policy() {
 #[test]
 fn a_bad_name() {
     let deployment = Deployment::new("");
-    fails(&mut deployment.command("add Q_A"), "Q_A", "lower-case");
-    fails(&mut deployment.command("add too-long-for-prefix"), &deployment.prefix, "SANDBOX_PREFIX");
+    fails(&mut deployment.command("add Q_A"), "lower-case", "");
+    fails(&mut deployment.command("add too-long-for-prefix"), "SANDBOX_PREFIX", "");
     fails(&mut deployment.command("chat nobody hello"), "no bot named nobody", "swarm ls");
     let status = deployment.command("up").env("BOTS", "qa ../x").output().unwrap().status;
     assert_eq!(status.code(), Some(2));

@@ -1,12 +1,15 @@
 //! Deployment, on a real Docker engine with real Hermes. Only the model is a stand-in.
 
 mod adopt;
+mod endpoint;
 mod errors;
 mod extras;
 mod harness;
 mod hidden_tokens;
 mod lifecycle;
+mod limits;
 mod openshell;
+mod settings;
 mod walls;
 
 use std::process::Command;

@@ -73,9 +73,9 @@ fn the_bash_tools_team_is_taken_over_and_lives_on_openshell() {
         assert!(deployment.run(check).ends_with(", 0 failed"));
     }
     assert_eq!(deployment.run("ls").matches("Ready").count(), 2);
-    let denied = "SELECT DISTINCT bot FROM denials WHERE host = 'swarm-test.invalid'";
-    wait_until("both are on record", || deployment.sql(denied).as_array().unwrap().len() == 2);
     a_policy_changes_and_a_token_is_swapped_in(&deployment, &service);
+    let denied = deployment.sql("SELECT DISTINCT host FROM denials ORDER BY host");
+    assert_eq!(denied, json!([{ "host": service.address() }, { "host": "unknown" }]));
     a_killed_hermes_comes_back_and_files_cross_whole(&deployment);
 
     deployment.run("rm researcher --yes");
@@ -103,14 +103,30 @@ fn up_keeps_an_adopted_bot_and_creates_the_other(deployment: &Deployment, gatewa
     let mark = format!("echo {} > .hermes/.swarm-owner", owner.trim());
     let key = format!("echo INFERENCE_API_KEY={} > .hermes/.env", deployment.model.key);
     deployment.inside("reviewer", &format!("mkdir .hermes; {mark}; {key}; echo remembered > note"));
+    a_takeover_that_fails_loses_no_span_and_can_be_undone(deployment);
     deployment.run("up");
 
     assert_eq!(deployment.chat("researcher", "Ask reviewer: Run `cat note`"), "remembered");
-    let open = format!("http://{}:{}/v1/traces", bridge_ip(), deployment.otlp_port);
-    let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
-    assert_eq!(client.post(open).json(&json!({})).send().unwrap().status(), 401);
+    assert_eq!(send_without_token(deployment), 401);
     let again = deployment.command("up").output().unwrap();
     assert!(again.status.success() && !String::from_utf8_lossy(&again.stderr).contains('▸'));
+}
+
+fn send_without_token(deployment: &Deployment) -> u16 {
+    let url = format!("http://{}:{}/v1/traces", bridge_ip(), deployment.otlp_port);
+    let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+    client.post(url).json(&json!({})).send().unwrap().status().as_u16()
+}
+
+fn a_takeover_that_fails_loses_no_span_and_can_be_undone(deployment: &Deployment) {
+    let rule = "unloadable: { endpoints: [{ host: a.test, port: 443 }] }";
+    deployment
+        .write("policies/researcher.yaml", &format!("version: 1\nnetwork_policies: {{ {rule} }}"));
+    fails(&mut deployment.command("up"), "`openshell policy set` failed", "openshell status");
+    assert_eq!(send_without_token(deployment), 200);
+    deployment.run("adopt --undo");
+    deployment.run("adopt");
+    fs::remove_file(deployment.path("policies/researcher.yaml")).unwrap();
 }
 
 fn a_policy_changes_and_a_token_is_swapped_in(deployment: &Deployment, service: &StandIn) {

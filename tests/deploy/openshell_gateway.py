@@ -216,6 +216,8 @@ class Gateway(rpc.OpenShellServicer):
     def UpdateConfig(self, request, context):
         sandbox = find(sandboxes, request.name, context)
         self.check_bindings(request.policy, sandbox.spec.providers, context)
+        if "unloadable" in request.policy.network_policies:
+            context.abort(INVALID, "the rule unloadable cannot be loaded")
         for section in ("filesystem", "landlock", "process"):
             if getattr(request.policy, section) != getattr(sandbox.spec.policy, section):
                 context.abort(INVALID, f"{section} cannot change in a live sandbox")

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use super::container::Container;
-use super::engine::Found;
+use super::engine::Existing;
 use super::services::{COLLECTOR, INGEST_PORT, UI_PORT};
 use super::{Docker, services};
 use crate::error::{Error, Result};
@@ -12,15 +12,22 @@ use crate::files;
 const SET_ASIDE: &str = "swarm-otel.bash";
 
 /// Both carry the deployment's owner label, but only ours lists its ports in one.
-fn is_the_bash_tools(found: &Found) -> bool {
+fn is_the_bash_tools(found: &Existing) -> bool {
     found.published.is_empty()
 }
 
 impl Docker<'_> {
+    /// Whether the collector is still the one that `adopt` put in place, which needs no token.
+    pub(crate) async fn is_adopting(&self) -> Result<bool> {
+        let found = self.engine.containers().await?;
+        Ok(found.iter().any(|found| found.is_ours && found.name == SET_ASIDE))
+    }
+
     pub(crate) async fn adopt_collector(&self, metrics_port: u16) -> Result<()> {
+        self.check_collector_settings()?;
         let theirs = self.their_collector().await?.ok_or(Error::NothingToAdopt)?;
         let image = self.ensure_images(&services::host_roots_pem()).await?.service;
-        let ours = self.stand_in(&image, metrics_port, &theirs)?;
+        let ours = self.collector_in_place_of(&image, metrics_port, &theirs)?;
         if theirs.name == COLLECTOR {
             // Left from an earlier adoption, which the bash tool's `up` has since undone.
             self.remove_where(|found| found.name == SET_ASIDE).await?;
@@ -50,8 +57,8 @@ impl Docker<'_> {
             .try_for_each(|it| files::remove(it))
     }
 
-    /// The one in service, or else the one that was set aside.
-    async fn their_collector(&self) -> Result<Option<Found>> {
+    /// The bash tool's collector: the one in service, or else the one that was set aside.
+    async fn their_collector(&self) -> Result<Option<Existing>> {
         let mut found = self.engine.containers().await?;
         found.retain(|found| [COLLECTOR, SET_ASIDE].contains(&found.name.as_str()));
         if let Some(foreign) = found.iter().find(|found| !found.is_ours) {
@@ -60,7 +67,12 @@ impl Docker<'_> {
         Ok(found.into_iter().filter(is_the_bash_tools).min_by_key(|it| it.name == SET_ASIDE))
     }
 
-    fn stand_in(&self, image: &str, metrics_port: u16, theirs: &Found) -> Result<Container> {
+    fn collector_in_place_of(
+        &self,
+        image: &str,
+        metrics_port: u16,
+        theirs: &Existing,
+    ) -> Result<Container> {
         // In a virtual machine, the bridge is no address of the host's.
         let spans = if self.engine.is_virtual {
             Ipv4Addr::LOCALHOST
@@ -77,9 +89,9 @@ impl Docker<'_> {
         Ok(Container {
             name: COLLECTOR.into(),
             published,
-            // The bash tool replaces a collector that does not have its own.
+            // The bash tool replaces a collector that does not have the fingerprint it expects.
             borrowed_fingerprint: theirs.fingerprint.clone(),
-            ..self.collector_taking(image, spans.into())?
+            ..self.collector_listening(image, spans.into())?
         })
     }
 }

@@ -6,14 +6,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bollard::models::{
-    ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, MountType, PortBinding,
-    RestartPolicy, RestartPolicyNameEnum,
+    ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, MountBindOptions, MountType,
+    PortBinding, RestartPolicy, RestartPolicyNameEnum,
 };
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::BotName;
 use crate::error::{Error, Result};
+use crate::name::BotName;
 use crate::state::digest;
 
 pub(super) const OWNER_LABEL: &str = "swarm.owner";
@@ -41,9 +41,9 @@ pub(super) struct Container {
     /// Writable folders that live in memory.
     pub scratch: Vec<String>,
     pub limits: Option<Limits>,
-    /// What it reads only as it starts, so that a change there replaces it.
+    /// Digests of what it reads only as it starts. A change in one replaces the container.
     pub inputs: Vec<String>,
-    /// That of the container for which it stands in.
+    /// The fingerprint of the container whose place this one takes, to show in place of its own.
     pub borrowed_fingerprint: Option<String>,
 }
 
@@ -94,6 +94,9 @@ impl Container {
             source: Some(source),
             target: Some(target),
             read_only: Some(mode == Mode::ReadOnly),
+            // Docker would leave a file system that is mounted below the folder writable.
+            bind_options: (kind == MountType::BIND && mode == Mode::ReadOnly)
+                .then(|| MountBindOptions { non_recursive: Some(true), ..Default::default() }),
             ..Mount::default()
         });
     }

@@ -11,9 +11,9 @@ use bollard::errors::Error::DockerResponseServerError;
 use bollard::exec::StartExecResults;
 use bollard::models::{ContainerSummaryStateEnum as Status, ExecConfig, VolumeCreateRequest};
 use bollard::query_parameters::{
-    CreateContainerOptionsBuilder, InspectImageOptions, ListContainersOptionsBuilder,
-    ListVolumesOptionsBuilder, LogsOptionsBuilder, RemoveContainerOptionsBuilder,
-    RemoveVolumeOptions, RenameContainerOptionsBuilder,
+    CreateContainerOptionsBuilder, CreateImageOptionsBuilder, InspectImageOptions,
+    ListContainersOptionsBuilder, ListVolumesOptionsBuilder, LogsOptionsBuilder,
+    RemoveContainerOptionsBuilder, RemoveVolumeOptions, RenameContainerOptionsBuilder,
 };
 use bytesize::ByteSize;
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -22,8 +22,9 @@ use tokio::io::AsyncWriteExt;
 
 use super::container::{BOT_LABEL, Container, FINGERPRINT_LABEL, OWNER_LABEL, PORTS_LABEL, labels};
 use crate::error::{Error, Result};
-use crate::runtime::{self, LOG_LINES, Output};
-use crate::{BotName, Phase};
+use crate::name::BotName;
+use crate::output::{LOG_LINES, Output, wait_or_show_log};
+use crate::phase::Phase;
 
 pub(super) struct Engine {
     pub api: Docker,
@@ -35,7 +36,7 @@ pub(super) struct Engine {
 }
 
 /// A container that exists.
-pub(super) struct Found {
+pub(super) struct Existing {
     id: String,
     pub name: String,
     pub is_ours: bool,
@@ -67,13 +68,13 @@ impl Engine {
     }
 
     /// Every container, whoever made it.
-    pub async fn containers(&self) -> Result<Vec<Found>> {
+    pub async fn containers(&self) -> Result<Vec<Existing>> {
         let all = ListContainersOptionsBuilder::new().all(true).build();
         let found = self.api.list_containers(Some(all)).await?.into_iter().map(|summary| {
             let mut labels = summary.labels.unwrap_or_default();
             let name = summary.names.iter().flatten().next();
             let ports = labels.remove(PORTS_LABEL).unwrap_or_default();
-            Found {
+            Existing {
                 id: summary.id.unwrap_or_default(),
                 name: name.map_or("", |name| name.trim_start_matches('/')).into(),
                 is_ours: labels.get(OWNER_LABEL) == Some(&self.owner),
@@ -91,7 +92,7 @@ impl Engine {
         Ok(found.collect())
     }
 
-    async fn ours(&self, name: &str) -> Result<Option<Found>> {
+    async fn ours(&self, name: &str) -> Result<Option<Existing>> {
         Ok(self.containers().await?.into_iter().find(|found| found.is_ours && found.name == name))
     }
 
@@ -111,7 +112,7 @@ impl Engine {
 
     async fn ensure_once(&self, wanted: &Container) -> Result<Option<&'static str>> {
         let found = self.ours(&wanted.name).await?;
-        let is_current = |found: &Found| found.fingerprint == Some(wanted.fingerprint());
+        let is_current = |found: &Existing| found.fingerprint == Some(wanted.fingerprint());
         let action = match found {
             Some(found) if is_current(&found) && found.phase == Phase::Ready => return Ok(None),
             Some(found) if is_current(&found) && found.phase == Phase::Stopped => "started",
@@ -136,14 +137,14 @@ impl Engine {
     }
 
     /// Removes those of our containers that `select` picks, and returns their names.
-    pub async fn remove_where(&self, select: impl Fn(&Found) -> bool) -> Result<Vec<String>> {
+    pub async fn remove_where(&self, select: impl Fn(&Existing) -> bool) -> Result<Vec<String>> {
         let mut selected = self.containers().await?;
         selected.retain(|found| found.is_ours && select(found));
         futures::future::try_join_all(selected.iter().map(|found| self.remove(found))).await?;
         Ok(selected.into_iter().map(|found| found.name).collect())
     }
 
-    async fn remove(&self, found: &Found) -> Result<()> {
+    async fn remove(&self, found: &Existing) -> Result<()> {
         if found.phase == Phase::Ready {
             self.api.stop_container(&found.id, None).await?;
         }
@@ -154,7 +155,7 @@ impl Engine {
     /// Polls until `is_ready`, but gives up as soon as the container has stopped.
     pub async fn wait(&self, name: &str, is_ready: impl AsyncFn() -> bool) -> Result<()> {
         let log = || Ok(self.logs(name, LOG_LINES, false).boxed());
-        runtime::wait(name, is_ready, async || self.phase(name).await, log).await
+        wait_or_show_log(name, is_ready, async || self.phase(name).await, log).await
     }
 
     pub fn logs(
@@ -210,6 +211,38 @@ impl Engine {
         }
         let succeeded = self.api.inspect_exec(&id).await?.exit_code == Some(0);
         Ok(Output { succeeded, stdout, stderr })
+    }
+
+    /// Whether running this container would take the place of one that runs now.
+    pub async fn would_interrupt(&self, wanted: &Container) -> Result<bool> {
+        let running = self.ours(&wanted.name).await?.filter(|found| found.phase == Phase::Ready);
+        Ok(running.is_some_and(|found| found.fingerprint != Some(wanted.fingerprint())))
+    }
+
+    /// Runs a container to its end and removes it. Returns what it printed, if it failed.
+    pub async fn failure_of(&self, container: &Container) -> Result<Option<String>> {
+        let mut request = container.to_request(&self.owner);
+        request.host_config.iter_mut().for_each(|config| config.restart_policy = None);
+        let id = self.api.create_container(None, request).await?.id;
+        let run = async {
+            self.api.start_container(&id, None).await?;
+            let log: String = self.logs(&id, LOG_LINES, true).try_collect().await?;
+            let ended = self.api.wait_container(&id, None).try_collect::<Vec<_>>().await;
+            Ok::<_, Error>(ended.is_err().then_some(log))
+        };
+        let failure = run.await.unwrap_or_else(|error| Some(error.to_string()));
+        let force = RemoveContainerOptionsBuilder::new().force(true).build();
+        self.api.remove_container(&id, Some(force)).await?;
+        Ok(failure)
+    }
+
+    pub async fn pull(&self, image: &str) -> Result<()> {
+        // With no tag, Docker would pull every one.
+        let has_tag = image.rsplit('/').next().is_some_and(|name| name.contains(':'));
+        let options = CreateImageOptionsBuilder::new().from_image(image);
+        let options = if has_tag { options } else { options.tag("latest") };
+        let steps = self.api.create_image(Some(options.build()), None, None);
+        Ok(steps.try_for_each(async |_| Ok(())).await?)
     }
 
     pub async fn stop_and_rename(&self, name: &str, new_name: &str) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Runs bots on a plain Docker engine.
 //!
 //! ```text
-//! host ─ port ─▶ door ─ socket ─▶ sandbox ─ socket ─▶ gateway ─▶ model, listed hosts,
+//! host ─ port ─▶ forwarder ─ socket ─▶ sandbox ─ socket ─▶ gateway ─▶ model, listed hosts,
 //!                               (no network)                     teammates' ports, collector
 //! ```
 
@@ -9,6 +9,7 @@ mod adopt;
 mod container;
 mod engine;
 mod image;
+mod image_setup;
 mod sandbox;
 mod services;
 
@@ -20,14 +21,18 @@ use futures::Stream;
 use futures::future::try_join_all;
 
 use self::container::Container;
-use self::engine::{Engine, Found};
+use self::engine::{Engine, Existing};
+use self::image_setup::ImageIds;
 use crate::api::LOCAL;
 use crate::bot::Bot;
 use crate::error::{Error, Result};
-use crate::files::{self, Readers};
-use crate::runtime::Output;
+use crate::name::BotName;
+use crate::output::Output;
+use crate::phase::Phase;
+use crate::progress::{Progress, Reporter};
+use crate::settings::Setup;
 use crate::state::{Item, State};
-use crate::{BotName, Phase, Progress, Reporter, Setup};
+use crate::{busy, files};
 
 pub(crate) struct Docker<'a> {
     engine: Engine,
@@ -38,19 +43,13 @@ pub(crate) struct Docker<'a> {
     bridge: Option<IpAddr>,
 }
 
-/// The ids of the images to run.
-struct ImageIds {
-    bot: String,
-    service: String,
-}
-
 impl<'a> Docker<'a> {
     pub(crate) async fn connect(
         setup: &'a Setup,
         state: &'a State,
         report: &'a Reporter,
     ) -> Result<Self> {
-        // A deployment that has no owner yet owns nothing, and no label says this.
+        // A deployment with no owner token yet owns nothing, and no container has this label.
         let owner = state.owner()?.unwrap_or_else(|| "nobody".into());
         Ok(Self { engine: Engine::connect(owner).await?, setup, state, report, bridge: None })
     }
@@ -63,9 +62,10 @@ impl<'a> Docker<'a> {
         self.bridge = Some(address).filter(|address| !address.is_loopback());
     }
 
-    /// For a runtime with sandboxes of its own: leaves the collector running, and names their image.
-    pub(crate) async fn converge_without_bots(&self) -> Result<String> {
-        self.converge(&[]).await.map(|()| image::name(&self.setup.settings.images))
+    /// For a runtime with sandboxes of its own: builds the bots' image, and returns its name.
+    pub(crate) async fn ensure_bot_image(&self) -> Result<String> {
+        self.ensure_images(&services::host_roots_pem()).await?;
+        Ok(image::name(&self.setup.settings.images))
     }
 
     pub(crate) fn describe(&self) -> String {
@@ -75,8 +75,9 @@ impl<'a> Docker<'a> {
     /// Finds whatever would stop this team from running, before anything is changed.
     pub(crate) async fn check(&self, team: &[Bot]) -> Result<()> {
         if !cfg!(target_os = "linux") && self.setup.settings.images.swarm_image.is_none() {
-            return Err(Error::NoLinuxBinary);
+            return Err(Error::BinaryDoesNotRun("it was not built for Linux".into()));
         }
+        self.check_collector_settings()?;
         for bot in team {
             sandbox::scratch_folders(bot)?;
             if [services::GATEWAY, services::COLLECTOR].iter().any(|it| bot.sandbox.ends_with(it)) {
@@ -94,13 +95,13 @@ impl<'a> Docker<'a> {
 
     /// The host's ports that the team needs, each with the setting that chooses it.
     fn ports(&self, team: &[Bot]) -> impl Iterator<Item = (SocketAddr, String)> {
-        let doors = team.iter().map(|bot| {
+        let apis = team.iter().map(|bot| {
             let file = self.state.path(&bot.name, Item::Port);
             (self.setup.api_address(bot.api_port), format!("the port in {}", file.display()))
         });
         let settings = ["OTLP_PORT", "UI_PORT"].map(String::from);
         let collector = self.collector_addresses().into_iter().zip(settings);
-        doors.chain(collector.filter(|_| self.setup.settings.tracing))
+        apis.chain(collector.filter(|_| self.setup.settings.tracing))
     }
 
     fn check_ports(&self, team: &[Bot], already_ours: &[u16]) -> Result<()> {
@@ -123,7 +124,7 @@ impl<'a> Docker<'a> {
     }
 
     fn container_names(&self, team: &[Bot]) -> Vec<String> {
-        let bots = team.iter().flat_map(|bot| [bot.sandbox.clone(), sandbox::door_name(bot)]);
+        let bots = team.iter().flat_map(|bot| [bot.sandbox.clone(), sandbox::forwarder_name(bot)]);
         let gateway = (!team.is_empty()).then(|| self.gateway_name());
         let collector = self.setup.settings.tracing.then(|| self.collector_name());
         bots.chain(gateway).chain(collector).collect()
@@ -132,21 +133,34 @@ impl<'a> Docker<'a> {
     /// Leaves this team and its services running, and none of our other containers.
     pub(crate) async fn converge(&self, team: &[Bot]) -> Result<()> {
         let images = self.prepare(team).await?;
-        let names = self.container_names(team);
-        self.remove_where(|found| !names.contains(&found.name)).await?;
         let mut wanted = Vec::new();
         for bot in team {
-            wanted.extend([self.sandbox(bot, &images.bot)?, self.door(bot, &images.bot)?]);
+            wanted.extend((!bot.is_stopped).then(|| self.sandbox(bot, &images.bot)).transpose()?);
+            wanted.push(self.forwarder(bot, &images.bot)?);
         }
         if !team.is_empty() {
             wanted.push(self.gateway(team, &images.service)?);
         }
+        self.let_finish_before(&wanted, team).await?;
+        self.write_gateway_files(team)?;
+        let names = self.container_names(team);
+        self.remove_where(|found| !names.contains(&found.name)).await?;
         tokio::try_join!(
             try_join_all(wanted.iter().map(|container| self.ensure(container))),
             self.ensure_collector(&images.service),
         )
         .map_err(|error| self.blame_port(team, error))?;
         self.wait_for_gateway(team).await
+    }
+
+    /// Waits for the whole team, since a bot that stays may be waiting for one that is replaced.
+    async fn let_finish_before(&self, wanted: &[Container], team: &[Bot]) -> Result<()> {
+        for container in wanted {
+            if self.engine.would_interrupt(container).await? {
+                return busy::let_finish(self.setup, team, self.report).await;
+            }
+        }
+        Ok(())
     }
 
     /// Removes these bots with their files, and tells those that stay. None of them is restarted.
@@ -158,7 +172,10 @@ impl<'a> Docker<'a> {
             self.remove_where(|found| found.name.ends_with(services::GATEWAY)).await?;
         } else {
             let images = self.prepare(staying).await?;
-            self.ensure(&self.gateway(staying, &images.service)?).await?;
+            let gateway = self.gateway(staying, &images.service)?;
+            self.let_finish_before(std::slice::from_ref(&gateway), staying).await?;
+            self.write_gateway_files(staying)?;
+            self.ensure(&gateway).await?;
             self.wait_for_gateway(staying).await?;
         }
         try_join_all(leaving.iter().map(|bot| self.engine.remove_volumes(bot))).await.map(drop)
@@ -170,37 +187,21 @@ impl<'a> Docker<'a> {
         files::remove(&self.collector_settings_file())
     }
 
-    async fn remove_where(&self, select: impl Fn(&Found) -> bool) -> Result<()> {
+    async fn remove_where(&self, select: impl Fn(&Existing) -> bool) -> Result<()> {
         let removed = self.engine.remove_where(select).await?;
         let had_store = removed.iter().any(|name| name.ends_with(services::COLLECTOR));
         // A collector that was killed had no chance to say that it is gone.
         if had_store { Ok(swarm_server::withdraw(&self.setup.store)?) } else { Ok(()) }
     }
 
-    /// Makes the images, files and volumes that the containers need.
+    /// Makes the images, kits and volumes that the containers need.
     async fn prepare(&self, team: &[Bot]) -> Result<ImageIds> {
         let roots = services::host_roots_pem();
         let images = self.ensure_images(&roots).await?;
         let trusted = self.authority_pem()? + &roots;
         team.iter().try_for_each(|bot| self.write_kit(bot, team, &trusted))?;
-        self.write_gateway_files(team)?;
         try_join_all(team.iter().map(|bot| self.ensure_volumes(&bot.name))).await?;
         Ok(images)
-    }
-
-    async fn ensure_images(&self, roots_pem: &str) -> Result<ImageIds> {
-        files::write(&self.roots_file(), roots_pem, Readers::Owner)?;
-        let images = &self.setup.settings.images;
-        let name = image::name(images);
-        if self.engine.image_id(&name).await?.is_none() {
-            (self.report)(Progress::Step(&format!("building {name}, which is done once")));
-            image::build(&self.engine, images, roots_pem, self.report).await?;
-        }
-        let id = async |name: &String| {
-            self.engine.image_id(name).await?.ok_or_else(|| Error::NoImage(name.clone()))
-        };
-        let service = images.swarm_image.as_ref().unwrap_or(&name);
-        Ok(ImageIds { bot: id(&name).await?, service: id(service).await? })
     }
 
     async fn ensure(&self, container: &Container) -> Result<()> {
@@ -224,12 +225,12 @@ impl<'a> Docker<'a> {
         answer.is_ok_and(|answer| answer.status().is_success())
     }
 
-    /// Its sockets are on the engine's side, so only a running bot can tell that it listens.
+    /// The gateway's sockets are in Docker's volumes, so only a running bot can tell that it listens.
     async fn wait_for_gateway(&self, team: &[Bot]) -> Result<()> {
-        let Some(bot) = team.last() else { return Ok(()) };
+        let Some(bot) = team.iter().rfind(|bot| !bot.is_stopped) else { return Ok(()) };
         let connect = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])";
         let listens = async || {
-            let command = ["python", "-Sc", connect, &sandbox::way_out()];
+            let command = ["python", "-Sc", connect, &sandbox::egress_socket()];
             self.run(bot, &command, &[], 1 << 20).await.map_or(true, |output| output.succeeded)
         };
         self.engine.wait(&self.gateway_name(), listens).await
@@ -249,7 +250,20 @@ impl<'a> Docker<'a> {
         self.engine.run(&bot.sandbox, command, input, max_bytes).await
     }
 
+    pub(crate) async fn stop(&self, bot: &Bot) -> Result<()> {
+        if self.phase(&bot.sandbox).await? != Phase::Missing {
+            self.engine.api.stop_container(&bot.sandbox, None).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn restart(&self, bot: &Bot) -> Result<()> {
+        if self.phase(&bot.sandbox).await? == Phase::Missing {
+            return Err(Error::NoAnswer {
+                bot: bot.name.clone(),
+                problem: "its sandbox is gone".into(),
+            });
+        }
         Ok(self.engine.api.restart_container(&bot.sandbox, None).await?)
     }
 

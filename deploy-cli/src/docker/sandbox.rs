@@ -1,4 +1,4 @@
-//! A bot's two containers: its sandbox, which has no network, and the door to its API.
+//! A bot's two containers: its sandbox, which has no network, and the forwarder to its API.
 
 use std::path::Path;
 
@@ -7,16 +7,19 @@ use super::container::{Container, Limits, Mode, Network, words};
 use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
+use crate::kit;
 use crate::kit::Fit;
+use crate::name::BotName;
 use crate::state::{Item, digest};
-use crate::{BotName, kit};
 
 const HOME: &str = "/sandbox";
+/// Where a bot sees the host's folders that it was given.
+const DATA: &str = "/data";
 const SANDBOX_ID: &str = "2000";
 const MAX_PROCESSES: i64 = 1024;
 const PROXY: &str = "127.0.0.1:3128";
-const WAY_IN: &str = "/run/swarm/in";
-const WAY_OUT: &str = "/run/swarm/out";
+const INGRESS_FOLDER: &str = "/run/swarm/in";
+const EGRESS_FOLDER: &str = "/run/swarm/out";
 pub(super) const SOCKET: &str = "socket";
 /// A writable mount there would hide what the bot runs on.
 const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/opt", "/run", "/sys", "/usr"];
@@ -24,27 +27,27 @@ const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/opt", "/run", "/sys
 const SOCKET_VOLUME: [(&str, &str); 3] =
     [("type", "tmpfs"), ("device", "tmpfs"), ("o", "size=64k,nr_inodes=16,mode=1777")];
 
-/// A bot's volumes. Only the end that listens can write to a socket's.
+/// A bot's volumes. The last two each hold a socket, and only its listener can write to one.
 #[derive(Clone, Copy)]
 pub(super) enum Volume {
     Home,
-    WayIn,
-    WayOut,
+    Ingress,
+    Egress,
 }
 
 impl Docker<'_> {
     pub(super) fn volume(&self, bot: &BotName, volume: Volume) -> String {
         let purpose = match volume {
             Volume::Home => "home",
-            Volume::WayIn => "in",
-            Volume::WayOut => "out",
+            Volume::Ingress => "in",
+            Volume::Egress => "out",
         };
         format!("swarm-{}-{bot}-{purpose}", &digest(&self.engine.owner)[..8])
     }
 
     pub(super) async fn ensure_volumes(&self, bot: &BotName) -> Result<()> {
         self.engine.ensure_volume(&self.volume(bot, Volume::Home), bot, &[]).await?;
-        for socket in [Volume::WayIn, Volume::WayOut] {
+        for socket in [Volume::Ingress, Volume::Egress] {
             self.engine.ensure_volume(&self.volume(bot, socket), bot, &SOCKET_VOLUME).await?;
         }
         Ok(())
@@ -68,8 +71,8 @@ impl Docker<'_> {
                 "python",
                 &format!("{}/launch.py", kit::FOLDER),
                 PROXY,
-                &way_out(),
-                &format!("{WAY_IN}/{SOCKET}"),
+                &egress_socket(),
+                &format!("{INGRESS_FOLDER}/{SOCKET}"),
                 &format!("127.0.0.1:{}", kit::API_PORT),
             ]),
             environment: environment().collect(),
@@ -84,27 +87,42 @@ impl Docker<'_> {
         };
         container.inputs.push(digest(&kit::read_at_start(self.setup, bot, Fit::Docker)));
         container.mount_volume(&self.volume(&bot.name, Volume::Home), HOME, Mode::Writable);
-        container.mount_volume(&self.volume(&bot.name, Volume::WayIn), WAY_IN, Mode::Writable);
-        container.mount_volume(&self.volume(&bot.name, Volume::WayOut), WAY_OUT, Mode::ReadOnly);
+        container.mount_volume(
+            &self.volume(&bot.name, Volume::Ingress),
+            INGRESS_FOLDER,
+            Mode::Writable,
+        );
+        container.mount_volume(
+            &self.volume(&bot.name, Volume::Egress),
+            EGRESS_FOLDER,
+            Mode::ReadOnly,
+        );
+        for (name, folder) in &bot.extras.folders {
+            container.bind(folder, Path::new(DATA).join(name), Mode::ReadOnly)?;
+        }
         Ok(container)
     }
 
     /// Offers the bot's API on the host. Connections only ever go inwards.
-    pub(super) fn door(&self, bot: &Bot, image: &str) -> Result<Container> {
+    pub(super) fn forwarder(&self, bot: &Bot, image: &str) -> Result<Container> {
         let mut container = Container {
-            name: door_name(bot),
+            name: forwarder_name(bot),
             user: "65534:65534".into(),
             command: words([
                 "python",
                 &format!("{}/forward.py", kit::FOLDER),
                 &format!("0.0.0.0:{}", kit::API_PORT),
-                &format!("{WAY_IN}/{SOCKET}"),
+                &format!("{INGRESS_FOLDER}/{SOCKET}"),
             ]),
             network: Network::Bridge,
             published: [(kit::API_PORT, self.setup.api_address(bot.api_port))].into(),
             ..self.with_kit(bot, image)?
         };
-        container.mount_volume(&self.volume(&bot.name, Volume::WayIn), WAY_IN, Mode::ReadOnly);
+        container.mount_volume(
+            &self.volume(&bot.name, Volume::Ingress),
+            INGRESS_FOLDER,
+            Mode::ReadOnly,
+        );
         Ok(container)
     }
 
@@ -117,13 +135,13 @@ impl Docker<'_> {
 }
 
 /// No bot's name has a dot in it, so this is never a sandbox's.
-pub(super) fn door_name(bot: &Bot) -> String {
+pub(super) fn forwarder_name(bot: &Bot) -> String {
     format!("{}.api", bot.sandbox)
 }
 
 /// The gateway's socket, as a sandbox sees it.
-pub(super) fn way_out() -> String {
-    format!("{WAY_OUT}/{SOCKET}")
+pub(super) fn egress_socket() -> String {
+    format!("{EGRESS_FOLDER}/{SOCKET}")
 }
 
 /// Sends every well-known client through the gateway, and has it trust the gateway's authority.

@@ -11,7 +11,7 @@ use std::{env, fs};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use itertools::Itertools;
-use swarm_gateway::{Address, Authority, Config, Route};
+use swarm_gateway::{Address, Authority, Config, Model, Proxies, Route};
 
 use super::Docker;
 use super::container::{Container, DOCKER_HOST, Mode, Network, words};
@@ -19,12 +19,13 @@ use super::sandbox::{SOCKET, Volume};
 use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
+use crate::name::BotName;
 use crate::state::Item;
-use crate::{BotName, reach};
+use crate::{address, reach};
 
 pub(super) const GATEWAY: &str = "swarm-gateway";
 pub(super) const COLLECTOR: &str = "swarm-otel";
-const BINARY: &str = "/usr/local/bin/swarm";
+pub(super) const BINARY: &str = "/usr/local/bin/swarm";
 pub(super) const INGEST_PORT: u16 = 4318;
 pub(super) const UI_PORT: u16 = 4320;
 
@@ -62,11 +63,11 @@ impl Docker<'_> {
     pub(super) fn write_gateway_files(&self, team: &[Bot]) -> Result<()> {
         let settings = &self.setup.settings;
         let host = if self.engine.is_virtual { DOCKER_HOST } else { "127.0.0.1" };
-        let route = |port, to| Route { host: reach::HOST.into(), port, to: Address::Tcp(to) };
+        let route = |port, to| Route { host: address::HOST.into(), port, to: Address::Tcp(to) };
         let mut routes = vec![route(None, host.into())];
         if !self.engine.is_virtual {
-            let door = |port| route(Some(port), self.setup.api_address(port).to_string());
-            routes.extend(team.iter().map(|bot| door(bot.api_port)));
+            let forwarder = |port| route(Some(port), self.setup.api_address(port).to_string());
+            routes.extend(team.iter().map(|bot| forwarder(bot.api_port)));
         }
         team.iter().try_for_each(|bot| self.apply_policy(bot, team))?;
         let entry = |bot: &Bot| (bot.name.to_string(), self.gateway_entry(bot, team));
@@ -77,6 +78,10 @@ impl Docker<'_> {
                 .parse()
                 .ok()
                 .filter(|_| settings.tracing),
+            control_folder: Some(self.state.control_folder().0),
+            proxies: self.proxies(self.engine.is_virtual),
+            limits: settings.limits.to_enforce(),
+            prices: self.setup.prices.clone(),
             routes,
             bots: team.iter().map(entry).collect(),
             ..Config::default()
@@ -84,24 +89,43 @@ impl Docker<'_> {
         files::write(&self.gateway_file("gateway.toml"), config.to_toml(), Readers::Owner)
     }
 
+    /// The host's proxies. To a container on a bridge, one on loopback has another name.
+    fn proxies(&self, is_on_bridge: bool) -> Proxies {
+        let Proxies { http, https, no_proxy } = &self.setup.proxies;
+        let seen = |url: &String| if is_on_bridge { from_bridge(url) } else { url.clone() };
+        Proxies {
+            http: seen(http),
+            https: seen(https),
+            no_proxy: format!("{no_proxy},{DOCKER_HOST}"),
+        }
+    }
+
     /// Puts a bot's policy in force, from its next request.
     pub(crate) fn apply_policy(&self, bot: &Bot, team: &[Bot]) -> Result<()> {
-        let wires = reach::wires(self.setup, self.state, bot, team);
-        self.state.write(&bot.name, Item::Policy, &reach::wired(bot, &wires)?.to_yaml())
+        let dependencies = reach::dependencies(self.setup, self.state, bot, team);
+        self.state.write(
+            &bot.name,
+            Item::Policy,
+            &reach::full_policy(bot, &dependencies)?.to_yaml(),
+        )
     }
 
     fn gateway_entry(&self, bot: &Bot, team: &[Bot]) -> swarm_gateway::Bot {
-        let wires = reach::wires(self.setup, self.state, bot, team);
+        let dependencies = reach::dependencies(self.setup, self.state, bot, team);
         let token = self.state.path(&bot.name, Item::IngestToken);
-        let named = bot.extras.secrets.iter().map(|secret| secret.use_on_way_out.clone());
+        let named = bot.extras.secrets.iter().map(|secret| secret.injection.clone());
         swarm_gateway::Bot {
             listen: Address::Unix(Path::new(&socket_folder(&bot.name)).join(SOCKET)),
             policy: self.state.path(&bot.name, Item::Policy),
             policy_hint: Some(format!("policies/{}.yaml", bot.name)),
             ingest_token: self.setup.settings.tracing.then_some(token),
-            api: None,
-            model: None,
-            secrets: wires.into_iter().map(|wire| wire.key).chain(named).collect(),
+            api: Some(reach::handoff_url(bot)),
+            model: Some(Model { url: reach::inference_url(bot), name: bot.endpoint.model.clone() }),
+            secrets: dependencies
+                .into_iter()
+                .map(|dependency| dependency.key)
+                .chain(named)
+                .collect(),
         }
     }
 
@@ -114,22 +138,25 @@ impl Docker<'_> {
             network: if self.engine.is_virtual { Network::Bridge } else { Network::Host },
             ..self.service(image)?
         };
+        let control = self.state.control_folder().0;
+        fs::create_dir_all(&control).map_err(Error::at(&control))?;
+        container.bind(&control, &control, Mode::Writable)?;
         for folder in [self.state.gateway_folder(), self.state.keys_folder()] {
             container.bind(&folder, &folder, Mode::ReadOnly)?;
         }
         for Bot { name, .. } in team {
-            let volume = self.volume(name, Volume::WayOut);
+            let volume = self.volume(name, Volume::Egress);
             container.mount_volume(&volume, &socket_folder(name), Mode::Writable);
         }
         Ok(container)
     }
 
     pub(super) fn collector(&self, image: &str) -> Result<Container> {
-        self.collector_taking(image, vec![format!("--http=0.0.0.0:{INGEST_PORT}")])
+        self.collector_listening(image, vec![format!("--http=0.0.0.0:{INGEST_PORT}")])
     }
 
     /// `spans` are the flags that say where it takes them.
-    pub(super) fn collector_taking(&self, image: &str, spans: Vec<String>) -> Result<Container> {
+    pub(super) fn collector_listening(&self, image: &str, spans: Vec<String>) -> Result<Container> {
         let [ingest, ui] = self.collector_addresses();
         let store = &self.setup.store;
         let mut container = Container {
@@ -157,15 +184,22 @@ impl Docker<'_> {
         Ok(container)
     }
 
-    /// In a file, since some of them are keys.
+    pub(super) fn check_collector_settings(&self) -> Result<()> {
+        let wants_tls = self.setup.collector.keys().any(|name| name.starts_with("SWARM_TLS_"));
+        if wants_tls && self.setup.settings.tracing { Err(Error::TlsNotServed) } else { Ok(()) }
+    }
+
+    /// The settings go in a file, since some of them are keys.
     fn pass_collector_settings(&self, container: &mut Container) -> Result<()> {
         let mut settings = self.setup.collector.clone();
+        // So that the collector masks that key.
         let key = &self.setup.inference_key;
         settings.insert("INFERENCE_KEY_FILE".into(), key.display().to_string());
+        let Proxies { http, https, no_proxy } = self.proxies(true);
+        let proxies = [("HTTP_PROXY", http), ("HTTPS_PROXY", https), ("NO_PROXY", no_proxy)];
+        settings.extend(proxies.map(|(name, value)| (name.into(), value)));
         let named = settings.values().flat_map(|value| value.split(',')).map(Path::new);
-        for file in
-            named.filter(|path| path.is_absolute() && path.is_file() && path != key).unique()
-        {
+        for file in named.filter(|path| path.is_absolute() && path.is_file()).unique() {
             container.bind(file, file, Mode::ReadOnly)?;
         }
         let shared = settings.get("SWARM_STORE").and_then(|url| url.parse::<url::Url>().ok());
@@ -174,10 +208,8 @@ impl Docker<'_> {
         {
             container.bind(&folder, &folder, Mode::Writable)?;
         }
-        let line = |(name, value): (_, &String)| {
-            let url = value.parse().ok().filter(reach::is_loopback);
-            let url = url.map(|url| reach::from_container(&url, DOCKER_HOST).to_string());
-            format!("{name}='{}'\n", url.as_ref().unwrap_or(value).replace('\'', r"'\''"))
+        let line = |(name, value): (&String, &String)| {
+            files::setting_line(name, &from_bridge(value)) + "\n"
         };
         let path = self.collector_settings_file();
         files::write(&path, settings.iter().map(line).collect::<String>(), Readers::Owner)?;
@@ -202,19 +234,25 @@ impl Docker<'_> {
             scratch: words(["/tmp"]),
             ..Container::default()
         };
-        for file in [&self.roots_file(), &self.setup.inference_key] {
-            container.bind(file, file, Mode::ReadOnly)?;
-        }
-        if self.setup.settings.images.swarm_image.is_none() {
-            let binary = env::current_exe().and_then(fs::canonicalize);
-            container.bind(
-                &binary.map_err(Error::trying("find swarm"))?,
-                BINARY,
-                Mode::ReadOnly,
-            )?;
-        }
+        container.bind(&self.roots_file(), self.roots_file(), Mode::ReadOnly)?;
+        self.mount_binary(&mut container)?;
         Ok(container)
     }
+
+    /// Gives a container this very program, unless the user has an image that holds swarm.
+    pub(super) fn mount_binary(&self, container: &mut Container) -> Result<()> {
+        if self.setup.settings.images.swarm_image.is_some() {
+            return Ok(());
+        }
+        let binary = env::current_exe().and_then(fs::canonicalize);
+        container.bind(&binary.map_err(Error::trying("find swarm"))?, BINARY, Mode::ReadOnly)
+    }
+}
+
+/// A setting as a container on a bridge needs it: a URL on loopback is given the host's name.
+fn from_bridge(value: &str) -> String {
+    let url = value.parse().ok().filter(address::is_loopback);
+    url.map_or(value.into(), |url| address::from_container(&url, DOCKER_HOST).into())
 }
 
 fn socket_folder(bot: &BotName) -> String {

@@ -11,9 +11,9 @@ use swarm_model::text::one_line;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
-use crate::Phase;
 use crate::error::{Error, Result};
-use crate::runtime::{COMMAND_TIMEOUT, MAX_TRANSFER_BYTES, Output};
+use crate::output::{COMMAND_TIMEOUT, MAX_TRANSFER_BYTES, Output};
+use crate::phase::Phase;
 
 /// The gateway takes no message of more than 1 MiB.
 const CHUNK_BYTES: usize = 512 << 10;

@@ -11,8 +11,9 @@ static LINE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x)
         ^\[(?<seconds>\d{1,11})\.(?<millis>\d{3})\]\ \[sandbox\]\ \[OCSF\ *\]\ \[ocsf\]
         \ (?:NET|HTTP):\S+\ \[\w+\]\ DENIED\ (?:.*?\(\d+\)\ ->\ )??
-        (?:(?<method>[A-Z]+)\ )?(?<target>\S*)\ \[policy:(?<rule>[^\s\]]+)[^\]]*\]
-        (?:\ \[reason:(?<reason>.*)\])?";
+        (?:(?<method>[A-Z]+)\ )?(?<target>[^\s\[]\S*|\[[0-9a-fA-F:]+\]\S*|)
+        (?:\ \[policy:(?<rule>[^\s\]]+)[^\]]*\])?
+        (?:\ \[reason:(?<reason>.*)\])?\s*(?:\[.*)?$";
     Regex::new(pattern).expect("a valid pattern")
 });
 /// OpenShell logs this as a denial too, though the policy allowed the connection.
@@ -66,6 +67,15 @@ mod tests {
             assert_eq!(summary(&request).unwrap(), "PUT a.test:443/b by web: denied by OpenShell");
         }
         assert_eq!(summary("NET:OPEN [INFO] ALLOWED curl(7) -> a.test:443 [policy:web]"), None);
+    }
+
+    #[test]
+    fn the_lines_of_openshell_0_1_name_no_rule_and_are_read_too() {
+        let connection = "NET:OPEN [MED] DENIED /usr/bin/curl(0) -> a.test:443 [reason:transparent_tcp_policy_denied]";
+        let read = " a.test:443 by default-deny: transparent_tcp_policy_denied";
+        assert_eq!(summary(connection).unwrap(), read);
+        let look_up = "NET:REFUSE [MED] DENIED a.test [reason:policy_dns_ineligible]";
+        assert_eq!(summary(look_up).unwrap(), " a.test:0 by default-deny: policy_dns_ineligible");
     }
 
     #[test]

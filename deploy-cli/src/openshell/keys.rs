@@ -9,8 +9,9 @@ use super::OpenShell;
 use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
+use crate::name::BotName;
+use crate::reach;
 use crate::state::digest;
-use crate::{BotName, Key, reach};
 
 const RECORD: &str = "providers";
 
@@ -27,10 +28,10 @@ impl OpenShell<'_> {
             let name = format!("{}-{}", bot.sandbox, digest(&(&self.owner, &variable)));
             Provider { name, variable, value, url }
         };
-        let key = Key::read(&self.setup.inference_key)?.into_text();
-        let inference = provider("INFERENCE_API_KEY".into(), key, reach::inference_url(self.setup));
+        let key = bot.endpoint.key()?.expose().to_owned();
+        let inference = provider("INFERENCE_API_KEY".into(), key, reach::inference_url(bot));
         let named = bot.extras.secrets.iter().map(|secret| {
-            provider(secret.variable(), secret.value.clone(), secret.use_on_way_out.url.clone())
+            provider(secret.variable(), secret.value.clone(), secret.injection.url.clone())
         });
         let providers = Vec::from_iter([inference].into_iter().chain(named));
         if !providers.iter().map(|provider| provider.url.origin()).all_unique() {
@@ -39,8 +40,8 @@ impl OpenShell<'_> {
         }
         // They would share a provider, and one's host would be sent the other's key.
         if let Some(variable) = providers.iter().map(|it| &it.variable).duplicates().next() {
-            let problem = format!("two are called {variable}\nhint: rename one");
-            return Err(Error::trying("tell a bot's secrets apart")(problem));
+            let what = format!("have two secrets that are both called {variable}");
+            return Err(Error::Unenforceable { bot: bot.name.clone(), what });
         }
         Ok(providers)
     }

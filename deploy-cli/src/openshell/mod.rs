@@ -23,11 +23,15 @@ use self::cli::Cli;
 use self::supervisor::Job;
 pub use self::supervisor::supervise;
 use crate::bot::Bot;
+use crate::busy;
 use crate::docker::Docker;
 use crate::error::{Error, Result};
-use crate::runtime::{Log, Output};
+use crate::name::BotName;
+use crate::output::{Log, Output};
+use crate::phase::Phase;
+use crate::progress::{Progress, Reporter};
+use crate::settings::Setup;
 use crate::state::{Item, State, digest};
-use crate::{BotName, Phase, Progress, Reporter, Setup};
 
 /// Where a sandbox has its kit. Nothing can be mounted in one, so it is copied there.
 pub(crate) const KIT_FOLDER: &str = "/sandbox/.swarm";
@@ -55,7 +59,7 @@ impl<'a> OpenShell<'a> {
         let cli = Cli(setup.settings.openshell_bin.clone());
         let version = cli.call(&["--version"]).await?;
         let version = version.split_whitespace().last().unwrap_or_default().to_owned();
-        // So that a gateway that is not found is never taken for a sandbox that is not.
+        // Fails if OpenShell's gateway is missing, which later calls would report as a missing sandbox.
         cli.call(&["sandbox", "list"]).await?;
         let mut docker = Docker::connect(setup, state, report).await?;
         // From 0.1 there is no bridge.
@@ -71,13 +75,13 @@ impl<'a> OpenShell<'a> {
     }
 
     pub(crate) async fn check(&self, team: &[Bot]) -> Result<()> {
-        let patch = self.version.strip_prefix("0.0.").and_then(|patch| patch.parse::<u32>().ok());
-        if patch.is_some_and(|patch| patch < OLDEST_PATCH) {
-            let problem = format!("it is older than 0.0.{OLDEST_PATCH}\nhint: upgrade it");
-            return Err(Error::trying("use this OpenShell")(problem));
-        }
+        check_version(&self.version)?;
         std::net::TcpListener::bind((self.host, 0)).map_err(|_| Error::NoBridge(self.host))?;
         for bot in team {
+            if !bot.extras.folders.is_empty() {
+                let what = "be given a folder of the host's".into();
+                return Err(Error::Unenforceable { bot: bot.name.clone(), what });
+            }
             self.providers(bot)?;
             self.find(&bot.sandbox).await?;
         }
@@ -86,24 +90,37 @@ impl<'a> OpenShell<'a> {
 
     /// One bot at a time, since OpenShell has lost the output of commands that ran together.
     pub(crate) async fn converge(&self, team: &[Bot]) -> Result<()> {
-        let image = self.docker.converge_without_bots().await?;
+        let image = self.docker.ensure_bot_image().await?;
+        // The bash tool's bots send no token, so its collector's stand-in stays until all have one.
+        let is_takeover = self.docker.is_adopting().await?;
+        if !is_takeover {
+            self.docker.converge(&[]).await?;
+        }
         for bot in team {
             let providers = self.providers(bot)?;
             self.ensure_sandbox(bot, team, &image, &providers).await?;
             self.apply_policy(bot, team).await?;
             self.prune(&bot.name, &bot.sandbox, &providers).await?;
+        }
+        // Up to here no bot was restarted or had its files changed, so `adopt --undo` still works.
+        self.state.claim(true)?;
+        for bot in team {
+            let providers = self.providers(bot)?;
             let kit = self.send_kit(bot, team).await?;
             // Hermes gets a placeholder only for a key that the policy binds as it starts.
             let policy = self.policy(bot, team)?.to_string();
             let bound = providers.iter().filter(|provider| policy.contains(&provider.name));
             let keys = bound.map(|provider| (&provider.name, &provider.value));
             let job = self.job(bot, digest(&(kit, keys.collect_vec())))?;
-            if !supervisor::assign(&self.folder(&bot.name), &job).await? {
+            let folder = self.folder(&bot.name);
+            if !bot.is_stopped && !supervisor::is_doing(&folder, &job)? {
+                busy::let_finish(self.setup, team, self.report).await?;
+                supervisor::assign(&folder, &job).await?;
                 self.restart(bot).await?;
                 self.step(&format!("started {}", bot.name));
             }
         }
-        Ok(())
+        if is_takeover { self.docker.converge(&[]).await } else { Ok(()) }
     }
 
     fn job(&self, bot: &Bot, fingerprint: String) -> Result<Job> {
@@ -139,12 +156,16 @@ impl<'a> OpenShell<'a> {
         Ok(())
     }
 
+    /// Ends the bot's Hermes. Its sandbox stays, since its files are there.
+    pub(crate) async fn stop(&self, bot: &Bot) -> Result<()> {
+        supervisor::stop(&self.folder(&bot.name)).await?;
+        self.run(bot, &["sh", "-c", supervisor::STOP_HERMES], &[], 1 << 20).await.map(drop)
+    }
+
     pub(crate) async fn restart(&self, bot: &Bot) -> Result<()> {
-        let folder = self.folder(&bot.name);
-        supervisor::stop(&folder).await?;
-        // Here as well, so that the old one's answers are not taken for the new one's.
-        self.run(bot, &["sh", "-c", supervisor::STOP_HERMES], &[], 1 << 20).await?;
-        supervisor::start(&folder)
+        // First, so that the old Hermes' answers are not taken for the new one's.
+        self.stop(bot).await?;
+        supervisor::start(&self.folder(&bot.name))
     }
 
     pub(crate) async fn run(
@@ -176,5 +197,32 @@ impl<'a> OpenShell<'a> {
 
     fn step(&self, text: &str) {
         (self.report)(Progress::Step(text));
+    }
+}
+
+fn check_version(version: &str) -> Result<()> {
+    let numbers =
+        version.trim_start_matches('v').split(['.', '-', '+']).map_while(|part| part.parse().ok());
+    match numbers.collect::<Vec<u32>>()[..] {
+        [0, 0, ..OLDEST_PATCH, ..] => Err(Error::OldOpenShell(version.into())),
+        [0, 0 | 1, _, ..] => Ok(()),
+        _ => Err(Error::UnknownOpenShell(version.into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use swarm_model::error::Diagnosis;
+
+    use super::*;
+
+    #[test]
+    fn a_version_that_cannot_work_is_refused_with_a_way_that_keeps_the_sandboxes() {
+        for good in ["0.0.111", "0.0.116", "0.1.0", "0.1.11-dev.3+gabc"] {
+            assert!(check_version(good).is_ok(), "{good}");
+        }
+        for bad in ["0.0.101", "0.0.99-rc1", "0.2.0", "1.0.0", "dev"] {
+            assert!(check_version(bad).unwrap_err().hints()[0].contains("0.0.116"), "{bad}");
+        }
     }
 }

@@ -15,16 +15,17 @@ const SLASHES: &str = "allow_encoded_slash";
 
 impl OpenShell<'_> {
     pub(super) fn policy(&self, bot: &Bot, team: &[Bot]) -> Result<Value> {
-        let wires = reach::wires(self.setup, self.state, bot, team);
+        let dependencies = reach::dependencies(self.setup, self.state, bot, team);
         let providers = self.providers(bot)?;
-        let mut policy: Value = serde_saphyr::from_str(&reach::wired(bot, &wires)?.to_yaml())
-            .map_err(Error::trying("write a policy"))?;
+        let mut policy: Value =
+            serde_saphyr::from_str(&reach::full_policy(bot, &dependencies)?.to_yaml())
+                .map_err(Error::trying("write a policy"))?;
         let keys = digest(&(&self.owner, Vec::from_iter(providers.iter().map(|it| &it.value))));
-        for wire in &wires {
-            let rule = &mut policy["network_policies"][&wire.rule];
+        for dependency in &dependencies {
+            let rule = &mut policy["network_policies"][&dependency.rule];
             // A sandbox polls for keys, and only a changed policy can be waited for. A Hermes that
             // started sooner would keep the old keys.
-            rule["name"] = json!(format!("{}-{keys}", wire.rule));
+            rule["name"] = json!(format!("{}-{keys}", dependency.rule));
             // Otherwise a session that has printed a placeholder is refused from then on.
             endpoints(rule).for_each(|it| it["allow_uninspected_credentials"] = json!(true));
         }

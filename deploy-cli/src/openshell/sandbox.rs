@@ -11,9 +11,10 @@ use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
 use crate::kit::{self, Fit};
-use crate::runtime::{MAX_TRANSFER_BYTES, stdout_of};
+use crate::name::BotName;
+use crate::output::{MAX_TRANSFER_BYTES, stdout_of};
+use crate::phase::Phase;
 use crate::state::{Item, digest};
-use crate::{BotName, Phase};
 
 const OWNER_LABEL: &str = "swarm.owner";
 /// How many times, a second apart, OpenShell is asked whether it has finished.
@@ -30,7 +31,7 @@ impl OpenShell<'_> {
         is_ours.then_some(Some(sandbox)).ok_or_else(|| Error::ForeignSandbox(name.into()))
     }
 
-    /// The owner token itself is too long for one.
+    /// A digest of the owner token, which itself is too long for a label.
     fn label(&self) -> String {
         digest(&self.owner)
     }

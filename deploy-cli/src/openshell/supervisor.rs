@@ -15,7 +15,7 @@ use backon::{ExponentialBuilder, Retryable};
 use futures::future::join_all;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
-use swarm_gateway::{Denial, denial_request};
+use swarm_gateway::{Denial, PROBE_HOST, denial_request};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
 use tokio::time::{Instant, sleep};
@@ -46,19 +46,20 @@ pub(super) struct Job {
     pub addresses: Vec<SocketAddr>,
     /// Where denials go, and the token to send them with.
     pub collector: Option<(Url, String)>,
-    /// Of what Hermes reads only as it starts, so that a change there makes this another job.
+    /// A digest of what Hermes reads only as it starts, so that a change there makes another job.
     pub fingerprint: String,
 }
 
-/// Puts a job on record, and says whether a supervisor is doing that very job already.
-pub(super) async fn assign(folder: &Path, job: &Job) -> Result<bool> {
-    let job = serde_json::to_string(job).map_err(Error::trying("describe a bot"))?;
-    if files::read(&folder.join(JOB))?.as_ref() != Some(&job) {
-        // First, so that one that runs is always doing the job on record.
-        stop(folder).await?;
-        files::write(&folder.join(JOB), job, Readers::Owner)?;
-    }
-    Ok(holder(folder)?.is_some())
+/// Whether a supervisor runs, and is doing this very job.
+pub(super) fn is_doing(folder: &Path, job: &Job) -> Result<bool> {
+    Ok(files::read(&folder.join(JOB))? == Some(job.to_json()?) && holder(folder)?.is_some())
+}
+
+/// Puts a job on record for the next supervisor.
+pub(super) async fn assign(folder: &Path, job: &Job) -> Result<()> {
+    // First, so that a supervisor that runs is always doing the job on record.
+    stop(folder).await?;
+    files::write(&folder.join(JOB), job.to_json()?, Readers::Owner)
 }
 
 pub(super) fn start(folder: &Path) -> Result<()> {
@@ -129,7 +130,7 @@ async fn keep_up(what: &str, task: impl AsyncFn() -> io::Result<()>) {
     }
 }
 
-/// Copies and empties it, since each child has it open.
+/// Keeps the log small. It is copied and emptied, not renamed, since each child has it open.
 async fn limit_log(folder: &Path) {
     let log = folder.join(LOG);
     loop {
@@ -143,6 +144,10 @@ async fn limit_log(folder: &Path) {
 }
 
 impl Job {
+    fn to_json(&self) -> Result<String> {
+        serde_json::to_string(self).map_err(Error::trying("describe a bot"))
+    }
+
     fn start(&self, arguments: &[&str]) -> io::Result<(Child, Lines<BufReader<ChildStdout>>)> {
         let mut child =
             cli::command(&self.openshell).args(arguments).stdout(Stdio::piped()).spawn()?;
@@ -177,7 +182,8 @@ impl Job {
         // The log begins with lines that an earlier run has reported.
         let mark = folder.join(LAST_DENIAL);
         let reported = fs::read_to_string(&mark).ok().and_then(|text| text.parse().ok());
-        let is_new = |denial: &Denial| Some(millis(denial.time)) > reported;
+        let is_new =
+            |denial: &Denial| Some(millis(denial.time)) > reported && denial.host != PROBE_HOST;
         while let Some(line) = lines.next_line().await? {
             let Some(denial) = denials::parse(&line).filter(is_new) else { continue };
             let time = millis(denial.time).to_string();

@@ -14,15 +14,17 @@ use std::path::{Path, PathBuf};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use swarm_collector::Secrets;
 
 use self::credentials::Scrubber;
 use crate::archive::{self, Entry};
 use crate::bot::Bot;
 use crate::error::{Error, Result};
 use crate::files::{self, Readers};
-use crate::runtime::MAX_TRANSFER_BYTES;
+use crate::fleet::Fleet;
+use crate::name::BotName;
+use crate::output::MAX_TRANSFER_BYTES;
 use crate::state::Item;
-use crate::{BotName, Fleet, Progress};
 
 const PROGRAM: &str = "memory.py";
 /// What a snapshot takes from Hermes' home.
@@ -34,15 +36,27 @@ const MARK: (&str, &str) = ("swarm-snapshot", "1\n");
 
 impl Fleet {
     /// Saves a bot's skills, memories, sessions and schedules, and returns where.
-    pub async fn snapshot(&self, name: &BotName, file: Option<PathBuf>) -> Result<PathBuf> {
+    ///
+    /// `secrets` are those that the collector masks. The deployment's own keys are removed as well.
+    pub async fn snapshot(
+        &self,
+        name: &BotName,
+        file: Option<PathBuf>,
+        secrets: Secrets,
+    ) -> Result<PathBuf> {
         let file = file.unwrap_or_else(|| self.snapshots(name).join(new_name()));
         let bot = self.running(name).await?;
-        self.save(&bot, &file).await?;
+        self.save(&bot, &file, secrets).await?;
         Ok(file)
     }
 
     /// Puts a snapshot into a bot, by default its newest, and restarts it. Returns which it was.
-    pub async fn restore(&self, name: &BotName, file: Option<PathBuf>) -> Result<PathBuf> {
+    pub async fn restore(
+        &self,
+        name: &BotName,
+        file: Option<PathBuf>,
+        secrets: Secrets,
+    ) -> Result<PathBuf> {
         let file = file.map_or_else(|| self.newest_snapshot(name), Ok)?;
         let entries = read(File::open(&file).map_err(Error::at(&file))?)
             .map_err(|problem| Error::BadSnapshot { path: file.clone(), problem })?;
@@ -51,37 +65,39 @@ impl Fleet {
         let _lock = self.state.lock()?;
         let replaced = self.snapshots(name).with_extension("replaced").join(new_name());
         // A bot too damaged to be saved is the one that most needs restoring.
-        match self.save(&bot, &replaced).await {
+        match self.save(&bot, &replaced, secrets).await {
             Ok(()) => self.step(&format!("kept what {name} had in {}", replaced.display())),
-            Err(error) => (self.report)(Progress::Warning(&format!("kept no copy: {error}"))),
+            Err(error) => self.warn(&format!("kept no copy: {error}")),
         }
         let runtime = self.runtime().await?;
         runtime.transfer(&bot, &["python", &runtime.in_kit(PROGRAM), "unpack"], &archive).await?;
-        runtime.restart(&bot).await?;
-        self.settle(&runtime, &bot).await?;
+        self.restart_one(&runtime, &bot).await?;
         Ok(file)
     }
 
-    async fn save(&self, bot: &Bot, file: &Path) -> Result<()> {
+    async fn save(&self, bot: &Bot, file: &Path, mut secrets: Secrets) -> Result<()> {
         let runtime = self.runtime().await?;
         let program = runtime.in_kit(PROGRAM);
         let command = [&["python", &program, "pack"][..], &KEPT].concat();
         let packed = runtime.transfer(bot, &command, &[]).await?;
         let entries = archive::unpack(&packed).and_then(only_kept);
         let entries = entries.map_err(Error::trying("read the bot's files"))?;
-        let scrubber = Scrubber::new(self.known_keys(bot)?);
+        self.add_own_keys(bot, &mut secrets)?;
+        let scrubber = Scrubber::new(secrets);
         let entries = without_credentials(entries, &scrubber, &|change| self.step(change));
         files::write(file, write(entries).map_err(Error::at(file))?, Readers::Owner)
     }
 
-    fn known_keys(&self, bot: &Bot) -> Result<Vec<String>> {
-        let mut keys = Vec::from_iter(bot.extras.secrets.iter().map(|it| it.value.clone()));
-        keys.extend(files::read(&self.setup.inference_key)?.map(|key| key.trim().into()));
-        for name in self.tracked()? {
-            keys.extend(self.state.read(&name, Item::ApiKey)?);
-            keys.extend(self.state.read(&name, Item::IngestToken)?);
+    fn add_own_keys(&self, bot: &Bot, secrets: &mut Secrets) -> Result<()> {
+        for file in [&self.setup.inference_key, &bot.endpoint.key_file] {
+            secrets.values.extend(files::read(file)?.map(|key| key.trim().into()));
         }
-        Ok(keys)
+        secrets.values.extend(bot.extras.secrets.iter().map(|secret| secret.value.clone()));
+        for name in self.tracked()? {
+            secrets.values.extend(self.state.read(&name, Item::ApiKey)?);
+            secrets.values.extend(self.state.read(&name, Item::IngestToken)?);
+        }
+        Ok(())
     }
 
     /// Not one of the bot's [`Item`]s, since it must outlast the bot.
@@ -108,10 +124,11 @@ fn without_credentials(
     tell: &dyn Fn(&str),
 ) -> Vec<Entry> {
     let clean = |entry: Entry| match scrubber.scrubbed(&entry.content) {
-        None if !credentials::is_named_as_one(&entry.path) => Some(entry),
+        None if !credentials::is_credential_file(&entry.path) => Some(entry),
         // Cutting into anything but text would damage it.
         Some(content)
-            if str::from_utf8(&content).is_ok() && !credentials::is_named_as_one(&entry.path) =>
+            if str::from_utf8(&content).is_ok()
+                && !credentials::is_credential_file(&entry.path) =>
         {
             tell(&format!("removed a secret from the copy of {:?}", entry.path));
             Some(Entry { content, ..entry })

@@ -5,7 +5,9 @@ use super::*;
 const KNOWN: &str = "plain-words-only";
 
 fn cleaned(entries: Vec<Entry>) -> Vec<Entry> {
-    without_credentials(entries, &Scrubber::new(vec![KNOWN.into()]), &|_| ())
+    let patterns = vec![regex::bytes::Regex::new(r"ACME-\d{6}").unwrap()];
+    let secrets = Secrets { values: vec![KNOWN.into()], patterns };
+    without_credentials(entries, &Scrubber::new(secrets), &|_| ())
 }
 
 #[test]
@@ -38,6 +40,14 @@ fn credential_files_are_left_out_and_their_lookalikes_are_not() {
         ["skills/a/.env", "skills/a/TLS.PEM", "cron/auth.json"].map(|it| Entry::new(it, ""));
     let binary = Entry::new("skills/a.bin", [b"\xff", KNOWN.as_bytes()].concat());
     assert_eq!(cleaned([&harmless[..], &named, &[binary]].concat()), harmless);
+}
+
+#[test]
+fn a_skill_loses_what_the_users_patterns_match_and_keeps_its_code() {
+    let code = "ENV_API_KEY = \"COMFY_CLOUD_API_KEY\"\nkey = os.environ[ENV_API_KEY]\n";
+    let skill =
+        |account| vec![Entry::new("skills/a/run.py", format!("{code}account = '{account}'"))];
+    assert_eq!(cleaned(skill("ACME-123456")), skill("[secret-removed]"));
 }
 
 #[test]

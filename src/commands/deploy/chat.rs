@@ -1,40 +1,60 @@
+use std::collections::HashSet;
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
-use swarm_deploy::{BotName, Conversation};
+use serde::Deserialize;
+use swarm_deploy::{BotName, Conversation, Fleet, Progress};
+use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::inert;
+use swarm_model::time::{self, Nanos};
+use swarm_server::Client;
+use tokio::time::{sleep, timeout};
 
-use super::options::Options;
+use super::options::{Options, show};
 use crate::terminal;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// How long after the reply the store may take to have the turn, and so to give its tree's id.
+const TREE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long after Ctrl-C a request may take to reach the gateway, where it is cancelled.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Chat {
     bot: BotName,
     /// One message [default: standard input, or at a terminal a conversation]
     message: Option<String>,
+    /// Go on with an earlier session
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
     #[command(flatten)]
     options: Options,
 }
 
 impl Chat {
     pub async fn run(self) -> anyhow::Result<()> {
-        let conversation = self.options.fleet()?.conversation(&self.bot)?;
+        let fleet = self.options.fleet()?;
+        let mut conversation = fleet.conversation(&self.bot)?;
+        match self.session {
+            Some(session) => conversation.session_id = session,
+            None => show(Progress::Step(&format!("session {}", conversation.session_id))),
+        }
+        let say = async |message: &str| say(&fleet, &conversation, message).await;
         match self.message {
-            Some(message) => say(&conversation, &message).await,
-            None if io::stdin().is_terminal() => converse(&conversation, &self.bot).await,
-            None => say(&conversation, &io::read_to_string(io::stdin())?).await,
+            Some(message) => say(&message).await,
+            None if io::stdin().is_terminal() => converse(&self.bot, say).await,
+            None => say(&io::read_to_string(io::stdin())?).await,
         }
     }
 }
 
-async fn say(conversation: &Conversation, message: &str) -> anyhow::Result<()> {
-    ensure!(!message.trim().is_empty(), "the message is empty");
-    Ok(terminal::print(inert(&conversation.say(message).await?))?)
-}
-
-async fn converse(conversation: &Conversation, bot: &BotName) -> anyhow::Result<()> {
+async fn converse(
+    bot: &BotName,
+    say: impl AsyncFn(&str) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let mut editor = DefaultEditor::new()?;
     loop {
         let message = match editor.readline(&format!("{bot}> ")) {
@@ -42,8 +62,88 @@ async fn converse(conversation: &Conversation, bot: &BotName) -> anyhow::Result<
             line => line?,
         };
         editor.add_history_entry(&message)?;
-        if let Err(error) = say(conversation, &message).await {
+        if let Err(error) = say(&message).await {
             terminal::report(&error);
         }
+    }
+}
+
+/// Prints the reply. Meanwhile it shows the request's tree as it grows, and Ctrl-C cancels it.
+async fn say(fleet: &Fleet, conversation: &Conversation, message: &str) -> anyhow::Result<()> {
+    ensure!(!message.trim().is_empty(), Problem::input("the message is empty"));
+    let mut growth =
+        Growth { fleet, conversation, began: time::now(), tree: None, shown: HashSet::new() };
+    let reply = tokio::select! {
+        reply = conversation.say(message) => reply,
+        () = growth.follow(|_| false) => unreachable!("it follows for ever"),
+        _ = tokio::signal::ctrl_c() => return cancel(fleet, conversation).await,
+    };
+    if let Ok(reply) = &reply {
+        terminal::print(inert(reply))?;
+    }
+    if fleet.setup().settings.tracing && growth.tree.is_none() && reply.is_ok() {
+        let _ = timeout(TREE_TIMEOUT, growth.follow(|growth| growth.tree.is_some())).await;
+    }
+    Ok(reply.map(drop)?)
+}
+
+async fn cancel(fleet: &Fleet, conversation: &Conversation) -> anyhow::Result<()> {
+    let deadline = tokio::time::Instant::now() + CANCEL_TIMEOUT;
+    loop {
+        match fleet.cancel(&conversation.session_id).await {
+            Ok(_) => bail!(Problem::new(ErrorKind::Unavailable, "the request was cancelled")),
+            Err(swarm_deploy::Error::NotRunning(_)) if tokio::time::Instant::now() < deadline => {}
+            Err(error) => bail!(error),
+        }
+    }
+}
+
+/// What has been shown of one request's tree.
+struct Growth<'a> {
+    fleet: &'a Fleet,
+    conversation: &'a Conversation,
+    began: Nanos,
+    tree: Option<String>,
+    shown: HashSet<String>,
+}
+
+impl Growth<'_> {
+    async fn follow(&mut self, is_enough: impl Fn(&Self) -> bool) {
+        while !is_enough(self) {
+            sleep(POLL_INTERVAL).await;
+            // The reply matters more than the tree, so a store that cannot be read is passed over.
+            if self.fleet.setup().settings.tracing {
+                let _ = self.show_news().await;
+            }
+        }
+    }
+
+    async fn show_news(&mut self) -> anyhow::Result<()> {
+        #[derive(Deserialize)]
+        struct Step {
+            span_id: String,
+            text: String,
+        }
+        let client = Client::connect(&self.fleet.setup().store.as_path().into()).await?;
+        if self.tree.is_none() {
+            self.tree = self.conversation.tree_since(&client, self.began).await?;
+            self.tree.iter().for_each(|id| show(Progress::Step(&format!("tree {id}"))));
+        }
+        // A script has no use for the steps, and reading them costs the collector time.
+        let Some(tree) = self.tree.as_ref().filter(|_| io::stderr().is_terminal()) else {
+            return Ok(());
+        };
+        let query = format!(
+            "SELECT span_id, bot || ': ' || tool_name || coalesce(' → ' || to_bot, '') AS text \
+             FROM tree_spans LEFT JOIN \
+             (SELECT call_span_id, to_bot FROM handoffs WHERE tree_id = '{tree}') ON call_span_id = span_id \
+             WHERE tree_id = '{tree}' AND tool_name IS NOT NULL ORDER BY start_time"
+        );
+        for Step { span_id, text } in client.sql_rows(&query).await? {
+            if self.shown.insert(span_id) {
+                show(Progress::Detail(&text));
+            }
+        }
+        Ok(())
     }
 }

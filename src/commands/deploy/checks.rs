@@ -20,7 +20,8 @@ pub struct Checks {
 
 impl Checks {
     pub async fn doctor(self) -> anyhow::Result<ExitCode> {
-        conclude(&self.options.fleet()?.doctor().await, self.json, ("", "ok"))
+        let destinations = swarm_server::Listen::from_env()?.destinations()?;
+        conclude(&self.options.fleet()?.doctor(&destinations).await?, self.json, ("", "ok"))
     }
 
     pub async fn status(self) -> anyhow::Result<ExitCode> {
@@ -52,7 +53,8 @@ fn line(check: &Check) -> String {
         Verdict::Fail => (AnsiColor::Red, "FAIL"),
     };
     let style = colour.on_default();
-    let text = [Some(&check.claim), check.problem.as_ref()].into_iter().flatten();
+    let hints = check.hints.iter().map(|hint| format!("hint: {hint}"));
+    let text = [check.claim.clone()].into_iter().chain(check.problem.clone()).chain(hints);
     let text = inert(&itertools::join(text, "\n")).replace('\n', "\n        ");
     format!("{style}{word:4}{style:#}  {text}")
 }

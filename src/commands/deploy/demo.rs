@@ -71,8 +71,8 @@ fn setup(folder: &Path, model: &ScriptedModel) -> anyhow::Result<Setup> {
     Key::new(&model.key)?.save(&inference_key)?;
     let settings = Settings {
         bots: ["researcher".parse()?, "reviewer".parse()?].into(),
-        inference_base_url: model.base_url.clone(),
-        inference_model: ScriptedModel::NAME.into(),
+        inference_base_url: Some(model.base_url.clone()),
+        inference_model: Some(ScriptedModel::NAME.into()),
         inference_vision: false,
         inference_context_length: 131_072,
         inference_max_tokens: 1024,
@@ -89,10 +89,12 @@ fn setup(folder: &Path, model: &ScriptedModel) -> anyhow::Result<Setup> {
         ui_port: ui.local_addr()?.port(),
         vss_base_url: Default::default(),
         vss_model: String::new(),
+        limits: Default::default(),
         images: Borrowed::try_parse_from(["swarm"])?.images,
     };
     Ok(Setup {
         settings,
+        settings_file: None,
         state: folder.join("state"),
         store: folder.join("store"),
         inputs: folder.into(),
@@ -100,5 +102,8 @@ fn setup(folder: &Path, model: &ScriptedModel) -> anyhow::Result<Setup> {
         host_hermes: None,
         per_bot: BTreeMap::new(),
         collector: BTreeMap::new(),
+        proxies: Default::default(),
+        prices: Default::default(),
+        waits_for_busy_bots: false,
     })
 }

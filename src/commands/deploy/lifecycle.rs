@@ -1,25 +1,44 @@
-//! `up`, `add`, `rm` and `down`.
+//! `up`, `add`, `stop`, `start`, `restart`, `rm` and `down`.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 
 use anyhow::ensure;
 use itertools::Itertools;
-use swarm_deploy::{BotName, Fleet, Progress};
+use swarm_deploy::{BotName, Fleet, Progress, Setup, Soul};
+use swarm_model::error::{ErrorKind, Problem};
 
 use super::list;
 use super::options::{Options, show};
 use crate::terminal;
 
+/// The options of a command that may have to interrupt bots.
+#[derive(clap::Args)]
+struct ChangeOptions {
+    /// Do not wait for busy bots to finish
+    #[arg(long)]
+    now: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl ChangeOptions {
+    fn fleet(self) -> anyhow::Result<Fleet> {
+        let setup = Setup { waits_for_busy_bots: !self.now, ..self.options.setup()? };
+        Ok(Fleet::open(setup, Box::new(show))?)
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Up {
     #[command(flatten)]
-    options: Options,
+    options: ChangeOptions,
 }
 
 impl Up {
     pub async fn run(self) -> anyhow::Result<()> {
         let fleet = self.options.fleet()?;
+        say_where_spans_go(fleet.setup())?;
         fleet.up().await?;
         list::print(&fleet).await?;
         if let Some(bot) = fleet.tracked()?.first() {
@@ -39,14 +58,50 @@ pub struct Add {
     #[arg(long, value_name = "TEXT", conflicts_with = "soul")]
     role: Option<String>,
     #[command(flatten)]
-    options: Options,
+    options: ChangeOptions,
 }
 
 impl Add {
     pub async fn run(self) -> anyhow::Result<()> {
-        let soul = self.soul.as_deref().map(swarm_deploy::read_text).transpose()?.or(self.role);
+        let file = self.soul.map(absolute).transpose()?;
+        let soul = file.map(Soul::File).or(self.role.map(Soul::Text));
         let fleet = self.options.fleet()?;
-        fleet.add(&self.name, soul.as_deref()).await?;
+        say_where_spans_go(fleet.setup())?;
+        fleet.add(&self.name, soul).await?;
+        list::print(&fleet).await
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// The bots [default: all of them]
+    bots: Vec<BotName>,
+    #[command(flatten)]
+    options: ChangeOptions,
+}
+
+impl Selection {
+    pub async fn stop(self) -> anyhow::Result<()> {
+        self.apply(Fleet::stop).await
+    }
+
+    pub async fn start(self) -> anyhow::Result<()> {
+        self.apply(Fleet::start).await
+    }
+
+    pub async fn restart(self) -> anyhow::Result<()> {
+        self.apply(Fleet::restart).await
+    }
+
+    async fn apply(
+        self,
+        action: impl AsyncFn(&Fleet, &BTreeSet<BotName>) -> Result<(), swarm_deploy::Error>,
+    ) -> anyhow::Result<()> {
+        let fleet = self.options.fleet()?;
+        let bots =
+            if self.bots.is_empty() { fleet.tracked()? } else { self.bots.into_iter().collect() };
+        ensure!(!bots.is_empty(), swarm_deploy::Error::NoBots);
+        action(&fleet, &bots).await?;
         list::print(&fleet).await
     }
 }
@@ -58,7 +113,7 @@ pub struct Remove {
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
-    options: Options,
+    options: ChangeOptions,
 }
 
 impl Remove {
@@ -82,7 +137,7 @@ pub struct Down {
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
-    options: Options,
+    options: ChangeOptions,
 }
 
 impl Down {
@@ -98,6 +153,17 @@ impl Down {
     }
 }
 
+fn say_where_spans_go(setup: &Setup) -> anyhow::Result<()> {
+    if setup.settings.tracing {
+        terminal::note(format_args!("keeping spans in {}", setup.store.display()));
+        if let Some(shared) = setup.collector.get("SWARM_STORE") {
+            terminal::note(format_args!("sharing them through {shared}"));
+        }
+        swarm_server::Listen::from_env()?.destinations()?.iter().for_each(terminal::note);
+    }
+    Ok(())
+}
+
 async fn remove(fleet: &Fleet, bots: &BTreeSet<BotName>, confirmed: bool) -> anyhow::Result<()> {
     if bots.is_empty() {
         return Ok(terminal::print("no bots to remove")?);
@@ -106,7 +172,8 @@ async fn remove(fleet: &Fleet, bots: &BTreeSet<BotName>, confirmed: bool) -> any
     if !confirmed {
         let agreed =
             terminal::agrees(format_args!("Remove {names}, with all files and memories?"))?;
-        ensure!(agreed, "nothing was removed\nhint: answer yes, or pass --yes");
+        let declined = Problem::new(ErrorKind::Denied, "nothing was removed");
+        ensure!(agreed, declined.hint("answer yes, or pass --yes"));
     }
     fleet.remove(bots).await?;
     Ok(terminal::print(format_args!("removed {names}"))?)

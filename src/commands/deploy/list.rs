@@ -1,5 +1,5 @@
 use itertools::Itertools;
-use swarm_deploy::{Fleet, Listing};
+use swarm_deploy::{BotRow, Fleet};
 
 use super::options::Options;
 use crate::terminal;
@@ -21,11 +21,13 @@ impl List {
 }
 
 pub async fn print(fleet: &Fleet) -> anyhow::Result<()> {
-    let row = |Listing { name, sandbox, phase, api_port, answers, peers }| {
+    let row = |BotRow { name, sandbox, phase, api_port, answers, peers, health, traced }| {
         let gateway = if answers { "up" } else { "down" }.into();
         let (phase, peers) = (format!("{phase:?}"), peers.iter().join(","));
-        [name.to_string(), sandbox, phase, api_port.to_string(), gateway, peers]
+        let untraced = if traced == Some(false) { ", not traced" } else { "" };
+        let health = format!("{health:?}{untraced}").to_lowercase();
+        [name.to_string(), sandbox, phase, api_port.to_string(), gateway, peers, health]
     };
-    let header = ["BOT", "SANDBOX", "PHASE", "API", "GATEWAY", "PEERS"];
+    let header = ["BOT", "SANDBOX", "PHASE", "API", "GATEWAY", "PEERS", "HEALTH"];
     Ok(terminal::print_table(header, fleet.list().await?.into_iter().map(row))?)
 }

@@ -1,6 +1,7 @@
 //! The commands that stand up and look after a team of bots.
 
 mod adopt;
+mod cancel;
 mod chat;
 mod checks;
 mod demo;
@@ -20,9 +21,9 @@ pub use demo::demo;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Saves a key, for your eyes only
+    /// Sets up the model's endpoint, and saves its key for your eyes only
     Key(key::SaveKey),
-    /// Checks that this machine can run the bots
+    /// Checks that this machine and the model can run the bots
     Doctor(checks::Checks),
     /// Creates, repairs or restores the bots and their collector
     Up(lifecycle::Up),
@@ -30,7 +31,15 @@ pub enum Command {
     Add(lifecycle::Add),
     /// Removes a bot, with all that it remembers
     Rm(lifecycle::Remove),
-    /// Lists the bots
+    /// Stops bots, which keep all that they remember
+    Stop(lifecycle::Selection),
+    /// Starts stopped bots again
+    Start(lifecycle::Selection),
+    /// Stops bots and starts them again
+    Restart(lifecycle::Selection),
+    /// Ends a request on every bot that it reached
+    Cancel(cancel::Cancel),
+    /// Lists the bots, and says whether each is idle, busy, stuck or down
     Ls(list::List),
     /// Checks that each bot answers and is traced, at the cost of one turn each
     Status(checks::Checks),
@@ -68,6 +77,10 @@ impl Command {
             Self::Up(command) => command.run().await?,
             Self::Add(command) => command.run().await?,
             Self::Rm(command) => command.run().await?,
+            Self::Stop(command) => command.stop().await?,
+            Self::Start(command) => command.start().await?,
+            Self::Restart(command) => command.restart().await?,
+            Self::Cancel(command) => command.run().await?,
             Self::Ls(command) => command.run().await?,
             Self::Down(command) => command.run().await?,
             Self::Chat(command) => command.run().await?,

@@ -179,7 +179,14 @@ fn what_openshell_would_not_enforce_is_warned_of_and_then_spelled_out() {
         - path: /opt/hermes/.venv/bin/python
         - path: /usr/bin/python3
         - path: /usr/bin/python3.11
+        - path: /usr/bin/python3.12
+        - path: /usr/bin/python3.13
+        - path: /usr/bin/python3.14
         - path: /usr/local/bin/python3
+        - path: /usr/local/bin/python3.11
+        - path: /usr/local/bin/python3.12
+        - path: /usr/local/bin/python3.13
+        - path: /usr/local/bin/python3.14
     "#);
 }
 

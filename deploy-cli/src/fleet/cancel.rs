@@ -1,0 +1,27 @@
+//! Ends a request on every bot that it reached.
+
+use std::collections::BTreeSet;
+
+use super::Fleet;
+use crate::error::{Error, Result};
+use crate::traces;
+
+impl Fleet {
+    /// `id` is a session's id, or a tree's id or its start. Returns the bots that were reached.
+    ///
+    /// The gateway cuts the request's open model calls and handoffs, and refuses any further one.
+    pub async fn cancel(&self, id: &str) -> Result<BTreeSet<String>> {
+        if self.setup.settings.is_on_openshell() {
+            return Err(Error::NeedsGateway("`swarm cancel`"));
+        } else if self.tracked()?.is_empty() {
+            return Err(Error::NoBots);
+        }
+        // The gateway knows sessions but no trees, so only a tree's id needs the store.
+        let gateway = self.state.control_folder();
+        let mut reached = gateway.cancel(&[id.into()]).await?;
+        if reached.is_empty() && self.setup.settings.tracing {
+            reached = gateway.cancel(&traces::open_sessions(&self.setup, id).await?).await?;
+        }
+        if reached.is_empty() { Err(Error::NotRunning(id.into())) } else { Ok(reached) }
+    }
+}

@@ -1,0 +1,70 @@
+//! What must hold before `up` or `add` changes anything.
+
+use swarm_gateway::{Budget, has_price};
+use swarm_model::error::Diagnosis;
+
+use super::Fleet;
+use crate::bot::Bot;
+use crate::error::{Error, Result};
+use crate::files::{self, Readers};
+use crate::inference::{Endpoint, Trial};
+use crate::runtime::Runtime;
+use crate::state::digest;
+
+impl Fleet {
+    pub(super) async fn preflight(&self, team: &[Bot]) -> Result<Runtime<'_>> {
+        self.check_budgets(team)?;
+        let endpoints = self.endpoints(team)?;
+        let runtime = self.runtime().await?;
+        runtime.check(team).await?;
+        for endpoint in endpoints {
+            match self.try_endpoint(endpoint).await {
+                Err(doubt) if doubt.is_only_a_doubt() => {
+                    self.warn(&format!("{doubt}; {}", doubt.hints().join("; ")));
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(runtime)
+    }
+
+    /// The team's distinct endpoints, provided that each has a key that was meant for it.
+    pub(crate) fn endpoints<'t>(&self, team: &'t [Bot]) -> Result<Vec<&'t Endpoint>> {
+        let (shared, mut distinct) = (Endpoint::of(&self.setup, None)?, Vec::new());
+        for Bot { name, endpoint, .. } in team {
+            if endpoint.borrows_key_of(&shared) {
+                return Err(Error::NoOwnKey(name.clone()));
+            } else if !distinct.contains(&endpoint) {
+                endpoint.key()?;
+                distinct.push(endpoint);
+            }
+        }
+        Ok(distinct)
+    }
+
+    /// Refuses a budget that could never be reached, or that nothing would enforce.
+    pub(crate) fn check_budgets(&self, team: &[Bot]) -> Result<()> {
+        let limits = self.setup.settings.limits.to_enforce();
+        if self.setup.settings.is_on_openshell() && limits.daily_budget != Budget::default() {
+            return Err(Error::NeedsGateway("a daily budget"));
+        }
+        let is_in_dollars = limits.request_budget.usd.or(limits.daily_budget.usd).is_some();
+        let mut models = team.iter().map(|bot| &bot.endpoint.model);
+        match models.find(|model| is_in_dollars && !has_price(&self.setup.prices, model)) {
+            Some(model) => Err(Error::NoPrice(model.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// The real call is made only for an endpoint, model or key that has not passed it before.
+    async fn try_endpoint(&self, endpoint: &Endpoint) -> Result<()> {
+        let key = endpoint.key()?;
+        let trial = Trial::new(endpoint, &key)?;
+        let passed = self.state.folder.join("tried").join(digest(&(endpoint, key.expose())));
+        if !passed.exists() {
+            trial.call_tool().await?;
+            files::write(&passed, "", Readers::Owner)?;
+        }
+        trial.check_context().await
+    }
+}

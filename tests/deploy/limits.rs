@@ -1,0 +1,189 @@
+//! Running a team safely, on real Hermes. Each stage starts where the last ended.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use super::endpoint::{Endpoint, KEY, TOKENS_PER_CALL};
+use super::harness::{Deployment, docker, fails, succeeds};
+use crate::support::wait_until;
+
+struct Team {
+    deployment: Deployment,
+    model: Endpoint,
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn runaways_end_and_the_operator_stays_in_charge() {
+    let model = Endpoint::start(&[]);
+    let settings = format!("INFERENCE_BASE_URL={}\nSWARM_MAX_HANDOFFS=12", model.url);
+    let deployment = Deployment::on_docker(&settings);
+    deployment.write("key", KEY);
+    deployment.write("mirror/1.md", "An issue");
+    deployment.write("folders/qa.yaml", "issues: ../mirror");
+    deployment.write("qa.md", "You count spoons.");
+    deployment.run("add qa --soul qa.md");
+    deployment.run("up");
+    let team = Team { deployment, model };
+
+    team.has_no_finding_after_its_test();
+    team.reads_a_folder_that_it_cannot_write();
+    team.ends_a_runaway_and_answers_a_person_meanwhile("Ping", 7, "handoff-depth");
+    team.ends_a_runaway_and_answers_a_person_meanwhile("Fan", 13, "handoff-count");
+    team.cancels_a_request_on_three_bots();
+    team.tells_a_stopped_bot_from_a_killed_one_and_keeps_both_memories();
+    team.finishes_a_turn_before_up_applies_its_own_settings_from_another_folder();
+    team.holds_a_bots_shell_to_the_budget();
+}
+
+impl Team {
+    fn begin_chat(&self, bot: &str, message: &str) -> Child {
+        let mut chat = self.deployment.command("chat");
+        chat.args([bot, message]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    /// That of `qa`, `researcher` and `reviewer`.
+    fn health(&self) -> Vec<Value> {
+        let rows: Vec<Value> = serde_json::from_str(&self.deployment.run("ls --json")).unwrap();
+        rows.iter().map(|row| row["health"].clone()).collect()
+    }
+
+    fn has_no_finding_after_its_test(&self) {
+        self.deployment.run("test");
+        assert_eq!(self.deployment.run("findings"), "");
+        assert_eq!(self.health(), ["idle"; 3]);
+    }
+
+    fn reads_a_folder_that_it_cannot_write(&self) {
+        assert_eq!(self.deployment.inside("qa", "cat /data/issues/1.md"), "An issue");
+        assert!(self.deployment.inside("qa", "touch /data/issues/2.md").contains("Read-only"));
+        assert!(self.deployment.inside("reviewer", "ls /data").contains("No such"));
+    }
+
+    fn ends_a_runaway_and_answers_a_person_meanwhile(
+        &self,
+        message: &str,
+        turns: usize,
+        rule: &str,
+    ) {
+        let (began, runaway) = (Instant::now(), self.begin_chat("researcher", message));
+        let taken = || self.model.calls().iter().filter(|call| call.starts_with(message)).count();
+        wait_until("both bots are in it", || taken() >= 2);
+        for person in ["researcher", "reviewer"].map(|bot| self.begin_chat(bot, "Hello")) {
+            assert_eq!(person.wait_with_output().unwrap().stdout, b"Hello\n");
+        }
+        let reply = String::from_utf8(runaway.wait_with_output().unwrap().stdout).unwrap();
+        println!("{message} ended after {:?}", began.elapsed());
+
+        assert!(reply.contains("the most allowed"), "{reply}");
+        assert_eq!(taken(), turns);
+        let in_a_tree =
+            format!("SELECT 1 FROM denials WHERE rule = '{rule}' AND tree_id IS NOT NULL");
+        wait_until("it is in the tree", || self.deployment.sql(&in_a_tree) != json!([]));
+    }
+
+    fn cancels_a_request_on_three_bots(&self) {
+        let mut chat = self.begin_chat("researcher", "Ask reviewer: Ask qa: Hang");
+        let mut progress = BufReader::new(chat.stderr.take().unwrap()).lines().map(Result::unwrap);
+        wait_until("it reaches the third bot", || self.model.count("Hang") == 1);
+        let tree =
+            progress.find_map(|line| Some(line.strip_prefix("▸ tree ")?.to_owned())).unwrap();
+        assert_eq!(self.health(), ["busy"; 3]);
+        let (calls, began) = (self.model.calls(), Instant::now());
+
+        let said = self.deployment.run(&format!("cancel {}", &tree[..8]));
+
+        assert_eq!(said, "cancelled on qa, researcher, reviewer");
+        chat.wait().unwrap();
+        wait_until("every bot has stopped", || self.health() == ["idle"; 3]);
+        println!("cancelled after {:?}", began.elapsed());
+        assert_eq!(self.model.calls(), calls);
+        fails(&mut self.deployment.command("cancel ffffffff"), "is running", "swarm traces");
+    }
+
+    fn tells_a_stopped_bot_from_a_killed_one_and_keeps_both_memories(&self) {
+        let chat =
+            |message| succeeds(self.deployment.command("chat qa --session kept").arg(message));
+        chat("Run `echo remembered > note`");
+        self.deployment.run("stop qa");
+        docker(&["kill", &self.deployment.container("reviewer")]);
+        assert_eq!(self.health(), ["stopped", "idle", "down"]);
+
+        let untouched = self.deployment.started(&["researcher"]);
+        self.deployment.run("start");
+
+        assert!(chat("Run `cat note`").contains("remembered"));
+        assert_eq!(self.deployment.started(&["researcher"]), untouched);
+    }
+
+    fn finishes_a_turn_before_up_applies_its_own_settings_from_another_folder(&self) {
+        let chat = self.begin_chat("qa", "Hang");
+        wait_until("the bot is busy", || self.model.count("Hang") == 2);
+        let budget = format!("SWARM_TOKEN_BUDGET={}", 3 * TOKENS_PER_CALL);
+        self.deployment.add_settings(&format!("INFERENCE_MODEL_QA=another\n{budget}\n"));
+        self.deployment.write("qa.md", "You count forks.");
+        let mut up: Command = self.deployment.command("up");
+        up.current_dir(self.deployment.path("mirror"))
+            .env("SWARM_STATE", self.deployment.path("state"));
+        let mut up = up.stderr(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+        let mut progress = BufReader::new(up.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(progress.any(|line| line.contains("waiting for qa")));
+
+        self.model.release();
+
+        assert_eq!(chat.wait_with_output().unwrap().stdout, b"Hang\n");
+        assert!(up.wait().unwrap().success(), "{:?}", Vec::from_iter(progress));
+        assert!(self.deployment.inside("qa", "cat .hermes/SOUL.md").contains("count forks"));
+    }
+
+    fn holds_a_bots_shell_to_the_budget(&self) {
+        let url = self.model.url.replace("127.0.0.1", "host.openshell.internal");
+        let body = json!({ "messages": [{ "content": "From the shell" }] });
+        let call = format!(
+            "curl -s -H 'Content-Type: application/json' -d '{body}' {url}/chat/completions"
+        );
+        self.deployment.inside(
+            "qa",
+            &format!("cat > spend <<'END'\nfor _ in $(seq 9); do {call}; done\nEND\n"),
+        );
+
+        let chat = self.begin_chat("qa", "Run `sh spend`").wait_with_output().unwrap();
+
+        // The turn's own first call is the third of the budget.
+        assert_eq!(self.model.count("From the shell"), 2);
+        let said = String::from_utf8([chat.stdout, chat.stderr].concat()).unwrap();
+        assert!(said.contains("budget of 3000 tokens"), "{said}");
+        assert_eq!(self.deployment.chat("qa", "Hello"), "Hello");
+    }
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_image_that_cannot_run_swarm_and_tls_that_is_not_served_stop_up_before_any_build() {
+    let deployment = Deployment::on_docker("");
+    deployment.write("image/empty", "");
+    succeeds(
+        Command::new("tar").args(["-cf", "image.tar", "image"]).current_dir(deployment.path("")),
+    );
+    let image = docker(&["import", deployment.path("image.tar").to_str().unwrap()]);
+    fails(
+        deployment.command("up").env("BASE_IMAGE", &image),
+        "cannot run in the bots' image",
+        "SWARM_IMAGE",
+    );
+    docker(&["rmi", &image]);
+
+    let tls = [("SWARM_TLS_CERT", "cert.pem"), ("SWARM_TLS_KEY", "key.pem")];
+    fails(deployment.command("up").envs(tls), "without TLS", "swarm collect");
+    assert_eq!(deployment.containers(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Python with pytest"]
+fn the_example_mirror_passes_its_own_tests() {
+    let mut pytest = Command::new(std::env::var("SWARM_PYTHON").unwrap());
+    succeeds(pytest.args(["-B", "-m", "pytest", "-p", "no:cacheprovider", "examples/mirror"]));
+}
