@@ -168,8 +168,13 @@ impl Error {
         move |problem| Self::Failed { action, problem: problem.to_string() }
     }
 
+    /// The message and the hints on one line, for a warning.
+    pub fn with_hints(&self) -> String {
+        [vec![self.to_string()], self.hints()].concat().join("; ")
+    }
+
     /// Whether bots may work in spite of this, so that it should only be warned of.
-    pub fn is_only_a_doubt(&self) -> bool {
+    pub(crate) fn is_only_a_doubt(&self) -> bool {
         matches!(self, Self::ModelUnavailable { .. } | Self::ContextOverstated { .. })
     }
 }

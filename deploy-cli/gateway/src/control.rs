@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! activity.json   what each bot has asked of its model; the gateway writes it
-//! ID.cancel       sessions whose requests are to end; a command writes it
+//! ID.cancel       the ids of requests that are to end; a command writes it
 //! ID.cancelled    the bots that those requests reached; the gateway's answer
 //! ```
 
@@ -34,11 +34,12 @@ impl ControlFolder {
         Ok(read(&self.0.join(ACTIVITY))?.unwrap_or_default())
     }
 
-    /// Has the gateway end the latest request of each session. Returns the bots that they reached.
-    pub async fn cancel(&self, sessions: &[String]) -> Result<BTreeSet<String>, Error> {
+    /// Has the gateway end requests, each named by its first turn or by one of its sessions.
+    /// Returns the bots that they reached.
+    pub async fn cancel(&self, ids: &[String]) -> Result<BTreeSet<String>, Error> {
         let question = self.0.join(format!("{:016x}.{QUESTION}", rand::random::<u64>()));
         let (answer, deadline) = (question.with_extension(ANSWER), Instant::now() + ANSWER_TIMEOUT);
-        write(&question, &sessions)?;
+        write(&question, &ids)?;
         while Instant::now() < deadline {
             if let Some(reached) = read(&answer)? {
                 fs::remove_file(&answer).map_err(Error::in_file(&answer))?;
@@ -59,9 +60,9 @@ impl ControlFolder {
         let entries = fs::read_dir(&self.0).map_err(Error::in_file(&self.0))?;
         let paths = entries.flatten().map(|entry| entry.path());
         for question in paths.filter(|path| path.extension().is_some_and(|it| it == QUESTION)) {
-            let sessions = read::<Vec<String>>(&question);
+            let ids = read::<Vec<String>>(&question);
             fs::remove_file(&question).map_err(Error::in_file(&question))?;
-            let reached = ledger.cancel(&sessions?.unwrap_or_default());
+            let reached = ledger.cancel(&ids?.unwrap_or_default());
             write(&question.with_extension(ANSWER), &reached)?;
         }
         Ok(())

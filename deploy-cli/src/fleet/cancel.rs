@@ -16,7 +16,7 @@ impl Fleet {
         } else if self.tracked()?.is_empty() {
             return Err(Error::NoBots);
         }
-        // The gateway knows sessions but no trees, so only a tree's id needs the store.
+        // The gateway knows whole ids. The store turns the start of one into that tree's sessions.
         let gateway = self.state.control_folder();
         let mut reached = gateway.cancel(&[id.into()]).await?;
         if reached.is_empty() && self.setup.settings.tracing {

@@ -1,7 +1,6 @@
 //! What must hold before `up` or `add` changes anything.
 
 use swarm_gateway::{Budget, has_price};
-use swarm_model::error::Diagnosis;
 
 use super::Fleet;
 use crate::bot::Bot;
@@ -19,9 +18,7 @@ impl Fleet {
         runtime.check(team).await?;
         for endpoint in endpoints {
             match self.try_endpoint(endpoint).await {
-                Err(doubt) if doubt.is_only_a_doubt() => {
-                    self.warn(&format!("{doubt}; {}", doubt.hints().join("; ")));
-                }
+                Err(doubt) if doubt.is_only_a_doubt() => self.warn(&doubt.with_hints()),
                 outcome => outcome?,
             }
         }

@@ -90,7 +90,9 @@ impl Fleet {
 
     fn add_own_keys(&self, bot: &Bot, secrets: &mut Secrets) -> Result<()> {
         for file in [&self.setup.inference_key, &bot.endpoint.key_file] {
-            secrets.values.extend(files::read(file)?.map(|key| key.trim().into()));
+            if let Some(key) = files::read(file)? {
+                secrets.add_provider_key(key.trim().into());
+            }
         }
         secrets.values.extend(bot.extras.secrets.iter().map(|secret| secret.value.clone()));
         for name in self.tracked()? {

@@ -3,11 +3,11 @@
 use std::io::{self, IsTerminal};
 use std::path::{PathBuf, absolute};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use itertools::Itertools;
 use reqwest::Url;
 use swarm_deploy::{BotName, Endpoint, Error, Key, Progress, Provider, Setup, Trial};
-use swarm_model::error::{Diagnosis, Problem};
+use swarm_model::error::Problem;
 
 use super::options::{Options, show};
 use crate::{settings, terminal};
@@ -126,10 +126,10 @@ async fn choose_model(provider: Option<Provider>, trial: &Trial<'_>) -> anyhow::
 
 /// Fails only if the key is refused. A server can be put right later, with the same key.
 async fn try_key(trial: &Trial<'_>) -> anyhow::Result<()> {
-    match trial.call_tool().await.and(trial.check_context().await) {
-        Err(refused @ Error::WrongKey(_)) => bail!(refused),
-        Err(other) => show(Progress::Warning(&format!("{other}; {}", other.hints().join("; ")))),
-        Ok(()) => {}
+    let outcomes = [trial.call_tool().await, trial.check_context().await];
+    for error in outcomes.into_iter().filter_map(Result::err) {
+        ensure!(!matches!(error, Error::WrongKey(_)), error);
+        show(Progress::Warning(&error.with_hints()));
     }
     Ok(())
 }

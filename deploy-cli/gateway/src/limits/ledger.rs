@@ -113,13 +113,16 @@ impl Ledger {
         Ok(Handoff { call, receiver: receiver.into(), received, is_answered: false })
     }
 
-    /// Ends the latest request of each session. Returns the bots that those requests reached.
-    pub fn cancel(&self, sessions: &[String]) -> BTreeSet<String> {
+    /// Ends requests, and returns the bots that they reached. Each id is that of a request's first
+    /// turn, or of a session, whose latest request it then stands for.
+    pub fn cancel(&self, ids: &[String]) -> BTreeSet<String> {
         let accounts = self.accounts.lock();
         let mut reached = BTreeSet::new();
-        for session in sessions {
-            let is_latest = |turn: &&Arc<Turn>| turn.label.session == *session;
-            for turn in accounts.values().filter_map(|account| account.turns().find(is_latest)) {
+        for id in ids {
+            let is_named = |turn: &&Arc<Turn>| {
+                turn.label.session == *id || turn.label.turn.as_ref() == Some(id)
+            };
+            for turn in accounts.values().filter_map(|account| account.turns().find(is_named)) {
                 turn.request.cancelled.cancel();
                 let is_part = |other: &Arc<Turn>| Arc::ptr_eq(&other.request, &turn.request);
                 let bots = accounts.iter().filter(|(_, account)| account.turns().any(is_part));

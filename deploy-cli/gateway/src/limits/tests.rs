@@ -88,7 +88,7 @@ fn work_stops_below_a_caller_that_has_gone_but_not_after_an_answer() {
 
 #[test]
 fn cancelling_any_session_of_a_request_ends_all_of_it_and_nothing_else() {
-    for session in ["p", "2"] {
+    for session in ["p", "one", "2"] {
         let team = Team::new(Limits::default());
         let _open = [team.hand("a p one", "b 1").unwrap(), team.hand("b 1", "c 2").unwrap()];
         team.spend("d other", 1);

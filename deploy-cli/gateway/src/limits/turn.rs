@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
+use percent_encoding::percent_decode;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use crate::policy::Refusal;
@@ -25,11 +26,12 @@ impl Label {
     pub fn take_from(headers: &mut HeaderMap) -> Option<Self> {
         let [session, turn] = [SESSION_HEADER, TURN_HEADER].map(|name| {
             let value = headers.remove(name).filter(|value| !value.is_empty())?;
-            Some(Self::id(value.as_bytes()))
+            Some(Self::id(&Vec::from_iter(percent_decode(value.as_bytes()))))
         });
         Some(Self { session: session?, turn })
     }
 
+    /// A header's value as an id, cut so that a bot cannot fill the gateway's memory with them.
     pub fn id(header_value: &[u8]) -> String {
         String::from_utf8_lossy(header_value).chars().take(MAX_ID_CHARACTERS).collect()
     }
