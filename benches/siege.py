@@ -19,8 +19,7 @@ from pathlib import Path
 
 from common import argument_parser, clean_environment, markdown_table, progress, run
 from contenders.server import free_address
-from endurance import request, span
-from workload import Workload
+from endurance import handoff, request, span
 
 PATIENCE_SECONDS = 3
 RUNAWAY_SECONDS = 10
@@ -43,12 +42,22 @@ class Siege:
     def __init__(self, swarm: Path, folder: Path, senders: int) -> None:
         self.swarm, self.folder, self.senders = swarm, folder, senders
         self.data, self.otlp = folder / "data", free_address()
-        self.ids = itertools.count(1)
+        self.ids = itertools.count(1 << 40)
         self.acknowledged = self.lost = 0
         self.rows: list[list[str]] = []
 
     def command(self, *arguments: object) -> str:
         return run(self.folder, self.swarm, *arguments, "--data", self.data)
+
+    def fill(self, handoffs: int) -> None:
+        """Stores handoffs from bot a to bot b, one a second."""
+        file = self.folder / "history.jsonl"
+        with file.open("wb") as lines:
+            for number in range(handoffs):
+                spans = handoff(number, f"Please see to task {number}.", (10**9 + number) * 10**9)
+                lines.write(request(iter([spans])) + b"\n")
+        self.command("import", file)
+        file.unlink()
 
     @contextmanager
     def collector(self) -> Iterator[int]:
@@ -141,15 +150,15 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="1 stores a million spans")
     parser.add_argument("--senders", type=int, default=200)
     options = parser.parse_args()
-    workload = Workload.make("lean", options.scale, 1, options.simulate, [])
+    handoffs = round(options.scale * 1_000_000 / 3)
     with tempfile.TemporaryDirectory() as name:
         siege = Siege(options.swarm, Path(name), options.senders)
-        siege.command("import", workload.requests[0].parent)
+        siege.fill(handoffs)
         for path in siege.data.glob("index.sqlite*"):
             path.unlink()
         with siege.collector() as process:
             siege.withstand("A rebuild", process, lambda: siege.command("sql", COUNT_TREES))
-            purge = ["purge", "--yes", "--bot", min(workload.tokens_by_bot)]
+            purge = ["purge", "--yes", "--bot", "b"]
             siege.withstand("A purge", process, lambda: siege.command(*purge))
             siege.withstand("Three runaway queries", process, siege.run_away)
             # Nearly as much repeated history as the log may hold.
@@ -161,7 +170,7 @@ def main() -> None:
             stored = json.loads(siege.command("sql", "--format=json", count))[0]["spans"]
     heading = ["During", "Seconds", "Acknowledged", "Lost", "Slowest, ms", "Peak memory, MiB"]
     print(markdown_table(heading, siege.rows))
-    print(f"\n{workload.spans:,} spans were stored before.")
+    print(f"\n{3 * handoffs:,} spans were stored before.")
     print(f"Of the senders' spans, {siege.acknowledged:,} were acknowledged and {stored:,} stored.")
     if siege.lost or stored < siege.acknowledged:
         raise SystemExit("spans were lost")
