@@ -28,7 +28,6 @@ RUNAWAY_QUERIES = [
     "SELECT count(DISTINCT value) FROM range(100000000000)",
     "SELECT attributes, count(*) FROM spans, range(1000) GROUP BY attributes, value",
 ]
-COUNT_TREES = "SELECT count(*) FROM trees"
 
 
 @dataclass
@@ -156,8 +155,9 @@ def main() -> None:
         siege.fill(handoffs)
         for path in siege.data.glob("index.sqlite*"):
             path.unlink()
+        # `swarm check` returns once the store is open and the index has caught up.
         with siege.collector() as process:
-            siege.withstand("A rebuild", process, lambda: siege.command("sql", COUNT_TREES))
+            siege.withstand("A rebuild", process, lambda: siege.command("check"))
             purge = ["purge", "--yes", "--bot", "b"]
             siege.withstand("A purge", process, lambda: siege.command(*purge))
             siege.withstand("Three runaway queries", process, siege.run_away)
@@ -165,9 +165,9 @@ def main() -> None:
             for _ in range(round(480 * min(options.scale, 1))):
                 siege.send("historian", "Again and again. " * 60_000, None)
         with siege.collector() as process:
-            siege.withstand("A recovery", process, lambda: siege.command("sql", COUNT_TREES))
-            count = "SELECT count(*) AS spans FROM spans WHERE bot = 'besieger'"
-            stored = json.loads(siege.command("sql", "--format=json", count))[0]["spans"]
+            siege.withstand("A recovery", process, lambda: siege.command("check"))
+        count = "SELECT count(*) AS spans FROM spans WHERE bot = 'besieger'"
+        stored = json.loads(siege.command("sql", "--format=json", count))[0]["spans"]
     heading = ["During", "Seconds", "Acknowledged", "Lost", "Slowest, ms", "Peak memory, MiB"]
     print(markdown_table(heading, siege.rows))
     print(f"\n{3 * handoffs:,} spans were stored before.")

@@ -6,6 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt};
 
+use object_store::aws::AmazonS3ConfigKey::{
+    AccessKeyId, Endpoint, Region, S3Endpoint, SecretAccessKey, Token,
+};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -13,7 +16,7 @@ use object_store::prefix::PrefixStore;
 use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 use url::Url;
 
-use crate::{Error, Result};
+use crate::{Error, Result, profile};
 
 /// With none of these, the library would ask a metadata service that nobody named.
 const KEY_SOURCES: [&str; 5] = [
@@ -51,11 +54,11 @@ impl fmt::Display for Address {
 impl Address {
     /// A name that differs for each shared store. Two servers may have buckets of one name.
     pub fn digest(&self) -> String {
-        let place = format!(
+        let identity = format!(
             "{self} {}",
             endpoint().filter(|_| self.folder().is_none()).unwrap_or_default()
         );
-        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(place.as_bytes()))
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(identity.as_bytes()))
     }
 
     /// The shared folder, unless it is a bucket.
@@ -68,7 +71,8 @@ impl Address {
         if self.folder().is_some() {
             return Ok(Arc::new(PrefixStore::new(LocalFileSystem::new(), prefix)));
         }
-        if !KEY_SOURCES.iter().any(|name| env::var_os(name).is_some_and(|it| !it.is_empty())) {
+        let settings = settings();
+        if !has_key_in_environment() && settings.get_config_value(&AccessKeyId).is_none() {
             return Err(Error::NoKey(self.clone()));
         }
         let is_web = |url: Url| url.scheme().starts_with("http");
@@ -82,7 +86,7 @@ impl Address {
             retry_timeout: Duration::from_secs(10),
             ..Default::default()
         };
-        let s3 = AmazonS3Builder::from_env()
+        let s3 = settings
             .with_bucket_name(self.0.authority())
             .with_allow_http(endpoint().is_some_and(|url| url.starts_with("http://")))
             .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "5m")
@@ -99,8 +103,32 @@ impl Address {
     }
 }
 
+fn has_key_in_environment() -> bool {
+    KEY_SOURCES.iter().any(|name| env::var_os(name).is_some_and(|value| !value.is_empty()))
+}
+
+/// The environment's, and the profile's where that leaves them open.
+fn settings() -> AmazonS3Builder {
+    let (mut settings, profile) = (AmazonS3Builder::from_env(), profile::named_by_environment());
+    let mut wanted = vec![(Region, "region"), (Endpoint, "endpoint_url")];
+    // The parts of a key must all come from one place.
+    if !has_key_in_environment() {
+        wanted.extend([
+            (AccessKeyId, "aws_access_key_id"),
+            (SecretAccessKey, "aws_secret_access_key"),
+            (Token, "aws_session_token"),
+        ]);
+    }
+    for (key, name) in wanted {
+        if let Some(value) = profile.get(name).filter(|_| settings.get_config_value(&key).is_none())
+        {
+            settings = settings.with_config(key, value);
+        }
+    }
+    settings
+}
+
 fn endpoint() -> Option<String> {
-    let settings = AmazonS3Builder::from_env();
-    let keys = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
-    keys.iter().find_map(|key| settings.get_config_value(key))
+    let settings = settings();
+    [S3Endpoint, Endpoint].iter().find_map(|key| settings.get_config_value(key))
 }

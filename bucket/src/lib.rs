@@ -13,6 +13,7 @@
 
 mod address;
 mod fetch;
+mod profile;
 mod publish;
 mod purges;
 
@@ -68,7 +69,7 @@ impl Diagnosis for Error {
     fn hints(&self) -> Vec<String> {
         let hint = match self {
             Self::NoKey(_) => {
-                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_METADATA_ENDPOINT for an EC2 role"
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_PROFILE for a profile that holds keys, or AWS_METADATA_ENDPOINT for an EC2 role"
             }
             Self::Unused(_) => "check the URL; a collector's first start with --store makes one",
             Self::Gone(_) => {

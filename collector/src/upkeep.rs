@@ -47,8 +47,8 @@ impl Collector {
         if self.is_disk_low()? {
             ballast::make_if_absent(store.folder())?;
         }
-        if store.lost_records() > 0 {
-            store.take_back_strays()?;
+        if store.lost_records() > 0 && store.take_back_strays()? {
+            store.upgrade()?;
             self.vet_restored_records()?;
         }
         // A clock that was set back must not put the jobs off.

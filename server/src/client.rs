@@ -96,11 +96,6 @@ impl Client {
         Ok(Self { http: discovery::http_client(collector)?, base, way, _stand_in: None })
     }
 
-    /// Whether a collector answers, rather than this process.
-    pub fn is_remote(&self) -> bool {
-        matches!(self.way, Way::Remote { .. })
-    }
-
     /// Leaves what was imported in Parquet. It is safe in the log without this.
     pub async fn close(self) -> Result<()> {
         match self.way {

@@ -152,6 +152,12 @@ pub(crate) fn http_client(announcement: Option<&Announcement>) -> Result<reqwest
     Ok(build().map_err(|cause| Problem::new(ErrorKind::Internal, cause))?)
 }
 
+/// Whether a running process serves the store in this folder.
+pub async fn is_served(folder: &Path) -> Result<bool> {
+    Ok(Announcement::of_container(folder).await?.is_some()
+        || Announcement::of_lock_holder(folder).await?.is_some())
+}
+
 /// Lets commands open a store themselves, once its collector has gone.
 pub fn withdraw(folder: &Path) -> Result<()> {
     let path = folder.join(FILE_NAME);

@@ -32,7 +32,7 @@ pub use swarm_query::sql::Format;
 pub use crate::alerts::WebhookStatus;
 pub use crate::api::TreeList;
 pub use crate::client::Client;
-pub use crate::discovery::{dashboard_url, withdraw};
+pub use crate::discovery::{dashboard_url, is_served, withdraw};
 pub use crate::error::{Error, Result};
 pub use crate::exports::{Exports, own_name};
 pub use crate::place::Place;

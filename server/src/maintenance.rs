@@ -10,7 +10,7 @@ use axum::routing::{get, post};
 use http::Method;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
-use swarm_collector::{VIEWS, ballast};
+use swarm_collector::{Tokens, VIEWS, ballast};
 use swarm_model::error::Problem;
 use swarm_store::{Inbox, Report, files};
 use walkdir::WalkDir;
@@ -40,6 +40,7 @@ async fn check(State(node): State<Node>, Query(options): Query<CheckOptions>) ->
     answer(move || {
         let store = node.index.store();
         let report = store.check()?;
+        store.upgrade()?;
         node.collector.vet_restored_records()?;
         // This rebuilds the index if the repairs call for that.
         node.index.view()?;
@@ -85,6 +86,10 @@ async fn beyond_purge(State(node): State<Node>) -> Response {
         }
         if swarm_bucket::has_published(folder) || folder.join(VIEWS).exists() {
             places.push("the shared store and its views; purge with --store too".into());
+        }
+        if !Tokens::new(folder).bots()?.is_empty() {
+            places
+                .push("the bots' own sessions, and any spans that they have yet to deliver".into());
         }
         let exports = node.exporter.status()?.into_iter().filter(|export| export.spans_sent > 0);
         places.extend(exports.map(|export| format!("what was exported to {}", export.target)));

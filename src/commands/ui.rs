@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use swarm_model::error::Problem;
 use swarm_server::settings::Address;
-use swarm_server::{Client, Listen, Place, Server, Settings};
+use swarm_server::{Listen, Place, Server, Settings};
 
 use crate::settings::Spans;
 use crate::terminal::{self, Interrupt};
@@ -23,8 +23,7 @@ pub struct Ui {
 impl Ui {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let place = self.spans.to_read()?;
-        let is_served = Client::connect(&place).await?.is_remote();
-        if is_served {
+        if swarm_server::is_served(&place.folder()).await? {
             return print_url(&place).map(|()| ExitCode::SUCCESS);
         }
         let interrupt = Interrupt::listen()?;

@@ -4,11 +4,13 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// The folder, in a store's, for the files that were set aside.
 pub const DAMAGED: &str = "damaged";
 
-pub const LOCK: &str = "lock";
+pub(crate) const LOCK: &str = "lock";
+const DRAFT_PREFIX: &str = ".tmp";
 
 pub fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
@@ -22,11 +24,25 @@ pub fn create_folder(path: &Path) -> io::Result<()> {
 
 /// Replaces a file whole. Once this returns, the new contents survive power loss.
 pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(folder_of(path))?;
+    let mut draft = tempfile::NamedTempFile::with_prefix_in(DRAFT_PREFIX, folder_of(path))?;
     draft.write_all(contents)?;
     draft.as_file().sync_data()?;
     draft.persist(path)?;
     sync_name(path)
+}
+
+/// Deletes what [`replace`] left in a folder when its process was killed.
+pub(crate) fn remove_abandoned_drafts(folder: &Path) -> io::Result<()> {
+    for entry in if_present(fs::read_dir(folder))?.into_iter().flatten() {
+        let entry = entry?;
+        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        let is_draft = entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes());
+        // A new one may belong to another process, which needs no lock to write some files.
+        if is_draft && age() > Some(Duration::from_secs(60)) {
+            remove(&entry.path())?;
+        }
+    }
+    Ok(())
 }
 
 /// Turns the error for a file that is not there into nothing.
@@ -87,13 +103,25 @@ pub(crate) fn is_locked(path: &Path) -> bool {
 /// Moves a damaged file of the store in `store` to its [`DAMAGED`] folder, for its owner to look
 /// at, and says so in the log. Returns where it now is.
 pub fn set_aside(store: &Path, path: &Path) -> io::Result<PathBuf> {
+    let kept = name_when_aside(store, path)?;
+    fs::rename(path, &kept)?;
+    Ok(kept)
+}
+
+/// The same, but it leaves the file where it is too.
+pub(crate) fn copy_aside(store: &Path, path: &Path) -> io::Result<PathBuf> {
+    let kept = name_when_aside(store, path)?;
+    replace(&kept, &fs::read(path)?)?;
+    Ok(kept)
+}
+
+fn name_when_aside(store: &Path, path: &Path) -> io::Result<PathBuf> {
     let mut kept = store.join(DAMAGED).join(path.strip_prefix(store).unwrap_or(path));
     create_folder(folder_of(&kept))?;
     while kept.exists() {
         kept.add_extension("again");
     }
     tracing::warn!(file = %path.display(), kept_as = %kept.display(), "setting a damaged file aside");
-    fs::rename(path, &kept)?;
     Ok(kept)
 }
 

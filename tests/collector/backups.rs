@@ -6,7 +6,7 @@ use std::process::Command;
 use swarm_simulator::handmade::{request, span};
 
 use super::{free_address, records, status};
-use crate::support::{Store, entries};
+use crate::support::{Store, entries, wait_until};
 
 #[test]
 fn a_backup_of_a_running_store_has_its_spans_tokens_and_purges() {
@@ -74,6 +74,20 @@ fn check_says_what_is_lost_and_takes_it_back_from_a_backup() {
     fs::copy(file(&backup), file(&store)).unwrap();
     assert!(store.run(&["check"]).contains("took back 1 span record"));
     assert_eq!(store.value("SELECT spans FROM trees"), 1);
+}
+
+#[test]
+fn a_running_collector_takes_back_a_file_that_was_away() {
+    let store = Store::new();
+    let collector = store.collect();
+    collector.send(&request([&span(1, "step")]));
+    store.run(&["backup", Store::new().folder().to_str().unwrap()]);
+    let (file, away) = (store.folder().join("spans/00000000.parquet"), store.file("away", ""));
+    fs::rename(&file, &away).unwrap();
+    store.fail(&["check"]);
+    assert_eq!(records(&store), 0);
+    fs::rename(&away, &file).unwrap();
+    wait_until("it is taken back", || records(&store) == 1);
 }
 
 #[test]

@@ -63,6 +63,16 @@ fn a_reader_sees_each_span_once_while_segments_are_merged() {
 }
 
 #[test]
+fn a_views_dashboard_can_be_opened_while_the_shared_store_is_away() {
+    let shared = TempDir::new().unwrap();
+    let [host, reader] = hosts(&shared);
+    host.collect().stop();
+    let view = Collector::start(reader.command(["view", "--ui", "127.0.0.1:0"]));
+    shared.close().unwrap();
+    assert!(reader.run(&["ui"]).starts_with(&view.ui));
+}
+
+#[test]
 fn a_purge_reaches_every_collector_and_every_view_even_those_that_were_stopped() {
     let shared = TempDir::new().unwrap();
     let [east, west, purger, other] = hosts(&shared);

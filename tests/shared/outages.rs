@@ -67,14 +67,14 @@ fn a_stop_does_not_wait_for_a_bucket_that_hangs_and_the_next_start_publishes() {
     s3.kill();
     let silent = TcpListener::bind(s3.url().trim_start_matches("http://")).unwrap();
     let collector = host.collect_with(&["--stop-timeout", "100ms"]);
-    let _never_answered = silent.accept().unwrap();
+    let never_answered = silent.accept().unwrap();
     collector.send(&turn(1, "Hello."));
     collector.stop();
-    drop((silent, _never_answered));
+    drop((silent, never_answered));
 
     s3.start();
     let _collector = host.collect();
-    wait_for_spans(&s3.client(), 2);
+    wait_for_spans(&s3.client_by_profile(), 2);
 }
 
 #[test]

@@ -43,6 +43,20 @@ impl S3 {
         settings.with("AWS_ENDPOINT_URL", self.url()).with("SWARM_STORE", "s3://traces/our/team")
     }
 
+    /// The same, with everything in an AWS profile.
+    pub fn client_by_profile(&self) -> Store {
+        let (store, keys) = (Store::new(), KEYS.map(|(name, key)| format!("{name} = {key}\n")));
+        let files = [
+            store.file("config", format!("[profile work]\nendpoint_url = {}", self.url())),
+            store.file("credentials", format!("[work]\n{}", keys.concat())),
+        ];
+        store
+            .with("AWS_CONFIG_FILE", files[0].display())
+            .with("AWS_SHARED_CREDENTIALS_FILE", files[1].display())
+            .with("AWS_PROFILE", "work")
+            .with("SWARM_STORE", "s3://traces/our/team")
+    }
+
     pub fn kill(&mut self) {
         self.process = None;
     }

@@ -48,18 +48,12 @@ impl Store {
         gaps.retain(|gap| !gap.is_empty());
         if is_renumbered || !gaps.is_empty() || !damaged.is_empty() {
             for path in damaged {
-                self.keep_copy_aside(path)?;
+                // The file itself must stay until its intact records are in a segment.
+                self.note_set_aside(&files::copy_aside(&self.folder, path).at(path)?);
             }
             self.start_log_afresh(next_seq, gaps)?;
         }
         Ok(spare.into_iter().map(|(_, path)| path).collect())
-    }
-
-    /// The file itself must stay in the log until its intact records are in a segment.
-    fn keep_copy_aside(&self, path: &Path) -> Result<()> {
-        let copy = path.with_extension("damaged");
-        files::replace(&copy, &std::fs::read(path).at(path)?).at(&copy)?;
-        self.set_aside(&copy)
     }
 
     /// Moves what was replayed to a segment, and goes on from `next_seq`. The numbers of lost

@@ -8,7 +8,7 @@
 mod log;
 mod segments;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use swarm_model::READING_VERSION;
@@ -33,6 +33,7 @@ impl Store {
     /// Runs as the store opens, before anyone else can use it.
     pub(crate) fn recover(&self) -> Result<()> {
         segment::remove_drafts(&self.folder)?;
+        files::remove_abandoned_drafts(&self.folder).at(&self.folder)?;
         let ids = segment::ids_in(&self.folder)?;
         let was_unlisted = self.manifest.lock().format == 0;
         let has_log = !self.writer.lock().log.files()?.is_empty();
@@ -77,8 +78,10 @@ impl Store {
         })
     }
 
-    /// Takes back the segments whose files have returned since the store was opened.
-    pub fn take_back_strays(&self) -> Result<()> {
+    /// Takes back the segments whose files have returned since the store was opened. Returns
+    /// whether that made up for any loss.
+    pub fn take_back_strays(&self) -> Result<bool> {
+        let lost = self.lost_records();
         let _rewriting = self.rewriting.lock();
         let displaced = {
             let _flushing = self.flushing.lock();
@@ -86,7 +89,8 @@ impl Store {
             let log_start = self.manifest.lock().log_start;
             self.list_strays(Some(log_start))?
         };
-        displaced.iter().try_for_each(|stray| self.salvage_segment(stray))
+        displaced.iter().try_for_each(|stray| self.salvage_segment(stray))?;
+        Ok(self.lost_records() < lost)
     }
 
     pub fn losses(&self) -> Vec<Loss> {
@@ -133,6 +137,10 @@ impl Store {
             let records = counted(records as i64, "span record");
             self.note_repair(format!("took back {records} from {from}"));
         }
+    }
+
+    fn note_set_aside(&self, kept: &Path) {
+        self.repairs.lock().push(format!("set a damaged file aside as {}", kept.display()));
     }
 
     fn note_repair(&self, repair: String) {

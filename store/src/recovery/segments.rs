@@ -55,7 +55,7 @@ impl Store {
 
     pub(super) fn set_aside(&self, path: &Path) -> Result<()> {
         if let Some(kept) = files::if_present(files::set_aside(&self.folder, path)).at(path)? {
-            self.repairs.lock().push(format!("set a damaged file aside as {}", kept.display()));
+            self.note_set_aside(&kept);
         }
         Ok(())
     }
