@@ -11,7 +11,7 @@ use reqwest::Url;
 use swarm_bucket::Address;
 use swarm_model::error::Problem;
 use swarm_model::time::{LATEST, Nanos};
-use swarm_server::Place;
+use swarm_server::Location;
 
 const FILE_NAME: &str = "swarm.env";
 
@@ -118,11 +118,11 @@ impl Data {
     }
 
     /// For the commands to which an absent store is no empty one.
-    pub fn existing_store(&self) -> anyhow::Result<Place> {
-        let place = Place::from(self.folder()?.as_path());
-        let absent = || Problem::input(format!("there is no store in {place}"));
-        anyhow::ensure!(!place.is_vacant(), absent().hint("name its folder with --data"));
-        Ok(place)
+    pub fn existing_store(&self) -> anyhow::Result<Location> {
+        let location = Location::from(self.folder()?.as_path());
+        let absent = || Problem::input(format!("there is no store in {location}"));
+        anyhow::ensure!(!location.is_vacant(), absent().hint("name its folder with --data"));
+        Ok(location)
     }
 }
 
@@ -138,12 +138,12 @@ pub struct Spans {
 }
 
 impl Spans {
-    pub fn to_write(&self) -> anyhow::Result<Place> {
-        Ok(Place::to_write(self.folder()?, self.store.clone()))
+    pub fn to_write(&self) -> anyhow::Result<Location> {
+        Ok(Location::to_write(self.folder()?, self.store.clone()))
     }
 
-    pub fn to_read(&self) -> anyhow::Result<Place> {
-        Ok(Place::to_read(self.folder()?, self.store.clone()))
+    pub fn to_read(&self) -> anyhow::Result<Location> {
+        Ok(Location::to_read(self.folder()?, self.store.clone()))
     }
 
     fn folder(&self) -> anyhow::Result<PathBuf> {
@@ -156,13 +156,13 @@ impl Spans {
         Ok(folder)
     }
 
-    /// A place to read, with a warning if there is no store.
-    pub fn to_show(&self) -> anyhow::Result<Place> {
-        let place = self.to_read()?;
-        if place.is_vacant() {
+    /// A location to read, with a warning if there is no store.
+    pub fn to_show(&self) -> anyhow::Result<Location> {
+        let location = self.to_read()?;
+        if location.is_vacant() {
             let hint = "`swarm collect` or `swarm import` makes one, or --store names a shared one";
-            crate::terminal::note(format_args!("warning: there is no store in {place}; {hint}"));
+            crate::terminal::note(format_args!("warning: there is no store in {location}; {hint}"));
         }
-        Ok(place)
+        Ok(location)
     }
 }

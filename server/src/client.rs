@@ -26,7 +26,9 @@ use crate::api::{self, Options, TreeList};
 use crate::discovery::{self, Announcement};
 use crate::error::problem_in;
 use crate::node::Node;
-use crate::{Download, Error, Format, Place, Purge, Receipt, Result, Settings, Status, TreeFilter};
+use crate::{
+    Download, Error, Format, Location, Purge, Receipt, Result, Settings, Status, TreeFilter,
+};
 
 pub(crate) const LOCK_POLL: Duration = Duration::from_millis(20);
 const PATIENT_POLLS: u32 = 100;
@@ -46,29 +48,29 @@ enum Way {
 
 impl Client {
     /// Where there is no store, it answers as an empty one would, and leaves the folder alone.
-    pub async fn connect(place: &Place) -> Result<Self> {
-        if place.is_vacant() {
+    pub async fn connect(location: &Location) -> Result<Self> {
+        if location.is_vacant() {
             let empty = TempDir::new().map_err(Error::file(std::env::temp_dir()))?;
             let client = Self::connect_or_create(&empty.path().into()).await?;
             return Ok(Self { _stand_in: Some(empty), ..client });
         }
-        let client = Self::connect_or_create(place).await?;
-        if place.is_view() {
+        let client = Self::connect_or_create(location).await?;
+        if location.is_view() {
             client.send(client.request(Method::POST, &["refresh"], &())).await?;
         }
         Ok(client)
     }
 
     /// Waits for as long as another command has the store open.
-    pub async fn connect_or_create(place: &Place) -> Result<Self> {
-        let folder = &place.folder();
+    pub async fn connect_or_create(location: &Location) -> Result<Self> {
+        let folder = &location.folder();
         let mut polls = 0;
         loop {
             if let Some(found) = Announcement::of_container(folder).await? {
                 return Self::remote(folder, found);
             }
             if let Some(node) =
-                Node::try_open(place, &Settings::from_env()?.without_retention()).await?
+                Node::try_open(location, &Settings::from_env()?.without_retention()).await?
             {
                 let way =
                     Way::Local { api: api::routes(node.clone()), node, has_written: false.into() };

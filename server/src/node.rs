@@ -14,7 +14,7 @@ use swarm_store::{Inbox, Store};
 use tokio::time::{Instant, timeout_at};
 
 use crate::shared::Sharing;
-use crate::{Error, Place, Purge, Result, Settings, WebhookStatus, blocking, discovery};
+use crate::{Error, Location, Purge, Result, Settings, WebhookStatus, blocking, discovery};
 
 /// How long a command that has imported waits for the shared store.
 const LAST_PUBLISH_PATIENCE: Duration = Duration::from_secs(60);
@@ -39,31 +39,31 @@ enum Upgrade {
 impl Node {
     /// Opens a store for one command, and upgrades it first. Nothing, if another process has the
     /// store open, or a collector is waiting to.
-    pub async fn try_open(place: &Place, settings: &Settings) -> Result<Option<Self>> {
-        if Inbox::is_taken(&place.folder()) {
+    pub async fn try_open(location: &Location, settings: &Settings) -> Result<Option<Self>> {
+        if Inbox::is_taken(&location.folder()) {
             return Ok(None);
         }
-        Self::try_open_as(place, settings, None, Upgrade::First).await
+        Self::try_open_as(location, settings, None, Upgrade::First).await
     }
 
     /// The same for a server, whose `intake` may already be taking spans.
     pub async fn try_open_to_serve(
-        place: &Place,
+        location: &Location,
         settings: &Settings,
         intake: Option<Arc<Intake>>,
     ) -> Result<Option<Self>> {
         // A view's segments must not be rewritten while it follows the collectors' changes.
-        let upgrade = if place.is_view() { Upgrade::First } else { Upgrade::Later };
-        Self::try_open_as(place, settings, intake, upgrade).await
+        let upgrade = if location.is_view() { Upgrade::First } else { Upgrade::Later };
+        Self::try_open_as(location, settings, intake, upgrade).await
     }
 
     async fn try_open_as(
-        place: &Place,
+        location: &Location,
         settings: &Settings,
         intake: Option<Arc<Intake>>,
         upgrade: Upgrade,
     ) -> Result<Option<Self>> {
-        let (folder, options) = (place.folder(), settings.store_options());
+        let (folder, options) = (location.folder(), settings.store_options());
         ballast::release_if_needed(&folder)?;
         let store = match blocking(move || Store::open(&folder, options)).await {
             Err(swarm_store::Error::InUse(_)) => return Ok(None),
@@ -72,9 +72,9 @@ impl Node {
         // A collector that was killed leaves its address behind.
         discovery::withdraw(store.folder())?;
         if intake.is_none() {
-            Sharing::join(place).await?;
+            Sharing::join(location).await?;
         }
-        let (sharing, team) = Sharing::begin(place, settings.team()?).await?;
+        let (sharing, team) = Sharing::begin(location, settings.team()?).await?;
         let settings = settings.clone();
         blocking(move || {
             if upgrade == Upgrade::First {

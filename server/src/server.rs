@@ -22,12 +22,12 @@ use crate::access::{self, Operator};
 use crate::client::LOCK_POLL;
 use crate::discovery::{self, Announcement, FolderId};
 use crate::listen::{Listener, Tasks};
+use crate::location::Role;
 use crate::metrics::Metrics;
 use crate::node::Node;
-use crate::place::Role;
 use crate::settings::Address;
 use crate::shared::{Sharing, while_in_step};
-use crate::{Listen, Place, Result, Settings, alerts, api, blocking, jobs, tls};
+use crate::{Listen, Location, Result, Settings, alerts, api, blocking, jobs, tls};
 
 /// How long a stop may take. Every acknowledged span is in the log, so what it leaves undone is
 /// only done at the next start.
@@ -61,12 +61,16 @@ struct IngestPorts {
 
 impl Server {
     /// Takes spans at once, and returns when it has the store open and serves reads too.
-    pub async fn start(place: &Place, mut listen: Listen, settings: &Settings) -> Result<Self> {
-        let folder = &place.folder();
+    pub async fn start(
+        location: &Location,
+        mut listen: Listen,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let folder = &location.folder();
         let files = listen.tls_cert.as_ref().zip(listen.tls_key.as_ref());
         let tls = files.map(|(certificate, key)| tls::from_files(certificate, key)).transpose()?;
         let (team, secrets) = (settings.team()?, settings.secrets()?);
-        let export_jobs = suit_to_role(&mut listen, &place.role)?;
+        let export_jobs = suit_to_role(&mut listen, &location.role)?;
         let in_container = listen.advertise.is_some();
         refuse_if_served(folder, in_container).await?;
 
@@ -83,26 +87,26 @@ impl Server {
         let mut intake = None;
         if ports.any() {
             let inbox = take_inbox(folder, settings).await?;
-            Sharing::join(place).await?;
+            Sharing::join(location).await?;
             let taking = intake.insert(Arc::new(Intake::new(folder, secrets, Some(inbox))?));
             ports.serve(&Receiver::new(taking.clone()), &tasks);
         }
-        let gives_way = intake.is_none() && !place.is_view();
-        let node = open(place, settings, intake).await?;
+        let gives_way = intake.is_none() && !location.is_view();
+        let node = open(location, settings, intake).await?;
         if let Sharing::Publishing(publishing) = &node.sharing {
             publishing.settings.get_or_init(|| serde_json::json!(team));
         }
         // A view must not export, or alert, from what it knew when it last ran.
-        if place.is_view() {
+        if location.is_view() {
             node.exchange().await?;
         }
 
         let metrics = Metrics::new(&node, addresses.unverified_http.is_some());
         let (exchanges, failing) = watch::channel(false);
-        if !matches!(place.role, Role::Alone) {
+        if !matches!(location.role, Role::Alone) {
             tasks.spawn(node.clone().keep_exchanging(metrics.in_step.clone(), exchanges));
         }
-        if !place.is_view() {
+        if !location.is_view() {
             tasks.spawn(jobs::keep_up(node.clone(), settings.retention().deletes_anything()));
             tasks.spawn(jobs::flush_when_overdue(node.clone()));
         }
@@ -242,10 +246,14 @@ async fn take_inbox(folder: &Path, settings: &Settings) -> Result<Inbox> {
 }
 
 /// Waits for as long as a command has the store.
-async fn open(place: &Place, settings: &Settings, intake: Option<Arc<Intake>>) -> Result<Node> {
-    let (folder, mut has_said_so) = (&place.folder(), false);
+async fn open(
+    location: &Location,
+    settings: &Settings,
+    intake: Option<Arc<Intake>>,
+) -> Result<Node> {
+    let (folder, mut has_said_so) = (&location.folder(), false);
     loop {
-        if let Some(node) = Node::try_open_to_serve(place, settings, intake.clone()).await? {
+        if let Some(node) = Node::try_open_to_serve(location, settings, intake.clone()).await? {
             return Ok(node);
         }
         if intake.is_none() && Announcement::of_lock_holder(folder).await?.is_some() {

@@ -28,12 +28,12 @@ pub struct Collect {
 impl Collect {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let mut interrupt = pin!(Interrupt::listen()?.arrival());
-        let place = self.spans.to_write()?;
+        let location = self.spans.to_write()?;
         if self.spans.store.is_none() {
             self.listen.destinations()?.iter().for_each(terminal::note);
         }
         let server = tokio::select! {
-            server = Server::start(&place, self.listen, &self.settings) => server?,
+            server = Server::start(&location, self.listen, &self.settings) => server?,
             () = &mut interrupt => return Ok(ExitCode::SUCCESS),
         };
         let addresses = server.addresses.clone();
@@ -50,7 +50,7 @@ impl Collect {
         if let Some(shared) = &self.spans.store {
             terminal::note(format_args!("publishing to {shared}"));
         }
-        terminal::note(format_args!("collecting into {place}"));
+        terminal::note(format_args!("collecting into {location}"));
         server.run_until(interrupt).await;
         server.stop_within(self.stop_timeout.unwrap_or(STOP_TIMEOUT)).await?;
         Ok(ExitCode::SUCCESS)

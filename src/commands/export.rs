@@ -11,7 +11,7 @@ use swarm_export::{Dialect, Failure, Job, Obstacle, Patience, Tally, atif, backo
 use swarm_model::error::ErrorKind;
 use swarm_model::text::{counted, inert_json};
 use swarm_model::time::{self, LATEST, Nanos};
-use swarm_server::{Client, Exports, Place};
+use swarm_server::{Client, Exports, Location};
 use swarm_store::files;
 
 use crate::settings::{Spans, instant, path};
@@ -93,12 +93,12 @@ struct Writing {
 
 impl Export {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let place = self.spans.to_read()?;
+        let location = self.spans.to_read()?;
         match self.to {
-            To::Phoenix(sending) => sending.run(Dialect::Phoenix, &place).await,
-            To::Langsmith(sending) => sending.run(Dialect::LangSmith, &place).await,
-            To::Otlp(sending) => sending.run(Dialect::Otlp, &place).await,
-            To::Atif(writing) => writing.run(&place).await,
+            To::Phoenix(sending) => sending.run(Dialect::Phoenix, &location).await,
+            To::Langsmith(sending) => sending.run(Dialect::LangSmith, &location).await,
+            To::Otlp(sending) => sending.run(Dialect::Otlp, &location).await,
+            To::Atif(writing) => writing.run(&location).await,
         }
     }
 }
@@ -110,7 +110,7 @@ impl Selection {
 }
 
 impl Sending {
-    async fn run(self, dialect: Dialect, place: &Place) -> anyhow::Result<ExitCode> {
+    async fn run(self, dialect: Dialect, location: &Location) -> anyhow::Result<ExitCode> {
         let usual = self.settings.job(dialect, self.endpoint.as_deref())?;
         let job = Job {
             tree: self.selection.tree.clone(),
@@ -122,7 +122,7 @@ impl Sending {
         };
         let (target, mut report, progress) =
             (job.target.name(), Report::default(), progress_bar()?);
-        let outcome = self.send(job, place, &mut report, &progress).await;
+        let outcome = self.send(job, location, &mut report, &progress).await;
         progress.finish_and_clear();
         let (tally, mut notes) = (&report.tally, report.notes());
         if self.json {
@@ -145,11 +145,11 @@ impl Sending {
     async fn send(
         &self,
         mut job: Job,
-        place: &Place,
+        location: &Location,
         report: &mut Report,
         progress: &ProgressBar,
     ) -> anyhow::Result<()> {
-        let mut unconfirmed_since = self.pass(job.clone(), place, report, progress).await?;
+        let mut unconfirmed_since = self.pass(job.clone(), location, report, progress).await?;
         job.starts_over = false;
         // A collector may be sending newer trees meanwhile, which are not this command's to wait for.
         let sent = time::now();
@@ -157,7 +157,8 @@ impl Sending {
             progress.set_message("; waiting until the target has stored them");
             tokio::time::sleep(CONFIRM_INTERVAL).await;
             let mut later = Report::default();
-            let outcome = self.pass(job.clone(), place, &mut later, &ProgressBar::hidden()).await;
+            let outcome =
+                self.pass(job.clone(), location, &mut later, &ProgressBar::hidden()).await;
             // The first pass has counted the trees and the spans.
             let Tally { spans_lost, spans_dropped, .. } = later.tally;
             report.tally.add(Tally { spans_lost, spans_dropped, ..Tally::default() });
@@ -171,14 +172,14 @@ impl Sending {
     async fn pass(
         &self,
         mut job: Job,
-        place: &Place,
+        location: &Location,
         report: &mut Report,
         progress: &ProgressBar,
     ) -> anyhow::Result<Option<Nanos>> {
         let (mut pauses, mut last_success) = (backoff(), Instant::now());
         loop {
             // The store is free between steps, so that a collector can start meanwhile.
-            let step = Client::connect(place).await?.export(&job).await?;
+            let step = Client::connect(location).await?.export(&job).await?;
             if step.failure.is_none() || step.tally.spans > 0 {
                 (pauses, last_success) = (backoff(), Instant::now());
             }
@@ -252,8 +253,8 @@ impl Report {
 }
 
 impl Writing {
-    async fn run(self, place: &Place) -> anyhow::Result<ExitCode> {
-        let client = Client::connect(place).await?;
+    async fn run(self, location: &Location) -> anyhow::Result<ExitCode> {
+        let client = Client::connect(location).await?;
         let ids = self.tree_ids(&client).await?;
         if self.selection.dry_run {
             terminal::print(format_args!("would write {}", counted(ids.len() as i64, "tree")))?;

@@ -12,7 +12,7 @@ use swarm_dashboards::saved;
 use swarm_model::error::Problem;
 use swarm_model::text::inert;
 use swarm_model::time::Nanos;
-use swarm_server::{Client, Format, Place};
+use swarm_server::{Client, Format, Location};
 use tokio::sync::mpsc;
 
 use crate::settings::{Blankable, Spans, instant, scheduler, unless_blank};
@@ -72,7 +72,7 @@ fn format(name: &str) -> Result<Format, &'static str> {
 
 impl Sql {
     pub async fn run(mut self) -> anyhow::Result<ExitCode> {
-        let place =
+        let location =
             if self.schema || self.list { self.spans.to_read()? } else { self.spans.to_show()? };
         if self.cluster.is_some() && self.spans.store.is_none() {
             bail!(Problem::input("a cluster reads a shared store").hint("name it with --store"));
@@ -84,15 +84,15 @@ impl Sql {
             bail!(Problem::input("Parquet is not text").hint("redirect it to a file"));
         }
         if let Some(name) = &self.saved {
-            let saved = saved::find(&place.data, name)?;
+            let saved = saved::find(&location.data, name)?;
             self.query = Some(self.since.into_iter().try_fold(saved, saved::Saved::since)?.sql);
         }
         match &self.query {
-            _ if self.list => self.list_saved(&place.data)?,
+            _ if self.list => self.list_saved(&location.data)?,
             _ if self.schema => terminal::print(swarm_query::sql::tables().iter().join("\n\n"))?,
-            Some(query) => self.answer(&place, query).await?,
-            None if io::stdin().is_terminal() => self.prompt(&place).await?,
-            None => self.answer(&place, &io::read_to_string(io::stdin())?).await?,
+            Some(query) => self.answer(&location, query).await?,
+            None if io::stdin().is_terminal() => self.prompt(&location).await?,
+            None => self.answer(&location, &io::read_to_string(io::stdin())?).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -110,12 +110,12 @@ impl Sql {
         Ok(())
     }
 
-    async fn answer(&self, place: &Place, query: &str) -> anyhow::Result<()> {
+    async fn answer(&self, location: &Location, query: &str) -> anyhow::Result<()> {
         let (queue, pieces) = mpsc::channel(QUEUED_PIECES);
         let format = self.format;
         let printer = tokio::task::spawn_blocking(move || print_result(pieces, format));
         let fetched = async move {
-            let client = Client::connect(place).await?;
+            let client = Client::connect(location).await?;
             let mut result = client.sql(query, format, self.cluster.clone()).await?;
             while let Some(piece) = result.next().await? {
                 if queue.send(piece.into()).await.is_err() {
@@ -129,7 +129,7 @@ impl Sql {
         fetched
     }
 
-    async fn prompt(&self, place: &Place) -> anyhow::Result<()> {
+    async fn prompt(&self, location: &Location) -> anyhow::Result<()> {
         terminal::note(PROMPT_HELP);
         let (mut editor, mut query) = (rustyline::DefaultEditor::new()?, String::new());
         loop {
@@ -148,7 +148,7 @@ impl Sql {
             }
             if query.trim_end().ends_with(';') {
                 editor.add_history_entry(query.trim_end())?;
-                if let Err(error) = self.answer(place, &std::mem::take(&mut query)).await {
+                if let Err(error) = self.answer(location, &std::mem::take(&mut query)).await {
                     terminal::report(&error);
                 }
             }

@@ -22,8 +22,8 @@ pub struct Store {
 
 impl Store {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let place = self.spans.to_show()?;
-        let status = Client::connect(&place).await?.status().await?;
+        let location = self.spans.to_show()?;
+        let status = Client::connect(&location).await?.status().await?;
         if self.json {
             terminal::print_json(&status)?;
             return Ok(ExitCode::SUCCESS);
@@ -33,7 +33,7 @@ impl Store {
             ByteSize(status.bytes),
             ByteSize(status.free_bytes),
         );
-        terminal::print(format_args!("{place}: {records} in {used}, {free} free"))?;
+        terminal::print(format_args!("{location}: {records} in {used}, {free} free"))?;
         if !status.collectors.is_empty() {
             let rows = status.collectors.into_iter().map(|collector| {
                 [collector.name, count(collector.records.cast_signed()), when(collector.published)]
@@ -78,7 +78,7 @@ impl Store {
         if status.damaged_bytes > 0 {
             terminal::note(format_args!(
                 "warning: damaged files were set aside in {}",
-                place.folder().join(swarm_store::files::DAMAGED).display()
+                location.folder().join(swarm_store::files::DAMAGED).display()
             ));
         }
         Ok(ExitCode::SUCCESS)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use swarm_model::time::Nanos;
 use swarm_query::outline::Outline;
-use swarm_server::{Client, Place, TreeFilter};
+use swarm_server::{Client, Location, TreeFilter};
 use swarm_stitcher::{Summary, Tree, TurnId, TurnStatus};
 
 use crate::settings::{Spans, instant};
@@ -91,7 +91,7 @@ impl Traces {
         }
     }
 
-    async fn follow(&self, place: &Place, mut revision: i64) -> anyhow::Result<()> {
+    async fn follow(&self, place: &Location, mut revision: i64) -> anyhow::Result<()> {
         let mut is_cut_off = false;
         loop {
             tokio::time::sleep(FOLLOW_INTERVAL).await;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use swarm_model::error::Problem;
 use swarm_server::settings::Address;
-use swarm_server::{Listen, Place, Server, Settings};
+use swarm_server::{Listen, Location, Server, Settings};
 
 use crate::settings::Spans;
 use crate::terminal::{self, Interrupt};
@@ -22,16 +22,16 @@ pub struct Ui {
 
 impl Ui {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let place = self.spans.to_read()?;
-        if swarm_server::is_served(&place.folder()).await? {
-            return print_url(&place).map(|()| ExitCode::SUCCESS);
+        let location = self.spans.to_read()?;
+        if swarm_server::is_served(&location.folder()).await? {
+            return print_url(&location).map(|()| ExitCode::SUCCESS);
         }
         let interrupt = Interrupt::listen()?;
         // Looking at a store must not delete from it.
         let settings = Settings::from_env()?.without_retention();
         let server =
-            Server::start(&place, Listen { ui: self.ui, ..Listen::off() }, &settings).await?;
-        print_url(&place)?;
+            Server::start(&location, Listen { ui: self.ui, ..Listen::off() }, &settings).await?;
+        print_url(&location)?;
         terminal::note("Serving the dashboard until you press Ctrl-C.");
         server.run_until(interrupt.arrival()).await;
         server.stop().await?;
@@ -39,8 +39,8 @@ impl Ui {
     }
 }
 
-fn print_url(place: &Place) -> anyhow::Result<()> {
-    let url = swarm_server::dashboard_url(&place.folder())?.context(
+fn print_url(location: &Location) -> anyhow::Result<()> {
+    let url = swarm_server::dashboard_url(&location.folder())?.context(
         Problem::input("the dashboard is off").hint("give the collector an address with --ui"),
     )?;
     Ok(terminal::print(url)?)

@@ -32,16 +32,16 @@ impl View {
             Problem::input("nothing to view").hint("name a shared store with --store")
         );
         let mut interrupt = pin!(Interrupt::listen()?.arrival());
-        let (place, settings) = (self.spans.to_read()?, Settings::from_env()?);
+        let (location, settings) = (self.spans.to_read()?, Settings::from_env()?);
         self.listen.destinations()?.iter().for_each(terminal::note);
         let server = tokio::select! {
-            server = Server::start(&place, self.listen, &settings) => server?,
+            server = Server::start(&location, self.listen, &settings) => server?,
             () = &mut interrupt => return Ok(ExitCode::SUCCESS),
         };
         if let Some(url) = &server.addresses.ui {
             terminal::note(format_args!("ui: {}", url.origin().ascii_serialization()));
         }
-        terminal::note(format_args!("viewing {place}"));
+        terminal::note(format_args!("viewing {location}"));
         interrupt.await;
         server.stop().await?;
         Ok(ExitCode::SUCCESS)

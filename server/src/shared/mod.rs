@@ -16,9 +16,9 @@ use tokio::sync::watch;
 use self::publishing::Publishing;
 pub(crate) use self::team::TeamSettings;
 use self::viewing::Viewing;
+use crate::location::Role;
 use crate::node::{Node, to_the_end};
-use crate::place::Role;
-use crate::{Place, Result};
+use crate::{Location, Result};
 
 const EXCHANGE_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -31,25 +31,25 @@ pub(crate) enum Sharing {
 
 impl Sharing {
     /// Call it before the store's masking key is read, since a shared store has one for all.
-    pub async fn join(place: &Place) -> Result<()> {
-        match &place.role {
+    pub async fn join(location: &Location) -> Result<()> {
+        match &location.role {
             Role::Publisher(address) => {
-                publishing::join(&Bucket::open(address)?, &place.data).await
+                publishing::join(&Bucket::open(address)?, &location.data).await
             }
             Role::Alone | Role::View(_) => Ok(()),
         }
     }
 
     /// The caller holds the store's lock. Also returns the settings to stitch and price with.
-    pub async fn begin(place: &Place, own: TeamSettings) -> Result<(Self, TeamSettings)> {
-        Ok(match &place.role {
+    pub async fn begin(location: &Location, own: TeamSettings) -> Result<(Self, TeamSettings)> {
+        Ok(match &location.role {
             Role::Alone => (Self::None, own),
             Role::Publisher(address) => {
-                let publishing = Publishing::begin(Bucket::open(address)?, &place.data)?;
+                let publishing = Publishing::begin(Bucket::open(address)?, &location.data)?;
                 (Self::Publishing(publishing.into()), own)
             }
             Role::View(address) => {
-                let viewing = Viewing::begin(Bucket::open(address)?, place, own).await?;
+                let viewing = Viewing::begin(Bucket::open(address)?, location, own).await?;
                 let in_force = viewing.settings.clone();
                 (Self::Viewing(viewing.into()), in_force)
             }

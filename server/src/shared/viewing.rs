@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 
 use super::{TeamSettings, purging};
 use crate::node::Node;
-use crate::{Error, Place, Result, blocking};
+use crate::{Error, Location, Result, blocking};
 
 /// How often a file may turn out to be replaced before that is an error.
 const ATTEMPTS: usize = 8;
@@ -29,9 +29,13 @@ pub(crate) struct Viewing {
 }
 
 impl Viewing {
-    pub async fn begin(bucket: Bucket, place: &Place, own_settings: TeamSettings) -> Result<Self> {
+    pub async fn begin(
+        bucket: Bucket,
+        location: &Location,
+        own_settings: TeamSettings,
+    ) -> Result<Self> {
         // The user's saved queries serve for each of their views.
-        let link = saved::folder(&place.folder());
+        let link = saved::folder(&location.folder());
         if !link.is_symlink() {
             std::os::unix::fs::symlink(saved::folder("../..".as_ref()), &link)
                 .map_err(Error::file(link))?;

@@ -13,7 +13,7 @@ use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
 use serde_json::Value;
 use swarm_dashboards::saved;
 use swarm_model::SpanId;
-use swarm_server::{Client, Format, Place, TreeFilter};
+use swarm_server::{Client, Format, Location, TreeFilter};
 
 use self::arguments::{Findings, ListTrees, ReadSpan, ReadTree, Schema, Search, Sql};
 use self::brief::{lines, with_dates};
@@ -32,7 +32,7 @@ pub struct Mcp {
 
 impl Mcp {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let tools = Tools { place: self.spans.to_read()? };
+        let tools = Tools { location: self.spans.to_read()? };
         tools.serve(rmcp::transport::stdio()).await?.waiting().await?;
         Ok(ExitCode::SUCCESS)
     }
@@ -40,7 +40,7 @@ impl Mcp {
 
 /// Each call connects anew, so that the store is free between calls.
 struct Tools {
-    place: Place,
+    location: Location,
 }
 
 #[tool_router]
@@ -105,7 +105,7 @@ impl Tools {
     /// Describes the SQL tables and their columns, and names the saved queries.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn schema(&self, Parameters(Schema {}): Parameters<Schema>) -> Answer {
-        let described = saved::all(&self.place.data).map(|all| {
+        let described = saved::all(&self.location.data).map(|all| {
             let readable = all.into_values().flatten();
             let saved =
                 readable.map(|query| format!("- `{}`: {}", query.name, query.title)).join("\n");
@@ -120,7 +120,7 @@ impl Tools {
     async fn sql(&self, Parameters(request): Parameters<Sql>) -> Answer {
         let read = async {
             let saved =
-                request.saved.map(|name| saved::find(&self.place.data, &name)).transpose()?;
+                request.saved.map(|name| saved::find(&self.location.data, &name)).transpose()?;
             let query = request.query.xor(saved.map(|saved| saved.sql));
             let query = query.context("give either `query` or `saved`")?;
             let client = self.client().await?;
@@ -141,7 +141,7 @@ impl ServerHandler for Tools {}
 
 impl Tools {
     async fn client(&self) -> anyhow::Result<Client> {
-        Ok(Client::connect(&self.place).await?)
+        Ok(Client::connect(&self.location).await?)
     }
 
     async fn trees(&self, request: ListTrees, search: Option<String>) -> anyhow::Result<String> {

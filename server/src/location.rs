@@ -8,7 +8,7 @@ use swarm_store::Store;
 
 /// A store's folder, and what that store has to do with a shared one.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct Location {
     /// The folder that the user named.
     pub data: PathBuf,
     pub(crate) role: Role,
@@ -23,7 +23,7 @@ pub(crate) enum Role {
     View(Address),
 }
 
-impl Place {
+impl Location {
     pub fn to_write(data: PathBuf, shared: Option<Address>) -> Self {
         Self { data, role: shared.map_or(Role::Alone, Role::Publisher) }
     }
@@ -50,13 +50,13 @@ impl Place {
     }
 }
 
-impl From<&Path> for Place {
+impl From<&Path> for Location {
     fn from(data: &Path) -> Self {
         Self { data: data.into(), role: Role::Alone }
     }
 }
 
-impl std::fmt::Display for Place {
+impl std::fmt::Display for Location {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.role {
             Role::View(address) => address.fmt(formatter),
