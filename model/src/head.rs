@@ -39,6 +39,7 @@ named_enum! {
         Otlp = "otlp",
         Atof = "atof",
         Atif = "atif",
+        Transcript = "transcript",
     }
 }
 

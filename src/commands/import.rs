@@ -1,27 +1,33 @@
 //! `swarm import`
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use futures::StreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
-use swarm_formats::import::{Chosen, Importer, Input, Item, STANDARD_INPUT, Stopped, find};
+use swarm_formats::import::{
+    Chosen, Follower, Importer, Input, Item, STANDARD_INPUT, Stopped, find,
+};
+use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::{counted, inert};
 use swarm_server::{Client, Receipt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::settings::Spans;
-use crate::terminal;
+use crate::{failure, terminal};
 
 /// Enough for small files to share a sync of the log, and few enough to bound memory.
 const BATCHES_IN_FLIGHT: usize = 8;
 const SKIPPED_FILES_NAMED: usize = 3;
+/// How often `--follow` looks for changes.
+const FOLLOW_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Stores the traces in OTLP, ATIF and ATOF files
+/// Stores the traces in files: OTLP, ATIF, ATOF, downloads, and Claude Code's and Codex's transcripts
 ///
 /// The format is found by content. A span that is imported again still counts once. A bad file or line is
 /// named, the rest is imported, and the exit code is 1.
@@ -33,39 +39,115 @@ pub struct Import {
     /// The bot that wrote the ATOF events [default: each file's name]
     #[arg(long, value_name = "NAME")]
     bot: Option<String>,
+    /// Keep running, and import what is added to the files and folders
+    #[arg(long, short)]
+    follow: bool,
     #[command(flatten)]
     spans: Spans,
 }
 
 impl Import {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
+        if self.follow {
+            return self.follow().await;
+        }
+        let paths = self.paths.clone();
+        let (report, ()) =
+            self.import(move |importer, progress| read(&paths, importer, progress)).await?;
+        report.note_skipped();
+        if report.spans == 0 && report.problems == 0 {
+            bail!("found no spans to import");
+        }
+        report.print()?;
+        Ok(if report.problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    /// The store is open only while there is news, so that other commands can use it in between.
+    async fn follow(self) -> anyhow::Result<ExitCode> {
+        if self.paths.iter().any(|path| path == STANDARD_INPUT) {
+            bail!(
+                Problem::input("standard input cannot be followed").hint("name a file or a folder")
+            );
+        }
+        let paths = self.paths.iter().map(path::absolute).collect::<io::Result<Vec<_>>>()?;
+        let saved = self.spans.to_write()?.folder().join(Follower::file_name(&paths));
+        // Without it everything is read again, which adds only copies.
+        let load = || fs::read(&saved).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let mut follower: Follower = load().unwrap_or_default();
+        for (path, error) in paths.iter().flat_map(|path| find(path)).filter_map(Result::err) {
+            terminal::note(format_args!("warning: {}: {error}", shown(&path)));
+        }
+        terminal::note("following; press Ctrl-C to stop");
+        loop {
+            let news = follower.news(&paths);
+            if !news.is_empty() {
+                let read_news = move |importer: &mut Importer, progress: &ProgressBar| {
+                    progress.set_length(news.iter().map(|input| input.bytes).sum());
+                    for input in &news {
+                        follower.read(input, importer)?;
+                        progress.inc(input.bytes);
+                    }
+                    Ok(follower)
+                };
+                let report;
+                (report, follower) = match self.import(read_news).await {
+                    Ok(done) => done,
+                    Err(error) if failure::problem(&error).kind == ErrorKind::Unavailable => {
+                        terminal::note(format_args!("warning: {error:#}; trying again"));
+                        follower = load().unwrap_or_default();
+                        tokio::time::sleep(FOLLOW_INTERVAL).await;
+                        continue;
+                    }
+                    Err(error) => return Err(error),
+                };
+                // Only now, so that a crash repeats spans rather than loses them.
+                swarm_store::files::replace(&saved, &follower.to_json())
+                    .with_context(|| format!("cannot write {}", saved.display()))?;
+                if report.spans > 0 {
+                    report.print()?;
+                }
+            }
+            tokio::time::sleep(FOLLOW_INTERVAL).await;
+        }
+    }
+
+    /// Stores all that `read` gives its importer.
+    async fn import<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&mut Importer, &ProgressBar) -> Result<T, Stopped> + Send + 'static,
+    ) -> anyhow::Result<(Report, T)> {
         let client = Client::connect_or_create(&self.spans.to_write()?).await?;
         let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {wide_msg}")?;
         let progress = ProgressBar::new(0).with_style(style);
         let mut report = Report::new(progress.clone());
 
-        let (sender, items) = mpsc::channel(1);
+        let (bot, (sender, items)) = (self.bot.clone(), mpsc::channel(1));
         // Not a task: the runtime would wait for it to end, and it may be blocked on a pipe.
         let reader = std::thread::spawn(move || {
             let mut sink =
                 |path: &Path, item| sender.blocking_send((path.to_owned(), item)).or(Err(Stopped));
-            read(&self.paths, Importer::new(self.bot, &mut sink), &progress)
+            let mut importer = Importer::new(bot, &mut sink);
+            let outcome = read(&mut importer, &progress)?;
+            importer.finish().map(|()| outcome)
         });
         let stored = store(&client, items, &mut report).await;
         report.progress.finish_and_clear();
         stored.and(client.close().await.map_err(Into::into))?;
-        if reader.join().is_err() {
-            bail!("reading stopped early");
-        }
-        report.finish()
+        let Ok(Ok(outcome)) = reader.join() else { bail!("reading stopped early") };
+        Ok((report, outcome))
     }
 }
 
-fn read(paths: &[PathBuf], mut importer: Importer, progress: &ProgressBar) -> Result<(), Stopped> {
+fn read(paths: &[PathBuf], importer: &mut Importer, progress: &ProgressBar) -> Result<(), Stopped> {
     let mut inputs = Vec::new();
     for path in paths {
         if path == STANDARD_INPUT {
-            inputs.push(Input { path: path.clone(), chosen: Chosen::Named, bytes: 0 });
+            inputs.push(Input {
+                path: path.clone(),
+                chosen: Chosen::Named,
+                bytes: 0,
+                modified: None,
+            });
             continue;
         }
         for found in find(path) {
@@ -87,7 +169,7 @@ fn read(paths: &[PathBuf], mut importer: Importer, progress: &ProgressBar) -> Re
             Err(error) => importer.problem(&path, error)?,
         }
     }
-    importer.finish()
+    Ok(())
 }
 
 async fn store(
@@ -166,23 +248,21 @@ impl Report {
             .suspend(|| terminal::note(format_args!("{level}: {place}{}", inert(message))));
     }
 
-    fn finish(self) -> anyhow::Result<ExitCode> {
+    fn note_skipped(&self) {
         if self.skipped > 0 {
             let (files, names) = (counted(self.skipped, "file"), self.first_skipped.join(", "));
             let more = if self.skipped > SKIPPED_FILES_NAMED as i64 { ", …" } else { "" };
             terminal::note(format_args!("note: skipped {files} with no traces: {names}{more}"));
         }
-        if self.spans == 0 && self.problems == 0 {
-            bail!("found no spans to import");
-        }
+    }
+
+    fn print(&self) -> anyhow::Result<()> {
         let (spans, files) = (counted(self.spans, "span"), counted(self.files, "file"));
-        if self.problems == 0 {
-            terminal::print(format_args!("imported {spans} from {files}"))?;
-            return Ok(ExitCode::SUCCESS);
-        }
-        let problems = counted(self.problems, "problem");
-        terminal::print(format_args!("imported {spans} from {files}, with {problems}"))?;
-        Ok(ExitCode::FAILURE)
+        let problems = match self.problems {
+            0 => String::new(),
+            problems => format!(", with {}", counted(problems, "problem")),
+        };
+        Ok(terminal::print(format_args!("imported {spans} from {files}{problems}"))?)
     }
 }
 

@@ -48,7 +48,7 @@ fn embedded_subagents_go_under_their_calls_and_a_second_import_adds_nothing() {
             rows(&store, CALLERS),
             json!([["helper", "a", "context"], ["helper", "b", "context"]])
         );
-        store.import(&store.file("again.json", format!("{document:#}")));
+        store.import(&store.file("document.json", format!("{document:#}")));
         assert_eq!(store.sql("SELECT * FROM tree_spans ORDER BY span_id"), first);
     }
 }

@@ -25,7 +25,7 @@ fn bad_files_and_lines_are_named_and_the_rest_is_imported() {
     error: absent: No such file or directory (os error 2)
     error: mixed.jsonl: 1 span refused: a span id must be 8 bytes, not all zero
     error: mixed.jsonl: line 2: the JSON that starts here is cut short
-    error: notes�[2J.txt: not OTLP, ATIF or ATOF
+    error: notes�[2J.txt: not a trace in any format that swarm reads
     imported 2 spans from 1 file, with 4 problems
     ");
     assert_eq!(store.value("SELECT count(*) FROM spans"), 2);
@@ -62,4 +62,15 @@ fn events_take_their_bot_from_the_flag_or_else_the_file() {
         rows(&store, "SELECT bot, source FROM spans ORDER BY 1"),
         json!([["critic", "atof"], ["reviewer", "atof"]])
     );
+}
+
+#[test]
+fn a_run_keeps_the_name_of_its_file() {
+    let store = Store::new();
+    fs::create_dir(store.folder().with_file_name("trial-7")).unwrap();
+    let steps = json!([{ "step_id": 1, "source": "user", "message": "Go." }]);
+    store.file("trial-7/run.json", json!({ "steps": steps }).to_string());
+    store.run(&["import", "./trial-7"]);
+    let name = store.value("SELECT resource ->> 'swarm.source.file' FROM spans");
+    assert_eq!(name, "trial-7/run.json");
 }

@@ -8,6 +8,7 @@ mod recordings;
 mod senders;
 mod spans;
 mod tokens;
+mod transcripts;
 
 use serde_json::Value;
 

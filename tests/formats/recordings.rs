@@ -53,6 +53,12 @@ fn public_atif_has_the_expected_calls_and_tokens() {
             counts["prompt_tokens"] = expected["final_prompt_tokens"].clone();
             counts["completion_tokens"] = expected["final_completion_tokens"].clone();
         }
+        // Where no step has metrics, the totals count, as one call.
+        if counts["prompt_tokens"] == 0 && expected["final_prompt_tokens"].as_i64() > Some(0) {
+            counts["llm_steps"] = 1.into();
+            counts["prompt_tokens"] = expected["final_prompt_tokens"].clone();
+            counts["completion_tokens"] = expected["final_completion_tokens"].clone();
+        }
         assert_eq!(store.sql(query), [counts], "{name}");
     }
 }

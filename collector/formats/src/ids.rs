@@ -1,11 +1,14 @@
 //! Ids for inputs that bring none that OTLP can use.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 use xxhash_rust::xxh3::Xxh3;
 
 /// Sixteen bytes that name a trace, and whose last eight name a span, as Relay's UUIDs do.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub(crate) struct Id([u8; 16]);
 
 impl Id {

@@ -119,3 +119,9 @@ pub(crate) fn into_text(value: Value) -> String {
         other => other.to_string(),
     }
 }
+
+/// The value that a string holds as JSON, where it does. Text that is only a number stays text.
+pub(crate) fn parsed(value: Value) -> Value {
+    let json = value.as_str().filter(|text| text.starts_with(['{', '[', '"']));
+    json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or(value)
+}

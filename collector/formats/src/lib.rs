@@ -6,6 +6,8 @@
 
 mod atif;
 mod atof;
+mod content;
+mod downloads;
 mod ids;
 pub mod import;
 mod json;
@@ -13,6 +15,7 @@ mod notes;
 mod otlp_json;
 mod spans;
 mod time;
+mod transcript;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 

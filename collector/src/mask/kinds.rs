@@ -171,7 +171,7 @@ pub(super) const SHAPES: &[Shape] = &[
     // Prose: "the login is bob / …", and "use … as the API key".
     place(
         "", &["redentials", "creds", "login", "Login"],
-        r"(?: are| is|:| as| with) `?[\w.@-]+`?(?: / |[/:])`?(<plain>*[^\x00-\x20\x22'`\\.,)])", LIKELY_PASSWORD,
+        r"(?: are| is|:| as| with) `?[\w.@-]+`?(?: / |[/:])`?([^:/\s\x22'`\\]<plain>*[^\x00-\x20\x22'`\\.,)])", LIKELY_PASSWORD,
     ),
     place(r"([\w+/=-]{16,})[`']?", &[" as the ", " as your ", " as my "], r"(?:\w+ ){0,2}(?:key|token|password|secret)", RANDOM),
 ];

@@ -1,7 +1,8 @@
-//! ATIF's messages and parts, in the form of the GenAI conventions.
+//! ATIF's content, as parts in the GenAI conventions.
 
 use serde_json::{Value, json};
 
+use crate::content::text_part;
 use crate::json::{Take, into_text};
 
 const MEDIA_TYPE_ALIASES: [(&str, &str); 7] = [
@@ -13,10 +14,6 @@ const MEDIA_TYPE_ALIASES: [(&str, &str); 7] = [
     ("audio/x-aiff", "audio/aiff"),
     ("image/jpg", "image/jpeg"),
 ];
-
-pub fn message(role: &str, parts: Vec<Value>) -> Value {
-    json!({ "role": role, "parts": Value::Array(parts) })
-}
 
 pub fn parts(content: Value) -> Vec<Value> {
     match content {
@@ -48,19 +45,4 @@ fn part(mut item: Value) -> Value {
         Some(_) => item,
         None => text_part(into_text(item)),
     }
-}
-
-fn text_part(content: String) -> Value {
-    json!({ "type": "text", "content": content })
-}
-
-pub fn text_of(part: &Value) -> Option<&str> {
-    part["content"].as_str().filter(|_| part["type"] == "text")
-}
-
-/// Plain text where that is all there is, and otherwise the parts as JSON.
-pub fn flattened(parts: &[Value]) -> Option<String> {
-    let texts = parts.iter().map(text_of).collect::<Option<Vec<_>>>();
-    (!parts.is_empty())
-        .then(|| texts.map_or_else(|| Value::from(parts).to_string(), |texts| texts.join("\n")))
 }

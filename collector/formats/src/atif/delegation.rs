@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::content::flattened;
 use super::step::{Call, Outcome};
 use super::trajectory::{Trajectory, text};
+use crate::content::flattened;
 use crate::ids::Id;
 
 /// The span that a subagent goes below, and when that began.

@@ -2,18 +2,13 @@
 
 use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::trace::v1::Span;
-use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use serde_json::{Value, json};
 use swarm_model::dialect::token_count;
-use swarm_model::text::clip;
 
-use super::content::{flattened, message};
 use super::step::{Call, Outcome, Speaker, Step};
+use crate::content::{flattened, message, unless_empty};
 use crate::json::Take;
-use crate::spans::{Attributes, status};
-
-pub const OPERATION: &str = "gen_ai.operation.name";
-const MAX_STATUS_BYTES: usize = 300;
+use crate::spans::{Attributes, OPERATION, failure};
 
 /// Each count's attribute, and its names in `metrics` or in `metrics.extra`.
 #[rustfmt::skip]
@@ -58,13 +53,18 @@ pub fn observed(step: &Step) -> Option<Value> {
 pub fn model_call(mut step: Step, prompt: Vec<Value>, span: &mut Span) {
     span.name = step.model.as_ref().map_or("chat".into(), |model| format!("chat {model}"));
     if step.scope.failed {
-        span.status = status(StatusCode::Error, "");
+        span.status = failure(None);
     }
     let attributes = &mut span.attributes;
     attributes.put(OPERATION, "chat");
     attributes.put("gen_ai.request.model", step.model.take());
     attributes.put("gen_ai.input.messages", unless_empty(prompt));
     attributes.put("gen_ai.output.messages", unless_empty(said(&step)));
+    // The counts are then a sum, and must not be priced as one long prompt.
+    attributes.put(
+        "swarm.llm.call_count",
+        step.rest["llm_call_count"].as_i64().filter(|calls| *calls > 1),
+    );
     usage(&mut step.metrics, attributes);
     remainder(step, attributes);
 }
@@ -77,6 +77,10 @@ fn usage(metrics: &mut Value, attributes: &mut Vec<KeyValue>) {
             stated.or_else(|| names.iter().find_map(|name| token_count(&metrics["extra"][name]))),
         );
     }
+    let extra = &metrics["extra"];
+    let for_an_hour = token_count(&extra["cache_creation"]["ephemeral_1h_input_tokens"]);
+    attributes.put("gen_ai.usage.cache_write.1h.input_tokens", for_an_hour);
+    attributes.put("openai.response.service_tier", extra["service_tier"].as_str());
     // Producers write 0 for a model whose price they do not know.
     let cost = metrics.take_as("cost_usd", |cost| cost.as_f64().filter(|&usd| usd > 0.0));
     attributes.put("llm.cost.total", cost);
@@ -107,8 +111,7 @@ pub fn tool_call(call: &Call, span: &mut Span) {
     let result = result_text(&call.outcomes);
     span.name = format!("execute_tool {}", call.name);
     if call.failed() {
-        let cause = result.as_deref().and_then(|text| text.lines().next()).unwrap_or_default();
-        span.status = status(StatusCode::Error, clip(cause, MAX_STATUS_BYTES));
+        span.status = failure(result.as_deref());
     }
     let attributes = &mut span.attributes;
     attributes.put(OPERATION, "execute_tool");
@@ -133,8 +136,4 @@ fn details(outcome: &Outcome) -> serde_json::Map<String, Value> {
         fields.insert("subagent_trajectory_ref".into(), outcome.subagents.clone().into());
     }
     fields
-}
-
-pub fn unless_empty(items: Vec<Value>) -> Option<Value> {
-    (!items.is_empty()).then_some(Value::Array(items))
 }

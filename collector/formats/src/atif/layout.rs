@@ -8,14 +8,14 @@ use serde_json::Value;
 use swarm_model::dialect::{TIME_ESTIMATED, TRACE_ID_GUESSED};
 
 use super::delegation::{Caller, Delegations};
-use super::describe::{self, OPERATION, unless_empty};
 use super::step::{Outcome, Speaker, Step};
-use super::timeline::{Timing, instants};
+use super::timeline::{Timing, instants, tool_start};
 use super::trajectory::Trajectory;
-use super::{content, relay};
+use super::{describe, relay, totals};
+use crate::content::{message, unless_empty};
 use crate::ids::Id;
 use crate::json::Take;
-use crate::spans::{Attributes, SpansByBot};
+use crate::spans::{Attributes, OPERATION, SpansByBot};
 
 /// The spans of one document, which are one trace.
 pub struct Layout {
@@ -28,7 +28,7 @@ pub struct Layout {
 }
 
 /// Where a trajectory goes.
-pub struct Place {
+pub struct Placement {
     pub id: Id,
     pub parent: Option<Id>,
     pub undated_start: u64,
@@ -63,7 +63,7 @@ impl Layout {
     }
 
     /// Adds a trajectory and its embedded subagents. Returns its turns, without their content.
-    pub fn add(&mut self, mut trajectory: Trajectory, place: &Place) -> Vec<Span> {
+    pub fn add(&mut self, mut trajectory: Trajectory, place: &Placement) -> Vec<Span> {
         let mut walk = Walk {
             id: place.id,
             session_id: trajectory.session_id.as_deref(),
@@ -72,6 +72,8 @@ impl Layout {
             spans: Vec::new(),
             delegations: Delegations::default(),
         };
+        let mut only_totals =
+            totals::stand_alone(&trajectory).then(|| trajectory.rest["final_metrics"].clone());
         let mut steps = mem::take(&mut trajectory.steps);
         for step in steps.iter_mut().filter(|step| step.calls_model && step.model.is_none()) {
             step.model.clone_from(&trajectory.model);
@@ -85,6 +87,9 @@ impl Layout {
         for turn in turns {
             let bare = self.bare_turn(&turn, &trajectory, place.parent);
             let mut span = turn.described(bare.clone());
+            if let Some(totals) = only_totals.take() {
+                totals::describe(&totals, trajectory.model.as_deref(), &mut span);
+            }
             describe_trajectory(trajectory.rest.take(), &mut span);
             spans.push(span);
             bare_turns.push(bare);
@@ -97,7 +102,7 @@ impl Layout {
             let id = self.id_for(relay::root_scope(&child.rest), place.id.part("subagent", index));
             let parent = caller.map(|caller| caller.id).or(place.parent);
             let undated_start = caller.map_or(place.undated_start, |caller| caller.time);
-            self.add(child, &Place { id, parent, undated_start });
+            self.add(child, &Placement { id, parent, undated_start });
         }
         bare_turns
     }
@@ -130,7 +135,8 @@ impl Layout {
         };
         for (index, call) in step.calls.iter().enumerate() {
             let id = self.id_for(call.scope.uuid, id.part("call", index));
-            let timing = Timing::measured_or(call.scope.measured, (time, next));
+            let start = tool_start(time, index);
+            let timing = Timing::measured_or(call.scope.measured, (start, next.max(start)));
             let mut span = child(self, id, timing);
             describe::tool_call(call, &mut span);
             walk.spans.push(span);
@@ -187,7 +193,9 @@ impl Layout {
     }
 
     fn bare_turn(&self, turn: &Turn, trajectory: &Trajectory, parent: Option<Id>) -> Span {
-        let timing = Timing::measured_or(None, (turn.start, turn.end));
+        // A request that the agent never took up has no end, and so did not succeed.
+        let end = if turn.has_worked || turn.asked.is_empty() { turn.end } else { 0 };
+        let timing = Timing::measured_or(None, (turn.start, end));
         let mut span = self.span(turn.id, parent, timing, trajectory.session_id.as_deref());
         span.name = format!("invoke_agent {}", trajectory.agent.as_deref().unwrap_or("unknown"));
         span.attributes.put(OPERATION, "invoke_agent");
@@ -216,7 +224,7 @@ impl Walk<'_> {
         if step.speaker == Speaker::Agent {
             turn.has_worked = true;
             if !step.parts.is_empty() {
-                turn.reply = vec![content::message("assistant", step.parts.clone())];
+                turn.reply = vec![message("assistant", step.parts.clone())];
             }
         }
         turn

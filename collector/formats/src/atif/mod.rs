@@ -12,13 +12,14 @@ mod pairing;
 mod relay;
 mod step;
 mod timeline;
+mod totals;
 mod trajectory;
 
 use serde_json::Value;
 
 use self::family::Names;
 pub(crate) use self::family::{Family, Relations};
-use self::layout::{Layout, Place};
+use self::layout::{Layout, Placement};
 use self::trajectory::Trajectory;
 use crate::DecodeError;
 use crate::notes::Notes;
@@ -55,7 +56,7 @@ pub(crate) fn decode(
     let trajectory = Trajectory::read(document, None, notes);
     let bot = trajectory.agent.clone();
     let mut layout = Layout::new(id, from_relay);
-    let turns = layout.add(trajectory, &Place { id, parent: None, undated_start });
+    let turns = layout.add(trajectory, &Placement { id, parent: None, undated_start });
     if turns.is_empty() {
         notes.add("the trajectory has no steps, apart from any copied ones");
     }

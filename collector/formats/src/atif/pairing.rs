@@ -3,28 +3,28 @@
 use std::collections::HashMap;
 use std::mem;
 
-use super::content::text_of;
 use super::step::{Outcome, Speaker, Step};
+use crate::content::text_of;
 use crate::notes::Notes;
 
 /// Where each call id occurs, in order, as a step's index and a call's. Ids may repeat.
-type Places = HashMap<String, Vec<(usize, usize)>>;
+type CallPositions = HashMap<String, Vec<(usize, usize)>>;
 
 /// A result whose call is not clear stays on its step.
 pub fn pair_results(steps: &mut [Step], notes: &mut Notes) {
-    let mut places = Places::new();
+    let mut positions = CallPositions::new();
     for (step_index, step) in steps.iter().enumerate() {
         for (call_index, call) in step.calls.iter().enumerate() {
             if let Some(id) = &call.id {
-                places.entry(id.clone()).or_default().push((step_index, call_index));
+                positions.entry(id.clone()).or_default().push((step_index, call_index));
             }
         }
     }
     for index in 0..steps.len() {
-        let mentioned = id_in_message(&steps[index]).filter(|id| places.contains_key(id));
+        let mentioned = id_in_message(&steps[index]).filter(|id| positions.contains_key(id));
         for outcome in mem::take(&mut steps[index].outcomes) {
             let id = outcome.call_id.as_ref().or(mentioned.as_ref());
-            match id.and_then(|id| nearest(places.get(id)?, index)) {
+            match id.and_then(|id| nearest(positions.get(id)?, index)) {
                 // Fresh work must not vanish into a copied step, which makes no spans.
                 Some((step, call)) if steps[step].is_copied == steps[index].is_copied => {
                     steps[step].calls[call].outcomes.push(outcome);
@@ -46,8 +46,10 @@ fn id_in_message(step: &Step) -> Option<String> {
 }
 
 /// The latest call up to this step, or else the first one after it.
-fn nearest(places: &[(usize, usize)], step: usize) -> Option<(usize, usize)> {
-    places.get(places.partition_point(|place| place.0 <= step).saturating_sub(1)).copied()
+fn nearest(positions: &[(usize, usize)], step: usize) -> Option<(usize, usize)> {
+    positions
+        .get(positions.partition_point(|position| position.0 <= step).saturating_sub(1))
+        .copied()
 }
 
 /// Results without ids go to the step's unanswered calls, if there is one or there are as many.

@@ -28,7 +28,6 @@ pub fn replay_events(document: &mut Value, notes: &mut Notes) -> Option<SpansByB
             notes.add(format_args!("an observed event was left out: {error}"));
         }
     }
-    stream.release_marks();
     let mut spans = stream.take_spans();
     let root = spans
         .iter_mut()

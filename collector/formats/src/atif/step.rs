@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::content;
+use crate::content::text_of;
 use crate::ids::Id;
 use crate::json::Take;
 use crate::notes::Notes;
@@ -85,6 +86,11 @@ impl Step {
             outcomes: outcomes(&mut step, notes),
             rest: step,
         }
+    }
+
+    /// Whether the model was called for this step in this run.
+    pub fn is_model_call(&self) -> bool {
+        self.calls_model && !self.is_copied
     }
 
     /// Whether someone says something new here, which the agent is to work on.
@@ -206,7 +212,7 @@ impl Outcome {
                 || fields["success"] == false
                 || is_failure(&fields["status"])
         });
-        let text = self.parts.first().and_then(content::text_of).unwrap_or_default();
+        let text = self.parts.first().and_then(text_of).unwrap_or_default();
         let opens_with =
             |word: &str| text.get(..word.len()).is_some_and(|s| s.eq_ignore_ascii_case(word));
         flagged

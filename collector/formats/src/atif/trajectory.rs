@@ -7,6 +7,7 @@ use swarm_model::text::clip;
 
 use super::pairing::pair_results;
 use super::step::Step;
+use super::totals::share_cost;
 use crate::ids::Id;
 use crate::json::Take;
 use crate::notes::Notes;
@@ -31,6 +32,7 @@ impl Trajectory {
         subagents.extend(take_sidechains(&mut steps, &document["agent"]));
         let mut steps = Vec::from_iter(steps.into_iter().map(|step| Step::read(step, notes)));
         pair_results(&mut steps, notes);
+        share_cost(&mut steps, &document["final_metrics"], notes);
 
         let own = |pointer| name(&document, pointer).map(str::to_owned);
         let mut trajectory = Self {

@@ -103,8 +103,6 @@ impl Atof {
         spans
     }
 
-    pub(crate) fn release_marks(&mut self) {}
-
     fn apply(&mut self, event: Event) {
         match event.phase {
             Phase::Start => self.start(event),

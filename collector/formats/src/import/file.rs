@@ -1,6 +1,5 @@
 //! Reading one file that is no archive.
 
-use std::fmt::Display;
 use std::io::{self, BufRead};
 use std::mem;
 use std::path::Path;
@@ -9,14 +8,19 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use swarm_model::Source;
 
 use super::batch::{BATCH_BYTES, encode_in_parts};
-use super::pieces::{Piece, Pieces};
-use super::sniff::{format_of, resembles_trace};
-use super::{Importer, Item, NO_TRACE, Stopped, protobuf};
+use super::pieces::{Damage, Piece, Pieces};
+use super::sniff::{Format, format_of, resembles_trace};
+use super::streams::{AtofFile, Bookmark, TranscriptFile};
+use super::{Importer, Item, NO_TRACE, STANDARD_INPUT, Stopped, protobuf};
+use crate::downloads::{jaeger, langfuse, python_sdk};
 use crate::notes::Notes;
 use crate::otlp_json::{self, OtherIds};
-use crate::spans::SpansByBot;
-use crate::{Atof, DecodeError, atif, json};
+use crate::spans::Attributes;
+use crate::transcript::Transcript;
+use crate::{DecodeError, atif, json};
 
+/// The resource attribute that names the file which a span was made from.
+const SOURCE_FILE: &str = "swarm.source.file";
 /// Problems past this many in one file are only counted.
 const MAX_LISTED_PROBLEMS: usize = 20;
 
@@ -27,15 +31,10 @@ pub(super) struct File<'a, 'i> {
     pub is_trace: bool,
     batch: (Vec<u8>, Source),
     atof: Option<AtofFile>,
+    transcript: Option<TranscriptFile>,
     notes: Notes,
     problems: Vec<String>,
     unlisted_problems: u64,
-}
-
-struct AtofFile {
-    stream: Atof,
-    bot: Option<String>,
-    bytes_since_taken: usize,
 }
 
 impl<'a, 'i> File<'a, 'i> {
@@ -46,6 +45,7 @@ impl<'a, 'i> File<'a, 'i> {
             is_trace: false,
             batch: (Vec::new(), Source::Otlp),
             atof: None,
+            transcript: None,
             notes: Notes::default(),
             problems: Vec::new(),
             unlisted_problems: 0,
@@ -71,23 +71,79 @@ impl<'a, 'i> File<'a, 'i> {
     }
 
     pub fn read_json(&mut self, input: &mut dyn BufRead) -> Result<(), Stopped> {
-        let mut pieces = Pieces::new(input);
-        while let Some(piece) = self.or_problem(pieces.next()) {
-            match self.decode(&piece) {
-                Ok(Some((request, source))) => self.add(request, source)?,
-                Ok(None) => {}
-                Err(cause) => {
-                    self.is_trace = self.is_trace || resembles_trace(&piece.text);
-                    self.problem(cause);
-                }
+        let unfinished = self.read_pieces(&mut Pieces::new(input, 1, 0))?;
+        match unfinished {
+            Some(_) if self.transcript.is_some() => {
+                self.notes.add("its last line is still being written")
             }
+            Some(piece) => self.read_piece(&piece)?,
+            None => {}
         }
-        if let Some(atof) = &mut self.atof {
-            atof.stream.release_marks();
-            let request = atof.take_request();
-            self.add(request, Source::Atof)?;
+        self.add_unfinished_spans().map(drop)
+    }
+
+    /// Reads a file that may still grow, from a bookmark, and returns the next one.
+    pub fn follow_json(
+        mut self,
+        input: &mut dyn BufRead,
+        start: Bookmark,
+    ) -> Result<Bookmark, Stopped> {
+        let mut pieces = Pieces::new(input, start.lines_before + 1, start.offset);
+        (self.is_trace, self.atof) = (start.is_trace, start.atof);
+        self.transcript = start.transcript.map(TranscriptFile::new);
+        let end = match self.read_pieces(&mut pieces)? {
+            Some(unfinished) => Bookmark::at(unfinished.line, unfinished.offset),
+            None => Bookmark::at(pieces.line, pieces.offset),
+        };
+        let next = self.add_unfinished_spans()?.unwrap_or(end);
+        let (is_trace, atof) = (self.is_trace, self.atof.take());
+        if is_trace {
+            self.finish()?;
         }
+        Ok(Bookmark { is_trace, has_atof: atof.is_some(), atof, ..next })
+    }
+
+    /// Returns the last piece, unread, if the input ends in the middle of it.
+    fn read_pieces(
+        &mut self,
+        pieces: &mut Pieces<&mut dyn BufRead>,
+    ) -> Result<Option<Piece>, Stopped> {
+        while let Some(piece) = self.or_problem(pieces.next()) {
+            if piece.damage == Some(Damage::CutShort) && pieces.is_at_end() {
+                return Ok(Some(piece));
+            }
+            self.read_piece(&piece)?;
+        }
+        Ok(None)
+    }
+
+    fn read_piece(&mut self, piece: &Piece) -> Result<(), Stopped> {
+        let (line, cause) = match piece.damage {
+            Some(damage) => (piece.line, damage.to_string()),
+            None => match self.decode(piece) {
+                Ok(Some((request, source))) => return self.add(request, source),
+                Ok(None) => return Ok(()),
+                Err(DecodeError::Json { cause, line, .. }) => {
+                    (piece.line + line.saturating_sub(1) as u64, format!("bad JSON: {cause}"))
+                }
+                Err(other) => (piece.line, other.to_string()),
+            },
+        };
+        self.is_trace = self.is_trace || resembles_trace(&piece.text);
+        self.problem(format!("line {line}: {cause}"));
         Ok(())
+    }
+
+    /// Adds the spans that the formats which are streams still hold. For a transcript, returns
+    /// where to read it from next, which is before those spans began.
+    fn add_unfinished_spans(&mut self) -> Result<Option<Bookmark>, Stopped> {
+        if let Some(request) = self.atof.as_mut().map(AtofFile::take_request) {
+            self.add(self.with_file_name(request), Source::Atof)?;
+        }
+        let Some(transcript) = self.transcript.take() else { return Ok(None) };
+        let (request, bookmark) = transcript.finish(self.importer);
+        self.add(self.with_file_name(request), Source::Transcript)?;
+        Ok(Some(bookmark))
     }
 
     /// Sends what is left, and what there is to say about the file.
@@ -104,48 +160,72 @@ impl<'a, 'i> File<'a, 'i> {
     fn decode(
         &mut self,
         piece: &Piece,
-    ) -> Result<Option<(ExportTraceServiceRequest, Source)>, String> {
-        let at_line = |cause: &dyn Display| format!("line {}: {cause}", piece.line);
-        if let Some(damage) = piece.damage {
-            return Err(at_line(&damage));
+    ) -> Result<Option<(ExportTraceServiceRequest, Source)>, DecodeError> {
+        let text = &*json::text(&piece.text)?;
+        if self.transcript.is_some() {
+            return self.decode_transcript_line(piece, text);
         }
-        let located = |error| match error {
-            DecodeError::Json { cause, line, .. } => {
-                format!("line {}: bad JSON: {cause}", piece.line + line.saturating_sub(1) as u64)
-            }
-            other => at_line(&other),
-        };
-        let text = json::text(&piece.text).map_err(located)?;
-        let Some(source) = format_of(&text).map_err(|error| located(error.into()))? else {
+        let Some(format) = format_of(text)? else {
             // Sound JSON of another kind does not make a file a trace, whatever it mentions.
-            self.problem(at_line(&NO_TRACE));
+            self.problem(format!("line {}: {NO_TRACE}", piece.line));
             return Ok(None);
         };
         self.is_trace = true;
-        let request = self.decode_as(source, &text).map_err(located)?;
-        Ok(request.map(|request| (request, source)))
-    }
-
-    fn decode_as(
-        &mut self,
-        source: Source,
-        text: &str,
-    ) -> Result<Option<ExportTraceServiceRequest>, DecodeError> {
-        match source {
-            Source::Otlp => otlp_json::decode(text, OtherIds::AreMapped, &mut self.notes).map(Some),
-            Source::Atif => {
+        let download = |decode: fn(_) -> _| {
+            serde_json::from_str(text)
+                .map(|json| ExportTraceServiceRequest { resource_spans: decode(json) })
+        };
+        let (request, source) = match format {
+            // It is stored as it was sent, without the file's name.
+            Format::Otlp => {
+                let request = otlp_json::decode(text, OtherIds::AreMapped, &mut self.notes)?;
+                return Ok(Some((request, Source::Otlp)));
+            }
+            Format::Atif => {
                 let (spans, relations) = atif::decode(text, &mut self.notes)?;
                 self.importer.family.add(self.path, relations);
-                Ok(Some(spans.into_request()))
+                (spans.into_request(), Source::Atif)
             }
-            Source::Atof => {
+            Format::Atof => {
                 let bot = || self.importer.bot.clone().or_else(|| stem(self.path));
                 let atof = self.atof.get_or_insert_with(|| AtofFile::new(bot()));
-                atof.stream.push_text(text, atof.bot.as_deref())?;
-                atof.bytes_since_taken += text.len();
-                Ok((atof.bytes_since_taken > BATCH_BYTES).then(|| atof.take_request()))
+                let Some(request) = atof.push(text)? else { return Ok(None) };
+                (request, Source::Atof)
             }
+            Format::Jaeger => (download(jaeger::decode)?, Source::Otlp),
+            Format::Langfuse => (download(langfuse::decode)?, Source::Otlp),
+            Format::PythonSpan => (download(python_sdk::decode)?, Source::Otlp),
+            Format::ClaudeLine | Format::CodexLine => {
+                let reader = if format == Format::ClaudeLine {
+                    Transcript::claude()
+                } else {
+                    Transcript::codex()
+                };
+                self.transcript = Some(TranscriptFile::new(reader));
+                // A transcript may start with settings, which alone do not show what it is.
+                self.problems.retain(|problem| !problem.ends_with(NO_TRACE));
+                return self.decode_transcript_line(piece, text);
+            }
+        };
+        Ok(Some((self.with_file_name(request), source)))
+    }
+
+    fn decode_transcript_line(
+        &mut self,
+        piece: &Piece,
+        text: &str,
+    ) -> Result<Option<(ExportTraceServiceRequest, Source)>, DecodeError> {
+        let Some(file) = &mut self.transcript else { return Ok(None) };
+        let request = file.push(serde_json::from_str(text)?, piece, self.importer);
+        Ok(request.map(|request| (self.with_file_name(request), Source::Transcript)))
+    }
+
+    fn with_file_name(&self, mut request: ExportTraceServiceRequest) -> ExportTraceServiceRequest {
+        let name = self.path.strip_prefix(".").unwrap_or(self.path).to_string_lossy();
+        for resource in request.resource_spans.iter_mut().filter_map(|it| it.resource.as_mut()) {
+            resource.attributes.put(SOURCE_FILE, (name != STANDARD_INPUT).then_some(&*name));
         }
+        request
     }
 
     pub fn add(
@@ -191,21 +271,8 @@ impl<'a, 'i> File<'a, 'i> {
     }
 }
 
-impl AtofFile {
-    fn new(bot: Option<String>) -> Self {
-        Self { stream: Atof::default(), bot, bytes_since_taken: 0 }
-    }
-
-    fn take_request(&mut self) -> ExportTraceServiceRequest {
-        self.bytes_since_taken = 0;
-        let mut spans = SpansByBot::default();
-        spans.extend(self.bot.as_deref(), self.stream.take_spans());
-        spans.into_request()
-    }
-}
-
 /// The name of `reviewer.jsonl` and of `reviewer.jsonl.gz` alike.
 fn stem(path: &Path) -> Option<String> {
-    let prefix = path.file_prefix().filter(|_| path != super::STANDARD_INPUT)?;
+    let prefix = path.file_prefix().filter(|_| path != STANDARD_INPUT)?;
     Some(prefix.to_string_lossy().into_owned())
 }

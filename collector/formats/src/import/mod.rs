@@ -5,29 +5,35 @@
 
 mod batch;
 mod file;
+mod follow;
 mod pieces;
 mod protobuf;
 mod sniff;
+mod streams;
 
 use std::fmt::Display;
 use std::io::{self, BufReader, Cursor, Read};
 use std::mem;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
 use swarm_model::Source;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use self::file::File;
+pub use self::follow::Follower;
 use self::sniff::{Container, HEAD_BYTES};
 use crate::atif::Family;
+use crate::notes::Notes;
+use crate::transcript::{self, Delegations};
 
 /// The path that stands for standard input.
 pub const STANDARD_INPUT: &str = "-";
 /// How many layers of compression and archive are opened: a `.tar.gz` of `.gz` files has three.
 const MAX_LAYERS: usize = 4;
-const NO_TRACE: &str = "not OTLP, ATIF or ATOF";
+const NO_TRACE: &str = "not a trace in any format that swarm reads";
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// Something that came of reading a file.
@@ -59,17 +65,23 @@ pub struct Input {
     pub path: PathBuf,
     pub chosen: Chosen,
     pub bytes: u64,
+    pub modified: Option<SystemTime>,
 }
 
-/// The files at or below a path, in order of name, following links.
+/// The files at or below a path, following links. They are in order of name, except that a
+/// session's transcript comes before those of its subagents, which are beside it or in a folder.
 pub fn find(path: &Path) -> impl Iterator<Item = Result<Input, (PathBuf, io::Error)>> {
-    WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_map(move |entry| {
+    let order = |it: &DirEntry| {
+        (it.file_type().is_dir(), transcript::depth(it.path()), it.file_name().to_owned())
+    };
+    WalkDir::new(path).follow_links(true).sort_by_key(order).into_iter().filter_map(move |entry| {
         let found = entry.and_then(|entry| {
             let chosen = if entry.depth() == 0 { Chosen::Named } else { Chosen::Found };
             let metadata = entry.metadata()?;
             // A pipe can be named, but one that merely lies in a folder would block for ever.
             let is_wanted = metadata.is_file() || chosen == Chosen::Named && !metadata.is_dir();
-            Ok(is_wanted.then(|| Input { path: entry.into_path(), chosen, bytes: metadata.len() }))
+            let (bytes, modified) = (metadata.len(), metadata.modified().ok());
+            Ok(is_wanted.then(|| Input { path: entry.into_path(), chosen, bytes, modified }))
         });
         let explained = |error: walkdir::Error| {
             let place = error.path().unwrap_or(path).to_owned();
@@ -86,13 +98,17 @@ pub struct Importer<'a> {
     bot: Option<String>,
     sink: &'a mut Sink<'a>,
     family: Family,
+    delegations: Delegations,
+    /// What is odd about one transcript is odd about hundreds, so it is said once for them all.
+    transcript_notes: Notes,
 }
 
 impl<'a> Importer<'a> {
     /// `bot` names the sender of ATOF events, in place of their file's name. `sink` is given each
     /// item with the path of its file.
     pub fn new(bot: Option<String>, sink: &'a mut Sink<'a>) -> Self {
-        Self { bot, sink, family: Family::default() }
+        let (family, delegations, transcript_notes) = Default::default();
+        Self { bot, sink, family, delegations, transcript_notes }
     }
 
     pub fn read(
@@ -112,6 +128,9 @@ impl<'a> Importer<'a> {
         let mut file = File::new(&mut self, nowhere);
         file.add(links.into_request(), Source::Atif)?;
         file.finish()?;
+        for note in mem::take(&mut self.transcript_notes).into_lines() {
+            self.emit(nowhere, Item::Note(note))?;
+        }
         if is_full {
             let note = "too many trajectories to link them all across files\n\
                         hint: import those that refer to other files a folder at a time";

@@ -12,6 +12,8 @@ const MAX_SAMPLE_BYTES: usize = 4096;
 
 pub struct Piece {
     pub line: u64,
+    /// How many bytes come before it.
+    pub offset: u64,
     pub text: Vec<u8>,
     pub damage: Option<Damage>,
 }
@@ -28,7 +30,8 @@ pub enum Damage {
 
 pub struct Pieces<R> {
     input: R,
-    line: u64,
+    pub line: u64,
+    pub offset: u64,
     /// How much space the line began with, while nothing else has come on it.
     indent: Option<usize>,
     /// The line on which a list opened that has not yet closed.
@@ -40,8 +43,23 @@ pub struct Pieces<R> {
 }
 
 impl<R: BufRead> Pieces<R> {
-    pub fn new(input: R) -> Self {
-        Self { input, line: 1, indent: Some(0), open_list: None, has_lines: false, swallowed: None }
+    /// `input` starts on this line of a file, after this many bytes.
+    pub fn new(input: R, line: u64, offset: u64) -> Self {
+        Self {
+            input,
+            line,
+            offset,
+            indent: Some(0),
+            open_list: None,
+            has_lines: false,
+            swallowed: None,
+        }
+    }
+
+    /// Whether nothing follows the last piece, not even a line that it was thought to hold.
+    pub fn is_at_end(&mut self) -> bool {
+        self.swallowed.as_mut().is_none_or(|lines| lines.is_at_end())
+            && matches!(self.peek(), Ok(None))
     }
 
     pub fn next(&mut self) -> io::Result<Option<Piece>> {
@@ -51,10 +69,16 @@ impl<R: BufRead> Pieces<R> {
             return Ok(Some(piece));
         }
         let Some(first) = self.skip_separators()? else {
-            let cut = |line| Piece { line, text: Vec::new(), damage: Some(Damage::CutShort) };
+            let cut = |line| Piece {
+                line,
+                offset: self.offset,
+                text: Vec::new(),
+                damage: Some(Damage::CutShort),
+            };
             return Ok(self.open_list.take().map(cut));
         };
-        let mut piece = Piece { line: self.line, text: Vec::new(), damage: None };
+        let mut piece =
+            Piece { line: self.line, offset: self.offset, text: Vec::new(), damage: None };
         let indent = self.indent.unwrap_or(0);
         piece.damage = match first {
             b'{' => self.read_object(&mut piece.text)?,
@@ -72,9 +96,10 @@ impl<R: BufRead> Pieces<R> {
 
     fn give_back_lines(&mut self, piece: &mut Piece) {
         let Some(end) = memchr::memmem::find(&piece.text, b"\n{") else { return };
-        let lines = Pieces::new(Cursor::new(piece.text.split_off(end)));
+        let lines = Cursor::new(piece.text.split_off(end));
         let line = piece.line + memchr::memchr_iter(b'\n', &piece.text).count() as u64;
-        self.swallowed = Some(Box::new(Pieces { line, has_lines: true, ..lines }));
+        let lines = Pieces::new(lines, line, piece.offset + end as u64);
+        self.swallowed = Some(Box::new(Pieces { has_lines: true, ..lines }));
     }
 
     fn skip_separators(&mut self) -> io::Result<Option<u8>> {
@@ -85,7 +110,7 @@ impl<R: BufRead> Pieces<R> {
                 b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
                 // Each of several files that were joined may start with a byte order mark.
                 0xef | 0xbb | 0xbf => {
-                    self.input.consume(1);
+                    self.consume(1);
                     continue;
                 }
                 _ => return Ok(Some(byte)),
@@ -131,14 +156,14 @@ impl<R: BufRead> Pieces<R> {
             let plain = stop.unwrap_or(buffer.len());
             let is_over = buffer.is_empty() || stop.is_some_and(|at| buffer[at] == b'\n');
             text.extend_from_slice(&buffer[..plain]);
-            self.input.consume(plain);
+            self.consume(plain);
             if is_over {
                 break;
             }
             if stop.is_some() {
                 let backslashes = text.iter().rev().take_while(|&&byte| byte == b'\\').count();
                 text.push(b'"');
-                self.input.consume(1);
+                self.consume(1);
                 if backslashes % 2 == 0 {
                     return Ok(true);
                 }
@@ -163,8 +188,13 @@ impl<R: BufRead> Pieces<R> {
         Ok(self.input.fill_buf()?.first().copied())
     }
 
+    fn consume(&mut self, bytes: usize) {
+        self.input.consume(bytes);
+        self.offset += bytes as u64;
+    }
+
     fn pass(&mut self, byte: u8) {
-        self.input.consume(1);
+        self.consume(1);
         self.line += u64::from(byte == b'\n');
         self.indent = match byte {
             b'\n' => Some(0),

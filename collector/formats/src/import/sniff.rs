@@ -1,8 +1,8 @@
 //! Telling formats by their content.
 
-use serde::Deserialize;
+use std::collections::HashMap;
+
 use serde::de::IgnoredAny;
-use swarm_model::Source;
 
 use crate::json::mentions;
 
@@ -44,41 +44,62 @@ impl Container {
     }
 }
 
-/// The keys at the top of an object that give its format away.
-#[derive(Deserialize)]
-struct Keys {
-    #[serde(alias = "resourceSpans", alias = "resourceLogs", alias = "resourceMetrics")]
-    #[serde(alias = "resource_logs", alias = "resource_metrics")]
-    resource_spans: Option<IgnoredAny>,
-    batches: Option<IgnoredAny>,
-    result: Option<IgnoredAny>,
-    trace: Option<IgnoredAny>,
-    steps: Option<IgnoredAny>,
-    agent: Option<IgnoredAny>,
-    schema_version: Option<IgnoredAny>,
-    atof_version: Option<IgnoredAny>,
-    uuid: Option<IgnoredAny>,
-    kind: Option<IgnoredAny>,
+/// What one JSON object is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Otlp,
+    Atif,
+    Atof,
+    Jaeger,
+    Langfuse,
+    PythonSpan,
+    ClaudeLine,
+    CodexLine,
 }
 
 /// The format of one JSON object, if it is a trace at all.
-pub fn format_of(text: &str) -> serde_json::Result<Option<Source>> {
-    let keys: Keys = serde_json::from_str(text)?;
+pub fn format_of(text: &str) -> serde_json::Result<Option<Format>> {
+    let keys: HashMap<String, IgnoredAny> = serde_json::from_str(text)?;
+    let any = |names: &[&str]| names.iter().any(|name| keys.contains_key(*name));
+    let all = |names: &[&str]| names.iter().all(|name| keys.contains_key(*name));
     let has = |words| mentions(text.as_bytes(), words);
-    let wrapper = keys.batches.or(keys.result).or(keys.trace);
-    Ok(if keys.resource_spans.is_some() || wrapper.is_some() && has(OTLP_WORDS) {
-        Some(Source::Otlp)
-    } else if keys.steps.or(keys.schema_version).is_some() && has(ATIF_WORDS)
-        || keys.steps.and(keys.agent).and(keys.schema_version).is_some()
+    Ok(Some(if any(OTLP_KEYS) || any(&["batches", "result", "trace"]) && has(OTLP_WORDS) {
+        Format::Otlp
+    } else if any(&["steps", "schema_version"]) && has(ATIF_WORDS)
+        || all(&["steps", "agent", "schema_version"])
     {
-        Some(Source::Atif)
-    } else if keys.atof_version.is_some() || keys.uuid.and(keys.kind).is_some() && has(ATOF_WORDS) {
-        Some(Source::Atof)
+        Format::Atif
+    } else if any(&["atof_version"]) || all(&["uuid", "kind"]) && has(ATOF_WORDS) {
+        Format::Atof
+    } else if any(&["data", "spans"]) && has(JAEGER_WORDS) && has(&[r#""spanID""#]) {
+        Format::Jaeger
+    } else if any(&["observations", "trace", "traceId"]) && has(LANGFUSE_WORDS) {
+        Format::Langfuse
+    } else if all(&["context", "name", "start_time"]) && has(&[r#""span_id""#]) {
+        Format::PythonSpan
+    } else if all(&["type", "sessionId"]) && any(&["parentUuid", "operation"])
+        || all(&["type", "leafUuid"])
+    {
+        Format::ClaudeLine
+    } else if all(&["type", "payload", "timestamp"]) && has(CODEX_WORDS) {
+        Format::CodexLine
     } else {
-        None
-    })
+        return Ok(None);
+    }))
 }
 
+const OTLP_KEYS: &[&str] = &[
+    "resourceSpans",
+    "resource_spans",
+    "resourceLogs",
+    "resource_logs",
+    "resourceMetrics",
+    "resource_metrics",
+];
+const JAEGER_WORDS: &[&str] = &[r#""operationName""#];
+const LANGFUSE_WORDS: &[&str] = &[r#""parentObservationId""#];
+const CLAUDE_WORDS: &[&str] = &[r#""parentUuid""#];
+const CODEX_WORDS: &[&str] = &[r#""session_meta""#, r#""response_item""#, r#""event_msg""#];
 const OTLP_WORDS: &[&str] = &[
     r#""resourceSpans""#,
     r#""resource_spans""#,
@@ -90,5 +111,7 @@ const ATOF_WORDS: &[&str] = &[r#""atof_version""#, r#""parent_uuid""#];
 
 /// Whether JSON that does not parse was meant to be a trace.
 pub fn resembles_trace(text: &[u8]) -> bool {
-    [OTLP_WORDS, ATIF_WORDS, ATOF_WORDS].iter().any(|words| mentions(text, words))
+    [OTLP_WORDS, ATIF_WORDS, ATOF_WORDS, JAEGER_WORDS, LANGFUSE_WORDS, CLAUDE_WORDS, CODEX_WORDS]
+        .iter()
+        .any(|words| mentions(text, words))
 }

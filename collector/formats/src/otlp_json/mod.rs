@@ -66,7 +66,7 @@ impl Decoder<'_> {
         while let Some(inner) = request.result.take_if(|_| request.resource_spans.is_none()) {
             request = *inner;
         }
-        if request.resource_logs.is_some() {
+        if request.resource_logs.iter().chain(&request.resource_metrics).any(|it| !it.is_empty()) {
             self.other_signals = true;
             self.notes.add("logs and metrics are not stored");
         }

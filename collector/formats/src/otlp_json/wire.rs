@@ -18,8 +18,10 @@ pub struct Request<'a> {
     /// Jaeger's and Tempo's APIs wrap the request once more.
     #[serde(alias = "trace")]
     pub result: Option<Box<Request<'a>>>,
-    #[serde(alias = "resource_logs", alias = "resourceMetrics", alias = "resource_metrics")]
-    pub resource_logs: Option<IgnoredAny>,
+    #[serde(alias = "resource_logs")]
+    pub resource_logs: List<IgnoredAny>,
+    #[serde(alias = "resource_metrics")]
+    pub resource_metrics: List<IgnoredAny>,
 }
 
 #[derive(Deserialize)]

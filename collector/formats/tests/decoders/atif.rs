@@ -202,3 +202,78 @@ fn countless_calls_are_refused() {
     let refusal = swarm_formats::atif(document.as_bytes()).unwrap_err().to_string();
     assert_eq!(refusal, "more than 250000 steps, calls and results in one trajectory");
 }
+
+#[test]
+fn steps_and_tools_keep_their_order_when_their_timestamps_tie_or_go_back() {
+    let at = |step, time| with(step, json!({ "timestamp": format!("2026-01-01T00:00:0{time}Z") }));
+    let steps = [
+        at(calls(&["z", "y"], json!([])), 5),
+        at(calls(&["x"], json!([])), 5),
+        at(says("agent", "done"), 4),
+    ];
+    let mut spans = decoded(&trajectory("bot", json!(steps)));
+    spans.retain(|span| !span.parent_span_id.is_empty());
+    spans.sort_by_key(|span| span.start_time_unix_nano);
+    assert!(
+        spans.windows(2).all(|pair| pair[0].start_time_unix_nano < pair[1].start_time_unix_nano)
+    );
+    let names =
+        Vec::from_iter(spans.iter().map(|span| span.name.trim_start_matches("execute_tool ")));
+    assert_eq!(names, ["chat", "z", "y", "chat", "x", "chat"]);
+}
+
+#[test]
+fn final_metrics_count_only_where_no_step_has_any() {
+    let totals = json!({ "final_metrics": { "total_prompt_tokens": 40, "total_cost_usd": 0.5 } });
+    let of_turn = |steps, key| {
+        attribute(
+            &named(&decoded(&with(trajectory("bot", steps), totals.clone())), "invoke_agent bot")
+                .attributes,
+            key,
+        )
+    };
+    assert_eq!(of_turn(json!([says("agent", "a")]), "gen_ai.usage.input_tokens"), 40);
+    assert_eq!(of_turn(json!([says("agent", "a")]), "llm.cost.total"), 0.5);
+    let counted = with(says("agent", "a"), json!({ "metrics": { "prompt_tokens": 7 } }));
+    assert_eq!(of_turn(json!([counted]), "gen_ai.usage.input_tokens"), Value::Null);
+}
+
+#[test]
+fn step_costs_that_exceed_the_total_give_way_to_it() {
+    let step = |tokens, usd| {
+        with(says("agent", "a"), json!({ "metrics": { "prompt_tokens": tokens, "cost_usd": usd } }))
+    };
+    let costs = |total_usd: f64| {
+        let document = with(
+            trajectory("bot", json!([step(10, 1.0), step(30, 0.5)])),
+            json!({ "final_metrics": { "total_cost_usd": total_usd } }),
+        );
+        let decoded = swarm_formats::atif(document.to_string().as_bytes()).unwrap();
+        let calls = spans(decoded.request).into_iter().filter(|span| span.name == "chat");
+        json!([
+            Vec::from_iter(calls.map(|span| attribute(&span.attributes, "llm.cost.total"))),
+            decoded.notes.len()
+        ])
+    };
+    assert_eq!(costs(1.0), json!([[0.25, 0.75], 1]));
+    assert_eq!(costs(9.0), json!([[1.0, 0.5], 0]));
+}
+
+#[test]
+fn a_request_that_the_agent_never_took_up_has_no_end() {
+    let spans = decoded(&trajectory(
+        "bot",
+        json!([says("user", "a"), says("agent", "b"), says("user", "c")]),
+    ));
+    let turns = spans.iter().filter(|span| span.name == "invoke_agent bot");
+    assert_eq!(Vec::from_iter(turns.map(|turn| turn.end_time_unix_nano == 0)), [false, true]);
+}
+
+#[test]
+fn a_step_of_several_model_calls_says_how_many() {
+    let spans = decoded(&trajectory(
+        "bot",
+        json!([with(says("agent", "a"), json!({ "llm_call_count": 3 }))]),
+    ));
+    assert_eq!(attribute(&named(&spans, "chat").attributes, "swarm.llm.call_count"), 3);
+}

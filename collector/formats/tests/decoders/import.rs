@@ -15,12 +15,20 @@ use crate::{atof, outline, spans};
 
 #[derive(Default, Debug, PartialEq)]
 pub struct Imported {
-    spans: Vec<Span>,
+    pub spans: Vec<Span>,
     batch_bytes: Vec<usize>,
-    remarks: Vec<String>,
+    pub remarks: Vec<String>,
 }
 
 pub fn import(chosen: Chosen, files: &[(&str, impl AsRef<[u8]>)]) -> Imported {
+    imported_by(|importer| {
+        for (path, content) in files {
+            importer.read(Path::new(path), chosen, &mut content.as_ref()).unwrap();
+        }
+    })
+}
+
+pub fn imported_by(read: impl FnOnce(&mut Importer)) -> Imported {
     let mut imported = Imported::default();
     let mut sink = |path: &Path, item| {
         match item {
@@ -35,14 +43,12 @@ pub fn import(chosen: Chosen, files: &[(&str, impl AsRef<[u8]>)]) -> Imported {
         Ok(())
     };
     let mut importer = Importer::new(None, &mut sink);
-    for (path, content) in files {
-        importer.read(Path::new(path), chosen, &mut content.as_ref()).unwrap();
-    }
+    read(&mut importer);
     importer.finish().unwrap();
     imported
 }
 
-fn one(content: impl AsRef<[u8]>) -> Imported {
+pub fn one(content: impl AsRef<[u8]>) -> Imported {
     import(Chosen::Named, &[("file", content)])
 }
 
@@ -135,7 +141,7 @@ fn problems_are_named_and_only_a_named_file_has_to_be_a_trace() {
     assert_snapshot!(import(Chosen::Found, &files).remarks.join("\n"), @r#"
     mixed: Problem("line 1: not a JSON object")
     mixed: Problem("line 3: bad JSON: expected value")
-    mixed: Problem("line 4: not OTLP, ATIF or ATOF")
+    mixed: Problem("line 4: not a trace in any format that swarm reads")
     cut.json: Problem("line 1: the JSON that starts here is cut short")
     cut.pb: Problem("the protobuf is cut short")
     cut.gz: Problem("incomplete deflate stream")
@@ -146,7 +152,10 @@ fn problems_are_named_and_only_a_named_file_has_to_be_a_trace() {
     README: Skipped
     empty: Skipped
     "#);
-    assert_eq!(one("Traces.").remarks, [r#"file: Problem("not OTLP, ATIF or ATOF")"#]);
+    assert_eq!(
+        one("Traces.").remarks,
+        [r#"file: Problem("not a trace in any format that swarm reads")"#]
+    );
 }
 
 #[test]

@@ -3,9 +3,12 @@
 
 mod atif;
 mod atof;
+mod downloads;
+mod follow;
 mod import;
 mod mutations;
 mod otlp_json;
+mod transcripts;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::KeyValue;

@@ -15,7 +15,7 @@ use swarm_formats::import::Chosen;
 
 use crate::atif::{calls, exchange, says, trajectory, with};
 use crate::import::{gzip, import, protobuf, tar};
-use crate::{atof, otlp_json, spans};
+use crate::{atof, downloads, otlp_json, spans, transcripts};
 
 fn otlp_sample() -> Value {
     let list = json!({ "arrayValue": { "values": [{ "intValue": "1" }, { "doubleValue": 0.5 }] } });
@@ -120,7 +120,11 @@ fn body(sample: impl Strategy<Value = Value>) -> impl Strategy<Value = Vec<u8>> 
 }
 
 fn event_lines() -> impl Strategy<Value = Vec<u8>> {
-    let events = reshaped(Just(atof::run()).prop_shuffle().prop_map(Value::from));
+    lines(Just(atof::run()).prop_shuffle())
+}
+
+fn lines(sample: impl Strategy<Value = Vec<Value>>) -> impl Strategy<Value = Vec<u8>> {
+    let events = reshaped(sample.prop_map(Value::from));
     damaged(
         events
             .prop_map(|events| atof::lines(events.as_array().map_or(&[], |all| all)).into_bytes()),
@@ -132,6 +136,12 @@ fn file() -> impl Strategy<Value = Vec<u8>> {
         body(Just(otlp_sample())),
         body(atif_samples()),
         event_lines(),
+        lines(select(vec![transcripts::claude_session(), transcripts::codex_session()])),
+        body(select(vec![
+            downloads::jaeger(),
+            downloads::langfuse(),
+            downloads::python_span(1, Value::Null)
+        ])),
         Just(protobuf(1))
     ];
     damaged((plain, 0..4).prop_map(|(bytes, packing)| match packing {
@@ -168,7 +178,8 @@ proptest! {
             let ids = HashSet::<_>::from_iter(spans.iter().map(|span| &span.span_id));
             prop_assert_eq!(ids.len(), spans.len());
             for span in &spans {
-                prop_assert!((1..=span.end_time_unix_nano).contains(&span.start_time_unix_nano));
+                let (start, end) = (span.start_time_unix_nano, span.end_time_unix_nano);
+                prop_assert!(start > 0 && (end == 0 || start <= end));
                 prop_assert!(span.parent_span_id.is_empty() || ids.contains(&span.parent_span_id));
             }
         }

@@ -1,0 +1,78 @@
+use std::fs;
+use std::path::PathBuf;
+
+use opentelemetry_proto::tonic::trace::v1::Span;
+use serde_json::json;
+use swarm_formats::import::{Chosen, Follower};
+
+use crate::atif::exchange;
+use crate::import::{Imported, import, imported_by};
+use crate::otlp_json::{request, span};
+use crate::transcripts::{claude_session, codex_session, latest_copies, lines};
+
+/// A follower that is restarted before each look.
+struct Restarted {
+    folder: tempfile::TempDir,
+    saved: Vec<u8>,
+}
+
+impl Restarted {
+    fn new() -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), saved: Follower::default().to_json() }
+    }
+
+    fn after_writing(&mut self, content: impl AsRef<[u8]>) -> Imported {
+        fs::write(self.folder.path().join("file"), content).unwrap();
+        let mut follower: Follower = serde_json::from_slice(&self.saved).unwrap();
+        let news = follower.news(&[PathBuf::from(self.folder.path())]);
+        let imported = imported_by(|importer| {
+            news.iter().for_each(|input| follower.read(input, importer).unwrap())
+        });
+        self.saved = follower.to_json();
+        imported
+    }
+}
+
+fn shapes(spans: &[Span]) -> Vec<Span> {
+    let shape = |span: Span| Span { attributes: Vec::new(), ..span };
+    latest_copies(spans).into_iter().map(shape).collect()
+}
+
+#[test]
+fn a_transcript_that_grows_in_any_steps_gives_the_same_spans_and_no_text_is_saved() {
+    for content in [lines(&claude_session()), lines(&codex_session())] {
+        let whole = import(Chosen::Found, &[("file", &content)]).spans;
+        for step in [37, 211, 700] {
+            let (mut follower, mut spans) = (Restarted::new(), Vec::new());
+            for end in (step..content.len()).step_by(step).chain([content.len()]) {
+                let imported = follower.after_writing(&content[..end]);
+                assert_eq!(imported.remarks, [""; 0]);
+                spans.extend(imported.spans);
+                let saved = String::from_utf8_lossy(&follower.saved);
+                assert!(!saved.contains("Review") && !saved.contains("Look"), "{saved}");
+            }
+            assert_eq!(shapes(&spans), shapes(&whole), "{step}");
+        }
+    }
+}
+
+#[test]
+fn a_transcript_is_read_again_only_from_its_last_model_call() {
+    let (mut follower, content) = (Restarted::new(), lines(&claude_session()));
+    follower.after_writing(&content);
+    let again = follower.after_writing(content + "\n").spans;
+    assert_eq!(
+        Vec::from_iter(again.iter().map(|span| &span.name)),
+        ["chat fourth", "invoke_agent claude-code"]
+    );
+}
+
+#[test]
+fn only_new_lines_are_read_unless_the_file_was_replaced() {
+    let line = |number| lines(&[request(json!([span(number)]))]);
+    let mut follower = Restarted::new();
+    assert_eq!(follower.after_writing(line(1) + &line(2)[..20]).spans.len(), 1);
+    assert_eq!(follower.after_writing(line(1) + &line(2)).spans.len(), 1);
+    assert_eq!(follower.after_writing(line(3) + &line(4) + &line(5)).spans.len(), 3);
+    assert_eq!(follower.after_writing(format!("{:#}", exchange("bot", "go"))).spans.len(), 2);
+}
