@@ -6,6 +6,7 @@ mod errors;
 mod extras;
 mod harness;
 mod hidden_tokens;
+mod image;
 mod lifecycle;
 mod limits;
 mod openshell;
