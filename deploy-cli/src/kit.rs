@@ -66,6 +66,12 @@ pub(crate) fn read_at_start(setup: &Setup, bot: &Bot, fit: Fit) -> Files {
     if fit == Fit::Docker {
         environment.push(("INFERENCE_API_KEY", "added-on-the-way-out".into()));
     }
+    let max_depth = match fit {
+        // The gateway enforces the limit, and records each refusal.
+        Fit::Docker => "off".into(),
+        Fit::OpenShell => setup.settings.limits.to_enforce().handoff_depth.to_string(),
+    };
+    environment.push(("SWARM_MAX_HANDOFF_DEPTH", max_depth));
     let description = json!({
         "name": bot.name,
         "collector": reach::collector_url(setup).map(|url| url.origin().ascii_serialization()),

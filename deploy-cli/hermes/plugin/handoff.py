@@ -19,6 +19,8 @@ from . import scope
 Json = dict[str, Any]
 
 TIMEOUT_SECONDS = 300
+DEFAULT_MAX_DEPTH = 6
+DEPTH_IN_SESSION_ID = re.compile(r"(?:ho\.|handoff-).*_(\d+)")
 MAX_REFUSAL_BYTES = 2000
 MAX_IMAGES = 4
 MAX_SESSIONS_WITH_IMAGES = 32
@@ -59,14 +61,27 @@ def request_headers() -> dict[str, str]:
     return {"X-Swarm-Session": session_id, "X-Swarm-Turn": outermost.span_id}
 
 
+def depth() -> int:
+    """How many handoffs led to the running turn."""
+    turn = scope.current().turn
+    handed_over = turn and DEPTH_IN_SESSION_ID.fullmatch(turn.outermost().session_id)
+    return int(handed_over[1]) if handed_over else 0
+
+
+def is_too_deep() -> bool:
+    limit = os.environ.get("SWARM_MAX_HANDOFF_DEPTH", "").strip() or DEFAULT_MAX_DEPTH
+    return limit != "off" and depth() >= int(limit)
+
+
 def handoff_id(sender: str) -> str:
-    """The receiver's session id. It names the calling span, and is new each time."""
+    """The receiver's session id. It names the calling span and the depth, and is new each time."""
     here = scope.current()
     turn, call = here.turn.span_id if here.turn else "0", (here.tool_call_id or "").encode().hex()
-    exact = f"ho.{sender}.{turn}.{call}.{secrets.token_hex(4)}"
+    nonce = f"{secrets.token_hex(4)}_{depth() + 1}"
+    exact = f"ho.{sender}.{turn}.{call}.{nonce}"
     if call and len(exact) <= MAX_SESSION_ID_LENGTH:
         return exact
-    return f"handoff-{secrets.token_hex(8)}"
+    return f"handoff-{secrets.token_hex(4)}{nonce}"
 
 
 def content(message: str, images: list[Json], images_expected: bool) -> str | list[Json]:
@@ -122,6 +137,9 @@ def message_teammate(args: Json, session_id: str = "", **_: Any) -> str:
         return json.dumps({"error": f"there is no teammate {name!r}", "known_teammates": known})
     if not message:
         return json.dumps({"error": "the message is empty"})
+    if is_too_deep():
+        why = f"this request has been passed on {depth()} times; answer with what you have"
+        return json.dumps({"teammate": name, "error": why, "limit": "handoff-depth"})
     # Some models write booleans as text, and "false" must not send anything.
     with_images = str(args.get("with_images")).lower() == "true"
     images = images_by_session.get(session_id, []) if with_images else []

@@ -34,14 +34,14 @@ def last_content(server):
 def test_each_handoff_names_its_call_in_a_new_session(server):
     assert hand_off() == hand_off() == {"teammate": "qa", "reply": "fine", "tokens": 7}
     first, second = sessions(server)
-    assert re.fullmatch(r"ho\.lead\.0\.63616c6c5f31\.[0-9a-f]{8}", first)
+    assert re.fullmatch(r"ho\.lead\.0\.63616c6c5f31\.[0-9a-f]{8}_1", first)
     assert first != second
 
 
 @pytest.mark.parametrize("call_id", [None, "x" * 200])
 def test_a_call_id_that_hermes_would_refuse_is_left_out(server, call_id):
     assert hand_off(call_id)["reply"] == "fine"
-    assert re.fullmatch(r"handoff-[0-9a-f]{16}", sessions(server)[0])
+    assert re.fullmatch(r"handoff-[0-9a-f]{16}_1", sessions(server)[0])
 
 
 @pytest.mark.parametrize("with_images", [None, False, "false"])
@@ -86,6 +86,15 @@ def test_the_model_is_told_which_limit_refused_a_handoff(server):
     refusal = {"type": "swarm_limit", "code": "handoff-depth", "message": "Too deep."}
     server.status, server.answer = 403, {"error": refusal}
     assert hand_off() == {"teammate": "qa", "error": "Too deep.", "limit": "handoff-depth"}
+
+
+@pytest.mark.parametrize(("limit", "handoffs"), [("", 6), ("2", 2), ("off", 10)])
+def test_a_chain_of_handoffs_ends_at_its_limit(server, monkeypatch, limit, handoffs):
+    monkeypatch.setenv("SWARM_MAX_HANDOFF_DEPTH", limit)
+    for _ in range(10):
+        result = hand_off(turn=Turn("aa" * 8, ["chat_9", *sessions(server)][-1]))
+    assert len(server.requests) == handoffs
+    assert result.get("limit") == (None if limit == "off" else "handoff-depth")
 
 
 def test_an_unknown_teammate_is_answered_with_the_known_ones():
