@@ -41,4 +41,6 @@ def start_once() -> Tracer:
         model_calls.trace(tracer)
     if handoff.is_on_a_team():
         team.make_room_for_turns()
+        with if_possible("report running turns"):
+            team.report_running_turns()
     return tracer

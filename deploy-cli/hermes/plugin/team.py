@@ -3,6 +3,7 @@
 import os
 from asyncio import BaseEventLoop
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import Any
 
 from . import handoff
@@ -34,6 +35,17 @@ def make_room_for_turns() -> None:
         return original(loop, executor or pool, *work)
 
     wrap(BaseEventLoop, "run_in_executor", run_in_executor)
+
+
+def report_running_turns() -> None:
+    """Hermes' health page leaves out chat and scheduled turns, and `swarm ls` and `up` go by it."""
+
+    def counts(original: Any, server: Any) -> tuple[int, ...]:
+        scheduled = len(import_module("cron.scheduler").get_running_job_ids())
+        return (server.active_agent_work_count() + scheduled, *original(server)[1:])
+
+    adapter = import_module("gateway.platforms.api_server").APIServerAdapter
+    wrap(adapter, "_readiness_work_counts", counts)
 
 
 def mask_placeholders(request: dict[str, Any], **_: Any) -> dict[str, Any]:
