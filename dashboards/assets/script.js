@@ -13,6 +13,9 @@ const one = (selector) => document.querySelector(selector);
 const all = (selector) => [...document.querySelectorAll(selector)];
 const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 
+// It keeps the sign-in from other ports of this host. If it is refused, the cookie goes on working.
+navigator.serviceWorker?.register("/sign-in.js").catch(() => {});
+
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
 
 // Panels

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use swarm_simulator::handmade::{EPOCH_SECONDS, agent, request, span};
 
-use super::store_of;
+use super::{store_of, team};
 use crate::export::stand_in::serve;
-use crate::support::{Store, wait_until};
+use crate::support::{Store, python, stdout_of, wait_until};
 
 #[test]
 fn the_dashboards_cookie_is_not_the_token_and_opens_no_api() {
@@ -30,6 +30,14 @@ fn the_dashboards_cookie_is_not_the_token_and_opens_no_api() {
     assert_eq!(status(collector.get("/api/trees").header("cookie", cookie)), 401);
     assert_eq!(status(collector.get("/api/trees").bearer_auth(key)), 401);
     assert_eq!(status(collector.get(&format!("/?token={key}"))), 401);
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright"]
+fn what_a_browser_sends_to_another_port_opens_nothing() {
+    let store = store_of(&team());
+    let _collector = store.collect();
+    stdout_of(python("commands/other_port.py").arg(store.run(&["ui"]).trim()).output().unwrap());
 }
 
 #[test]
