@@ -1,6 +1,7 @@
 //! A tree as one ATIF trajectory, with each other turn embedded as a subagent.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 use swarm_model::messages::{Part, Payload};
 use swarm_model::time::{Nanos, SECOND};
@@ -45,8 +46,8 @@ struct Step {
     fields: Value,
     calls: Vec<Value>,
     call_ids: HashSet<String>,
-    /// The ids of the tool calls that its model asked for, and whose tools are yet to be added.
-    unanswered: HashSet<String>,
+    /// The positions, by id, of the calls that its model asked for and that have no tool yet.
+    unanswered: HashMap<String, usize>,
     /// Each with its tool's node.
     results: Vec<(Option<usize>, Value)>,
 }
@@ -133,20 +134,22 @@ impl Writer<'_> {
                 (None, None) => {}
             }
         }
-        let mut before_any_call = None;
-        for (at, tool, steps_before) in tools {
-            let head = &tool.span.head;
+        // Each tool's step, and its position among the calls that the step asked for.
+        let places = tools.into_iter().map(|(at, tool, steps_before)| {
             // Some models reuse ids, so the nearest step counts. A clock can put a tool too early.
             let mut nearest_first = (0..steps_before).rev().chain(steps_before..steps.len());
-            let asker = head
-                .tool_call_id
-                .as_ref()
-                .and_then(|id| nearest_first.find(|step| steps[*step].unanswered.remove(id)));
-            let step = match asker.or(steps_before.checked_sub(1)) {
+            let asker = tool.span.head.tool_call_id.as_ref().and_then(|id| {
+                nearest_first
+                    .find_map(|step| Some((Some(step), steps[step].unanswered.remove(id)?)))
+            });
+            (asker.unwrap_or((steps_before.checked_sub(1), usize::MAX)), at, tool)
+        });
+        let mut before_any_call = None;
+        for ((step, _), at, tool) in places.sorted_by_key(|(place, ..)| *place) {
+            let step = match step {
                 Some(step) => &mut steps[step],
-                None => {
-                    before_any_call.get_or_insert_with(|| Step::said("agent", "", head.start()))
-                }
+                None => before_any_call
+                    .get_or_insert_with(|| Step::said("agent", "", tool.span.head.start())),
             };
             add_tool(step, at, &self.nodes[at], tool);
         }
@@ -202,7 +205,7 @@ fn model_step(node: &Node<'_>, call: &Placed) -> Step {
         "metrics": (metrics != json!({})).then_some(metrics),
         "extra": extra(node, call),
     }));
-    Step { unanswered: asked_for.collect(), ..step }
+    Step { unanswered: asked_for.zip(0..).collect(), ..step }
 }
 
 fn add_tool(step: &mut Step, at: usize, node: &Node<'_>, tool: &Placed) {

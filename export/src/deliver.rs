@@ -11,7 +11,6 @@ use tokio::task::block_in_place;
 use crate::encode::Outgoing;
 use crate::gather::{Handled, Shipment};
 use crate::ledger::{Ledger, Receipt};
-use crate::placement::Delivery;
 use crate::transport::{Answer, Transport};
 use crate::{Failure, Obstacle, Result, Step, Tally, read_back};
 
@@ -109,8 +108,7 @@ impl Sender<'_> {
         if !self.transport.target.is_read_back() {
             return Ok(None);
         }
-        let tried = self.spans.iter().filter(|span| span.placement.delivery == Delivery::Attempted);
-        let traces = Vec::from_iter(tried.map(|span| span.placement.trace));
+        let traces = Vec::from_iter(self.spans.iter().map(|span| span.placement.trace));
         let held = match read_back::spans_held(self.transport, &traces).await {
             Ok(held) => held.unwrap_or_default(),
             Err(failure) => return Ok(Some(failure)),

@@ -8,7 +8,7 @@ use swarm_stitcher::{Summary, Tree, Turn, TurnId};
 use crate::encode::{Encoder, Outgoing};
 use crate::ledger::{Ledger, Queued};
 use crate::node::nodes;
-use crate::placement::{Delivery, Planned, plan};
+use crate::placement::{Planned, plan};
 use crate::{Job, Obstacle, Result, Step, Target, settle};
 
 const STEP_TREES: usize = 200;
@@ -195,7 +195,7 @@ impl Gatherer<'_> {
         if planned.len() > target.limits().trace_spans {
             return Ok(Err(Obstacle::TooLarge));
         }
-        planned.retain(|planned| planned.placement.delivery != Delivery::Done);
+        planned.retain(|planned| !planned.placement.is_delivered);
         if target.shifts_old && is_too_old(&planned, target, self.now) {
             let shift = self.now - tree.summary.end_time;
             planned.iter_mut().for_each(|planned| planned.placement.shift = shift);

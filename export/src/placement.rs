@@ -20,15 +20,7 @@ pub(crate) struct Placement {
     pub stand_in: Option<SpanId>,
     /// What is added to its times.
     pub shift: Nanos,
-    pub delivery: Delivery,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Delivery {
-    Never,
-    /// It is to be sent, but the target may have it from an earlier try.
-    Attempted,
-    Done,
+    pub is_delivered: bool,
 }
 
 pub(crate) struct Planned<'t> {
@@ -96,7 +88,7 @@ fn below(parent: Option<Placement>, node: &Node<'_>) -> Placement {
             false => parent.and_then(|parent| parent.stand_in),
         },
         shift: parent.map_or(0, |parent| parent.shift),
-        delivery: Delivery::Never,
+        is_delivered: false,
     }
 }
 

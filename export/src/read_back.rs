@@ -3,9 +3,10 @@
 //! Phoenix answers a request before it stores it, and loses its queue when it stops. So a span that
 //! it took stays unconfirmed until it is seen there, and is sent again if it does not appear.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use itertools::Itertools;
 use serde_json::Value;
+use swarm_model::text::one_line;
 use swarm_model::time::{Nanos, SECOND, now};
 use swarm_model::{SpanId, TraceId};
 use tokio::task::block_in_place;
@@ -14,8 +15,9 @@ use crate::ledger::{Ledger, Unconfirmed};
 use crate::transport::Transport;
 use crate::{Failure, Result, Tally};
 
-/// Phoenix allows a query 50 aliases.
-const TRACES_A_QUERY: usize = 40;
+/// Phoenix allows a query 50 aliases, and a page 1,000 items. The query must also fit in a URL.
+const TRACES_A_QUERY: usize = 30;
+const SPANS_A_PAGE: usize = 1000;
 const SPANS_A_ROUND: u32 = 2000;
 /// A span is lost if it is missing after Phoenix has made no headway for this long. Each loss
 /// doubles the time, in case Phoenix is only busy.
@@ -28,27 +30,41 @@ pub(crate) async fn spans_held(
     transport: &Transport<'_>,
     traces: &[TraceId],
 ) -> std::result::Result<Option<HashSet<SpanId>>, Failure> {
-    let (traces, mut held) = (Vec::from_iter(traces.iter().unique()), HashSet::default());
-    for traces in traces.chunks(TRACES_A_QUERY) {
-        let fields = traces
-            .iter()
-            .enumerate()
-            .map(|(at, trace)| format!(r#"t{at}:getTraceByOtelId(traceId:"{trace}"){{...ids}}"#));
-        let query = format!(
-            "{{{}}} fragment ids on Trace{{spans(first:1000000){{edges{{node{{spanId}}}}}}}}",
-            fields.format(" ")
-        );
-        let answer = transport.ask(&query).await?.unwrap_or_default();
-        let found = serde_json::from_value::<HashMap<String, Value>>(answer["data"].clone());
-        let Some(found) = found.ok().filter(|_| answer["errors"].is_null()) else {
+    // Each trace with the cursor of its next page.
+    let mut pages = Vec::from_iter(traces.iter().unique().map(|trace| (*trace, Value::Null)));
+    let mut held = HashSet::default();
+    while !pages.is_empty() {
+        let asked = pages.split_off(pages.len().saturating_sub(TRACES_A_QUERY));
+        let Some(answer) = transport.ask(&query_for(&asked)).await? else { return Ok(None) };
+        if let Some(cause) = answer["errors"][0]["message"].as_str() {
+            tracing::warn!(cause = one_line(cause, 300), "cannot check what Phoenix has stored");
+        }
+        if !answer["data"].is_object() || !answer["errors"].is_null() {
             return Ok(None);
-        };
-        let edges = found.values().filter_map(|trace| trace["spans"]["edges"].as_array()).flatten();
-        held.extend(
-            edges.filter_map(|edge| edge["node"]["spanId"].as_str()?.parse::<SpanId>().ok()),
-        );
+        }
+        for (at, (trace, cursor)) in asked.into_iter().enumerate() {
+            let spans = &answer["data"][format!("t{at}")]["spans"];
+            let edges = spans["edges"].as_array().into_iter().flatten();
+            held.extend(
+                edges.filter_map(|edge| edge["node"]["spanId"].as_str()?.parse::<SpanId>().ok()),
+            );
+            let page = &spans["pageInfo"];
+            if page["hasNextPage"] == true && page["endCursor"] != cursor {
+                pages.push((trace, page["endCursor"].clone()));
+            }
+        }
     }
     Ok(Some(held))
+}
+
+fn query_for(pages: &[(TraceId, Value)]) -> String {
+    let fields = pages.iter().enumerate().map(|(at, (trace, cursor))| {
+        let after = if cursor.is_null() { String::new() } else { format!(",after:{cursor}") };
+        format!(r#"t{at}:getTraceByOtelId(traceId:"{trace}"){{spans(first:{SPANS_A_PAGE}{after}){{...page}}}}"#)
+    });
+    let page =
+        "fragment page on SpanConnection{edges{node{spanId}} pageInfo{hasNextPage endCursor}}";
+    format!("{{{}}} {page}", fields.format(" "))
 }
 
 /// Reads back the unconfirmed spans in the order sent, up to those that may still be in Phoenix's

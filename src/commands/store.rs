@@ -49,11 +49,26 @@ impl Store {
         }
         if !status.exports.is_empty() {
             let rows = status.exports.into_iter().map(|export| {
-                let [sent, backlog, set_aside] =
-                    [export.spans_sent, export.backlog, export.set_aside].map(count);
-                [export.target, sent, backlog, set_aside, export.last_error.unwrap_or_default()]
+                let [sent, backlog, set_aside, deleted] =
+                    [export.spans_sent, export.backlog, export.set_aside, export.deleted_unsent]
+                        .map(count);
+                [
+                    export.target,
+                    sent,
+                    backlog,
+                    set_aside,
+                    deleted,
+                    export.last_error.unwrap_or_default(),
+                ]
             });
-            let heading = ["EXPORT", "SPANS SENT", "TREES WAITING", "SET ASIDE", "LAST ERROR"];
+            let heading = [
+                "EXPORT",
+                "SPANS SENT",
+                "TREES WAITING",
+                "SET ASIDE",
+                "DELETED UNSENT",
+                "LAST ERROR",
+            ];
             terminal::print_table(heading, rows)?;
         }
         if status.is_disk_low {

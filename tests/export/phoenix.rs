@@ -10,10 +10,11 @@ use axum::Router;
 use axum::routing::post;
 use bytes::Bytes;
 use serde_json::{Value, json};
+use swarm_simulator::handmade::{agent, span};
 
 use super::real_phoenix::{PHOENIX, Phoenix, count_in, run_again_isolated, spans_of};
 use super::stand_in::serve;
-use super::{recording, status};
+use super::{import, recording, status};
 use crate::support::{PROTOBUF, Store, wait_until};
 
 #[test]
@@ -22,7 +23,7 @@ fn phoenix_holds_each_recording_whole_and_once() {
     if env::var_os("SWARM_TEST_ISOLATED").is_none() {
         return run_again_isolated("SWARM_TEST_ISOLATED", "1");
     }
-    let _phoenix = catches_up_after_being_away();
+    let _phoenix = gets_again_what_it_lost_in_a_restart(catches_up_after_being_away());
     survives_a_kill_between_a_send_and_its_answer();
     let recordings = [
         recording("0.20.0", "gen_ai/chain"),
@@ -51,6 +52,26 @@ fn catches_up_after_being_away() -> Phoenix {
     wait_until("the export fails", || status(&store)["last_error"].is_string());
     let phoenix = Phoenix::start();
     assert_holds("away", &store, &storm);
+    phoenix
+}
+
+fn gets_again_what_it_lost_in_a_restart(phoenix: Phoenix) -> Phoenix {
+    const SPANS: usize = 1200;
+    let turn = agent(1, "Go.", "Done.");
+    let steps = (2..=SPANS as u64).map(|id| span(id, "step").under(&turn));
+    let store = Store::new().with("PHOENIX_PROJECT", "restarted");
+    import(&store, &Vec::from_iter(steps.chain([turn.clone()])));
+    let flags = ["--phoenix-endpoint", PHOENIX, "--export-quiet", "0s"];
+    let collector = store.collect_with(&flags);
+    wait_until("Phoenix has taken all", || status(&store)["spans_sent"] == SPANS);
+    let phoenix = phoenix.restart();
+    eprintln!("Phoenix kept {} of {SPANS} spans", count_in("restarted"));
+    wait_until("Phoenix has stored all", || count_in("restarted") == SPANS);
+    collector.stop();
+
+    let again = store.run(&["export", "phoenix", "--again", "--json", "--phoenix-project", "new"]);
+    let again: Value = serde_json::from_str(&again).unwrap();
+    assert_eq!([&again["trees"], &again["spans"], &again["spans_known"]], [0, 0, SPANS]);
     phoenix
 }
 

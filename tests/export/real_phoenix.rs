@@ -4,6 +4,7 @@ use std::env;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::rc::Rc;
 
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
@@ -46,12 +47,22 @@ pub fn client() -> Client {
 
 pub struct Phoenix {
     process: Child,
-    _folder: TempDir,
+    folder: Rc<TempDir>,
 }
 
 impl Phoenix {
     pub fn start() -> Self {
-        let folder = TempDir::new().unwrap();
+        Self::start_in(TempDir::new().unwrap().into())
+    }
+
+    /// What it has taken and not yet stored is lost.
+    pub fn restart(self) -> Self {
+        let folder = self.folder.clone();
+        drop(self);
+        Self::start_in(folder)
+    }
+
+    fn start_in(folder: Rc<TempDir>) -> Self {
         let mut command = venv_program("phoenix");
         command.arg("serve").env("PHOENIX_WORKING_DIR", folder.path()).envs([
             ("PHOENIX_HOST", "127.0.0.1"),
@@ -62,7 +73,7 @@ impl Phoenix {
         let mut process = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
         let mut log = log.inspect(|line| eprintln!("phoenix: {line}"));
-        let phoenix = Self { process, _folder: folder };
+        let phoenix = Self { process, folder };
         assert!(log.any(|line| line.contains("Uvicorn running")));
         std::thread::spawn(|| log.count());
         phoenix

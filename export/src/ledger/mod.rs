@@ -18,7 +18,7 @@ use self::file::connect;
 pub(crate) use self::file::{FILE_NAME, set_aside_if_damaged};
 pub(crate) use self::unconfirmed::Unconfirmed;
 use crate::encode::Outgoing;
-use crate::placement::{Delivery, Placement};
+use crate::placement::Placement;
 use crate::transport::QUOTATION;
 use crate::{Failure, Obstacle, Result};
 
@@ -189,8 +189,7 @@ impl Ledger {
             let (trace, parent, stand_in, shift, is_delivered) = row.try_into()?;
             let [parent, stand_in] = [parent, stand_in].map(|id: Option<i64>| id.map(unsigned));
             let trace = TraceId(u128::from_be_bytes(trace));
-            let delivery = if is_delivered { Delivery::Done } else { Delivery::Attempted };
-            Ok(Placement { id, trace, parent, stand_in, shift, delivery })
+            Ok(Placement { id, trace, parent, stand_in, shift, is_delivered })
         });
         Ok(found.optional()?)
     }

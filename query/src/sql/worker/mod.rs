@@ -28,7 +28,7 @@ const STACK_BYTES: usize = 32 << 20;
 /// Memory beyond the limit, for DataFusion itself, the plan, and the batches that are on their way.
 const OVERHEAD_BYTES: usize = 128 << 20;
 /// Ingest comes first when the two compete for a core.
-const NICENESS: i32 = 10;
+const NICENESS: i32 = 5;
 /// How long the threads of a query that has its result get to end.
 const WIND_DOWN: Duration = Duration::from_millis(100);
 
