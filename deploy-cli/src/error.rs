@@ -185,6 +185,7 @@ impl Diagnosis for Error {
         match self {
             Gateway(error) => error.kind(),
             Store(error) => error.kind(),
+            Tokens(error) => error.kind(),
             NoImage(_)
             | NothingToAdopt
             | NoKey(_)
@@ -244,7 +245,7 @@ impl Diagnosis for Error {
             | NoVideoServer(_)
             | BadClip(_)
             | BadSnapshot { .. } => ErrorKind::Input,
-            Tokens(_) | File { .. } => ErrorKind::Storage,
+            File { .. } => ErrorKind::Storage,
             Failed { .. } => ErrorKind::Internal,
         }
     }
@@ -254,7 +255,8 @@ impl Diagnosis for Error {
         let hint = match self {
             Gateway(error) => return error.hints(),
             Store(error) => return error.hints(),
-            Docker(_) | Setting { .. } | BadName(_) | Tokens(_) | File { .. } | Failed { .. } => {
+            Tokens(error) => return error.hints(),
+            Docker(_) | Setting { .. } | BadName(_) | File { .. } | Failed { .. } => {
                 return Vec::new();
             }
             NoDocker(_) => "install or start Docker, or point DOCKER_HOST at it",

@@ -3,7 +3,7 @@
 //! | The last message | The answer |
 //! |---|---|
 //! | `Ping`, or `Fan` | The same message to the other bot, once or twice |
-//! | `Ask BOT: TEXT` | A handoff |
+//! | `Ask BOT …: TEXT` | A handoff |
 //! | ``Run `COMMAND` `` | A `terminal` call |
 //! | `Hang` | None until [`Endpoint::release`] |
 //! | anything else | That message |
@@ -112,7 +112,7 @@ fn tool_calls(text: &str, other_bot: &str) -> Vec<Value> {
     let asked = text.strip_prefix("Ask ").and_then(|rest| rest.split_once(": "));
     let command = text.strip_prefix("Run `").and_then(|rest| rest.split_once('`'));
     let calls = match (asked, command) {
-        (Some((to, text)), _) => vec![hand(to, text)],
+        (Some((to, text)), _) => vec![hand(to.split(' ').next().unwrap(), text)],
         (_, Some((command, _))) => vec![("terminal", json!({ "command": command }))],
         _ if text == "Ping" => vec![hand(other_bot, text)],
         // Hermes would take two equal calls for one.
