@@ -63,13 +63,14 @@ impl Conversation {
     pub(crate) async fn pulse(&self) -> Pulse {
         let health =
             match self.send(LOCAL.get(format!("http://{}/health/detailed", self.address))).await {
-                Ok(health) => health,
+                Ok(health) if health["error"].is_null() => health,
                 Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_timeout) => {
                     return Pulse::Silent;
                 }
-                Err(_) => return Pulse::Absent,
+                _ => return Pulse::Absent,
             };
-        // Hermes counts the turns that came through its API apart from the others.
+        // Our plugin adds chat and scheduled turns to the first. The second has those of Slack and
+        // Hermes' other platforms.
         let counts = ["/readiness/checks/background_queues/active_api_runs", "/active_agents"];
         let is_working =
             counts.iter().any(|count| health.pointer(count).and_then(Value::as_u64) > Some(0));

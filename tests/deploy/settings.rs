@@ -134,6 +134,14 @@ fn doctor_fails_a_small_context_setting_a_server_with_no_tool_parser_and_a_dead_
 }
 
 #[test]
+fn stop_start_restart_and_cancel_say_when_there_are_no_bots() {
+    let deployment = Deployment::new("");
+    for words in ["stop", "start", "restart --now", "cancel 1234"] {
+        fails(&mut command(&deployment, words), "has no bots", "swarm up");
+    }
+}
+
+#[test]
 fn a_budget_in_dollars_needs_a_price() {
     for budget in ["SWARM_COST_BUDGET", "SWARM_DAILY_COST_BUDGET"] {
         let deployment = Deployment::new(&format!("{budget}=2.50"));

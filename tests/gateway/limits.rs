@@ -108,3 +108,14 @@ fn a_days_budget_is_spent_by_stated_usage_and_outlasts_the_gateway() {
     assert_eq!(call_model(&fixture, "ada", "r").unwrap(), "daily-budget");
     assert_eq!(call_model(&fixture, "bob", "s"), None);
 }
+
+#[test]
+fn a_call_of_unstated_length_whose_reply_states_no_usage_still_spends_the_budget() {
+    let mut limits = Limits::default();
+    limits.request_budget.tokens = Some(1000);
+    let fixture = team(limits);
+    let prompt = reqwest::blocking::Body::new(std::io::Cursor::new([b'x'; 4000]));
+    let call = post(&fixture, "ada", "p", "http://c.site.test/v1/other").body(prompt);
+    assert_eq!(call.send().unwrap().text().unwrap(), "ok");
+    assert_eq!(call_model(&fixture, "ada", "p").unwrap(), "request-budget");
+}

@@ -32,14 +32,15 @@ pub(super) async fn can_reach(destination: &Destination) -> Check {
     Check::that(format!("{origin} answers, for {}", destination.name), &outcome)
 }
 
-/// The state of the store, and of each export.
+/// The state of the store, of each export and of the webhook.
 pub(super) async fn store_and_exports(setup: &Setup) -> Result<Vec<Check>> {
     let status = traces::connect(setup).await?.status().await?;
     let [size, free, damaged] =
         [status.bytes, status.free_bytes, status.damaged_bytes].map(ByteSize);
     let store = format!("the store holds {size}, with {free} free, in {}", setup.store.display());
     let is_sound = expect(!status.is_disk_low, "the disk is too full to take spans")
-        .and(expect(damaged.0 == 0, format!("{damaged} of it was set aside as damaged")));
+        .and(expect(damaged.0 == 0, format!("{damaged} of it was set aside as damaged")))
+        .and(expect(status.lost_records == 0, format!("{} spans were lost", status.lost_records)));
     let exports = status.exports.into_iter().map(|export| {
         let claim = format!(
             "export to {} (spans sent: {}, trees waiting: {}, set aside: {})",
@@ -47,5 +48,9 @@ pub(super) async fn store_and_exports(setup: &Setup) -> Result<Vec<Check>> {
         );
         Check::that(claim, &export.last_error.map(problem).map_or(Ok(()), Err))
     });
-    Ok([Check::that(store, &is_sound)].into_iter().chain(exports).collect())
+    let webhook = status.webhook.map(|webhook| {
+        let claim = format!("the webhook takes findings (waiting: {})", webhook.backlog);
+        Check::that(claim, &webhook.last_error.map(problem).map_or(Ok(()), Err))
+    });
+    Ok([Check::that(store, &is_sound)].into_iter().chain(exports).chain(webhook).collect())
 }

@@ -109,12 +109,15 @@ struct Growth<'a> {
 
 impl Growth<'_> {
     async fn follow(&mut self, is_enough: impl Fn(&Self) -> bool) {
-        while !is_enough(self) {
-            sleep(POLL_INTERVAL).await;
+        loop {
             // The reply matters more than the tree, so a store that cannot be read is passed over.
             if self.fleet.setup().settings.tracing {
                 let _ = self.show_news().await;
             }
+            if is_enough(self) {
+                return;
+            }
+            sleep(POLL_INTERVAL).await;
         }
     }
 

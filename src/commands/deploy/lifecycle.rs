@@ -75,7 +75,8 @@ impl Add {
 #[derive(clap::Args)]
 pub struct Selection {
     /// The bots [default: all of them]
-    bots: Vec<BotName>,
+    #[arg(value_name = "BOT")]
+    names: Vec<BotName>,
     #[command(flatten)]
     options: ChangeOptions,
 }
@@ -99,7 +100,7 @@ impl Selection {
     ) -> anyhow::Result<()> {
         let fleet = self.options.fleet()?;
         let bots =
-            if self.bots.is_empty() { fleet.tracked()? } else { self.bots.into_iter().collect() };
+            if self.names.is_empty() { fleet.tracked()? } else { self.names.into_iter().collect() };
         ensure!(!bots.is_empty(), swarm_deploy::Error::NoBots);
         action(&fleet, &bots).await?;
         list::print(&fleet).await

@@ -16,6 +16,8 @@ use crate::{settings, terminal};
 
 /// Files whose keys the collector masks, though it has no flag for them.
 const MASKED_KEY_FILES: [&str; 2] = ["NGC_KEY_FILE", "VSS_KEY_FILE"];
+const AWS_PROFILE_FILES: [(&str, &str); 2] =
+    [("AWS_CONFIG_FILE", "~/.aws/config"), ("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")];
 /// The start of the setting that names one bot's own inference key.
 const OWN_KEY_FILE: &str = "INFERENCE_KEY_FILE_";
 /// The settings of `swarm collect` that say where it listens and stores.
@@ -139,6 +141,12 @@ fn collector_settings(
             value = value.split(',').map(locate).collect::<anyhow::Result<Vec<_>>>()?.join(",");
         }
         passed.insert(name, value);
+    }
+    // The container has no home folder in which to find a profile.
+    if passed.contains_key("AWS_PROFILE") {
+        for (name, usual) in AWS_PROFILE_FILES {
+            passed.entry(name.into()).or_insert(locate(usual)?);
+        }
     }
     // A bot's own key is masked as the team's is.
     for (_, file) in per_bot

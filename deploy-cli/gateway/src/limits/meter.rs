@@ -1,5 +1,8 @@
 //! Reads what a model call used from its reply, as the reply passes by.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use serde_json::Value;
 use swarm_model::time::Nanos;
 use swarm_model::{Head, Prices, Usage};
@@ -13,7 +16,8 @@ const MAX_HELD_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct Meter {
-    request_bytes: u64,
+    /// Counted by whatever sends the request's body, which need not state its length.
+    pub request_bytes: Arc<AtomicU64>,
     /// Whether the reply is a stream of server-sent events, and not one JSON document.
     pub is_stream: bool,
     held: Vec<u8>,
@@ -24,10 +28,6 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn new(request_bytes: u64) -> Self {
-        Self { request_bytes, ..Self::default() }
-    }
-
     pub fn read(&mut self, chunk: &[u8]) {
         self.reply_bytes += chunk.len() as u64;
         for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
@@ -45,8 +45,8 @@ impl Meter {
         self.read_held();
         // An event of a stream carries about one token.
         let output = if self.is_stream { self.events } else { self.reply_bytes / BYTES_PER_TOKEN };
-        let input =
-            self.usage.input_tokens.unwrap_or((self.request_bytes / BYTES_PER_TOKEN) as i64);
+        let input = self.request_bytes.load(Ordering::Relaxed) / BYTES_PER_TOKEN;
+        let input = self.usage.input_tokens.unwrap_or(input as i64);
         let output = self.usage.output_tokens.unwrap_or(output as i64);
         let usage = Usage { input_tokens: Some(input), output_tokens: Some(output), ..self.usage };
         let mut models = self.model.as_deref().into_iter().chain([usual_model]);

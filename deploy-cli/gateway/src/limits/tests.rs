@@ -130,7 +130,8 @@ fn a_days_budget_holds_under_any_label_and_across_a_restart_until_the_next_day()
 
 fn metered(is_stream: bool, reply: &str) -> Spent {
     let own = r#"{"usual": {"input": 1e6, "output": 0}, "dear": {"input": 0, "output": 1e7}}"#;
-    let mut meter = Meter::new(400);
+    let mut meter = Meter::default();
+    meter.request_bytes.store(400, Ordering::Relaxed);
     meter.is_stream = is_stream;
     reply.as_bytes().chunks(7).for_each(|chunk| meter.read(chunk));
     meter.finish(&Prices::new(serde_json::from_str(own).unwrap()), "usual", 0)

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::uri::Authority;
 use http::{Method, Request, Response, StatusCode, Version};
-use http_body_util::Either;
+use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::client::legacy::Client;
@@ -14,7 +14,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tower::util::BoxCloneSyncService;
 
 use super::idle::InUse;
-use super::metered::{Call, ReplyBody};
+use super::metered::{Call, ReplyBody, RequestBody};
 use super::reply::{Failure, Reply};
 use super::server::{self, MAX_HEADERS};
 use super::session::{Purpose, Session};
@@ -43,7 +43,7 @@ pub struct Link {
     session: Arc<Session>,
     upstream: Arc<Upstream>,
     is_https: bool,
-    client: Client<Dialler, Incoming>,
+    client: Client<Dialler, RequestBody>,
 }
 
 impl Link {
@@ -110,7 +110,7 @@ impl Link {
                 || Refusal::by_default(format!("the secret {:?} cannot be read", secret.name));
             headers.insert(&secret.header, secret.value.clone().ok_or_else(unreadable)?);
         }
-        Call::begin(self.session.ledger(), &settings, to, line, request).map_err(Failure::Limited)
+        Call::begin(self.session.ledger(), &settings, to, line, headers).map_err(Failure::Limited)
     }
 
     /// Waits for the head of the reply, unless the turn that makes the call is stopped first.
@@ -119,8 +119,11 @@ impl Link {
         request: Request<Incoming>,
         call: Option<&mut Call>,
     ) -> Result<Response<Incoming>, Failure> {
-        let sending = self.client.request(request);
-        let Some(call) = call else { return sending.await.map_err(Failure::unreachable) };
+        let Some(call) = call else {
+            let sending = self.client.request(request.map(BodyExt::boxed));
+            return sending.await.map_err(Failure::unreachable);
+        };
+        let sending = self.client.request(request.map(|body| call.measure(body)));
         let reply = tokio::select! {
             biased;
             () = call.turn().until_stopped() => {

@@ -2,11 +2,14 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures::FutureExt;
-use http::{HeaderValue, Request, Response, header};
+use http::{HeaderMap, HeaderValue, Response, header};
+use http_body_util::BodyExt;
+use http_body_util::combinators::BoxBody;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use swarm_model::{Prices, time};
 use tokio_util::sync::WaitForCancellationFutureOwned;
@@ -20,6 +23,8 @@ use crate::settings::Settings;
 
 /// Names the session in which Hermes does the work of a request.
 const HERMES_SESSION: &str = "x-hermes-session-id";
+
+pub type RequestBody = BoxBody<Bytes, hyper::Error>;
 
 /// A call that the limits apply to.
 pub enum Call {
@@ -51,10 +56,8 @@ impl Call {
         settings: &Settings,
         to: &Destination,
         line: &RequestLine,
-        request: &mut Request<Incoming>,
+        headers: &mut HeaderMap,
     ) -> Result<Option<Self>, Refusal> {
-        let request_bytes = request.body().size_hint().lower();
-        let headers = request.headers_mut();
         let label = Label::take_from(headers);
         let caller = Caller { bot: &settings.bot, label, limits: &settings.shared.limits };
         if let Some(receiver) = settings.receiver_of(to, line) {
@@ -70,7 +73,7 @@ impl Call {
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         Ok(Some(Self::Model(Box::new(Metered {
             call: ledger.begin_model_call(caller)?,
-            meter: Some(Meter::new(request_bytes)),
+            meter: Some(Meter::default()),
             prices: settings.shared.prices.clone(),
             model: model.name.clone(),
         }))))
@@ -81,6 +84,18 @@ impl Call {
             Self::Handoff(handoff) => handoff.turn(),
             Self::Model(metered) => metered.call.turn(),
         }
+    }
+
+    /// The body to send on. That of a model call is measured as it goes.
+    pub fn measure(&self, body: Incoming) -> RequestBody {
+        let Self::Model(metered) = self else { return body.boxed() };
+        let sent =
+            metered.meter.as_ref().map(|meter| meter.request_bytes.clone()).unwrap_or_default();
+        let count = move |frame: Frame<Bytes>| {
+            sent.fetch_add(frame.data_ref().map_or(0, Bytes::len) as u64, Ordering::Relaxed);
+            frame
+        };
+        body.map_frame(count).boxed()
     }
 
     /// Takes note of the head of the reply, or that the server gave none.
