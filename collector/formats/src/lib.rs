@@ -11,6 +11,7 @@ mod downloads;
 mod ids;
 pub mod import;
 mod json;
+mod logs;
 mod notes;
 mod otlp_json;
 mod spans;
@@ -20,6 +21,7 @@ mod transcript;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 
 pub use crate::atof::Atof;
+pub use crate::logs::{Logs, OTHER_LOGS};
 use crate::notes::{Notes, shortened};
 use crate::otlp_json::OtherIds;
 
@@ -39,6 +41,10 @@ pub enum DecodeError {
     Json { cause: String, line: usize, column: usize },
     #[error("more than {} JSON values in one request", json::MAX_BODY_VALUES)]
     TooManyValues,
+    #[error("bad protobuf: {0}")]
+    Protobuf(#[from] prost::DecodeError),
+    #[error("more than {} fields in one request of logs", logs::MAX_FIELDS)]
+    TooManyFields,
     #[error("not OTLP: spans belong in resourceSpans[].scopeSpans[].spans[]")]
     MisplacedSpans,
     #[error(r#"not an ATIF trajectory: it has no list of "steps""#)]
@@ -67,6 +73,11 @@ pub fn otlp_json(body: &[u8]) -> Result<Decoded, DecodeError> {
     let mut notes = Notes::default();
     let request = otlp_json::decode(&json::body_text(body)?, OtherIds::StayInvalid, &mut notes)?;
     Ok(Decoded { request, notes: notes.into_lines() })
+}
+
+/// Decodes an OTLP/JSON request of logs.
+pub fn otlp_json_logs(body: &[u8]) -> Result<Logs, DecodeError> {
+    otlp_json::decode_logs(&json::body_text(body)?)
 }
 
 /// Decodes one ATIF trajectory, with the subagents that are embedded in it.

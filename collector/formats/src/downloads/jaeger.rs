@@ -9,7 +9,8 @@ use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
 use serde_json::Value;
 
 use super::{span_id, span_kind, status_code, trace_id};
-use crate::json::Take;
+use crate::json::{Take, into_text};
+use crate::otlp_json::integer;
 use crate::spans::{resource_spans, status, typed_attributes};
 use crate::time;
 
@@ -61,9 +62,9 @@ fn read_span(mut span: Value, mut tags: Value) -> Span {
     let has_failed =
         tags.take_as("error", |flag| flag.as_bool().or_else(|| flag.as_str()?.parse().ok()));
     let code = if has_failed == Some(true) { StatusCode::Error } else { stated };
-    let start = span["startTime"].as_u64();
+    let start = micros(&span["startTime"]);
     let end =
-        start.zip(span["duration"].as_u64()).and_then(|(start, more)| start.checked_add(more));
+        start.zip(micros(&span["duration"])).and_then(|(start, more)| start.checked_add(more));
     Span {
         span_id: span_id(&span["spanID"]),
         trace_id: trace,
@@ -83,7 +84,7 @@ fn read_span(mut span: Value, mut tags: Value) -> Span {
 fn event(mut log: Value) -> Event {
     let mut fields = fields(log.take_list("fields"));
     Event {
-        time_unix_nano: instant(log["timestamp"].as_u64()),
+        time_unix_nano: instant(micros(&log["timestamp"])),
         name: fields.take_text("event").unwrap_or_default(),
         attributes: typed_attributes(fields),
         ..Event::default()
@@ -94,6 +95,11 @@ fn event(mut log: Value) -> Event {
 fn fields(tags: Vec<Value>) -> Value {
     let field = |mut tag: Value| Some((tag.take_text("key")?, tag.take_field("value")));
     Value::Object(tags.into_iter().filter_map(field).collect())
+}
+
+/// It may have been printed as a float or in quotes.
+fn micros(number: &Value) -> Option<u64> {
+    integer(&into_text(number.clone()))
 }
 
 fn instant(micros: Option<u64>) -> u64 {

@@ -13,6 +13,7 @@ use super::sniff::{Format, format_of, resembles_trace};
 use super::streams::{AtofFile, Bookmark, TranscriptFile};
 use super::{Importer, Item, NO_TRACE, STANDARD_INPUT, Stopped, protobuf};
 use crate::downloads::{jaeger, langfuse, python_sdk};
+use crate::logs::{self, Logs, OTHER_LOGS};
 use crate::notes::Notes;
 use crate::otlp_json::{self, OtherIds};
 use crate::spans::Attributes;
@@ -58,7 +59,9 @@ impl<'a, 'i> File<'a, 'i> {
     ) -> Result<(), Stopped> {
         self.is_trace = true;
         while let Some(request) = self.or_problem(next()) {
-            if protobuf::check(&request).is_ok() {
+            if logs::is_logs(&request) {
+                self.add_logs(&request)?;
+            } else if protobuf::check(&request).is_ok() {
                 self.add_encoded(request, Source::Otlp)?;
             } else {
                 // Alone, since the collector may refuse the whole batch that it is in.
@@ -68,6 +71,17 @@ impl<'a, 'i> File<'a, 'i> {
             }
         }
         Ok(())
+    }
+
+    fn add_logs(&mut self, request: &[u8]) -> Result<(), Stopped> {
+        let logs = Logs::from_protobuf(request).unwrap_or_else(|cause| {
+            self.problem(cause.to_string());
+            Logs::default()
+        });
+        if logs.refused > 0 {
+            self.notes.add(OTHER_LOGS);
+        }
+        self.add(logs.request, Source::Otlp)
     }
 
     pub fn read_json(&mut self, input: &mut dyn BufRead) -> Result<(), Stopped> {

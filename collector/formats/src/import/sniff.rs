@@ -98,6 +98,7 @@ const OTLP_KEYS: &[&str] = &[
 ];
 const JAEGER_WORDS: &[&str] = &[r#""operationName""#];
 const LANGFUSE_WORDS: &[&str] = &[r#""parentObservationId""#];
+const PYTHON_WORDS: &[&str] = &[r#""SpanKind."#];
 const CLAUDE_WORDS: &[&str] = &[r#""parentUuid""#];
 const CODEX_WORDS: &[&str] = &[r#""session_meta""#, r#""response_item""#, r#""event_msg""#];
 const OTLP_WORDS: &[&str] = &[
@@ -111,7 +112,16 @@ const ATOF_WORDS: &[&str] = &[r#""atof_version""#, r#""parent_uuid""#];
 
 /// Whether JSON that does not parse was meant to be a trace.
 pub fn resembles_trace(text: &[u8]) -> bool {
-    [OTLP_WORDS, ATIF_WORDS, ATOF_WORDS, JAEGER_WORDS, LANGFUSE_WORDS, CLAUDE_WORDS, CODEX_WORDS]
-        .iter()
-        .any(|words| mentions(text, words))
+    [
+        OTLP_WORDS,
+        ATIF_WORDS,
+        ATOF_WORDS,
+        JAEGER_WORDS,
+        LANGFUSE_WORDS,
+        PYTHON_WORDS,
+        CLAUDE_WORDS,
+        CODEX_WORDS,
+    ]
+    .iter()
+    .any(|words| mentions(text, words))
 }

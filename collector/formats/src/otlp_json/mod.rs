@@ -10,8 +10,10 @@ use opentelemetry_proto::tonic::trace::v1::span::{Event, Link};
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, Status};
 use serde_json::value::RawValue;
 
-use self::values::{attributes, base64, each, integer, unquoted};
+pub(crate) use self::values::integer;
+use self::values::{any_value, attributes, base64, each, unquoted};
 use crate::ids::Id;
+use crate::logs::{LogRecord, Logs, OTHER_LOGS, ResourceLogs, ScopeLogs};
 use crate::notes::Notes;
 use crate::{DecodeError, json_cause};
 
@@ -38,8 +40,7 @@ pub(crate) fn decode(
     } else {
         vec![serde_json::from_str(text)?]
     };
-    let mut decoder =
-        Decoder { other_ids, notes, mapped_ids: false, other_signals: false, spans: 0 };
+    let mut decoder = Decoder::new(other_ids, notes);
     let resource_spans = requests.into_iter().flat_map(|each| decoder.request(each)).collect();
     if decoder.mapped_ids {
         decoder.notes.add("ids that are neither hex nor base64 were mapped to stable ones");
@@ -53,6 +54,11 @@ pub(crate) fn decode(
     Ok(ExportTraceServiceRequest { resource_spans })
 }
 
+pub(crate) fn decode_logs(text: &str) -> Result<Logs, DecodeError> {
+    let request: wire::Request = serde_json::from_str(text)?;
+    Ok(Decoder::new(OtherIds::StayInvalid, &mut Notes::default()).logs(request.resource_logs))
+}
+
 struct Decoder<'n> {
     other_ids: OtherIds,
     notes: &'n mut Notes,
@@ -61,23 +67,57 @@ struct Decoder<'n> {
     spans: usize,
 }
 
-impl Decoder<'_> {
+impl<'n> Decoder<'n> {
+    fn new(other_ids: OtherIds, notes: &'n mut Notes) -> Self {
+        Self { other_ids, notes, mapped_ids: false, other_signals: false, spans: 0 }
+    }
+
     fn request(&mut self, mut request: wire::Request) -> Vec<ResourceSpans> {
         while let Some(inner) = request.result.take_if(|_| request.resource_spans.is_none()) {
             request = *inner;
         }
-        if request.resource_logs.iter().chain(&request.resource_metrics).any(|it| !it.is_empty()) {
-            self.other_signals = true;
-            self.notes.add("logs and metrics are not stored");
+        let has_metrics = request.resource_metrics.is_some_and(|metrics| !metrics.is_empty());
+        if has_metrics {
+            self.notes.add("metrics are not stored");
         }
-        each(request.resource_spans, |group| ResourceSpans {
-            resource: group.resource.map(|resource| Resource {
-                attributes: attributes(resource.attributes),
-                dropped_attributes_count: count(resource.dropped_attributes_count),
-                entity_refs: Vec::new(),
-            }),
+        let logs = self.logs(request.resource_logs);
+        if logs.refused > 0 {
+            self.notes.add(OTHER_LOGS);
+        }
+        self.other_signals |=
+            has_metrics || logs.refused > 0 || !logs.request.resource_spans.is_empty();
+        let mut groups = each(request.resource_spans, |group| ResourceSpans {
+            resource: group.resource.map(resource),
             scope_spans: each(group.scope_spans, |group| self.scope_spans(group)),
             schema_url: group.schema_url.unwrap_or_default(),
+        });
+        groups.extend(logs.request.resource_spans);
+        groups
+    }
+
+    fn logs(&mut self, groups: wire::List<wire::ResourceLogs>) -> Logs {
+        Logs::of(each(groups, |group| ResourceLogs {
+            resource: group.resource.map(resource),
+            scope_logs: each(group.scope_logs, |scope| ScopeLogs {
+                // One that cannot be read is left blank, and so is refused alone.
+                log_records: each(scope.log_records, |text| {
+                    self.log_record(text).unwrap_or_default()
+                }),
+            }),
+        }))
+    }
+
+    fn log_record(&mut self, text: &RawValue) -> Option<LogRecord> {
+        let record: wire::LogRecord = serde_json::from_str(text.get()).ok()?;
+        let trace_id = self.trace_id(record.trace_id);
+        Some(LogRecord {
+            time_unix_nano: self.time(record.time_unix_nano),
+            observed_time_unix_nano: self.time(record.observed_time_unix_nano),
+            event_name: record.event_name.unwrap_or_default(),
+            span_id: self.span_id(&trace_id, record.span_id),
+            trace_id,
+            body: Some(any_value(record.body)),
+            attributes: attributes(record.attributes),
         })
     }
 
@@ -196,6 +236,14 @@ impl Decoder<'_> {
             self.notes.add(format_args!("{text:?} is none of {prefix}*, and is left unset"));
             0
         })
+    }
+}
+
+fn resource(resource: wire::Scope) -> Resource {
+    Resource {
+        attributes: attributes(resource.attributes),
+        dropped_attributes_count: count(resource.dropped_attributes_count),
+        entity_refs: Vec::new(),
     }
 }
 

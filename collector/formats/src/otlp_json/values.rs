@@ -22,7 +22,7 @@ pub fn attributes(list: wire::List<wire::KeyValue>) -> Vec<KeyValue> {
     })
 }
 
-fn any_value(value: Option<wire::AnyValue>) -> AnyValue {
+pub fn any_value(value: Option<wire::AnyValue>) -> AnyValue {
     AnyValue { value: value.and_then(typed) }
 }
 

@@ -19,7 +19,7 @@ pub struct Request<'a> {
     #[serde(alias = "trace")]
     pub result: Option<Box<Request<'a>>>,
     #[serde(alias = "resource_logs")]
-    pub resource_logs: List<IgnoredAny>,
+    pub resource_logs: List<ResourceLogs<'a>>,
     #[serde(alias = "resource_metrics")]
     pub resource_metrics: List<IgnoredAny>,
 }
@@ -45,6 +45,39 @@ pub struct ScopeSpans<'a> {
     pub spans: List<&'a RawValue>,
     #[serde(alias = "schema_url")]
     pub schema_url: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a resource with its logs")]
+pub struct ResourceLogs<'a> {
+    #[serde(borrow)]
+    pub resource: Option<Scope<'a>>,
+    #[serde(alias = "scope_logs")]
+    pub scope_logs: List<ScopeLogs<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a scope with its log records")]
+pub struct ScopeLogs<'a> {
+    #[serde(borrow, alias = "log_records")]
+    pub log_records: List<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a log record")]
+pub struct LogRecord<'a> {
+    #[serde(borrow, alias = "time_unix_nano")]
+    pub time_unix_nano: Raw<'a>,
+    #[serde(alias = "observed_time_unix_nano")]
+    pub observed_time_unix_nano: Raw<'a>,
+    #[serde(alias = "event_name")]
+    pub event_name: Option<String>,
+    #[serde(alias = "trace_id")]
+    pub trace_id: Option<String>,
+    #[serde(alias = "span_id")]
+    pub span_id: Option<String>,
+    pub body: Option<AnyValue<'a>>,
+    pub attributes: List<KeyValue<'a>>,
 }
 
 /// A scope, or a resource, which has no name or version.

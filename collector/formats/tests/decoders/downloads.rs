@@ -8,7 +8,7 @@ use crate::{attribute, named, outline};
 
 pub fn jaeger() -> Value {
     let tag = |key, value: Value| json!({ "key": key, "value": value });
-    let span = |id, name| json!({ "traceID": "abc", "spanID": id, "operationName": name, "startTime": 5, "duration": 2, "processID": "p1" });
+    let span = |id, name| json!({ "traceID": "abc", "spanID": id, "operationName": name, "startTime": 5.0, "duration": "2", "processID": "p1" });
     let child = json!({
         "references": [{ "refType": "CHILD_OF", "traceID": "abc", "spanID": "1" }],
         "tags": [tag("error", true.into()), tag("span.kind", "client".into()), tag("tokens", 7.into())],
@@ -99,7 +99,7 @@ fn the_python_sdks_spans_are_read_as_its_console_prints_them() {
 fn spans_are_imported_from_beside_logs() {
     let request = with(
         crate::otlp_json::request(json!([crate::otlp_json::span(1)])),
-        json!({ "resourceLogs": [{}], "resourceMetrics": [] }),
+        json!({ "resourceLogs": [{ "scopeLogs": [{ "logRecords": [{}] }] }], "resourceMetrics": [] }),
     );
     let imported = one(request.to_string());
     assert_eq!((imported.spans.len(), imported.remarks.len()), (1, 1));

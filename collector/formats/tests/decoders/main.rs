@@ -6,6 +6,7 @@ mod atof;
 mod downloads;
 mod follow;
 mod import;
+mod logs;
 mod mutations;
 mod otlp_json;
 mod transcripts;
