@@ -19,7 +19,7 @@ pub enum Refusal {
     Unauthenticated,
     #[error("web pages may not send spans")]
     FromWebPage,
-    #[error("swarm stores traces only, not logs or metrics; switch this exporter off")]
+    #[error("swarm does not store metrics or profiles; switch this exporter off")]
     OtherSignal,
     /// Worth retrying, as are those that follow.
     #[error("too many requests are waiting")]

@@ -3,6 +3,7 @@
 mod atif;
 mod dialects;
 mod importing;
+mod logs;
 mod otlp;
 mod recordings;
 mod senders;

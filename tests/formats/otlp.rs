@@ -207,12 +207,10 @@ fn a_span_sent_three_times_across_a_flush_and_a_crash_counts_once() {
 }
 
 #[test]
-fn logs_and_metrics_get_an_answer_that_is_not_retried() {
+fn metrics_get_an_answer_that_is_not_retried() {
     let store = Store::new();
     let collector = store.collect();
-    for path in ["/v1/logs", "/v1/metrics"] {
-        let response = collector.post(path, JSON, "{}").send().unwrap();
-        assert!(![429, 502, 503, 504].contains(&response.status().as_u16()));
-        assert!(response.text().unwrap().contains("not logs or metrics"));
-    }
+    let response = collector.post("/v1/metrics", JSON, "{}").send().unwrap();
+    assert!(![429, 502, 503, 504].contains(&response.status().as_u16()));
+    assert!(response.text().unwrap().contains("does not store metrics"));
 }

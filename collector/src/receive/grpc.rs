@@ -17,17 +17,27 @@ use tonic::{Code, Status};
 
 use super::admission::Share;
 use super::http::Encoding;
-use super::{Port, admission};
-use crate::{MAX_REQUEST_BYTES, Refusal};
+use super::{Port, Shared, admission, logs};
+use crate::{MAX_REQUEST_BYTES, Receipt, Refusal};
+
+/// Stores one message for its sender.
+type Ingest = fn(&Shared, Bytes, Option<&str>) -> Result<Receipt, Refusal>;
 
 pub(super) fn routes() -> Router<Port> {
     Router::new()
         .route("/opentelemetry.proto.collector.trace.v1.TraceService/Export", post(traces))
+        .route("/opentelemetry.proto.collector.logs.v1.LogsService/Export", post(logs::over_grpc))
         .fallback(other_service)
 }
 
 async fn traces(State(port): State<Port>, request: Request) -> Response {
-    export(&port, request).await.unwrap_or_else(|refusal| status(&port, &refusal).into_http())
+    let ingest: Ingest =
+        |shared, body, sender| shared.intake.ingest(body, sender, Source::Otlp, time::now());
+    answer(&port, request, ingest).await
+}
+
+pub(super) async fn answer(port: &Port, request: Request, ingest: Ingest) -> Response {
+    export(port, request, ingest).await.unwrap_or_else(|refusal| status(port, &refusal).into_http())
 }
 
 async fn other_service(State(port): State<Port>, headers: HeaderMap, body: Body) -> Response {
@@ -45,7 +55,7 @@ async fn other_service(State(port): State<Port>, headers: HeaderMap, body: Body)
     )
 }
 
-async fn export(port: &Port, request: Request) -> Result<Response, Refusal> {
+async fn export(port: &Port, request: Request, ingest: Ingest) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
     let (sender, body) = port.identify(&head.headers, body)?;
     let (frame, mut share) = port.shared.admission.read(sender.as_deref(), body).await?;
@@ -54,7 +64,7 @@ async fn export(port: &Port, request: Request) -> Result<Response, Refusal> {
     let mut call = Some((sender, share));
     let service = tower::service_fn(|message: tonic::Request<Bytes>| {
         let (sender, share) = call.take().unwrap_or_default();
-        store(port.clone(), message.into_inner(), sender, share)
+        store(port.clone(), message.into_inner(), sender, share, ingest)
     });
     let response = Grpc::new(Undecoded)
         .accept_compressed(CompressionEncoding::Gzip)
@@ -78,10 +88,9 @@ async fn store(
     request: Bytes,
     sender: Option<String>,
     share: Share,
+    ingest: Ingest,
 ) -> Result<tonic::Response<ExportTraceServiceResponse>, Status> {
-    let stored = port.work(share, move |shared| {
-        shared.intake.ingest(request, sender.as_deref(), Source::Otlp, time::now())
-    });
+    let stored = port.work(share, move |shared| ingest(shared, request, sender.as_deref()));
     let receipt = stored.await.map_err(|refusal| status(&port, &refusal))?;
     Ok(tonic::Response::new(super::http::response(receipt)))
 }

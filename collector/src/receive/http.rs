@@ -16,8 +16,10 @@ use prost::Message;
 use serde_json::json;
 use swarm_model::{Source, time};
 
-use super::{Port, Shared, admission, atof};
+use super::{Port, Shared, admission, atof, logs};
 use crate::{MAX_REQUEST_BYTES, Receipt, Refusal};
+
+const REJECTED_SPANS: &str = "rejectedSpans";
 
 pub(super) fn routes() -> Router<Port> {
     Router::new()
@@ -26,9 +28,9 @@ pub(super) fn routes() -> Router<Port> {
         .route("/{projection}/v1/traces", post(traces))
         .route("/v1/atif", post(atif))
         .route("/v1/atof", post(atof::receive))
-        .route("/v1/logs", post(other_signal))
+        .route("/v1/logs", post(logs::over_http))
         .route("/v1/metrics", post(other_signal))
-        .fallback((StatusCode::NOT_FOUND, "POST to /v1/traces, /v1/atif or /v1/atof\n"))
+        .fallback((StatusCode::NOT_FOUND, "POST to /v1/traces, /v1/logs, /v1/atif or /v1/atof\n"))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,19 +67,14 @@ impl Encoding {
 }
 
 async fn traces(State(port): State<Port>, request: Request) -> Response {
-    let Some(encoding) = Encoding::of(request.headers()) else {
-        admission::discard(request.into_body());
-        let refusal =
-            Refusal::Unsupported("Content-Type must be application/x-protobuf or application/json");
-        return port.answer(Encoding::Json, Err(refusal));
-    };
-    let stored = port.receive(request, move |shared, body, sender| match encoding {
-        Encoding::Protobuf => shared.intake.ingest(body, sender, Source::Otlp, time::now()),
-        Encoding::Json => {
-            shared.store_decoded(swarm_formats::otlp_json(&body)?, sender, Source::Otlp)
-        }
-    });
-    port.answer(encoding, stored.await)
+    let export =
+        port.export(request, REJECTED_SPANS, |encoding, shared, body, sender| match encoding {
+            Encoding::Protobuf => shared.intake.ingest(body, sender, Source::Otlp, time::now()),
+            Encoding::Json => {
+                shared.store_decoded(swarm_formats::otlp_json(&body)?, sender, Source::Otlp)
+            }
+        });
+    export.await
 }
 
 async fn atif(State(port): State<Port>, request: Request) -> Response {
@@ -94,6 +91,25 @@ async fn other_signal(State(port): State<Port>, request: Request) -> Response {
 }
 
 impl Port {
+    /// Serves an OTLP request. `rejected_key` is what a reply in JSON calls the count of those refused.
+    pub(super) async fn export(
+        &self,
+        request: Request,
+        rejected_key: &str,
+        store: fn(Encoding, &Shared, Bytes, Option<&str>) -> Result<Receipt, Refusal>,
+    ) -> Response {
+        let Some(encoding) = Encoding::of(request.headers()) else {
+            admission::discard(request.into_body());
+            let refusal = Refusal::Unsupported(
+                "Content-Type must be application/x-protobuf or application/json",
+            );
+            return self.answer(Encoding::Json, Err(refusal));
+        };
+        let stored = self
+            .receive(request, move |shared, body, sender| store(encoding, shared, body, sender));
+        self.answer_with_key(encoding, rejected_key, stored.await)
+    }
+
     /// Reads and unpacks a whole body, and has `store` store it for its sender.
     pub(super) async fn receive(
         &self,
@@ -110,12 +126,21 @@ impl Port {
     }
 
     pub(super) fn answer(&self, encoding: Encoding, stored: Result<Receipt, Refusal>) -> Response {
+        self.answer_with_key(encoding, REJECTED_SPANS, stored)
+    }
+
+    fn answer_with_key(
+        &self,
+        encoding: Encoding,
+        rejected_key: &str,
+        stored: Result<Receipt, Refusal>,
+    ) -> Response {
         match stored {
             Ok(receipt) => {
                 let response = response(receipt);
                 let json = response.partial_success.as_ref().map_or(json!({}), |partial| {
                     let rejected = partial.rejected_spans.to_string();
-                    json!({"partialSuccess": {"rejectedSpans": rejected, "errorMessage": partial.error_message}})
+                    json!({"partialSuccess": {rejected_key: rejected, "errorMessage": partial.error_message}})
                 });
                 encoding.reply(&response, json)
             }

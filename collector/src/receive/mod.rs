@@ -4,6 +4,7 @@ mod admission;
 mod atof;
 mod grpc;
 mod http;
+mod logs;
 
 use std::sync::Arc;
 
