@@ -125,12 +125,12 @@ impl Client {
         let ledger = self.send(self.request(Method::POST, &["checkpoint"], &())).await?;
         let (from, to) = (from.to_owned(), to.to_owned());
         blocking(move || {
-            let records = swarm_store::copy_segments(&from, &to)?.records();
             if !ledger.is_empty() {
                 files::replace(&to.join(LEDGER), &ledger).map_err(Error::file(&to))?;
             }
             copy_other_files(&from, &to)?;
-            Ok(records)
+            // Last, so that a backup which has any span has the key that masked it.
+            Ok(swarm_store::copy_segments(&from, &to)?.records())
         })
         .await
     }

@@ -164,6 +164,7 @@ impl Store {
 
     pub fn exists(folder: &Path) -> bool {
         folder.join(MANIFEST_FILE).exists()
+            || folder.join(inbox::FOLDER).join(files::LOCK).exists()
             || segment::FOLDERS.iter().all(|name| folder.join(name).is_dir())
     }
 

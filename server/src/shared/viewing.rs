@@ -93,7 +93,14 @@ impl Viewing {
         let unpublished = silent.map(|Member { name, .. }| {
             format!("whatever {name} has not published; it only imports, or runs an older swarm")
         });
-        Ok(unpublished.chain(["other readers' copies, until each is next used".into()]).collect())
+        let mut places = Vec::from_iter(unpublished);
+        for (name, manifest) in self.roster.lock().await.manifests() {
+            let lost = manifest.lost_files();
+            places
+                .extend(lost.map(|file| format!("{file} of {name}, which has lost that segment")));
+        }
+        places.push("other readers' copies, until each is next used".into());
+        Ok(places)
     }
 
     async fn compare_settings(&self) -> Result<()> {

@@ -143,3 +143,19 @@ proptest! {
         prop_assert_eq!(spans(&store), before);
     }
 }
+
+#[test]
+fn a_request_that_was_acknowledged_is_replayed_even_past_todays_limits() {
+    let steps = Vec::from_iter((1..=1100).map(|id| span(id, "step")));
+    let mut request = handmade::request(&steps[..1]);
+    let group = &mut request.resource_spans[0];
+    group.resource.as_mut().unwrap().attributes.push(attribute("v", &json!("x".repeat(1 << 20))));
+    group.scope_spans[0].spans = steps.into_iter().map(|step| step.otlp).collect();
+    let request = request.encode_to_vec();
+    assert!(matches!(batch(request.clone()), Err(PackError::TooMuchShared)));
+
+    let folder = TempDir::new().unwrap();
+    open(&folder).append(Batch::stored(request.into(), Envelope::default()).unwrap()).unwrap();
+    let report = open(&folder).check().unwrap();
+    assert_eq!((report.records, report.repairs.len(), report.losses.len()), (1100, 0, 0));
+}
