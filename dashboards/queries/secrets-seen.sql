@@ -1,11 +1,15 @@
 -- Which secrets were seen
 -- One secret always has the same mask, so each row follows one secret across the team.
-WITH pieces AS (
+WITH marked AS (
     SELECT bot, tree_id, span_id, start_time,
-           unnest(string_to_array(concat(attributes, events, resource, error), '[masked:')) AS piece
+           replace(concat(attributes, events, resource, error), '[masked:', chr(1)) AS text
     FROM tree_spans
     WHERE start_time >= now() - INTERVAL '24 hours'
-      AND concat(attributes, events, resource, error) LIKE '%[masked:%'
+), pieces AS (
+    -- The text between masks is dropped first, so a long prompt gives one short row for each secret.
+    SELECT bot, tree_id, span_id, start_time,
+           unnest(array_distinct(string_to_array(regexp_replace(text, '^[^\x01]+|\][^\x01]*', ']', 'g'), chr(1)))) AS piece
+    FROM marked
 )
 SELECT '[masked:' || left(piece, 13) AS secret,
        array_to_string(array_sort(array_agg(DISTINCT bot)), ', ') AS bots,
