@@ -6,20 +6,21 @@ use serde_json::{Map, Value, json};
 use swarm_model::messages::{Part, Payload};
 use swarm_model::time::{Nanos, SECOND};
 use swarm_model::{Kind, Status};
-use swarm_stitcher::{Placed, Totals, Tree, Turn};
+use swarm_query::Reader;
+use swarm_stitcher::{Placed, Totals, Turn};
 
 use crate::node::{Node, nodes};
+use crate::reading::{self, OpenTree};
+use crate::{Error, Result};
 
 /// JSON readers commonly stop at 128 levels, and each subagent takes two.
-const MAX_DEPTH: usize = 50;
+pub(crate) const MAX_DEPTH: usize = 50;
 
-#[derive(Debug, thiserror::Error)]
-#[error("its turns nest more than {MAX_DEPTH} deep, which readers of ATIF cannot follow")]
-pub struct TooDeep;
-
-/// `tree` has its bodies.
-pub fn trajectory(tree: &Tree) -> Result<Value, TooDeep> {
-    let nodes = nodes(tree);
+/// The trajectory of the tree that holds a tree, turn, trace or span id. This blocks.
+pub fn trajectory(reader: &Reader, id: &str, now: Nanos) -> Result<Value> {
+    let open = reading::open(reader, &reader.view()?, &[reader.tree_id(id)?], now)?.pop();
+    let open = &open.ok_or_else(|| swarm_query::Error::NotFound(id.into()))?;
+    let nodes = nodes(&open.tree);
     // For each turn's node: its model calls, its tool calls, and the turns just below it.
     let mut contents = vec![Vec::new(); nodes.len()];
     let mut turn_of = Vec::new();
@@ -34,10 +35,11 @@ pub fn trajectory(tree: &Tree) -> Result<Value, TooDeep> {
     // Turns go last, since a bot's clock can put one before the call that caused it.
     let order = |at: &usize| (nodes[*at].is_turn, nodes[*at].times().0);
     contents.iter_mut().for_each(|work| work.sort_by_key(order));
-    Writer { nodes, contents }.turn(0, 0)
+    Writer { open, nodes, contents }.turn(0, 0)
 }
 
 struct Writer<'t> {
+    open: &'t OpenTree<'t>,
     nodes: Vec<Node<'t>>,
     contents: Vec<Vec<usize>>,
 }
@@ -81,14 +83,17 @@ impl Step {
 }
 
 impl Writer<'_> {
-    fn turn(&self, at: usize, depth: usize) -> Result<Value, TooDeep> {
+    fn turn(&self, at: usize, depth: usize) -> Result<Value> {
         if depth > MAX_DEPTH {
-            return Err(TooDeep);
+            return Err(Error::TooDeep);
         }
         let (turn, contents) = (self.nodes[at].turn, &self.contents[at]);
         let first_call = contents.iter().find_map(|at| self.nodes[*at].model_call());
-        let (mut steps, mut subagents) = (opening(turn, first_call), Vec::new());
-        steps.extend(self.work_steps(contents));
+        let (mut steps, mut subagents) = (
+            opening(turn, first_call.map(|call| self.open.whole(call)).transpose()?.as_deref()),
+            Vec::new(),
+        );
+        steps.extend(self.work_steps(contents)?);
         for &at in contents.iter().filter(|at| self.nodes[**at].is_turn) {
             refer(&mut steps, &self.nodes[at]);
             subagents.push(self.turn(at, depth + 1)?);
@@ -123,13 +128,13 @@ impl Writer<'_> {
 
     /// A step for each model call, with the tools that it asked for. A tool that none asked for by
     /// id goes with the model call before it.
-    fn work_steps(&self, contents: &[usize]) -> Vec<Step> {
+    fn work_steps(&self, contents: &[usize]) -> Result<Vec<Step>> {
         let (mut steps, mut tools) = (Vec::new(), Vec::new());
         for (at, node) in
             contents.iter().map(|at| (*at, &self.nodes[*at])).filter(|(_, it)| !it.is_turn)
         {
             match (node.model_call(), node.placed) {
-                (Some(call), _) => steps.push(model_step(node, call)),
+                (Some(call), _) => steps.push(model_step(node, &*self.open.whole(call)?)),
                 (None, Some(tool)) => tools.push((at, tool, steps.len())),
                 (None, None) => {}
             }
@@ -151,9 +156,9 @@ impl Writer<'_> {
                 None => before_any_call
                     .get_or_insert_with(|| Step::said("agent", "", tool.span.head.start())),
             };
-            add_tool(step, at, &self.nodes[at], tool);
+            add_tool(step, at, &self.nodes[at], &*self.open.whole(tool)?);
         }
-        before_any_call.into_iter().chain(steps).collect()
+        Ok(before_any_call.into_iter().chain(steps).collect())
     }
 }
 

@@ -1,14 +1,14 @@
 //! Takes the next settled trees from the queue, and encodes what is new in them.
 
-use itertools::Itertools;
 use swarm_model::time::Nanos;
 use swarm_query::{Detail, Reader, View};
 use swarm_stitcher::{Summary, Tree, Turn, TurnId};
 
 use crate::encode::{Encoder, Outgoing};
 use crate::ledger::{Ledger, Queued};
-use crate::node::nodes;
+use crate::node::{Node, nodes};
 use crate::placement::{Planned, plan};
+use crate::reading::{self, OpenTree};
 use crate::{Job, Obstacle, Result, Step, Target, settle};
 
 const STEP_TREES: usize = 200;
@@ -35,6 +35,13 @@ pub(crate) struct Handled {
 }
 
 impl Shipment {
+    /// How many more spans would fill the step, going by those so far. None, until there are some.
+    fn room(&self) -> usize {
+        (STEP_BYTES.saturating_sub(self.bytes) * self.spans.len())
+            .checked_div(self.bytes)
+            .unwrap_or(0)
+    }
+
     fn is_full(&self) -> bool {
         self.trees.len() >= STEP_TREES || self.bytes >= STEP_BYTES
     }
@@ -56,7 +63,7 @@ enum Readiness {
     Unwanted,
     Unsettled,
     Blocked(Obstacle),
-    Settled,
+    Settled { spans: usize },
 }
 
 impl Gatherer<'_> {
@@ -73,14 +80,12 @@ impl Gatherer<'_> {
                 shipment.step.next = (!newer.is_empty()).then_some(after);
                 break;
             }
-            let readiness: Vec<_> =
-                queue.iter().map(|it| self.examine(it, &running)).try_collect()?;
-            let settled = queue.iter().zip(&readiness).filter(|(_, it)| **it == Readiness::Settled);
-            let mut trees =
-                self.read(&Vec::from_iter(settled.map(|(it, _)| it.tree)))?.into_iter().peekable();
+            let (readiness, settled) = self.examine_first(&queue, shipment.room(), &running)?;
+            let trees = reading::open(self.reader, &self.view, &settled, self.now)?;
+            let mut trees = trees.into_iter().peekable();
             for (queued, readiness) in queue.into_iter().zip(readiness) {
                 let revision = queued.revision;
-                let tree = trees.next_if(|tree| tree.summary.tree_id == queued.tree);
+                let tree = trees.next_if(|open| open.tree.summary.tree_id == queued.tree);
                 if self.add(&mut shipment, queued, readiness, tree.as_ref())? {
                     after = revision;
                 }
@@ -94,15 +99,26 @@ impl Gatherer<'_> {
         Ok(shipment)
     }
 
-    fn read(&self, roots: &[TurnId]) -> Result<Vec<Tree>> {
-        let mut trees = swarm_query::load(&self.view, roots, Detail::Whole)?;
-        for outline in self.reader.outlines(roots, self.now)? {
-            let id = outline.summary.tree_id;
-            if let Some(tree) = trees.iter_mut().find(|tree| tree.summary.tree_id == id) {
-                (tree.denials, tree.findings) = (outline.denials, outline.findings);
+    /// Examines trees until the settled ones, which it also returns, have `room` spans.
+    fn examine_first(
+        &self,
+        queue: &[Queued],
+        room: usize,
+        running: &[Turn],
+    ) -> Result<(Vec<Readiness>, Vec<TurnId>)> {
+        let (mut examined, mut settled, mut settled_spans) = (Vec::new(), Vec::new(), 0);
+        for queued in queue {
+            let readiness = self.examine(queued, running)?;
+            examined.push(readiness);
+            if let Readiness::Settled { spans } = readiness {
+                settled.push(queued.tree);
+                settled_spans += spans;
+            }
+            if settled_spans > room {
+                break;
             }
         }
-        Ok(trees)
+        Ok((examined, settled))
     }
 
     /// Returns whether the step is done with the tree. A settled one that is absent was deleted, or
@@ -112,7 +128,7 @@ impl Gatherer<'_> {
         shipment: &mut Shipment,
         queued: Queued,
         readiness: Readiness,
-        tree: Option<&Tree>,
+        open: Option<&OpenTree<'_>>,
     ) -> Result<bool> {
         let tally = &mut shipment.step.tally;
         let news = match readiness {
@@ -121,7 +137,9 @@ impl Gatherer<'_> {
                 return Ok(true);
             }
             Readiness::Blocked(obstacle) => Err(obstacle),
-            Readiness::Settled => tree.map_or(Ok(Ok(Vec::new())), |tree| self.news_in(tree))?,
+            Readiness::Settled { .. } => {
+                open.map_or(Ok(Ok(Vec::new())), |open| self.news_in(&open.tree))?
+            }
         };
         if self.job.is_dry_run {
             match news {
@@ -134,14 +152,16 @@ impl Gatherer<'_> {
             return Ok(true);
         }
         let mut is_whole = true;
-        if let (Ok(news), Some(tree)) = (&news, tree) {
-            let encoder = Encoder::new(tree, queued.revision, &self.job.target);
+        if let (Ok(news), Some(open)) = (&news, open) {
+            let encoder = Encoder::new(&open.tree, queued.revision, &self.job.target);
             for planned in news {
                 if shipment.is_full() {
                     is_whole = false;
                     break;
                 }
-                let span = encoder.encode(planned);
+                let whole = planned.node.placed.map(|span| open.whole(span)).transpose()?;
+                let node = Node { placed: whole.as_deref(), ..planned.node };
+                let span = encoder.encode(&Planned { node, ..planned.clone() });
                 shipment.bytes += span.bytes();
                 shipment.spans.push(span);
             }
@@ -158,7 +178,9 @@ impl Gatherer<'_> {
         let read = |detail| {
             swarm_query::load(&self.view, &[queued.tree], detail).map(|mut found| found.pop())
         };
-        let Some(totals) = read(Detail::Totals)? else { return Ok(Readiness::Settled) };
+        let Some(totals) = read(Detail::Totals)? else {
+            return Ok(Readiness::Settled { spans: 0 });
+        };
         let Summary { start_time, end_time, .. } = totals.summary;
         if !self.job.period.contains(&start_time) {
             return Ok(Readiness::Unwanted);
@@ -178,7 +200,8 @@ impl Gatherer<'_> {
             || idle >= patience.quiet
                 && is_complete(&totals)
                 && read(Detail::Heads)?.as_ref().is_some_and(is_complete);
-        Ok(if is_settled { Readiness::Settled } else { Readiness::Unsettled })
+        let spans = totals.summary.totals.spans as usize;
+        Ok(if is_settled { Readiness::Settled { spans } } else { Readiness::Unsettled })
     }
 
     /// The spans of a settled tree that the target has not had, or why the tree cannot go.

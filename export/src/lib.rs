@@ -18,6 +18,7 @@ mod ledger;
 mod node;
 mod placement;
 mod read_back;
+mod reading;
 mod settle;
 mod target;
 mod transport;
@@ -43,6 +44,11 @@ pub enum Error {
     Ledger(String),
     #[error("{} is damaged", ledger::FILE_NAME)]
     DamagedLedger,
+    #[error(
+        "its turns nest more than {} deep, which readers of ATIF cannot follow",
+        atif::MAX_DEPTH
+    )]
+    TooDeep,
     #[error(transparent)]
     Query(#[from] swarm_query::Error),
 }
@@ -58,6 +64,7 @@ impl Diagnosis for Error {
         match self {
             Self::Endpoint(_) | Self::Header(_) => ErrorKind::Input,
             Self::Ledger(_) | Self::DamagedLedger => ErrorKind::Storage,
+            Self::TooDeep => ErrorKind::Limit,
             Self::Query(cause) => cause.kind(),
         }
     }

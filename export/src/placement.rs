@@ -23,6 +23,7 @@ pub(crate) struct Placement {
     pub is_delivered: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Planned<'t> {
     pub node: Node<'t>,
     pub placement: Placement,

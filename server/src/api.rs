@@ -25,6 +25,7 @@ pub(crate) fn routes(node: Node) -> Router {
     Router::new()
         .route("/api/trees", get(trees))
         .route("/api/trees/{id}", get(tree))
+        .route("/api/trees/{id}/atif", get(atif))
         .route("/api/outlines", post(outlines))
         .route("/api/findings", get(findings))
         .route("/api/status", get(status))
@@ -77,6 +78,10 @@ async fn tree(
     Query(options): Query<Options>,
 ) -> Response {
     answer(move || Ok(node.reader.tree(&id, options.bodies, now())?)).await
+}
+
+async fn atif(State(node): State<Node>, Path(id): Path<String>) -> Response {
+    answer(move || Ok(swarm_export::atif::trajectory(&node.reader, &id, now())?)).await
 }
 
 async fn outlines(State(node): State<Node>, Json(roots): Json<Vec<TurnId>>) -> Response {

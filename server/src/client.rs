@@ -122,6 +122,11 @@ impl Client {
         .await
     }
 
+    /// The same tree, as an ATIF trajectory.
+    pub async fn trajectory(&self, id: &str) -> Result<serde_json::Value> {
+        self.json(self.request(Method::GET, &["trees", id, "atif"], &())).await
+    }
+
     /// Many trees, with no bodies, which is faster than one at a time.
     pub async fn outlines(&self, roots: &[TurnId]) -> Result<Vec<Tree>> {
         self.json(self.request(Method::POST, &["outlines"], &()).json(roots)).await

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Deserialize;
-use swarm_export::{Dialect, Failure, Job, Obstacle, Patience, Tally, atif, backoff};
-use swarm_model::error::ErrorKind;
+use swarm_export::{Dialect, Failure, Job, Obstacle, Patience, Tally, backoff};
+use swarm_model::error::{Diagnosis, ErrorKind};
 use swarm_model::text::{counted, inert_json};
 use swarm_model::time::{self, LATEST, Nanos};
 use swarm_server::{Client, Exports, Location};
@@ -263,8 +263,7 @@ impl Writing {
         let (progress, mut written) = (progress_bar()?, 0);
         progress.set_length(ids.len() as u64);
         for id in progress.wrap_iter(ids.iter()) {
-            let tree = client.tree(id, true).await?;
-            match (atif::trajectory(&tree), &self.output) {
+            match (client.trajectory(id).await, &self.output) {
                 (Ok(trajectory), Some(output)) => {
                     let file = output.join(format!("{id}.json"));
                     let json = serde_json::to_string_pretty(&trajectory)?;
@@ -273,6 +272,7 @@ impl Writing {
                     saved.with_context(|| format!("cannot write {}", file.display()))?;
                 }
                 (Ok(trajectory), None) => progress.suspend(|| terminal::print_json(&trajectory))?,
+                (Err(cause), _) if cause.kind() != ErrorKind::Limit => return Err(cause.into()),
                 (Err(cause), _) => {
                     progress.suspend(|| terminal::note(format_args!("left out {id}: {cause}")));
                     continue;

@@ -214,10 +214,14 @@ fn sending_nothing_comes_with_its_reason() {
 fn a_tree_of_long_prompts_goes_in_several_steps_and_counts_once() {
     let target = StandIn::start();
     let (store, turn) = (target.store(), agent(1, "Go.", "Done."));
-    let calls = (2..14).map(|id| chat(id).saying(&"word ".repeat(200_000), "Yes.").under(&turn));
+    let calls = (2..42).map(|id| chat(id).saying(&"word ".repeat(50_000), "Yes.").under(&turn));
     import(&store, &Vec::from_iter(calls.chain([turn.clone()])));
-    assert!(store.run(&[EXPORT, &["--shift-old"]].concat()).starts_with("sent 1 tree (13 spans)"));
-    assert_eq!(target.outline(), format!("solo\n{}", "  chat small\n".repeat(12)));
+    assert!(store.run(&[EXPORT, &["--shift-old"]].concat()).starts_with("sent 1 tree (41 spans)"));
+    assert_eq!(target.outline(), format!("solo\n{}", "  chat small\n".repeat(40)));
+    let prompt = attribute(&target.span("chat small"), "gen_ai.input.messages");
+    assert!(prompt.unwrap().len() > 250_000);
+    let atif = store.run(&["export", "atif", "--tree", "0000000000000001"]);
+    assert_eq!(atif.matches(r#""message": "Yes.""#).count(), 40);
     target.assert_no_breach();
 }
 
