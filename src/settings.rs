@@ -54,7 +54,8 @@ pub fn load() -> anyhow::Result<()> {
         })?;
     // A name with no value is not set. Setting a variable is unsafe, so the library does it.
     let lines = settings.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
-        format!("{}='{}'\n", swarm_server::own_name(name), value.replace('\'', r"'\''"))
+        let escaped = value.replace('\\', r"\\").replace('"', r#"\""#).replace('$', r"\$");
+        format!("{}=\"{escaped}\"\n", swarm_server::own_name(name))
     });
     Ok(dotenvy::from_read(String::from_iter(lines).as_bytes())?)
 }

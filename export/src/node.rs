@@ -10,14 +10,15 @@ use swarm_stitcher::{Denial, Placed, Text, Tree, Turn, TurnStatus};
 pub(crate) struct Node<'t> {
     pub tree: &'t Tree,
     pub turn: &'t Turn,
-    /// Absent in a stand-in, which is made for a turn that has no span to itself.
+    /// The stored span. A turn that has no span of its own is exported as a made-up span, called a
+    /// stand-in, which has none.
     pub placed: Option<&'t Placed>,
     pub is_turn: bool,
-    /// An earlier position.
+    /// The position of its parent, which comes earlier in the list of nodes.
     pub parent: Option<usize>,
 }
 
-/// Depth first.
+/// The tree's nodes, depth first.
 pub(crate) fn nodes(tree: &Tree) -> Vec<Node<'_>> {
     let (mut nodes, mut path) = (Vec::new(), Vec::new());
     for line in &tree.lines {
@@ -26,11 +27,11 @@ pub(crate) fn nodes(tree: &Tree) -> Vec<Node<'_>> {
         let (turn, parent) = (&tree.turns[line.turn], path.last().copied());
         let node = Node { tree, turn, placed, is_turn: line.is_turn, parent };
         match placed.filter(|_| line.is_turn) {
-            // This has the next line to itself.
+            // The turn is a lone model or tool call, which the next line exports below this stand-in.
             Some(own) if matches!(own.span.head.kind, Kind::Llm | Kind::Tool) => {
                 nodes.push(node.stand_in());
             }
-            // Targets count the tokens of model calls only.
+            // The turn's span holds its tokens. Targets count only those of model calls, so it becomes one.
             Some(own) if own.is_model_call => {
                 let call = Node { is_turn: false, parent: Some(position), ..node };
                 nodes.extend([node.stand_in(), call]);
@@ -47,7 +48,7 @@ impl<'t> Node<'t> {
         Self { placed: None, ..self }
     }
 
-    /// Only a physical model call is one here, however many spans describe it.
+    /// The kind to export. Of several spans that describe one model call, only one is `Llm`.
     pub fn kind(&self) -> Kind {
         let Some(placed) = self.placed else { return Kind::Agent };
         match placed.span.head.kind {

@@ -10,7 +10,7 @@ use swarm_stitcher::TurnId;
 use crate::Result;
 use crate::node::Node;
 
-/// Where a span is at a target.
+/// The ids and the parent that a span has at a target.
 #[derive(Clone, Copy)]
 pub(crate) struct Placement {
     pub id: SpanId,
@@ -31,7 +31,8 @@ pub(crate) struct Planned<'t> {
     pub caused_elsewhere: Vec<Placement>,
 }
 
-/// Parents come before their children.
+/// Gives each node its placement: the one that is `recorded`, or else a new one. Parents come
+/// before their children.
 pub(crate) fn plan<'t>(
     nodes: &[Node<'t>],
     recorded: impl Fn(SpanId) -> Result<Option<Placement>>,
@@ -51,7 +52,7 @@ pub(crate) fn plan<'t>(
     for (node, known) in nodes.iter().zip(known) {
         let above = node.parent.map(|parent| positions[parent]);
         let parent = above.map(|above| planned[above].placement);
-        // A turn's node is the first of its nodes.
+        // The node for the turn itself comes before its spans, so it is the one that gets these.
         let earlier = stand_ins.remove(&node.turn.turn_id).unwrap_or_default();
         let placement = known.unwrap_or_else(|| match earlier.first() {
             Some(stand_in) if node.placed.is_none() => *stand_in,

@@ -8,9 +8,9 @@ use swarm_stitcher::{Form, Handoff, Link, Outcome, Tree, Turn};
 /// How long a tree must have been unchanged. The default waits for nothing.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Patience {
-    /// If it is complete.
+    /// The wait for a tree that is complete.
     pub quiet: Nanos,
-    /// If it is not.
+    /// The wait for a tree that is not, which is then sent as it is.
     pub hold: Nanos,
 }
 

@@ -21,7 +21,7 @@ named_enum! {
     }
 }
 
-/// It holds a key, and so is not `Debug`.
+/// A service that trees are sent to. It holds a key, and so is not `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Target {
     pub dialect: Dialect,
@@ -89,8 +89,8 @@ impl Target {
         self.headers.iter().map(parse).collect()
     }
 
-    /// What it is known by, without credentials. The project is no part of that, since a service
-    /// ignores a span that it holds in any project.
+    /// The name under which the ledger knows it: its address, without credentials. The project is
+    /// left out, since a service ignores a span that it holds in any project.
     pub fn name(&self) -> String {
         format!("{} {}{}", self.dialect, self.url.origin().ascii_serialization(), self.url.path())
     }

@@ -47,21 +47,21 @@ pub(crate) async fn answer<T: Serialize>(
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TreeList {
-    /// To give as `changed_since`, to follow changes.
+    /// Give this as the next request's `changed_since` to get only the trees that have changed.
     pub revision: Revision,
     pub trees: Vec<Summary>,
 }
 
 async fn trees(State(node): State<Node>, Query(filter): Query<TreeFilter>) -> Response {
     answer(move || {
-        // First, so that a change in between is listed twice, and never missed.
+        // The revision is read first, so that a change in between is listed twice and never missed.
         let revision = node.reader.view()?.revision();
         Ok(TreeList { revision, trees: node.reader.trees(&filter, now())? })
     })
     .await
 }
 
-/// Every option of the requests that have few.
+/// The query parameters of the requests that take only one or two. Each ignores the others.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Options {

@@ -1,5 +1,8 @@
 //! What turns an export on, and where its key comes from.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use swarm_simulator::handmade::request;
 
 use super::stand_in::{KEY, StandIn};
@@ -103,5 +106,33 @@ fn bad_settings_are_named_and_no_key_is_shown() {
     for (arguments, expected) in cases {
         let error = store.fail(&[&["export"], arguments].concat());
         assert!(error.contains(expected) && !error.contains("the-wrong-key"), "{error}");
+    }
+}
+
+#[test]
+fn a_value_in_swarm_env_arrives_as_it_was_written() {
+    let (target, store) = (StandIn::start(), Store::new());
+    import(&store, &team(60.0));
+    let project = r#"LANGSMITH_PROJECT="it's \"ours\" # \$5 \\""#;
+    store.file(
+        "swarm.env",
+        format!("{project}\nLANGSMITH_API_KEY={KEY}\nLANGSMITH_ENDPOINT={}", target.url),
+    );
+    store.run(&["export", "langsmith"]);
+    assert_eq!(target.held.lock().headers["langsmith-project"], r#"it's "ours" # $5 \"#);
+}
+
+#[test]
+fn the_collector_says_where_spans_will_go_and_shows_no_secret() {
+    let target = StandIn::start();
+    let store = target.store().with("SWARM_WEBHOOK", format!("{}/secret-path", target.url));
+    let mut command = store.command(["collect", "--http", "off", "--grpc", "off", "--ui", "off"]);
+    let mut collector = command.stderr(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(collector.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let greeting = Vec::from_iter(lines.take_while(|line| !line.starts_with("collecting into")));
+    collector.kill().unwrap();
+    collector.wait().unwrap();
+    for said in ["exporting every tree to langsmith", "posting findings to the webhook"] {
+        assert!(greeting.contains(&format!("{said} at {}", target.url)), "{greeting:?}");
     }
 }

@@ -14,7 +14,7 @@ const REWRITTEN: &[&str] = &[
     "traceloop.entity.", "traceloop.span.", "langsmith.span.", "langsmith.trace.", "nemo_relay.start.",
     "nemo_relay.end.", "gcp.vertex.agent.llm_", "swarm.", "session.id", "agent.name",
 ];
-/// The exceptions among those.
+/// Keys that start like one of [`REWRITTEN`], and are sent as they came all the same.
 #[rustfmt::skip]
 const KEPT: &[&str] = &[
     "gen_ai.request.", "gen_ai.response.finish_reasons", "gen_ai.response.id", "gen_ai.tool.definitions",
@@ -54,7 +54,7 @@ impl Attributes {
         Self { prefix, list: Vec::new() }
     }
 
-    /// What is unknown is left out.
+    /// Adds an attribute, unless its value is null.
     pub fn put(&mut self, key: &str, value: impl Into<Value>) {
         let value = value.into();
         if !value.is_null() {

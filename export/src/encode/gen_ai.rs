@@ -36,10 +36,10 @@ pub(super) fn describe_for_langsmith(
     session: Option<&str>,
 ) -> (Attributes, Attributes) {
     let mut facts = facts(node);
-    // It has no run type for an agent.
+    // LangSmith has no run type for an agent.
     let run_type = if node.kind() == Kind::Agent { Kind::Chain } else { node.kind() };
     facts.put("langsmith.span.kind", run_type.name());
-    // A slash breaks its page for the thread.
+    // A slash in a session's id breaks LangSmith's page for that thread.
     facts.put("langsmith.metadata.thread_id", session.map(|id| id.replace('/', "_")));
     facts.put("gen_ai.system", provider(node));
     facts.put("gen_ai.usage.total_tokens", node.usage().total());

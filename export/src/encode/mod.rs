@@ -29,7 +29,7 @@ const MAX_STATUS_BYTES: usize = 2000;
 /// A span that is ready to send.
 pub(crate) struct Outgoing {
     pub tree: TurnId,
-    /// Under which its tree was queued.
+    /// The revision under which its tree was queued.
     pub revision: Revision,
     pub turn: TurnId,
     pub placement: Placement,
@@ -46,7 +46,7 @@ impl Outgoing {
         self.resource.encoded_len() + self.span.encoded_len()
     }
 
-    /// Leaves its ids, kind, times, status and tokens.
+    /// Removes its content, and keeps its ids, kind, times, status and tokens.
     pub fn strip(&mut self) {
         self.is_bare = true;
         self.span.attributes.truncate(self.content_start);
@@ -144,7 +144,7 @@ impl<'t> Encoder<'t> {
         Attributes::under(if is_langsmith { "langsmith.metadata." } else { "" })
     }
 
-    /// Where the span came from, and why it is where it is.
+    /// The `swarm.` attributes: the span's ids in swarm, and the evidence for its handoff.
     fn provenance(
         &self,
         Planned { node, placement, caused_elsewhere }: &Planned<'_>,

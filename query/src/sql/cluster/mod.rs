@@ -1,8 +1,9 @@
 //! SQL on Apache Ballista.
 //!
 //! A worker plans the query, and the process that has the view cuts each table's work into shares.
-//! Ballista hands those out as rows of an in-memory table, since it can only divide the kinds of source that
-//! it knows. Above that table, [`ReadShares`] turns each share into rows, from the bucket's files.
+//! Ballista hands those out as rows of an in-memory table, since it can only divide the kinds of
+//! source that it knows. Above that table, [`ReadShares`] turns each share into rows, from the
+//! bucket's files.
 
 mod plan;
 mod processes;

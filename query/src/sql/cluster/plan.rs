@@ -35,7 +35,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(super) struct ReadShares {
     projection: Projection,
     shares: Plan,
-    /// Only an executor has one. It is its own setting, so that no plan can send it elsewhere.
+    /// Only an executor has a bucket. It comes from the executor's settings and not from the plan,
+    /// so that a query cannot make it read another.
     bucket: Option<Bucket>,
     properties: Arc<PlanProperties>,
 }
