@@ -5,7 +5,7 @@ SELECT date_bin(INTERVAL '1 hour', start_time) AS time,
        sum(coalesce(input_tokens + output_tokens, input_tokens, output_tokens)) AS tokens,
        sum(cost_usd) AS cost_usd,
        sum(errors) AS errors,
-       percentile_cont(0.95) WITHIN GROUP (ORDER BY duration_ms) AS p95_ms,
+       percentile_cont(0.95) WITHIN GROUP (ORDER BY duration_ms) FILTER (WHERE status <> 'incomplete') AS p95_ms,
        sum(calls_without_usage) AS calls_without_usage,
        sum(calls_without_cost) AS calls_without_cost
 FROM trees

@@ -87,6 +87,7 @@ impl Tone {
 pub fn status(status: TurnStatus, errors: i64) -> Markup {
     match (status, errors) {
         (TurnStatus::Error, _) => Tone::Bad.badge("failed"),
+        (TurnStatus::Interrupted, _) => Tone::Bad.badge("interrupted"),
         (TurnStatus::Incomplete, _) => Tone::Odd.badge("not ended"),
         (TurnStatus::Ok, 0) => Tone::Good.badge("ok"),
         (TurnStatus::Ok, errors) => Tone::Bad.badge(counted(errors, "error")),
@@ -188,7 +189,7 @@ pub fn said(said: Option<&Text>) -> Markup {
 pub fn excerpt(said: Option<&Text>) -> Markup {
     said.map_or_else(no_text, |said| {
         let width =
-            if said.may_be_cut() { said.excerpt().chars().count() - 1 } else { EXCERPT_WIDTH };
+            if said.may_be_excerpt() { said.excerpt().chars().count() - 1 } else { EXCERPT_WIDTH };
         prose(&one_line(&said.text, width))
     })
 }

@@ -151,8 +151,7 @@ impl Exporter {
                 let only_tree = job.tree.as_ref().map(|id| self.reader.tree_id(id)).transpose()?;
                 let (reader, now) = (&self.reader, now());
                 let view = ledger.catch_up(|| reader.view(), now)?;
-                Gatherer { job, only_tree, reader, view, ledger: &ledger, watched_since, now }
-                    .gather()
+                Gatherer { job, only_tree, view, ledger: &ledger, watched_since, now }.gather()
             })?;
             step = deliver(shipment, &transport, &mut ledger).await?;
         }

@@ -1,14 +1,13 @@
 //! Takes the next settled trees from the queue, and encodes what is new in them.
 
 use swarm_model::time::Nanos;
-use swarm_query::{Detail, Reader, View};
+use swarm_query::{Detail, TreeBodies, View};
 use swarm_stitcher::{Summary, Tree, Turn, TurnId};
 
 use crate::encode::{Encoder, Outgoing};
 use crate::ledger::{Ledger, Queued};
 use crate::node::{Node, nodes};
 use crate::placement::{Planned, plan};
-use crate::reading::{self, OpenTree};
 use crate::{Job, Obstacle, Result, Step, Target, settle};
 
 const STEP_TREES: usize = 200;
@@ -50,7 +49,6 @@ impl Shipment {
 pub(crate) struct Gatherer<'a> {
     pub job: &'a Job,
     pub only_tree: Option<TurnId>,
-    pub reader: &'a Reader,
     pub view: View,
     pub ledger: &'a Ledger,
     /// Since when changes are noticed as they happen. If they are not, the spans' times must do.
@@ -69,7 +67,7 @@ enum Readiness {
 impl Gatherer<'_> {
     pub fn gather(&self) -> Result<Shipment> {
         let running = self.view.incomplete_turns().map_err(swarm_query::Error::from)?;
-        let running = Vec::from_iter(running.into_iter().map(|stored| stored.turn));
+        let running = Vec::from_iter(running.into_iter().map(|stored| stored.facts.turn));
         let (mut shipment, mut after) = (Shipment::default(), self.job.after);
         'step: loop {
             let mut queue = self.ledger.queued(after, self.job.revisits, TREES_AT_ONCE)?;
@@ -81,12 +79,17 @@ impl Gatherer<'_> {
                 break;
             }
             let (readiness, settled) = self.examine_first(&queue, shipment.room(), &running)?;
-            let trees = reading::open(self.reader, &self.view, &settled, self.now)?;
+            let trees =
+                swarm_query::load_with_findings(&self.view, &settled, Detail::Outline, self.now)?;
+            let bodies = TreeBodies::of(
+                self.view.snapshot(),
+                trees.iter().filter(|_| !self.job.is_dry_run),
+            )?;
             let mut trees = trees.into_iter().peekable();
             for (queued, readiness) in queue.into_iter().zip(readiness) {
                 let revision = queued.revision;
-                let tree = trees.next_if(|open| open.tree.summary.tree_id == queued.tree);
-                if self.add(&mut shipment, queued, readiness, tree.as_ref())? {
+                let tree = trees.next_if(|tree| tree.summary.tree_id == queued.tree);
+                if self.add(&mut shipment, queued, readiness, tree.as_ref(), &bodies)? {
                     after = revision;
                 }
                 if shipment.is_full() {
@@ -128,7 +131,8 @@ impl Gatherer<'_> {
         shipment: &mut Shipment,
         queued: Queued,
         readiness: Readiness,
-        open: Option<&OpenTree<'_>>,
+        tree: Option<&Tree>,
+        bodies: &TreeBodies<'_>,
     ) -> Result<bool> {
         let tally = &mut shipment.step.tally;
         let news = match readiness {
@@ -138,7 +142,7 @@ impl Gatherer<'_> {
             }
             Readiness::Blocked(obstacle) => Err(obstacle),
             Readiness::Settled { .. } => {
-                open.map_or(Ok(Ok(Vec::new())), |open| self.news_in(&open.tree))?
+                tree.map_or(Ok(Ok(Vec::new())), |tree| self.news_in(tree))?
             }
         };
         if self.job.is_dry_run {
@@ -152,15 +156,18 @@ impl Gatherer<'_> {
             return Ok(true);
         }
         let mut is_whole = true;
-        if let (Ok(news), Some(open)) = (&news, open) {
-            let encoder = Encoder::new(&open.tree, queued.revision, &self.job.target);
+        if let (Ok(news), Some(tree)) = (&news, tree) {
+            let encoder = Encoder::new(tree, queued.revision, &self.job.target);
+            let placed = news.iter().filter_map(|planned| planned.node.placed);
+            let positions = placed.filter_map(|placed| tree.spans.element_offset(placed));
+            let mut wholes = bodies.read(tree, positions.collect());
             for planned in news {
                 if shipment.is_full() {
                     is_whole = false;
                     break;
                 }
-                let whole = planned.node.placed.map(|span| open.whole(span)).transpose()?;
-                let node = Node { placed: whole.as_deref(), ..planned.node };
+                let whole = planned.node.placed.and_then(|_| wholes.next()).transpose()?;
+                let node = Node { placed: whole.as_ref(), ..planned.node };
                 let span = encoder.encode(&Planned { node, ..planned.clone() });
                 shipment.bytes += span.bytes();
                 shipment.spans.push(span);

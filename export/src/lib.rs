@@ -18,7 +18,6 @@ mod ledger;
 mod node;
 mod placement;
 mod read_back;
-mod reading;
 mod settle;
 mod target;
 mod transport;

@@ -32,7 +32,7 @@ fn names_a_caller(tree: &Tree) -> bool {
     let root = &tree.turns[0];
     // A Hermes turn's parent is its session, which seldom arrives.
     let has_parent = tree.spans.first().is_some_and(|top| top.span.head.parent_span_id.is_some());
-    root.claim.is_some() || root.form == Form::Span && has_parent
+    root.names_cause || root.form == Form::Span && has_parent
 }
 
 /// A call's span is sent only when it ends, so any turn that was under way may yet prove to be the

@@ -1,19 +1,22 @@
-//! What rows are found by.
+//! What turns and calls are found by. Other rows are found by time alone.
 
 use swarm_model::{SpanId, TraceId};
-use swarm_stitcher::{Claim, TurnId, TurnStatus};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use swarm_stitcher::{CallFacts, CallName, Claim, TurnId, TurnStatus};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::row::{Row, StoredCall, StoredTurn, USUAL_REACH};
+use crate::row::{Row, StoredTurn, USUAL_REACH};
 
 /// The low bits of a key's code are free for the id of a shelf. An index whose ids have used up
 /// half of that room is rebuilt when it is next opened.
 pub(crate) const SHELF_BITS: u32 = 28;
 
-/// A trace is known by its [`tail`](TraceId::tail) alone, which other traces may share.
+/// A trace is known by its [`tail`](TraceId::tail) alone, which other traces may share. A bot is
+/// known by a hash of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Key {
     Turn(TurnId),
+    /// The turns that have a spare id, since this one was contested.
+    Wanting(SpanId),
     CausedBy(TurnId),
     /// The turns below a root.
     Below(TurnId),
@@ -23,12 +26,18 @@ pub(crate) enum Key {
     SprawlingIn(SpanId),
     /// The turns with a span link into a trace.
     LinkingTo(SpanId),
-    /// The turns with a handoff token.
-    Bearing(Token),
+    /// The turns that name a call as their cause.
+    Claiming(CallName),
+    InThread(u64),
+    /// The turns of a thread whose cause is the turn before them.
+    FollowingIn(u64),
+    /// The turns of a verified bot whose process is known.
+    DoneBy(u64),
+    /// Those of them that are open, and not known to be interrupted.
+    RunningIn(u64),
     Marked(Mark),
     CallsOf(TurnId),
-    /// The calls that a handoff token may name.
-    CallsNamed(Token),
+    CallsNamed(CallName),
     /// The calls that a turn was inferred for.
     CallsTo(TurnId),
 }
@@ -37,25 +46,18 @@ pub(crate) enum Key {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mark {
     Guessed,
-    Unusual,
+    Copied,
+    NeedingRulings,
     Incomplete,
-    Failed,
-    Denial,
+    /// A turn that was open when its bot was started again.
+    Abandoned,
+    Refused,
     /// A turn with a span link.
     Linking,
-    /// A call whose turn is left to inference.
-    Unclaimed,
-}
-
-/// What a handoff token and the call that it names have in common.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Token(u64);
-
-impl Token {
-    pub fn new(bot: &str, tool_call_id: &str) -> Self {
-        let seed = xxh3_64_with_seed(bot.as_bytes(), 0);
-        Self(xxh3_64_with_seed(tool_call_id.as_bytes(), seed))
-    }
+    /// A turn whose cause is the turn before it.
+    Following,
+    /// A row that the inference of its period may change.
+    Inferable,
 }
 
 impl Key {
@@ -64,62 +66,86 @@ impl Key {
         [Self::CompactIn(trace.tail()), Self::SprawlingIn(trace.tail())]
     }
 
+    pub fn bot(name: &str) -> u64 {
+        xxh3_64(name.as_bytes())
+    }
+
     /// The keys about one thing have one code. Their rows are nearly always on one shelf, which
     /// then needs only one entry for them all.
     pub fn code(self) -> i64 {
-        let hash = |number: u64, seed| xxh3_64_with_seed(&number.to_le_bytes(), seed).cast_signed();
+        let hash = |number: u64, seed| xxh3_64_with_seed(&number.to_le_bytes(), seed);
         let code = match self {
             Self::Turn(id)
+            | Self::Wanting(id)
             | Self::CausedBy(id)
             | Self::Below(id)
             | Self::CompactIn(id)
             | Self::CallsOf(id)
             | Self::CallsTo(id) => hash(id.0, 0),
-            // On the same page as the trace's other entries, yet leading to fewer shelves.
+            // A long trace has many compact turns, whose shelves these two must not be sought on.
             Self::SprawlingIn(id) => hash(id.0, 0) ^ 1,
             Self::LinkingTo(id) => hash(id.0, 0) ^ 2,
-            Self::Bearing(token) | Self::CallsNamed(token) => token.0.cast_signed(),
+            Self::Claiming(name) | Self::CallsNamed(name) => name.0,
+            Self::InThread(number) | Self::DoneBy(number) => number,
+            Self::FollowingIn(number) | Self::RunningIn(number) => number ^ 1,
             Self::Marked(mark) => hash(mark as u64, 1),
         };
-        code << SHELF_BITS
+        code.cast_signed() << SHELF_BITS
     }
 }
 
 impl Row {
-    pub fn keys(&self) -> impl Iterator<Item = Key> + use<> {
-        let of_turn = self.turn().map(keys_of_turn).into_iter().flatten();
-        of_turn.chain(self.call().map(keys_of_call).into_iter().flatten()).flatten()
+    pub fn keys(&self) -> Vec<Key> {
+        match self {
+            Self::Turn(stored) => keys_of_turn(stored),
+            Self::Call(facts) => keys_of_call(facts),
+            Self::Tree(_) | Self::Sketches(_) => Vec::new(),
+        }
     }
 }
 
-fn keys_of_turn(stored: &StoredTurn) -> [Option<Key>; 11] {
-    let (turn, active) = (&stored.turn, stored.active());
+fn keys_of_turn(stored: &StoredTurn) -> Vec<Key> {
+    let (facts, turn, active) = (&stored.facts, &stored.facts.turn, stored.active());
     let sprawls = !stored.stands_alone() || active.end() - active.start() > USUAL_REACH;
-    let has_failed = turn.totals.errors > 0 || turn.status == TurnStatus::Error;
+    let is_following = matches!(facts.claim, Some(Claim::Afterthought | Claim::Room(_)));
+    let linked_trace = match facts.claim {
+        Some(Claim::SpanLink(trace, _)) => Some(trace),
+        _ => None,
+    };
+    let bot = facts.instance.map(|_| Key::bot(&turn.bot));
+    let is_abandoned = facts.is_open && turn.status == TurnStatus::Interrupted;
     let mark = |is_so: bool, mark| is_so.then_some(Key::Marked(mark));
-    [
+    let keys = [
         Some(Key::Turn(turn.turn_id)),
+        facts.contested_id.map(Key::Wanting),
         turn.cause.map(|cause| Key::CausedBy(cause.turn_id)),
-        (stored.tree_id != turn.turn_id).then_some(Key::Below(stored.tree_id)),
+        (!stored.is_root()).then_some(Key::Below(stored.tree_id)),
         Some(Key::in_trace(turn.trace_id)[usize::from(sprawls)]),
-        turn.claim.as_ref().map(|claim| match claim {
-            Claim::Token(token) => Key::Bearing(Token::new(&token.from_bot, &token.tool_call_id)),
-            Claim::SpanLink(trace, _) => Key::LinkingTo(trace.tail()),
-        }),
+        linked_trace.map(|trace| Key::LinkingTo(trace.tail())),
+        facts.claim.as_ref().and_then(Claim::call_name).map(Key::Claiming),
+        facts.thread().map(Key::InThread),
+        facts.thread().filter(|_| is_following).map(Key::FollowingIn),
+        bot.map(Key::DoneBy),
+        bot.filter(|_| facts.is_open && !is_abandoned).map(Key::RunningIn),
         mark(stored.has_guess, Mark::Guessed),
-        mark(stored.is_unusual, Mark::Unusual),
-        mark(turn.status == TurnStatus::Incomplete, Mark::Incomplete),
-        mark(has_failed && !stored.is_denial(), Mark::Failed),
-        mark(stored.is_denial(), Mark::Denial),
-        mark(matches!(turn.claim, Some(Claim::SpanLink(..))), Mark::Linking),
-    ]
+        mark(stored.has_copies, Mark::Copied),
+        mark(stored.needs_rulings, Mark::NeedingRulings),
+        mark(!turn.is_complete() && !facts.is_plumbing(), Mark::Incomplete),
+        mark(is_abandoned, Mark::Abandoned),
+        mark(!stored.denials.is_empty(), Mark::Refused),
+        mark(linked_trace.is_some(), Mark::Linking),
+        mark(is_following, Mark::Following),
+        mark(facts.lone_recorder.is_some(), Mark::Inferable),
+    ];
+    keys.into_iter().flatten().collect()
 }
 
-fn keys_of_call(StoredCall { call, inferred_turn, is_claimed }: &StoredCall) -> [Option<Key>; 4] {
-    [
-        Some(Key::CallsOf(call.from_turn_id)),
-        call.tool_call_id.as_ref().map(|id| Key::CallsNamed(Token::new(&call.from_bot, id))),
-        inferred_turn.map(Key::CallsTo),
-        (!is_claimed).then_some(Key::Marked(Mark::Unclaimed)),
-    ]
+fn keys_of_call(facts: &CallFacts) -> Vec<Key> {
+    let is_inferable = facts.is_left_to_inference() || facts.is_discovered();
+    let keys = [
+        Some(Key::CallsOf(facts.call.from_turn_id)),
+        facts.inferred_turn.map(Key::CallsTo),
+        is_inferable.then_some(Key::Marked(Mark::Inferable)),
+    ];
+    keys.into_iter().chain(facts.names().map(|name| name.map(Key::CallsNamed))).flatten().collect()
 }

@@ -5,9 +5,12 @@
 //! - It is committed with the number of the next record to stitch, so a restart resumes there.
 //! - A [`View`] first stitches whatever is new, and so always agrees with the store.
 //! - New records are stitched with their neighbourhood only: their traces, and the handoffs near
-//!   them in time.
+//!   them in time. The result is what [`swarm_stitcher::stitch`] gives for all the records at once.
 
-mod causes;
+mod changes;
+mod claims;
+mod file;
+mod inference;
 mod key;
 mod members;
 mod regroup;
@@ -15,10 +18,10 @@ mod row;
 mod rows;
 mod shelf;
 mod shelves;
+pub mod spans;
 mod sql;
 #[cfg(test)]
 mod tests;
-mod texts;
 mod trees;
 mod update;
 mod view;
@@ -26,22 +29,26 @@ mod view;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
+use swarm_model::error::{Diagnosis, ErrorKind};
 use swarm_stitcher::Rules;
 use swarm_store::{Manifest, Seq, Snapshot, Store, files};
 
-pub use members::{Extent, Member, load};
+pub use members::StoredMember;
 pub use row::StoredTurn;
-pub use texts::{has_excerpt, restore_texts};
 pub use view::{Caller, Revision, Ruling, View};
 
-use crate::shelves::Alarm;
-use crate::update::{Progress, Update};
+use crate::file::Progress;
+use crate::shelves::DamageFlag;
+use crate::update::Update;
 
 const FILE_NAME: &str = "index.sqlite";
+/// How long a purge waits for the reads that still see what it deleted.
+const READERS_PATIENCE: Duration = Duration::from_secs(120);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -49,12 +56,38 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error(transparent)]
     Store(#[from] swarm_store::Error),
-    #[error("{FILE_NAME}: {0}\nhint: if it is damaged, stop swarm and delete it; it is rebuilt")]
+    #[error("{FILE_NAME}: {0}")]
     Sqlite(rusqlite::Error),
-    #[error("{FILE_NAME} is damaged\nhint: try again; it will be rebuilt")]
+    #[error("{FILE_NAME} is damaged")]
     Damaged,
     #[error("{FILE_NAME}: {0}")]
     Io(io::Error),
+    #[error("a long read still holds the deleted text in {FILE_NAME}")]
+    StillRead,
+}
+
+impl Diagnosis for Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Store(cause) => cause.kind(),
+            Self::StillRead => ErrorKind::Unavailable,
+            _ => ErrorKind::Storage,
+        }
+    }
+
+    fn hints(&self) -> Vec<String> {
+        let hint = match self {
+            Self::Store(cause) => return cause.hints(),
+            Self::Sqlite(cause) if cause.sqlite_error_code() == Some(ErrorCode::DiskFull) => {
+                "free some space on the store's disk"
+            }
+            Self::Sqlite(_) => "if it is damaged, stop swarm and delete it; it is rebuilt",
+            Self::Damaged => "try again; it will be rebuilt",
+            Self::StillRead => "run the purge again when that read has ended",
+            Self::Io(_) => return Vec::new(),
+        };
+        vec![hint.into()]
+    }
 }
 
 impl From<rusqlite::Error> for Error {
@@ -64,11 +97,18 @@ impl From<rusqlite::Error> for Error {
 }
 
 pub struct Index {
-    writer: Mutex<Connection>,
+    writer: Mutex<Writer>,
     path: PathBuf,
-    alarm: Alarm,
+    found_damage: DamageFlag,
     rules: Arc<Rules>,
     store: Store,
+}
+
+struct Writer {
+    db: Connection,
+    /// How many old records the last batch had to read again, as those of one huge trace are. The
+    /// next batch is at least as large, so that to stitch such a trace takes linear time.
+    records_reread: usize,
 }
 
 impl Index {
@@ -77,9 +117,9 @@ impl Index {
         let path = store.folder().join(FILE_NAME);
         let connect = || {
             files::private().create(true).append(true).open(&path).map_err(Error::Io)?;
-            update::connect(&path, &rules, &store.snapshot())
+            file::connect(&path, &rules, &store.snapshot())
         };
-        let writer = match connect() {
+        let db = match connect() {
             Err(Error::Sqlite(cause)) if is_corruption(&cause) => {
                 tracing::warn!(%cause, "rebuilding the damaged index");
                 fs::remove_file(&path).map_err(Error::Io)?;
@@ -88,9 +128,9 @@ impl Index {
             other => other?,
         };
         Ok(Self {
-            writer: Mutex::new(writer),
+            writer: Mutex::new(Writer { db, records_reread: 0 }),
             path,
-            alarm: Alarm::default(),
+            found_damage: DamageFlag::default(),
             rules: Arc::new(rules),
             store,
         })
@@ -100,26 +140,42 @@ impl Index {
         &self.store
     }
 
-    /// Every acknowledged span, stitched.
+    /// Every acknowledged span, stitched. It waits for the writer only if some are not stitched yet.
     pub fn view(&self) -> Result<View> {
-        let mut writer = self.writer.lock();
-        let snapshot = match self.catch_up(&mut writer) {
-            // Reading what was stitched before is better than no reading at all.
-            Err(Error::Sqlite(cause)) if cause.sqlite_error_code() == Some(ErrorCode::DiskFull) => {
-                tracing::warn!("the disk is full, so the newest spans are in no tree yet");
-                self.store.snapshot()
+        if !self.store.set_damaged_aside()? && !self.found_damage.load(Ordering::Relaxed) {
+            let (reader, progress) = self.begin_reading()?;
+            // Taken after the reader's moment, so that it holds every record that the index names.
+            let snapshot = self.store.snapshot();
+            if progress.matches(&snapshot) {
+                return Ok(View::new(reader, snapshot, progress.revision, self));
             }
-            other => other?,
-        };
+        }
+        let mut writer = self.writer.lock();
+        let snapshot = self.catch_up(&mut writer)?;
+        let (reader, progress) = self.begin_reading()?;
+        Ok(View::new(reader, snapshot, progress.revision, self))
+    }
+
+    fn begin_reading(&self) -> Result<(Connection, Progress)> {
         let reader = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        View::begin(reader, self.alarm.clone(), snapshot, self.rules.clone())
+        reader.execute_batch("PRAGMA temp_store = MEMORY; BEGIN")?;
+        // The first read fixes what the transaction sees.
+        let progress = Progress::read(&reader)?;
+        Ok((reader, progress))
     }
 
     /// Writes the newest records to Parquet, and stitches them while they are still in memory.
     pub fn flush(&self) -> Result<()> {
         let snapshot = self.store.flush()?;
         let mut writer = self.writer.lock();
-        if Progress::read(&writer)?.epoch == snapshot.epoch() {
+        let progress = Progress::read(&writer.db)?;
+        if progress.epoch == snapshot.epoch() {
+            // A few more records of a huge trace are left for the next flush, or the next read.
+            if progress.bookmark.unread(&snapshot).nth(writer.records_reread / 4).is_none()
+                && writer.records_reread > update::RECORDS_PER_COMMIT
+            {
+                return Ok(());
+            }
             match self.stitch(&mut writer, &snapshot) {
                 Err(Error::Store(swarm_store::Error::Damaged(_)) | Error::Damaged) => {}
                 other => return other,
@@ -152,34 +208,42 @@ impl Index {
         // A crash from here on leaves the epochs unequal, and the index is rebuilt.
         remove()?;
         let snapshot = self.store.snapshot();
-        let mut update = Update::begin(&mut writer, &snapshot, self)?;
+        let mut update = Update::begin(&mut writer.db, &snapshot, self)?;
         update.restitch(traces)?;
         update.commit()?;
-        update::free_pages(&writer)?;
-        Ok(writer.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
+        file::free_pages(&writer.db)?;
+        file::empty_journal(&writer.db).map(drop)
     }
 
     /// Rewrites the file, in memory, so that no corner of a page can keep deleted text.
     pub fn vacuum(&self) -> Result<()> {
         let mut writer = self.writer.lock();
         self.catch_up(&mut writer)?;
-        writer.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")?;
+        writer.db.execute_batch("VACUUM")?;
+        drop(writer);
+        let deadline = Instant::now() + READERS_PATIENCE;
+        while !file::empty_journal(&self.writer.lock().db)? {
+            if Instant::now() > deadline {
+                return Err(Error::StillRead);
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
         Ok(self.store.note_purge()?)
     }
 
-    fn catch_up(&self, writer: &mut Connection) -> Result<Snapshot> {
+    fn catch_up(&self, writer: &mut Writer) -> Result<Snapshot> {
         let mut was_rebuilt = false;
         loop {
             self.store.set_damaged_aside()?;
             let snapshot = self.store.snapshot();
-            let progress = Progress::read(writer)?;
-            let is_damaged = self.alarm.swap(false, Ordering::Relaxed);
+            let progress = Progress::read(&writer.db)?;
+            let is_damaged = self.found_damage.swap(false, Ordering::Relaxed);
             if is_damaged {
                 tracing::warn!("rebuilding the damaged index");
             }
             if is_damaged || progress.epoch != snapshot.epoch() {
                 was_rebuilt = true;
-                update::reset(writer, &self.rules, snapshot.epoch(), progress.revision)?;
+                file::reset(&mut writer.db, &self.rules, snapshot.epoch(), progress.revision)?;
             }
             match self.stitch(writer, &snapshot) {
                 Err(Error::Store(swarm_store::Error::Damaged(_))) => {}
@@ -189,22 +253,30 @@ impl Index {
         }
     }
 
-    fn stitch(&self, writer: &mut Connection, snapshot: &Snapshot) -> Result<()> {
-        while Progress::read(writer)?.bookmark.unread(snapshot).next().is_some() {
-            let mut update = Update::begin(writer, snapshot, self)?;
-            update.take_new_records()?;
+    fn stitch(&self, writer: &mut Writer, snapshot: &Snapshot) -> Result<()> {
+        let mut reported = Instant::now();
+        loop {
+            let bookmark = Progress::read(&writer.db)?.bookmark;
+            if bookmark.unread(snapshot).next().is_none() {
+                return Ok(());
+            }
+            if reported.elapsed() > Duration::from_secs(5) {
+                tracing::info!(records_left = bookmark.unread(snapshot).count(), "stitching");
+                reported = Instant::now();
+            }
+            let mut update = Update::begin(&mut writer.db, snapshot, self)?;
+            update.take_new_records(&mut writer.records_reread)?;
             update.commit()?;
         }
-        Ok(())
     }
 }
 
 /// So that a command which found damage, and then ended, leaves the next one to rebuild.
 impl Drop for Index {
     fn drop(&mut self) {
-        if self.alarm.load(Ordering::Relaxed) {
+        if self.found_damage.load(Ordering::Relaxed) {
             // If this fails, the next read only finds the damage again.
-            let _ = self.writer.get_mut().execute("UPDATE progress SET fingerprint = ''", []);
+            let _ = self.writer.get_mut().db.execute("UPDATE progress SET fingerprint = ''", []);
         }
     }
 }

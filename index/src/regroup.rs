@@ -1,23 +1,25 @@
 //! Sorts new records, with the stored spans around them, into turns.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use itertools::Itertools;
 use swarm_model::time::{HOUR, LATEST, MINUTE, Nanos};
-use swarm_model::{Head, TraceId};
-use swarm_stitcher::{Call, Form, Group, Turn, TurnId};
+use swarm_model::{Head, SpanId, TraceId};
+use swarm_stitcher::naming::{self, Others};
+use swarm_stitcher::{Group, Merged, TurnFacts, TurnId};
 use swarm_store::{Seq, Snapshot};
 
 use crate::key::{Key, Mark};
-use crate::members::{TURNS_AT_ONCE, loader};
-use crate::row::{Row, StoredCall, StoredTurn, USUAL_REACH};
+use crate::row::{Row, StoredTurn, USUAL_REACH};
 use crate::shelves::ALWAYS;
-use crate::update::Update;
-use crate::{Result, members, sql};
+use crate::spans::Bodies;
+use crate::update::{TURNS_AT_ONCE, Update};
+use crate::{Error, Result};
 
-/// Hermes keeps one trace for a session or longer, but its turns stand alone. Those further than
-/// this from every new span are left as they are, once the trace is long.
+/// A producer may keep one trace for a whole session, in which each turn stands alone. Those further
+/// than this from every new span are left as they are, once the trace is long.
 const REACH: Nanos = 30 * MINUTE;
 const LONG_TRACE_TURNS: usize = 64;
 /// How far apart in time a guessed trace and the true one are looked for.
@@ -44,15 +46,14 @@ pub(crate) fn traces_of(snapshot: &Snapshot, seqs: &[Seq]) -> Result<Traces> {
 }
 
 impl Update<'_> {
-    pub(crate) fn regroup(&mut self, mut traces: Traces, new: Vec<Record<'_>>) -> Result<()> {
-        let (snapshot, is_removal) = (self.snapshot, new.is_empty());
+    /// Returns how many records that were stitched before it had to read again.
+    pub(crate) fn regroup(&mut self, mut traces: Traces, new: Vec<Record<'_>>) -> Result<usize> {
+        let snapshot = self.snapshot;
         for (_, head) in &new {
             widen(&mut traces, head.trace_id, (head.start(), head.end()));
         }
-        self.add_guessed_traces(
-            &mut traces,
-            is_removal || new.iter().any(|(_, head)| head.trace_id_guessed),
-        )?;
+        let may_hold_guesses = self.is_removal || new.iter().any(|(_, head)| head.trace_id_guessed);
+        self.add_guessed_traces(&mut traces, may_hold_guesses)?;
         // Made-up times say nothing about where a span's copies are.
         for (_, head) in new.iter().filter(|(_, head)| head.time_estimated) {
             widen(&mut traces, head.trace_id, (0, LATEST));
@@ -60,18 +61,27 @@ impl Update<'_> {
         loop {
             let old = self.neighbours(&traces)?;
             let old_seqs =
-                old.values().flat_map(StoredTurn::members).flat_map(|member| member.records);
-            let old_heads = snapshot.heads(&Vec::from_iter(old_seqs.sorted_unstable()))?;
+                Vec::from_iter(old.values().flat_map(StoredTurn::records).sorted_unstable());
+            let old_heads = snapshot.heads(&old_seqs)?;
             let spans =
                 swarm_stitcher::merge(old_heads.iter().chain(new.iter().cloned()).collect());
-            let mut groups = swarm_stitcher::group(&spans, loader(snapshot))?;
-            let displaced = self.name(&mut groups, &old)?;
+            let bodies = OnceCell::new();
+            let mut groups = swarm_stitcher::group(&spans, self.rules, |needed| {
+                let read = Bodies::for_stitching(snapshot, needed.iter().copied())?;
+                let bodies = bodies.get_or_init(|| read);
+                Ok::<_, Error>(|span: &Merged<'_>| bodies.stitchable(span))
+            })?;
+            bodies.get().map_or(Ok(()), Bodies::check)?;
+            let released = old.values().map(|stored| stored.facts.natural_id());
+            let displaced =
+                naming::name(&mut groups, released, &OtherTurns { update: self, old: &old })?;
             if displaced.is_empty() {
-                self.wake_links_to(&traces)?;
-                return self.replace(old, &groups);
+                self.stale.traces.extend(traces.into_keys());
+                self.replace(old, &groups)?;
+                return Ok(old_seqs.len());
             }
-            for Turn { trace_id, start_time, end_time, .. } in displaced {
-                widen(&mut traces, trace_id, (start_time, end_time));
+            for TurnFacts { turn, .. } in displaced {
+                widen(&mut traces, turn.trace_id, (turn.start_time, turn.end_time));
             }
         }
     }
@@ -88,7 +98,7 @@ impl Update<'_> {
         for (start, end) in Vec::from_iter(traces.values().copied().sorted().coalesce(join)) {
             let starts = start - 6 * HOUR..end + GUESS_REACH + 1;
             let near = |row: &Row| {
-                let turn = &row.turn()?.turn;
+                let turn = &row.turn()?.facts.turn;
                 (turn.end_time >= start - GUESS_REACH).then_some(turn.trace_id)
             };
             let near = match may_hold_guesses {
@@ -107,7 +117,7 @@ impl Update<'_> {
 
     /// The turns of a trace that a change between two instants may affect.
     fn turns_near(&self, trace: TraceId, (start, end): (Nanos, Nanos)) -> Result<Vec<StoredTurn>> {
-        let of_trace = |row: &Row| row.turn().filter(|it| it.turn.trace_id == trace).cloned();
+        let of_trace = |row: &Row| row.turn().filter(|it| it.facts.turn.trace_id == trace).cloned();
         let [compact, sprawling] = Key::in_trace(trace);
         let mut turns = self.rows.pick(sprawling, ALWAYS, usize::MAX, of_trace)?;
         if self.rows.shelves.locate(compact, &ALWAYS)?.len() < LONG_TRACE_TURNS {
@@ -132,11 +142,9 @@ impl Update<'_> {
             let mut found = self.turns_near(*trace, *period)?;
             while let Some(stored) = found.pop() {
                 // A nested turn is grouped with the turn around it, however far off that began.
-                let outer = stored
-                    .turn
-                    .cause
-                    .filter(|cause| stored.is_nested && !turns.contains_key(&cause.turn_id));
-                if turns.insert(stored.turn.turn_id, stored).is_none()
+                let outer = stored.facts.turn.cause.filter(|_| stored.is_nested());
+                let outer = outer.filter(|cause| !turns.contains_key(&cause.turn_id));
+                if turns.insert(stored.id(), stored).is_none()
                     && let Some(outer) = outer
                 {
                     found.extend(self.rows.turn(outer.turn_id)?);
@@ -146,54 +154,6 @@ impl Update<'_> {
         Ok(turns)
     }
 
-    /// Gives each group an id that no other turn has. Returns the stored turns that must give
-    /// theirs up first, so that the result does not depend on which came first.
-    fn name(
-        &self,
-        groups: &mut [Group<'_, '_>],
-        old: &HashMap<TurnId, StoredTurn>,
-    ) -> Result<Vec<Turn>> {
-        let holder = |id| if old.contains_key(&id) { Ok(None) } else { self.rows.turn(id) };
-        // An awaited turn only borrows its id, and so gives way without a lasting contest.
-        let has_right = |form| form != Form::Awaited;
-        let wanted = groups.iter().map(|group| group.id).counts();
-        let rightful =
-            groups.iter().filter(|group| has_right(group.form)).map(|group| group.id).counts();
-        let mut displaced = Vec::new();
-        let mut losers = Vec::new();
-        let had_contests =
-            !sql::numbers(self.rows.db(), "SELECT id FROM contested LIMIT 1", [])?.is_empty();
-        for (position, group) in groups.iter().enumerate() {
-            displaced.extend(holder(group.id)?.map(|stored| stored.turn));
-            let id = [group.id.0.cast_signed()];
-            let is_new_contest = rightful.get(&group.id) > Some(&1);
-            if is_new_contest {
-                sql::run(self.rows.db(), "INSERT OR IGNORE INTO contested VALUES (?)", id)?;
-            }
-            let is_contested = is_new_contest
-                || had_contests
-                    && !sql::numbers(self.rows.db(), "SELECT id FROM contested WHERE id = ?", id)?
-                        .is_empty();
-            if is_contested || !has_right(group.form) && wanted[&group.id] > 1 {
-                losers.push(position);
-            }
-        }
-        let mut taken = HashSet::from_iter(wanted.into_keys());
-        for loser in losers {
-            for spare in groups[loser].spare_ids() {
-                if holder(spare)?.is_none() && taken.insert(spare) {
-                    groups[loser].id = spare;
-                    break;
-                }
-            }
-        }
-        let ids = Vec::from_iter(groups.iter().map(|group| group.id));
-        for (turn, cause) in groups.iter_mut().filter_map(|group| group.cause.as_mut()) {
-            cause.turn_id = ids[*turn];
-        }
-        Ok(displaced)
-    }
-
     fn replace(
         &mut self,
         mut old: HashMap<TurnId, StoredTurn>,
@@ -201,21 +161,10 @@ impl Update<'_> {
     ) -> Result<()> {
         let mut changed = Vec::new();
         for group in groups {
-            let packed = members::encode(group);
-            let is_same = old.get(&group.id).is_some_and(|stored| {
-                let cause = stored.turn.cause.filter(|_| stored.is_nested);
-                (&stored.packed_members, stored.turn.form, stored.turn.trace_id, cause)
-                    == (
-                        &packed,
-                        group.form,
-                        group.first.head.trace_id,
-                        group.cause.map(|(_, cause)| cause),
-                    )
-            });
-            if is_same {
+            if old.get(&group.id).is_some_and(|stored| stored.was_made_from(group)) {
                 old.remove(&group.id);
             } else {
-                changed.push((group, packed));
+                changed.push(group);
             }
         }
         old.values()
@@ -223,56 +172,46 @@ impl Update<'_> {
             .try_for_each(|stored| self.delete(stored))?;
 
         // In order of time, so that a batch reads few pages.
-        changed.sort_by_key(|(group, _)| group.first.head.start());
-        for changed in changed.chunks_mut(TURNS_AT_ONCE) {
-            let groups = Vec::from_iter(changed.iter().map(|(group, _)| *group));
-            let described = swarm_stitcher::describe(&groups, self.rules, loader(self.snapshot))?;
-            for ((group, packed), (turn, calls)) in changed.iter_mut().zip(described) {
-                let stored =
-                    StoredTurn::new(turn, group, std::mem::take(packed), self.next_revision());
-                self.insert(group, stored, calls)?;
+        changed.sort_by_key(|group| group.first.head.start());
+        for groups in changed.chunks(TURNS_AT_ONCE) {
+            let members = groups.iter().flat_map(|group| &group.members).map(|member| member.span);
+            let callers = groups.iter().filter_map(|group| group.caller);
+            let bodies = Bodies::for_stitching(self.snapshot, members.chain(callers))?;
+            for group in groups {
+                let read = |span: &Merged<'_>| bodies.stitchable(span);
+                self.insert(group, swarm_stitcher::describe(group, self.rules, &read))?;
             }
+            bodies.check()?;
         }
         Ok(())
     }
+}
 
-    fn insert(
-        &mut self,
-        group: &Group<'_, '_>,
-        stored: StoredTurn,
-        calls: Vec<Call>,
-    ) -> Result<()> {
-        for (span, _) in group.members.iter().filter(|(span, _)| !span.other_records.is_empty()) {
-            for seq in span.records() {
-                let values = (seq.cast_signed(), span.first_record.cast_signed());
-                sql::run(self.rows.db(), "INSERT INTO copies VALUES (?, ?)", values)?;
-            }
-        }
-        self.count_turn(&stored, 1);
-        self.written.insert(stored.turn.turn_id);
-        self.turn_changed(&stored.turn)?;
-        self.rows.put(stored);
-        for call in calls {
-            self.call_changed(&call);
-            self.rows.put(StoredCall::new(call));
-        }
-        Ok(())
+/// The stored turns that are not being grouped again.
+struct OtherTurns<'u, 'a> {
+    update: &'u Update<'a>,
+    old: &'u HashMap<TurnId, StoredTurn>,
+}
+
+impl Others for OtherTurns<'_, '_> {
+    type Error = Error;
+
+    fn wanting(&self, id: SpanId) -> Result<Vec<(TurnFacts, u64)>> {
+        let wants = |row: &Row| {
+            let stored = row
+                .turn()
+                .filter(|it| it.facts.natural_id() == id && !self.old.contains_key(&it.id()))?;
+            Some((stored.facts.clone(), stored.records().min()?))
+        };
+        let turns = [Key::Turn(id), Key::Wanting(id)]
+            .map(|key| self.update.rows.pick(key, ALWAYS, usize::MAX, wants));
+        turns.into_iter().flatten_ok().collect()
     }
 
-    fn delete(&mut self, stored: &StoredTurn) -> Result<()> {
-        let id = stored.turn.turn_id;
-        for stored in self.rows.calls(Key::CallsOf(id), ALWAYS)? {
-            self.stale.inferred.extend(stored.inferred_turn);
-            self.call_changed(&stored.call);
-            self.rows.remove(stored.place());
+    fn holding(&self, id: TurnId) -> Result<Option<TurnFacts>> {
+        if self.old.contains_key(&id) {
+            return Ok(None);
         }
-        self.rows.remove(stored.place());
-        self.count_turn(stored, -1);
-        let copied = stored.members().into_iter().filter(|member| member.records.len() > 1);
-        for seq in copied.flat_map(|member| member.records) {
-            sql::run(self.rows.db(), "DELETE FROM copies WHERE seq = ?", [seq.cast_signed()])?;
-        }
-        self.stale.moved.extend(self.rows.turn_ids(Key::CausedBy(id), ALWAYS)?);
-        self.turn_changed(&stored.turn)
+        Ok(self.update.rows.turn(id)?.map(|stored| stored.facts))
     }
 }

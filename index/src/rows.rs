@@ -8,12 +8,12 @@ use itertools::Itertools;
 use rusqlite::Connection;
 use swarm_model::TraceId;
 use swarm_model::time::Nanos;
-use swarm_stitcher::TurnId;
+use swarm_stitcher::{CallFacts, TurnId};
 
 use crate::Result;
 use crate::key::Key;
-use crate::row::{Place, Row, StoredCall, StoredTurn};
-use crate::shelves::{ALWAYS, Alarm, Changes, Shelves};
+use crate::row::{Family, Place, Row, StoredTurn, overlaps};
+use crate::shelves::{ALWAYS, Changes, DamageFlag, ShelfId, Shelves};
 
 pub(crate) struct Rows<Db> {
     pub shelves: Shelves<Db>,
@@ -23,8 +23,12 @@ pub(crate) struct Rows<Db> {
 }
 
 impl<Db: Deref<Target = Connection>> Rows<Db> {
-    pub fn new(db: Db, alarm: Alarm) -> Self {
-        Self { shelves: Shelves::new(db, alarm), changes: Changes::new(), keys: BTreeSet::new() }
+    pub fn new(db: Db, found_damage: DamageFlag) -> Self {
+        Self {
+            shelves: Shelves::new(db, found_damage),
+            changes: Changes::new(),
+            keys: BTreeSet::new(),
+        }
     }
 
     pub fn db(&self) -> &Connection {
@@ -40,10 +44,10 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
         limit: usize,
         mut pick: impl FnMut(&Row) -> Option<T>,
     ) -> Result<Vec<T>> {
-        let places = places(&starts);
+        let places = places(Family::Turns, &starts);
         let changed = self.keys.range((key, places.start)..(key, places.end));
         let changed = changed.filter_map(|(_, place)| self.changes[place].as_ref());
-        let changed = changed.filter(|row| row.keys().any(|other| other == key));
+        let changed = changed.filter(|row| row.keys().contains(&key));
         let mut found = Vec::from_iter(changed.filter_map(&mut pick).take(limit));
         if found.len() == limit {
             return Ok(found);
@@ -64,13 +68,31 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
         Ok(!self.pick(key, starts, 1, |_| Some(()))?.is_empty())
     }
 
-    /// Takes the rows that start in a period and pass a test, in order.
+    /// The turns and calls that start in a period and pass a test, in order.
     pub fn starting(&self, period: Range<Nanos>, test: impl Fn(&Row) -> bool) -> Result<Vec<Row>> {
-        let changed = self.changes.range(places(&period)).filter_map(|(_, row)| row.as_ref());
+        let shelves = self.shelves.starting(Family::Turns, &period)?;
+        self.gather(Family::Turns, shelves, period, test)
+    }
+
+    /// The sketches of each turn that has one in a period.
+    pub fn sketches(&self, period: &Range<Nanos>) -> Result<Vec<Row>> {
+        let shelves = self.shelves.active(Family::Sketches, period)?;
+        self.gather(Family::Sketches, shelves, ALWAYS, |row| overlaps(&row.active(), period))
+    }
+
+    fn gather(
+        &self,
+        family: Family,
+        shelves: Vec<ShelfId>,
+        starts: Range<Nanos>,
+        test: impl Fn(&Row) -> bool,
+    ) -> Result<Vec<Row>> {
+        let changed = self.changes.range(places(family, &starts));
+        let changed = changed.filter_map(|(_, row)| row.as_ref());
         let mut found = Vec::from_iter(changed.filter(|row| test(row)).cloned());
-        for id in self.shelves.starting(&period)? {
+        for id in shelves {
             let rows = self.shelves.read(id)?.rows.into_iter();
-            found.extend(rows.filter(|row| test(row) && self.stands(row, &period)));
+            found.extend(rows.filter(|row| test(row) && self.stands(row, &starts)));
         }
         found.sort_by_key(Row::place);
         Ok(found)
@@ -78,7 +100,7 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
 
     /// Whether a shelved row starts in a period, and has not been changed.
     fn stands(&self, row: &Row, starts: &Range<Nanos>) -> bool {
-        starts.contains(&row.place().0) && !self.changes.contains_key(&row.place())
+        starts.contains(&row.place().start) && !self.changes.contains_key(&row.place())
     }
 
     pub fn turn(&self, id: TurnId) -> Result<Option<StoredTurn>> {
@@ -93,28 +115,38 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
     }
 
     pub fn turn_ids(&self, key: Key, starts: Range<Nanos>) -> Result<Vec<TurnId>> {
-        self.pick(key, starts, usize::MAX, |row| Some(row.turn()?.turn.turn_id))
+        self.pick(key, starts, usize::MAX, |row| Some(row.turn()?.id()))
     }
 
     /// In order.
     pub fn turns_of_trace(&self, trace: TraceId) -> Result<Vec<StoredTurn>> {
         let [compact, sprawling] = Key::in_trace(trace).map(|key| self.turns(key, ALWAYS));
         let turns = compact?.into_iter().merge_by(sprawling?, |a, b| a.place() < b.place());
-        Ok(turns.filter(|stored| stored.turn.trace_id == trace).collect())
+        Ok(turns.filter(|stored| stored.facts.turn.trace_id == trace).collect())
     }
 
     /// In order.
-    pub fn calls(&self, key: Key, starts: Range<Nanos>) -> Result<Vec<StoredCall>> {
+    pub fn calls(&self, key: Key, starts: Range<Nanos>) -> Result<Vec<CallFacts>> {
         let mut calls = self.pick(key, starts, usize::MAX, |row| row.call().cloned())?;
-        calls.sort_by_key(StoredCall::place);
+        calls.sort_by_key(Place::of_call);
         Ok(calls)
+    }
+
+    /// The root, then the others in order of start. Empty if `id` is not a root's.
+    pub fn turns_of_tree(&self, id: TurnId) -> Result<Vec<StoredTurn>> {
+        let Some(root) = self.turn(id)?.filter(StoredTurn::is_root) else { return Ok(Vec::new()) };
+        let mut turns = self.turns(Key::Below(id), ALWAYS)?;
+        turns.sort_by_key(|stored| (stored.facts.turn.start_time, stored.id()));
+        turns.insert(0, root);
+        Ok(turns)
     }
 
     /// Adds a row, or replaces the one in its place.
     pub fn put(&mut self, row: impl Into<Row>) {
         let row = row.into();
-        self.keys.extend(row.keys().map(|key| (key, row.place())));
-        self.changes.insert(row.place(), Some(row));
+        let place = row.place();
+        self.keys.extend(row.keys().into_iter().map(|key| (key, place)));
+        self.changes.insert(place, Some(row));
     }
 
     pub fn remove(&mut self, place: Place) {
@@ -127,6 +159,7 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
     }
 }
 
-fn places(starts: &Range<Nanos>) -> Range<Place> {
-    (starts.start, i64::MIN, i64::MIN)..(starts.end.max(starts.start), i64::MIN, i64::MIN)
+fn places(family: Family, starts: &Range<Nanos>) -> Range<Place> {
+    let first_at = |start| Place { family, start, span: i64::MIN, call: i64::MIN };
+    first_at(starts.start)..first_at(starts.end.max(starts.start))
 }

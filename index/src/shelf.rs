@@ -20,8 +20,9 @@ impl Shelf {
     pub fn with(&self, key: Key) -> impl Iterator<Item = &Row> {
         let keys = self.keys.get_or_init(|| {
             let rows = self.rows.iter().enumerate();
-            let mut keys =
-                Vec::from_iter(rows.flat_map(|(at, row)| row.keys().map(move |key| (key, at))));
+            let mut keys = Vec::from_iter(
+                rows.flat_map(|(at, row)| row.keys().into_iter().map(move |key| (key, at))),
+            );
             keys.sort_unstable();
             keys
         });

@@ -12,21 +12,24 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use rusqlite::{Connection, Params};
 use swarm_model::time::Nanos;
+use swarm_stitcher::findings::Rhythm;
 
-use crate::key::{Key, SHELF_BITS};
-use crate::row::{Place, Row};
+use crate::key::{Key, Mark, SHELF_BITS};
+use crate::row::{Family, Place, Row};
 use crate::shelf::{Shelf, Unpacker};
 use crate::{Error, Result, sql};
 
 pub(crate) const ALWAYS: Range<Nanos> = Nanos::MIN..Nanos::MAX;
 
+/// A condition on a shelf, in which `?3` is a key's code.
+const HAS_KEY: &str = "EXISTS (SELECT 1 FROM keys WHERE entry = ?3 | id)";
 const SHELVES_KEPT_OPEN: usize = 32;
 const KEYS_REMEMBERED: usize = 1 << 16;
 
 pub(crate) type ShelfId = i64;
 
-/// Set by whoever finds a damaged shelf.
-pub(crate) type Alarm = Arc<AtomicBool>;
+/// Set by whoever finds a damaged shelf, so that the next update rebuilds the index.
+pub(crate) type DamageFlag = Arc<AtomicBool>;
 
 /// A shelf, with its first and its last start.
 type Located = (ShelfId, Nanos, Nanos);
@@ -37,7 +40,7 @@ pub(crate) type Changes = BTreeMap<Place, Option<Row>>;
 /// The shelves as one transaction sees them.
 pub(crate) struct Shelves<Db> {
     pub db: Db,
-    alarm: Alarm,
+    found_damage: DamageFlag,
     unpacker: RefCell<Unpacker>,
     /// The last one used comes first.
     open: RefCell<VecDeque<(ShelfId, Shelf)>>,
@@ -46,10 +49,10 @@ pub(crate) struct Shelves<Db> {
 }
 
 impl<Db: Deref<Target = Connection>> Shelves<Db> {
-    pub fn new(db: Db, alarm: Alarm) -> Self {
+    pub fn new(db: Db, found_damage: DamageFlag) -> Self {
         Self {
             db,
-            alarm,
+            found_damage,
             unpacker: RefCell::default(),
             open: RefCell::default(),
             located: RefCell::default(),
@@ -69,12 +72,13 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
     /// What `pick` makes of the rows that start in a period. Shelves are read as they are reached.
     pub fn oldest_first<T>(
         &self,
+        family: Family,
         period: Range<Nanos>,
         pick: impl Fn(&Row) -> Option<T>,
     ) -> impl DoubleEndedIterator<Item = Result<T>> {
-        let shelves = [self.starting(&period)].into_iter().flatten_ok();
+        let shelves = [self.starting(family, &period)].into_iter().flatten_ok();
         let picked = move |shelf: &Shelf| {
-            let rows = shelf.rows.iter().filter(|row| period.contains(&row.place().0));
+            let rows = shelf.rows.iter().filter(|row| period.contains(&row.place().start));
             Vec::from_iter(rows.filter_map(&pick))
         };
         shelves.map(move |id| self.with_open(id?, &picked)).flatten_ok()
@@ -84,11 +88,7 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
     pub fn locate(&self, key: Key, starts: &Range<Nanos>) -> Result<Vec<ShelfId>> {
         // A mark can be on shelves from all times, which a period then narrows down the most.
         if matches!(key, Key::Marked(_)) && *starts != ALWAYS {
-            return self.starting_if(
-                starts,
-                "EXISTS (SELECT 1 FROM keys WHERE entry = ?3 | id)",
-                key.code(),
-            );
+            return self.starting_if(Family::Turns, starts, HAS_KEY, key.code());
         }
         let (mut located, code) = (self.located.borrow_mut(), key.code());
         if !located.contains_key(&code) {
@@ -125,38 +125,78 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
     }
 
     /// In order, the shelves that may have a row that starts in a period.
-    pub fn starting(&self, period: &Range<Nanos>) -> Result<Vec<ShelfId>> {
-        self.starting_if(period, "?3", 1)
+    pub fn starting(&self, family: Family, period: &Range<Nanos>) -> Result<Vec<ShelfId>> {
+        self.starting_if(family, period, "?3", 1)
     }
 
     /// Those of them that meet a condition, in which `?3` is `value`.
     pub fn starting_if(
         &self,
+        family: Family,
         period: &Range<Nanos>,
         condition: &str,
         value: i64,
     ) -> Result<Vec<ShelfId>> {
+        let last_before = format!(
+            "SELECT max(start) FROM shelves WHERE family = {} AND start < ?1",
+            family as u8
+        );
         let condition = format!(
             "({condition}) AND start < ?2 AND last_start >= ?1
-             AND start >= coalesce((SELECT max(start) FROM shelves WHERE start < ?1), ?1)"
+             AND start >= coalesce(({last_before}), ?1)"
         );
-        self.labelled(&condition, [period.start, period.end, value])
+        self.meeting(family, &condition, [period.start, period.end, value])
     }
 
-    /// In order, the shelves that meet a condition.
-    pub fn labelled(&self, condition: &str, values: impl Params) -> Result<Vec<ShelfId>> {
-        let query =
-            format!("SELECT id FROM shelves WHERE {condition} ORDER BY start, span, sender");
+    /// In order, the shelves that may have a row with a span in a period.
+    pub fn active(&self, family: Family, period: &Range<Nanos>) -> Result<Vec<ShelfId>> {
+        self.meeting(family, "active_to >= ? AND active_from < ?", [period.start, period.end])
+    }
+
+    /// Those of them that may have a mark.
+    pub fn active_with(&self, mark: Mark, period: &Range<Nanos>) -> Result<Vec<ShelfId>> {
+        let condition = format!("active_to >= ?1 AND active_from < ?2 AND {HAS_KEY}");
+        let values = [period.start, period.end, Key::Marked(mark).code()];
+        self.meeting(Family::Turns, &condition, values)
+    }
+
+    /// In order, the shelves whose row in the table `shelves` meets a condition.
+    pub fn meeting(
+        &self,
+        family: Family,
+        condition: &str,
+        values: impl Params,
+    ) -> Result<Vec<ShelfId>> {
+        let query = format!(
+            "SELECT id FROM shelves WHERE family = {} AND {condition} ORDER BY start, span, call",
+            family as u8
+        );
         sql::numbers(&self.db, &query, values)
     }
 
+    /// How each bot worked in the turns of a shelf.
+    pub fn rhythms(&self, id: ShelfId) -> Result<Vec<Rhythm>> {
+        self.read_blob("SELECT bots FROM rhythms WHERE shelf = ?", id, |bytes| {
+            bitcode::decode(bytes).ok()
+        })
+    }
+
     pub fn read(&self, id: ShelfId) -> Result<Shelf> {
-        let mut query = self.db.prepare_cached("SELECT rows FROM contents WHERE shelf = ?")?;
-        let unpack = |row: &rusqlite::Row<'_>| {
-            Ok(self.unpacker.borrow_mut().unpack(row.get_ref(0)?.as_blob()?))
-        };
-        query.query_one([id], unpack)?.ok_or_else(|| {
-            self.alarm.store(true, Ordering::Relaxed);
+        self.read_blob("SELECT rows FROM contents WHERE shelf = ?", id, |bytes| {
+            self.unpacker.borrow_mut().unpack(bytes)
+        })
+    }
+
+    /// `decode` gives nothing if the bytes are damaged.
+    fn read_blob<T>(
+        &self,
+        query: &str,
+        id: ShelfId,
+        decode: impl FnOnce(&[u8]) -> Option<T>,
+    ) -> Result<T> {
+        let mut query = self.db.prepare_cached(query)?;
+        query.query_one([id], |row| Ok(decode(row.get_ref(0)?.as_blob()?)))?.ok_or_else(|| {
+            self.found_damage.store(true, Ordering::Relaxed);
             Error::Damaged
         })
     }

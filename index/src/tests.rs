@@ -5,23 +5,22 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rusqlite::Connection;
-use swarm_model::hermes::HandoffToken;
-use swarm_model::{SpanId, TraceId};
-use swarm_stitcher::{Call, Cause, Claim, Form, Link, Outcome, Totals, Turn, TurnStatus};
+use swarm_model::{Head, Kind, Span, SpanId, TraceId};
+use swarm_stitcher::{Call, CallFacts, CallKind, Link, Outcome, Rules};
 
 use crate::key::{Key, Mark};
-use crate::row::{Row, StoredCall, StoredTurn};
+use crate::row::{Place, Row, Sketches, StoredTurn};
 use crate::rows::Rows;
 use crate::shelves::ALWAYS;
-use crate::{Error, sql, update};
+use crate::{Error, file, sql};
 
 fn empty() -> Rows<Box<Connection>> {
     let db = Connection::open_in_memory().unwrap();
-    db.execute_batch(update::SCHEMA).unwrap();
+    db.execute_batch(file::SCHEMA).unwrap();
     Rows::new(Box::new(db), Default::default())
 }
 
-fn call(start_time: i64, sender: u64, receiver: u64) -> StoredCall {
+fn call(start_time: i64, sender: u64, receiver: u64) -> CallFacts {
     let call = Call {
         call_span_id: SpanId(1),
         from_turn_id: SpanId(sender),
@@ -39,7 +38,18 @@ fn call(start_time: i64, sender: u64, receiver: u64) -> StoredCall {
         link: Link::Content,
         evidence: "the same text".into(),
     };
-    StoredCall { inferred_turn: Some(SpanId(receiver)), ..StoredCall::new(call) }
+    CallFacts {
+        call,
+        kind: CallKind::Known,
+        part: 0,
+        is_one_of_several: false,
+        contested_turn_id: None,
+        ticket: None,
+        masks: Vec::new(),
+        arrival: None,
+        is_claimed: false,
+        inferred_turn: Some(SpanId(receiver)),
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -70,27 +80,27 @@ proptest! {
         for step in steps {
             match step {
                 Step::Put(from, count, to) => for stored in calls(from, count, to) {
-                    model.insert(stored.place(), stored.clone());
+                    model.insert(Place::of_call(&stored), stored.clone());
                     rows.put(stored);
                 },
                 Step::Remove(from, count) => for stored in calls(from, count, 0) {
-                    model.remove(&stored.place());
-                    rows.remove(stored.place());
+                    model.remove(&Place::of_call(&stored));
+                    rows.remove(Place::of_call(&stored));
                 },
                 Step::Save => rows.save().unwrap(),
             }
             let period = from..from + 150;
             let within = || model.values().filter(|it| period.contains(&it.call.start_time)).cloned();
-            let to_first = |it: &StoredCall| it.inferred_turn == Some(SpanId(0));
+            let to_first = |it: &CallFacts| it.inferred_turn == Some(SpanId(0));
             prop_assert_eq!(rows.starting(period.clone(), |_| true).unwrap(), Vec::from_iter(within().map(Row::from)));
             prop_assert_eq!(rows.calls(Key::CallsTo(SpanId(0)), period.clone()).unwrap(), Vec::from_iter(within().filter(to_first)));
-            prop_assert_eq!(rows.calls(Key::Marked(Mark::Unclaimed), period.clone()).unwrap(), Vec::from_iter(within()));
+            prop_assert_eq!(rows.calls(Key::Marked(Mark::Inferable), period.clone()).unwrap(), Vec::from_iter(within()));
             prop_assert_eq!(rows.calls(Key::CallsOf(SpanId(2)), ALWAYS).unwrap().len(), model.len() / 3);
         }
 
         model.keys().for_each(|place| rows.remove(*place));
         rows.save().unwrap();
-        for table in ["shelves", "contents", "keys"] {
+        for table in ["shelves", "contents", "rhythms", "keys"] {
             prop_assert_eq!(sql::numbers(rows.db(), &format!("SELECT count(*) FROM {table}"), []).unwrap(), [0]);
         }
     }
@@ -117,40 +127,20 @@ fn a_shelf_with_any_byte_changed_is_reported_or_reads_the_same() {
 /// Shelves do not describe themselves. An index is rebuilt when the text of its schema changes.
 #[test]
 fn the_schema_names_the_layout_of_rows() {
-    let token =
-        HandoffToken { from_bot: "writer".into(), from_turn: None, tool_call_id: "call_1".into() };
-    let turn = Turn {
-        turn_id: SpanId(2),
-        trace_id: TraceId(3),
-        form: Form::Denial,
-        bot: "reviewer".into(),
-        verified: true,
-        session_id: Some("session".into()),
-        start_time: 5,
-        end_time: 11,
-        time_estimated: false,
-        message: Some("Sign it off.".to_owned().into()),
-        reply: None,
-        status: TurnStatus::Incomplete,
-        totals: Totals { spans: 4, errors: 1, llm_calls: 2, ..Totals::default() },
-        claim: Some(Claim::Token(token)),
-        cause: Some(Cause { turn_id: SpanId(1), span_id: SpanId(1), link: Some(Link::None) }),
-    };
-    let stored = StoredTurn {
-        turn,
-        tree_id: SpanId(1),
-        revision: 9,
-        is_nested: false,
-        has_guess: true,
-        is_unusual: false,
-        overhang: (1, 2),
-        packed_members: vec![4, 8],
-    };
-    let mut other = StoredTurn { is_unusual: true, ..stored.clone() };
-    (other.turn.form, other.turn.claim) =
-        (Form::Hermes, Some(Claim::SpanLink(TraceId(7), SpanId(8))));
-    let rows: Vec<Row> = vec![stored.into(), other.into(), call(5, 1, 2).into()];
+    let head =
+        Head { trace_id: TraceId(3), span_id: SpanId(2), kind: Kind::Agent, ..Head::default() };
+    let (records, rules) = ([(0, Span { head, ..Span::default() })], Rules::default());
+    let parts = swarm_stitcher::stitch(&records, &rules).remove(0);
+    let turn = crate::spans::with_group(&parts[0].facts, &parts[0].spans, |group| {
+        StoredTurn::new(parts[0].facts.clone(), &[], Vec::new(), group, 9)
+    });
+    let rows: Vec<Row> = vec![
+        turn.unwrap().into(),
+        call(5, 1, 2).into(),
+        Row::Tree(swarm_stitcher::conclude(&parts).into()),
+        Row::Sketches(Sketches { turn_id: SpanId(2), turn_start: 5, list: Vec::new() }.into()),
+    ];
     let codes = Vec::from_iter(rows.iter().flat_map(Row::keys).map(Key::code));
     let layout = xxhash_rust::xxh3::xxh3_64(&bitcode::encode(&(rows, codes))) >> 32;
-    assert!(update::SCHEMA.contains(&format!("layout {layout:08x}")), "write {layout:08x} there");
+    assert!(file::SCHEMA.contains(&format!("layout {layout:08x}")), "write {layout:08x} there");
 }

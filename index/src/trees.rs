@@ -1,57 +1,63 @@
-//! Gives each turn the id of its root.
+//! Gives each turn the id of its root, and each tree its row.
 
-use foldhash::{HashMap, HashSet};
-use swarm_stitcher::TurnId;
+use std::mem::take;
+
+use foldhash::HashSet;
+use swarm_stitcher::{Roots, TurnId, TurnParts};
 
 use crate::Result;
 use crate::key::Key;
-use crate::row::{Row, StoredTurn};
+use crate::row::{Family, Row};
 use crate::shelves::ALWAYS;
 use crate::update::Update;
 
 impl Update<'_> {
     pub(crate) fn settle_trees(&mut self) -> Result<()> {
-        let (mut roots, mut seen) = (HashMap::default(), HashSet::default());
-        let mut unsettled = std::mem::take(&mut self.stale.moved);
+        let (mut roots, mut seen) = (Roots::default(), HashSet::default());
+        let mut unsettled = take(&mut self.stale.moved);
         while let Some(turn_id) = unsettled.pop() {
             if !seen.insert(turn_id) {
                 continue;
             }
-            let Some(stored) = self.rows.turn(turn_id)? else { continue };
-            let tree_id = self.root(&stored, &mut roots)?;
+            let Some(mut stored) = self.rows.turn(turn_id)? else { continue };
+            let tree_id = roots.of(turn_id, |below| self.turn_above(below))?;
             if stored.tree_id != tree_id {
-                self.revise(stored, |stored| stored.tree_id = tree_id);
+                if stored.is_root() {
+                    self.rows.remove(stored.place_among(Family::Trees));
+                }
+                self.stale.trees.insert(std::mem::replace(&mut stored.tree_id, tree_id));
+                self.revise(stored);
                 unsettled.extend(self.rows.turn_ids(Key::CausedBy(turn_id), ALWAYS)?);
             }
         }
         Ok(())
     }
 
-    /// Follows causes upwards. A cycle's root is its least id.
-    fn root(&self, below: &StoredTurn, known: &mut HashMap<TurnId, TurnId>) -> Result<TurnId> {
-        let step = |stored: &StoredTurn| (stored.turn.turn_id, stored.turn.cause);
-        let mut path = Vec::new();
-        let mut places = HashMap::default();
-        let (mut current, mut cause) = step(below);
-        let root = loop {
-            if let Some(place) = places.insert(current, path.len()) {
-                break path[place..].iter().copied().fold(current, TurnId::min);
-            }
-            path.push(current);
-            let Some(above) = cause.map(|cause| cause.turn_id) else { break current };
-            if let Some(root) = known.get(&above) {
-                break *root;
-            }
-            match self
-                .rows
-                .pick(Key::Turn(above), ALWAYS, 1, |row: &Row| row.turn().map(step))?
-                .pop()
-            {
-                Some(next) => (current, cause) = next,
-                None => break current,
-            }
+    fn turn_above(&self, turn_id: TurnId) -> Result<Option<TurnId>> {
+        let cause = |row: &Row| row.turn()?.facts.turn.cause;
+        let Some(cause) = self.rows.pick(Key::Turn(turn_id), ALWAYS, 1, cause)?.pop() else {
+            return Ok(None);
         };
-        known.extend(path.into_iter().map(|below| (below, root)));
-        Ok(root)
+        Ok(self.rows.has(Key::Turn(cause.turn_id), ALWAYS)?.then_some(cause.turn_id))
+    }
+
+    /// A tree that is nothing but plumbing gets no row.
+    pub(crate) fn conclude_trees(&mut self) -> Result<()> {
+        for tree_id in take(&mut self.stale.trees) {
+            let turns = self.rows.turns_of_tree(tree_id)?;
+            if turns.iter().all(|stored| stored.facts.is_plumbing()) {
+                if let Some(root) = turns.first() {
+                    self.rows.remove(root.place_among(Family::Trees));
+                }
+                continue;
+            }
+            let mut parts = Vec::with_capacity(turns.len());
+            for stored in turns {
+                let calls = self.rows.calls(Key::CallsOf(stored.id()), ALWAYS)?;
+                parts.push(TurnParts { facts: stored.facts, calls, spans: Vec::new() });
+            }
+            self.rows.put(Row::Tree(Box::new(swarm_stitcher::conclude(&parts))));
+        }
+        Ok(())
     }
 }

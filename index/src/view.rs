@@ -1,6 +1,7 @@
 //! Reads the index and the store as they were at one moment.
 
 mod overview;
+mod records;
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -8,31 +9,21 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use rusqlite::Connection;
-use serde::{Deserialize, Serialize};
-use swarm_model::TraceId;
 use swarm_model::time::Nanos;
-use swarm_stitcher::{Call, Rules, TurnId};
-use swarm_store::{Seq, Snapshot};
+use swarm_model::{SpanId, TraceId};
+use swarm_stitcher::{CallFacts, Denial, Rules, TreeFacts, TurnId, naming};
+use swarm_store::Snapshot;
 
+pub(crate) use self::overview::rhythms_of;
+pub use self::records::{Caller, Ruling};
 use crate::key::{Key, Mark};
-use crate::row::{Row, StoredTurn};
+use crate::row::{Family, Row, StoredTurn, overlaps};
 use crate::rows::Rows;
-use crate::shelves::{ALWAYS, Alarm, ShelfId};
-use crate::update::Progress;
-use crate::{Result, members, sql};
+use crate::shelves::{ALWAYS, ShelfId};
+use crate::{Index, Result, sql};
 
 /// Rises with every change to a turn.
 pub type Revision = i64;
-
-/// The first record of a span, with who made it if it is a model call that counts.
-pub type Ruling = (Seq, Option<Arc<Caller>>);
-
-#[derive(Serialize, Deserialize)]
-pub struct Caller {
-    pub tree_id: TurnId,
-    pub turn_id: TurnId,
-    pub bot: String,
-}
 
 pub struct View {
     rows: Rows<Box<Connection>>,
@@ -42,16 +33,14 @@ pub struct View {
 }
 
 impl View {
-    pub(crate) fn begin(
+    pub(crate) fn new(
         db: Connection,
-        alarm: Alarm,
         snapshot: Snapshot,
-        rules: Arc<Rules>,
-    ) -> Result<Self> {
-        db.execute_batch("PRAGMA temp_store = MEMORY; BEGIN")?;
-        // The first read fixes what the transaction sees.
-        let revision = Progress::read(&db)?.revision;
-        Ok(Self { rows: Rows::new(Box::new(db), alarm), snapshot, rules, revision })
+        revision: Revision,
+        index: &Index,
+    ) -> Self {
+        let rows = Rows::new(Box::new(db), index.found_damage.clone());
+        Self { rows, snapshot, rules: index.rules.clone(), revision }
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -68,6 +57,22 @@ impl View {
 
     pub fn turn(&self, id: TurnId) -> Result<Option<StoredTurn>> {
         self.rows.turn(id)
+    }
+
+    /// The turn that had an id until another turn wanted it too: the first of them to be stored.
+    pub fn turn_that_lost(&self, id: SpanId) -> Result<Option<StoredTurn>> {
+        let turns = self.rows.turns(Key::Wanting(id), ALWAYS)?;
+        Ok(turns.into_iter().min_by_key(|stored| stored.records().min()))
+    }
+
+    /// The tree of the turn that had this spare id while its own was contested. It reads every turn.
+    pub fn tree_once_holding(&self, spare: TurnId) -> Result<Option<TurnId>> {
+        let mut tree = None;
+        self.each_turn(self.rows.shelves.starting(Family::Turns, &ALWAYS)?, |stored| {
+            tree =
+                tree.or((naming::spare_id(&stored.facts) == Some(spare)).then_some(stored.tree_id));
+        })?;
+        Ok(tree)
     }
 
     /// Those of `ids` that are roots, with their starts, newest first.
@@ -92,8 +97,14 @@ impl View {
         self.rows.turns(Key::Marked(Mark::Incomplete), ALWAYS)
     }
 
-    pub fn denials_between(&self, period: Range<Nanos>) -> Result<Vec<StoredTurn>> {
-        self.rows.turns(Key::Marked(Mark::Denial), period)
+    /// The oldest first. They are not yet placed beside what their bots were doing.
+    pub fn denials_between(&self, period: Range<Nanos>) -> Result<Vec<Denial>> {
+        let mut denials = Vec::new();
+        self.each_turn(self.rows.shelves.active_with(Mark::Refused, &period)?, |stored| {
+            denials.extend(stored.denials.iter().filter(|it| period.contains(&it.time)).cloned());
+        })?;
+        denials.sort_by_key(|denial| (denial.time, denial.span_id));
+        Ok(denials)
     }
 
     /// The turns of a bot that were running at an instant and began after `since`, newest first.
@@ -103,109 +114,101 @@ impl View {
         instant: Nanos,
         since: Nanos,
     ) -> Result<Vec<StoredTurn>> {
-        let starts = since..instant + 1;
+        let (starts, shelves) = (since..instant + 1, &self.rows.shelves);
         let mut running = self.rows.turns(Key::Marked(Mark::Incomplete), starts.clone())?;
-        for shelf in self.rows.shelves.starting_if(&starts, "active_to >= ?3", instant)? {
-            self.rows.shelves.with_open(shelf, |shelf| {
-                let turns = shelf.rows.iter().filter_map(Row::turn);
-                let ended_later = turns.filter(|StoredTurn { turn, .. }| {
-                    turn.is_complete()
+        running.retain(|stored| stored.facts.turn.bot == bot);
+        for shelf in shelves.starting_if(Family::Turns, &starts, "active_to >= ?3", instant)? {
+            shelves.with_open(shelf, |shelf| {
+                let turns =
+                    shelf.rows.iter().filter_map(Row::turn).filter(|it| !it.facts.is_plumbing());
+                let ended_later = turns.filter(|stored| {
+                    let turn = &stored.facts.turn;
+                    turn.bot == bot
+                        && turn.is_complete()
                         && starts.contains(&turn.start_time)
                         && turn.end_time >= instant
                 });
                 running.extend(ended_later.cloned());
             })?;
         }
-        running.retain(|stored| stored.turn.bot == bot && !stored.is_denial());
         Ok(newest_first(running))
     }
 
     /// The root, then the others in order of start. Empty if `id` is not a root's.
     pub fn turns_of_tree(&self, id: TurnId) -> Result<Vec<StoredTurn>> {
-        let root = self.turn(id)?.filter(|stored| stored.tree_id == id);
-        Ok(root.into_iter().chain(self.rows.turns(Key::Below(id), ALWAYS)?).collect())
+        self.rows.turns_of_tree(id)
     }
 
-    pub fn calls_of(&self, turn: TurnId) -> Result<Vec<Call>> {
-        let calls = self.rows.calls(Key::CallsOf(turn), ALWAYS)?;
-        Ok(calls.into_iter().map(|stored| stored.call).collect())
+    pub fn calls_of(&self, turn: TurnId) -> Result<Vec<CallFacts>> {
+        self.rows.calls(Key::CallsOf(turn), ALWAYS)
     }
 
-    /// The trees that began in a period, newest first.
+    /// What `pick` makes of the trees that began in a period, newest first. Plumbing is left out.
+    pub fn trees<T>(
+        &self,
+        period: Range<Nanos>,
+        pick: impl Fn(&TreeFacts) -> Option<T>,
+    ) -> impl Iterator<Item = Result<T>> {
+        self.rows.shelves.oldest_first(Family::Trees, period, move |row| pick(row.tree()?)).rev()
+    }
+
+    /// Periods that split one into pieces of a few hundred trees, newest first.
+    pub fn pages_of_trees(&self, period: Range<Nanos>) -> Result<Vec<Range<Nanos>>> {
+        let query =
+            "SELECT DISTINCT start FROM shelves WHERE family = ? AND start > ? AND start < ?
+                     ORDER BY start DESC";
+        let values = (Family::Trees as u8, period.start, period.end);
+        let cuts = sql::numbers(self.rows.db(), query, values)?;
+        let bounds = [period.end].into_iter().chain(cuts).chain([period.start]);
+        Ok(bounds.tuple_windows().map(|(end, start)| start..end).collect())
+    }
+
+    /// A period that holds the start of every tree that was at work in another.
+    pub fn starts_of_trees_active(&self, period: Range<Nanos>) -> Result<Range<Nanos>> {
+        let query = "SELECT coalesce(min(start), 0), coalesce(max(last_start) + 1, 0) FROM shelves
+                     WHERE family = ? AND active_to >= ? AND active_from < ?";
+        let values = (Family::Trees as u8, period.start, period.end);
+        let (start, end) = sql::select(self.rows.db(), query, values)?.pop().unwrap_or_default();
+        Ok(start..end)
+    }
+
+    /// Visits the trees that were at work in a period, oldest first.
+    pub fn each_tree(&self, period: Range<Nanos>, mut visit: impl FnMut(&TreeFacts)) -> Result<()> {
+        for shelf in self.rows.shelves.active(Family::Trees, &period)? {
+            let rows = self.rows.shelves.read(shelf)?.rows;
+            let trees = rows.iter().filter_map(Row::tree);
+            trees.filter(|tree| overlaps(&tree.active(), &period)).for_each(&mut visit);
+        }
+        Ok(())
+    }
+
+    /// The roots that began in a period, with those of plumbing, newest first.
     pub fn roots(&self, period: Range<Nanos>) -> impl Iterator<Item = Result<TurnId>> {
-        let is_listed = |row: &Row| row.turn().is_some_and(|stored| !stored.is_denial());
-        self.rows
-            .shelves
-            .oldest_first(period, move |row| Some(as_root(row).filter(|_| is_listed(row))?.1))
-            .rev()
+        self.rows.shelves.oldest_first(Family::Turns, period, |row| Some(as_root(row)?.1)).rev()
     }
 
-    /// Every tree with a span in a period, roughly in the order of its records; and every denial
-    /// there, if asked.
-    pub fn trees_active(&self, period: Range<Nanos>, with_denials: bool) -> Result<Vec<TurnId>> {
+    /// Every tree with a span in a period, roughly in the order of its records.
+    pub fn trees_active(&self, period: Range<Nanos>, with_plumbing: bool) -> Result<Vec<TurnId>> {
         let mut trees = Vec::new();
-        self.each_turn(self.shelves_active(&period)?, |stored| {
-            if stored.was_active(&period) && (with_denials || !stored.is_denial()) {
+        self.each_turn(self.rows.shelves.active(Family::Turns, &period)?, |stored| {
+            if stored.was_active(&period) && (with_plumbing || !stored.facts.is_plumbing()) {
                 trees.push((stored.revision, stored.tree_id));
             }
         })?;
         Ok(trees.into_iter().sorted_unstable().map(|(_, tree)| tree).unique().collect())
     }
 
-    /// The trees in which something went wrong since an instant, some more than once.
-    pub fn trees_with_failure(&self, since: Nanos) -> Result<Vec<TurnId>> {
-        let tree = |row: &Row| Some(row.turn()?.tree_id);
-        self.rows.pick(Key::Marked(Mark::Failed), since..Nanos::MAX, usize::MAX, tree)
-    }
-
     /// The trees that have changed since a revision, each with its latest, in that order.
     pub fn trees_changed_since(&self, revision: Revision) -> Result<Vec<(TurnId, Revision)>> {
         let mut changes = Vec::new();
-        self.each_turn(self.rows.shelves.labelled("revision > ?", [revision])?, |stored| {
-            if stored.revision > revision && !stored.is_denial() {
+        let shelves = self.rows.shelves.meeting(Family::Turns, "revision > ?", [revision])?;
+        self.each_turn(shelves, |stored| {
+            if stored.revision > revision && !stored.facts.is_plumbing() {
                 changes.push((stored.tree_id, stored.revision));
             }
         })?;
         let latest = changes.into_iter().into_grouping_map().max();
         Ok(latest.into_iter().sorted_unstable_by_key(|(_, revision)| *revision).collect())
-    }
-
-    /// Rules, in order, on the spans of the turns that were active in a period.
-    ///
-    /// Usually a turn's model calls are just its `llm` spans. Such turns are left out, unless `all`.
-    pub fn model_calls(&self, period: Range<Nanos>, all: bool) -> Result<Vec<Ruling>> {
-        let shelves = match all {
-            true => self.shelves_active(&period)?,
-            false => self.rows.shelves.locate(Key::Marked(Mark::Unusual), &ALWAYS)?,
-        };
-        let mut rulings = Vec::new();
-        self.each_turn(shelves, |stored| {
-            let StoredTurn { turn, tree_id, .. } = stored;
-            if (all || stored.is_unusual) && stored.was_active(&period) {
-                let caller =
-                    Caller { tree_id: *tree_id, turn_id: turn.turn_id, bot: turn.bot.clone() };
-                let (caller, spans) = (Arc::new(caller), members::firsts(&stored.packed_members));
-                let telling = spans.filter(|(_, is_call)| *is_call || !all);
-                rulings
-                    .extend(telling.map(|(seq, is_call)| (seq, is_call.then(|| caller.clone()))));
-            }
-        })?;
-        rulings.sort_unstable_by_key(|(seq, _)| *seq);
-        Ok(rulings)
-    }
-
-    /// The records of each span that has several.
-    pub fn copies(&self) -> Result<Vec<Vec<Seq>>> {
-        let query = "SELECT first_seq, seq FROM copies ORDER BY 1, 2";
-        let pairs: Vec<(i64, i64)> = sql::select(self.rows.db(), query, [])?;
-        let spans = pairs.chunk_by(|left, right| left.0 == right.0);
-        Ok(spans
-            .map(|copies| copies.iter().map(|(_, seq)| seq.cast_unsigned()).collect_vec())
-            .collect())
-    }
-
-    fn shelves_active(&self, period: &Range<Nanos>) -> Result<Vec<ShelfId>> {
-        self.rows.shelves.labelled("active_to >= ? AND active_from < ?", [period.start, period.end])
     }
 
     fn each_turn(&self, shelves: Vec<ShelfId>, mut visit: impl FnMut(&StoredTurn)) -> Result<()> {
@@ -217,11 +220,11 @@ impl View {
 }
 
 fn as_root(row: &Row) -> Option<(Nanos, TurnId)> {
-    let StoredTurn { turn, tree_id, .. } = row.turn()?;
-    (*tree_id == turn.turn_id).then_some((turn.start_time, turn.turn_id))
+    let root = row.turn().filter(|stored| stored.is_root())?;
+    Some((root.facts.turn.start_time, root.id()))
 }
 
 fn newest_first(mut turns: Vec<StoredTurn>) -> Vec<StoredTurn> {
-    turns.sort_by_key(|stored| (Reverse(stored.turn.start_time), stored.place()));
+    turns.sort_by_key(|stored| (Reverse(stored.facts.turn.start_time), stored.place()));
     turns
 }

@@ -46,7 +46,7 @@ pub struct Link {
 }
 
 impl Body {
-    /// What went wrong, in the producer's words.
+    /// The status's message, or else the exception's.
     pub fn error(&self) -> Option<&str> {
         let exception = self.events.iter().find(|event| event.name == "exception");
         let thrown = exception.and_then(|event| event.attributes.get("exception.message"));

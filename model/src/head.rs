@@ -4,7 +4,7 @@ use bitcode::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
 use crate::time::Nanos;
-use crate::{SpanId, TraceId, named_enum};
+use crate::{Billing, SpanId, TraceId, Usage, named_enum};
 
 named_enum! {
     #[derive(Default)]
@@ -43,58 +43,44 @@ named_enum! {
     }
 }
 
-/// Token counts. `input` includes both cache counts.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    Encode,
-    Decode,
-)]
-pub struct Usage {
-    pub input_tokens: Option<i64>,
-    pub output_tokens: Option<i64>,
-    pub cache_read_tokens: Option<i64>,
-    pub cache_write_tokens: Option<i64>,
-}
-
-impl Usage {
-    pub fn is_known(&self) -> bool {
-        self.input_tokens.is_some() || self.output_tokens.is_some()
-    }
-
-    pub fn total(&self) -> Option<i64> {
-        add(self.input_tokens, self.output_tokens)
-    }
-
-    /// Adds what is known. A count stays unknown only if both are.
-    pub fn plus(self, other: Self) -> Self {
-        self.zip(other, add)
-    }
-
-    pub(crate) fn or(self, other: Self) -> Self {
-        self.zip(other, Option::or)
-    }
-
-    fn zip(self, other: Self, join: fn(Option<i64>, Option<i64>) -> Option<i64>) -> Self {
-        Self {
-            input_tokens: join(self.input_tokens, other.input_tokens),
-            output_tokens: join(self.output_tokens, other.output_tokens),
-            cache_read_tokens: join(self.cache_read_tokens, other.cache_read_tokens),
-            cache_write_tokens: join(self.cache_write_tokens, other.cache_write_tokens),
-        }
+named_enum! {
+    /// The part that a span plays, where its kind does not say enough.
+    Role {
+        /// It is a turn, even if nothing below it was traced.
+        Turn = "turn",
+        /// The parent of a conversation's turns. It seldom ends, so it seldom arrives.
+        Session = "session",
+        /// One step of an agent that has no span of its own.
+        Step = "step",
+        /// A tool call that passes control to another agent, whatever the tool is called.
+        Transfer = "transfer",
+        /// It states tokens that the span of a model call beside it may state too.
+        UsageReport = "usage_report",
+        /// It holds, repeats or marks other spans, and says nothing of its own.
+        Bookkeeping = "bookkeeping",
+        /// It exists only to carry its turn's session id.
+        Marker = "marker",
+        /// A request that a bot's policy refused.
+        Denial = "denial",
     }
 }
 
-fn add(left: Option<i64>, right: Option<i64>) -> Option<i64> {
-    left.into_iter().chain(right).reduce(i64::saturating_add)
+named_enum! {
+    /// Why a model was called. Only the conversation gives a turn its message, reply and status.
+    #[derive(Default, Encode, Decode)]
+    Purpose {
+        #[default]
+        Conversation = "conversation",
+        Title = "title",
+        /// To summarise a history that had grown too long.
+        Compression = "compression",
+        /// To judge whether a command may run.
+        Approval = "approval",
+        /// To learn skills or memories from a turn that has ended.
+        Review = "review",
+        /// Anything else that the bot does for itself.
+        Auxiliary = "auxiliary",
+    }
 }
 
 /// What a span is, whichever dialect it spoke. `S` is `&str` on the paths that must not allocate.
@@ -107,9 +93,14 @@ pub struct Head<S = String> {
     pub sender: Option<S>,
     /// The name of the process, which may run several agents.
     pub service: S,
+    /// A hash of `service.instance.id`, which changes when that process is started again.
+    #[serde(skip)]
+    pub instance: Option<u64>,
     pub bot: S,
     pub name: S,
     pub kind: Kind,
+    pub role: Option<Role>,
+    pub purpose: Purpose,
     pub source: Source,
     pub start_time: Option<Nanos>,
     /// Unknown while the span is still open.
@@ -117,13 +108,18 @@ pub struct Head<S = String> {
     pub time_estimated: bool,
     pub trace_id_guessed: bool,
     pub status: Status,
+    /// Whether the reply ended at the token limit.
+    pub is_cut: bool,
     pub session_id: Option<S>,
     /// The producer's own name for the turn, where it gives one.
     pub turn_key: Option<S>,
     pub model: Option<S>,
     pub provider: Option<S>,
+    pub response_id: Option<S>,
     #[serde(flatten)]
     pub usage: Usage,
+    #[serde(skip)]
+    pub billing: Billing,
     pub stated_cost_usd: Option<f64>,
     pub tool_name: Option<S>,
     pub tool_call_id: Option<S>,
@@ -152,6 +148,11 @@ impl<S> Head<S> {
         (!self.time_estimated && duration >= 0).then_some(duration)
     }
 
+    /// Whether this is an agent, a model or a tool at work, and not plumbing around them.
+    pub fn is_work(&self) -> bool {
+        !matches!(self.kind, Kind::Chain | Kind::Other) || self.usage.is_known()
+    }
+
     pub fn map<'a, T>(&'a self, text: impl Fn(&'a S) -> T) -> Head<T> {
         let optional = |field: &'a Option<S>| field.as_ref().map(&text);
         Head {
@@ -163,19 +164,25 @@ impl<S> Head<S> {
             turn_key: optional(&self.turn_key),
             model: optional(&self.model),
             provider: optional(&self.provider),
+            response_id: optional(&self.response_id),
             tool_name: optional(&self.tool_name),
             tool_call_id: optional(&self.tool_call_id),
             trace_id: self.trace_id,
             span_id: self.span_id,
             parent_span_id: self.parent_span_id,
+            instance: self.instance,
             kind: self.kind,
+            role: self.role,
+            purpose: self.purpose,
             source: self.source,
             start_time: self.start_time,
             end_time: self.end_time,
             time_estimated: self.time_estimated,
             trace_id_guessed: self.trace_id_guessed,
             status: self.status,
+            is_cut: self.is_cut,
             usage: self.usage,
+            billing: self.billing,
             stated_cost_usd: self.stated_cost_usd,
             has_content: self.has_content,
         }
@@ -205,7 +212,9 @@ impl Head<&str> {
     /// Orders copies of one span, the most trusted first. Arrival plays no part.
     pub fn precedence(&self, other: &Self) -> std::cmp::Ordering {
         let rank = |head: &Self| {
-            (head.sender.is_none(), head.trace_id_guessed, head.time_estimated, head.source)
+            // Of two copies that are alike, the one that ends later knows more.
+            let end = std::cmp::Reverse(head.end_time);
+            (head.sender.is_none(), head.trace_id_guessed, head.time_estimated, head.source, end)
         };
         let by_content = || self.partial_cmp(other).unwrap_or(std::cmp::Ordering::Equal);
         rank(self).cmp(&rank(other)).then_with(by_content)
@@ -219,6 +228,12 @@ impl Head<&str> {
             parent_span_id: best.parent_span_id.or(next.parent_span_id),
             name: if best.name.is_empty() { next.name } else { best.name },
             kind: if best.kind == Kind::Other { next.kind } else { best.kind },
+            instance: best.instance.or(next.instance),
+            role: best.role.or(next.role),
+            purpose: best.purpose.max(next.purpose),
+            is_cut: best.is_cut || next.is_cut,
+            response_id: best.response_id.or(next.response_id),
+            billing: if best.usage.is_known() { best.billing } else { next.billing },
             start_time: best.start_time.or(next.start_time),
             end_time: best.end_time.or(next.end_time),
             status: best.status.max(next.status),

@@ -4,27 +4,34 @@
 //! else that was sent. Heads are small and read often; bodies are bulky and read on demand.
 
 mod body;
+pub mod bot;
 pub mod dialect;
 pub mod error;
+pub mod handoff;
 mod head;
-pub mod hermes;
 mod id;
+pub mod json;
 pub mod messages;
 mod prices;
+mod producers;
 mod span;
 pub mod text;
 pub mod time;
+mod usage;
+mod verdict;
 pub mod wire;
 
 pub use body::{Attributes, Body, Event, Link};
-pub use head::{Head, Kind, Source, Status, Usage};
+pub use head::{Head, Kind, Purpose, Role, Source, Status};
 pub use id::{ParseIdError, SpanId, TraceId};
-pub use prices::{Prices, Rates};
+pub use prices::{Bill, Cost, Prices, Rates, TABLE_VERSION};
 pub use span::Span;
+pub use usage::{Billing, ServiceTier, Usage};
+pub use verdict::Verdict;
 
 /// Rises whenever the same span would be read into another [`Head`]. Stored heads of another
 /// version are read again from their records, so that a fix reaches old data.
-pub const READING_VERSION: u32 = 2;
+pub const READING_VERSION: u32 = 3;
 
 /// Declares an enum whose variants have fixed names in SQL, JSON and stored files.
 #[macro_export]

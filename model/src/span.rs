@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::messages::{self, Payload};
-use crate::{Body, Head};
+use crate::{Body, Head, json, producers, verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Span {
@@ -38,5 +38,19 @@ impl Span {
 
     pub fn output(&self) -> Option<Payload> {
         messages::output(self)
+    }
+
+    /// Whether the sender cut some of the input or the output short, or left it out.
+    pub fn lacks_text(&self) -> bool {
+        messages::lacks_text(self)
+    }
+
+    /// What went wrong, in the producer's words.
+    pub fn error(&self) -> Option<String> {
+        self.body.error().map(str::to_owned).or_else(|| {
+            let mut keys = producers::every(|producer| producer.error_keys);
+            let error = keys.find_map(|key| self.body.attributes.get(*key))?;
+            Some(verdict::message_in(&json::parsed(error)))
+        })
     }
 }

@@ -10,6 +10,31 @@ pub fn masks(text: &str) -> impl Iterator<Item = &str> {
     text.match_indices(MASK_PREFIX).filter_map(|(at, _)| text[at..].get(..MASK_PREFIX.len() + 13))
 }
 
+/// Identifies a message, whatever white space is around it.
+///
+/// It is the hash that Hermes puts into a session's name, so that a turn with no text can be known.
+pub fn digest(message: &str) -> u64 {
+    use sha2::{Digest, Sha256};
+    let hash = Sha256::new().chain_update("\n").chain_update(message.trim()).finalize();
+    hash.first_chunk().copied().map_or(0, u64::from_be_bytes)
+}
+
+/// What senders put at the end of a text that they cut.
+const CUT_MARKS: [&str; 4] = ["...[truncated", "…[truncated", "... [truncated", "... (truncated"];
+
+/// Whether a sender marked a text, or a string inside it, as cut.
+pub fn holds_cut_mark(text: &str) -> bool {
+    text.contains("truncated") && CUT_MARKS.iter().any(|mark| text.contains(mark))
+}
+
+/// The text before the mark that a sender put at its end to say that it was cut.
+pub fn before_cut_mark(text: &str) -> Option<&str> {
+    const LONGEST_MARK_BYTES: usize = 48;
+    let end = text.floor_char_boundary(text.len().saturating_sub(LONGEST_MARK_BYTES));
+    let mark = CUT_MARKS.iter().find_map(|mark| text[end..].rfind(mark))?;
+    Some(&text[..end + mark])
+}
+
 /// The last cause of an error, which for a network library is the one that says what happened.
 pub fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)

@@ -1,11 +1,12 @@
-//! The work that is open now. Only ATOF tells of a span before it ends.
+//! The work that is open now. Few producers tell of a span before it ends.
 
+use foldhash::HashSet;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use swarm_index::View;
-use swarm_model::hermes::Role;
+use swarm_index::{StoredTurn, View, spans};
 use swarm_model::time::Nanos;
-use swarm_model::{Kind, SpanId};
-use swarm_stitcher::TurnId;
+use swarm_model::{Head, Kind, Role, SpanId};
+use swarm_stitcher::{CallFacts, TurnId};
 
 use crate::{Detail, Result, load};
 
@@ -26,34 +27,45 @@ pub struct Activity {
 }
 
 pub(crate) fn open_work(view: &View) -> Result<Vec<Activity>> {
+    let mut turns = view.incomplete_turns()?;
+    turns.retain(|stored| stored.facts.is_open);
     let mut open = Vec::new();
-    for turns in view.incomplete_turns()?.chunks(512) {
-        for (stored, members) in
-            turns.iter().zip(load::members(view.snapshot(), turns, Detail::Heads)?)
-        {
-            let mut heads = members.into_iter().map(|member| member.span.head);
-            let Some(span) =
-                heads.rfind(|head| head.is_open() && head.role() != Some(Role::Session))
-            else {
-                continue;
-            };
-            let call = view
-                .calls_of(stored.turn.turn_id)?
-                .into_iter()
-                .find(|call| call.end_time.is_none());
-            open.push(Activity {
-                bot: stored.turn.bot.clone(),
-                tree_id: stored.tree_id,
-                turn_id: stored.turn.turn_id,
-                turn_start_time: stored.turn.start_time,
-                message: stored.turn.message.clone().map(Into::into),
-                span_id: span.span_id,
-                kind: span.kind,
-                since: span.start(),
-                name: span.label(),
-                waiting_on: call.and_then(|call| call.to_bot),
-            });
+    for turns in turns.chunks(512) {
+        // Only its tree shows that a turn was interrupted, where its caller saw that.
+        let roots = Vec::from_iter(turns.iter().map(|stored| stored.tree_id).unique());
+        let in_trees = load(view, &roots, Detail::Totals)?.into_iter().flat_map(|tree| tree.turns);
+        let running =
+            HashSet::from_iter(in_trees.filter(|it| !it.is_complete()).map(|it| it.turn_id));
+        let turns = Vec::from_iter(turns.iter().filter(|stored| running.contains(&stored.id())));
+        let spans =
+            spans::turn_spans(view.snapshot(), turns.iter().map(|it| it.members()).collect())?;
+        for (stored, spans) in turns.into_iter().zip(spans) {
+            let mut heads = spans.into_iter().map(|span| span.head);
+            if let Some(span) =
+                heads.rfind(|head| head.is_open() && head.role != Some(Role::Session))
+            {
+                open.push(Activity::new(stored, &span, view.calls_of(stored.id())?));
+            }
         }
     }
     Ok(open)
+}
+
+impl Activity {
+    fn new(stored: &StoredTurn, span: &Head, calls: Vec<CallFacts>) -> Self {
+        let turn = &stored.facts.turn;
+        let awaited = calls.into_iter().find(|facts| facts.call.end_time.is_none());
+        Self {
+            bot: turn.bot.clone(),
+            tree_id: stored.tree_id,
+            turn_id: turn.turn_id,
+            turn_start_time: turn.start_time,
+            message: turn.message.clone().map(Into::into),
+            span_id: span.span_id,
+            kind: span.kind,
+            since: span.start(),
+            name: span.label(),
+            waiting_on: awaited.and_then(|facts| facts.call.to_bot),
+        }
+    }
 }

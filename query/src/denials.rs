@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use swarm_index::{StoredTurn, View};
+use swarm_index::{Revision, StoredTurn, View, spans};
 use swarm_model::time::{HOUR, Nanos};
 use swarm_stitcher::Denial;
 
-use crate::{Detail, Result, load};
+use crate::Result;
 
 /// A turn that began longer than this before a denial is not taken for its cause.
 const LONGEST_TURN: Nanos = 6 * HOUR;
@@ -17,28 +17,27 @@ pub(crate) fn between(
     period: Range<Nanos>,
     bots: Option<&[String]>,
 ) -> Result<Vec<Denial>> {
-    let mut stored = view.denials_between(period)?;
-    stored.retain(|denial| bots.is_none_or(|bots| bots.contains(&denial.turn.bot)));
-    let spans = load::members(view.snapshot(), &stored, Detail::Whole)?;
-    let mut denials =
-        Vec::from_iter(spans.iter().filter_map(|spans| Some(Denial::new(&spans.first()?.span))));
-    // Denials come in bursts, during the same turns.
-    let mut running = (Vec::<StoredTurn>::new(), Vec::new());
+    let mut denials = view.denials_between(period)?;
+    denials.retain(|denial| bots.is_none_or(|bots| bots.contains(&denial.bot)));
+    // Denials come in bursts, during the same turns, whose spans are then read once.
+    let (mut revisions, mut spans) = (Vec::<Revision>::new(), Vec::new());
     for denial in &mut denials {
         let turns = view.turns_running(&denial.bot, denial.time, denial.time - LONGEST_TURN)?;
-        if !turns.iter().map(|turn| turn.revision).eq(running.0.iter().map(|turn| turn.revision)) {
-            running = (turns.clone(), load::members(view.snapshot(), &turns, Detail::Heads)?);
+        if !turns.iter().map(|turn| &turn.revision).eq(&revisions) {
+            revisions = turns.iter().map(|turn| turn.revision).collect();
+            spans = spans::turn_spans(
+                view.snapshot(),
+                turns.iter().map(StoredTurn::members).collect(),
+            )?;
         }
-        let spans = turns
-            .iter()
-            .zip(&running.1)
-            .flat_map(|(turn, spans)| spans.iter().map(move |member| (turn, &member.span.head)));
+        let heads = turns.iter().zip(&spans);
+        let heads =
+            heads.flat_map(|(turn, spans)| spans.iter().map(move |span| (turn, &span.head)));
         let tool =
-            spans.filter(|(_, head)| denial.is_during(head)).max_by_key(|(_, head)| head.start());
+            heads.filter(|(_, head)| denial.is_during(head)).max_by_key(|(_, head)| head.start());
         let turn = tool.map(|(turn, _)| turn).or(turns.first());
         denial.tool_span_id = tool.map(|(_, head)| head.span_id);
-        (denial.tree_id, denial.turn_id) =
-            turn.map(|stored| (stored.tree_id, stored.turn.turn_id)).unzip();
+        (denial.tree_id, denial.turn_id) = turn.map(|stored| (stored.tree_id, stored.id())).unzip();
     }
     Ok(denials)
 }

@@ -14,16 +14,26 @@ use crate::{Error, Result};
 pub(crate) fn tree_of(view: &View, id: &str) -> Result<TurnId> {
     let digits = id.trim().replace('-', "");
     let found = if let Ok(trace) = digits.parse::<TraceId>() {
-        view.turns_of_trace(trace)?.first().map(|latest| latest.tree_id)
+        let turns = view.turns_of_trace(trace)?;
+        let work = turns.iter().find(|stored| !stored.facts.is_plumbing());
+        work.or(turns.first()).map(|latest| latest.tree_id)
     } else if let Ok(span) = digits.parse() {
-        match view.turn(span)? {
-            Some(stored) => Some(stored.tree_id),
-            None => tree_of_span(view, span)?,
-        }
+        tree_of_short_id(view, span)?
     } else {
         None
     };
     found.ok_or_else(|| Error::NotFound(swarm_model::text::one_line(id, 64)))
+}
+
+/// An id that was ever shown keeps finding its tree, even if its turn has another now.
+fn tree_of_short_id(view: &View, id: SpanId) -> Result<Option<TurnId>> {
+    if let Some(stored) = view.turn(id)?.or(view.turn_that_lost(id)?) {
+        return Ok(Some(stored.tree_id));
+    }
+    match tree_of_span(view, id)? {
+        None => Ok(view.tree_once_holding(id)?),
+        found => Ok(found),
+    }
 }
 
 /// Spans have no index, so their ids are scanned, the newest first. A tree may once have been
@@ -68,7 +78,6 @@ pub(crate) fn trees_of_records(view: &View, seqs: &[Seq]) -> Result<Vec<TurnId>>
             head.start() - swarm_model::time::DAY,
         )?);
     }
-    let holds_one = |records: Vec<Seq>| records.iter().any(|seq| seqs.binary_search(seq).is_ok());
-    turns.retain(|stored| stored.members().into_iter().any(|member| holds_one(member.records)));
+    turns.retain(|stored| stored.records().any(|seq| seqs.binary_search(&seq).is_ok()));
     Ok(turns.iter().map(|stored| stored.tree_id).unique().collect())
 }

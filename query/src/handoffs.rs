@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use itertools::Itertools;
 use swarm_model::time::Nanos;
-use swarm_stitcher::{Call, Handoff, TurnId};
+use swarm_stitcher::{Handoff, Outcome, Passage, TurnId};
 
 use crate::{Detail, Reader, Result, load};
 
@@ -29,26 +30,35 @@ pub struct ListedHandoff {
 }
 
 impl HandoffFilter {
-    fn passes(&self, call: &Call) -> bool {
-        self.period.contains(&call.start_time)
-            && self.from_bot.as_ref().is_none_or(|bot| *bot == call.from_bot)
-            && (self.to_bot.is_none() || self.to_bot == call.to_bot)
-            && (!self.failed || call.has_failed())
+    fn passes(&self, start: Nanos, from_bot: &str, to_bot: Option<&str>, outcome: Outcome) -> bool {
+        self.period.contains(&start)
+            && self.from_bot.as_ref().is_none_or(|bot| bot == from_bot)
+            && (self.to_bot.is_none() || self.to_bot.as_deref() == to_bot)
+            && (!self.failed || outcome.is_failure())
     }
 }
 
 impl Reader {
     pub fn handoffs(&self, filter: &HandoffFilter) -> Result<Vec<ListedHandoff>> {
-        let view = self.view()?;
-        let bots = (filter.from_bot.as_deref(), filter.to_bot.as_deref());
-        let roots =
-            view.trees_handing_off(filter.period.clone(), bots, filter.failed, filter.limit)?;
+        let (view, mut found) = (self.view()?, Vec::new());
+        view.each_tree(filter.period.clone(), |tree| {
+            for Passage { from_bot, to_bot, outcome, offset, .. } in &tree.passages {
+                let start = tree.summary.start_time + offset;
+                if filter.passes(start, from_bot, to_bot.as_deref(), *outcome) {
+                    found.push((start, tree.summary.tree_id));
+                }
+            }
+        })?;
+        let newest = found.into_iter().k_largest(filter.limit as usize);
+        let roots = Vec::from_iter(newest.map(|(_, root)| root).unique());
         let mut listed = Vec::new();
         for tree in load(&view, &roots, Detail::Totals)? {
             let measured = tree.turns.iter().filter(|turn| !turn.time_estimated);
             let starts =
                 foldhash::HashMap::from_iter(measured.map(|turn| (turn.turn_id, turn.start_time)));
-            let passing = tree.handoffs.into_iter().filter(|handoff| filter.passes(&handoff.call));
+            let passing = tree.handoffs.into_iter().filter(|Handoff { call, .. }| {
+                filter.passes(call.start_time, &call.from_bot, call.to_bot.as_deref(), call.outcome)
+            });
             listed.extend(passing.map(|handoff| ListedHandoff {
                 tree_id: tree.summary.tree_id,
                 received: handoff.to_turn_id.and_then(|turn| starts.get(&turn).copied()),

@@ -10,6 +10,8 @@ mod handoffs;
 mod list;
 mod load;
 pub mod outline;
+mod roster;
+mod routes;
 mod search;
 pub mod sql;
 mod step;
@@ -17,19 +19,19 @@ mod step;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use parking_lot::Mutex;
 use swarm_index::Index;
 pub use swarm_index::{Revision, StoredTurn, View};
 use swarm_model::error::{Diagnosis, ErrorKind, Problem};
 use swarm_model::time::{LATEST, Nanos};
-use swarm_stitcher::findings::Finding;
-use swarm_stitcher::{Summary, Tree, TurnId};
+use swarm_stitcher::findings::{Finding, due_in, of_denials};
+use swarm_stitcher::{Summary, Tree, TreeFacts, TurnId};
 
 pub use crate::activity::Activity;
-use crate::findings::Examined;
 pub use crate::handoffs::{HandoffFilter, ListedHandoff};
 pub use crate::list::TreeFilter;
-pub use crate::load::{Detail, load};
+pub use crate::load::{Detail, TreeBodies, load};
+pub use crate::roster::{BotState, roster};
+pub use crate::routes::Route;
 pub use crate::step::Step;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -54,7 +56,8 @@ impl Diagnosis for Error {
         match self {
             Self::NotFound(_) => ErrorKind::NotFound,
             Self::Problem(cause) => cause.kind(),
-            Self::Index(_) | Self::Store(_) => ErrorKind::Storage,
+            Self::Index(cause) => cause.kind(),
+            Self::Store(cause) => cause.kind(),
             Self::Arrow(_) => ErrorKind::Internal,
         }
     }
@@ -63,7 +66,9 @@ impl Diagnosis for Error {
         match self {
             Self::NotFound(_) => vec!["`swarm traces` lists trees".into()],
             Self::Problem(cause) => cause.hints(),
-            _ => Vec::new(),
+            Self::Index(cause) => cause.hints(),
+            Self::Store(cause) => cause.hints(),
+            Self::Arrow(_) => Vec::new(),
         }
     }
 }
@@ -72,13 +77,12 @@ impl Diagnosis for Error {
 #[derive(Clone)]
 pub struct Reader {
     index: Arc<Index>,
-    examined: Arc<Mutex<Examined>>,
     limits: sql::Limits,
 }
 
 impl Reader {
     pub fn new(index: Arc<Index>, limits: sql::Limits) -> Self {
-        Self { index, examined: Arc::default(), limits }
+        Self { index, limits }
     }
 
     /// The store's folder.
@@ -93,7 +97,7 @@ impl Reader {
 
     /// The newest trees that pass a filter, newest first, with excerpts of their texts.
     pub fn trees(&self, filter: &TreeFilter, now: Nanos) -> Result<Vec<Summary>> {
-        list::trees(self, &self.view()?, filter, now)
+        list::trees(&self.view()?, filter, now)
     }
 
     /// The tree that holds a turn, trace or span.
@@ -104,7 +108,8 @@ impl Reader {
     /// The tree that holds a turn, trace or span, with its denials and findings.
     pub fn tree(&self, id: &str, with_bodies: bool, now: Nanos) -> Result<Tree> {
         let view = self.view()?;
-        let found = annotated(&view, &[find::tree_of(&view, id)?], with_bodies, now)?.pop();
+        let detail = if with_bodies { Detail::Whole } else { Detail::Outline };
+        let found = load_with_findings(&view, &[find::tree_of(&view, id)?], detail, now)?.pop();
         found.ok_or_else(|| Error::NotFound(id.to_owned()))
     }
 
@@ -112,12 +117,20 @@ impl Reader {
     pub fn outlines(&self, roots: &[TurnId], now: Nanos) -> Result<Vec<Tree>> {
         let view = self.view()?;
         let batches = roots.chunks(Detail::Outline.trees_at_once());
-        batches.map(|roots| annotated(&view, roots, false, now)).flatten_ok().collect()
+        batches
+            .map(|roots| load_with_findings(&view, roots, Detail::Outline, now))
+            .flatten_ok()
+            .collect()
     }
 
     /// What is wrong now with the work since an instant, newest first.
     pub fn findings(&self, since: Nanos, now: Nanos) -> Result<Vec<Finding>> {
-        self.examined.lock().findings(&self.view()?, since, now)
+        findings::since(&self.view()?, since, now)
+    }
+
+    /// The ways of passing work that were used since an instant, the busiest first.
+    pub fn routes(&self, since: Nanos) -> Result<Vec<Route>> {
+        routes::since(&self.view()?, since)
     }
 
     /// The work that is open, oldest first.
@@ -126,18 +139,27 @@ impl Reader {
     }
 }
 
-fn annotated(view: &View, roots: &[TurnId], with_bodies: bool, now: Nanos) -> Result<Vec<Tree>> {
-    let mut trees = load(view, roots, if with_bodies { Detail::Whole } else { Detail::Outline })?;
+/// As [`load`], with each tree's denials and the findings that are due.
+pub fn load_with_findings(
+    view: &View,
+    roots: &[TurnId],
+    detail: Detail,
+    now: Nanos,
+) -> Result<Vec<Tree>> {
+    let mut trees = load(view, roots, detail)?;
     for tree in &mut trees {
         let has_ended = tree.turns.iter().all(|turn| turn.is_complete());
         let Summary { tree_id, start_time, end_time, ref bots, .. } = tree.summary;
         let period = start_time..if has_ended { end_time + 1 } else { LATEST + 1 };
         tree.denials = denials::between(view, period, Some(bots))?;
         tree.denials.retain(|denial| denial.tree_id == Some(tree_id));
-        tree.findings = findings::of_tree(tree, view.rules().budget, now);
-        if !with_bodies {
-            tree.drop_bodies();
-        }
+        let due = |facts: &TreeFacts| {
+            (facts.summary.tree_id == tree_id)
+                .then(|| Vec::from_iter(due_in(facts, view.rules(), 0, now)))
+        };
+        tree.findings = view.trees(start_time..start_time + 1, due).flatten_ok().try_collect()?;
+        tree.findings.extend(of_denials(&tree.denials));
+        tree.summary.count_until(now);
     }
     Ok(trees)
 }

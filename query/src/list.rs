@@ -1,19 +1,18 @@
 //! Lists trees, newest first.
 
-use std::ops::Range;
-
 use foldhash::HashSet;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use serde::{Deserialize, Serialize};
 use swarm_index::View;
+use swarm_model::bot;
 use swarm_model::error::Problem;
 use swarm_model::time::{LATEST, Nanos};
 use swarm_stitcher::findings::Rule;
-use swarm_stitcher::{Summary, TurnId};
+use swarm_stitcher::{Summary, TreeFacts, TurnId};
 use swarm_store::Needle;
 
 use crate::search::Search;
-use crate::{Detail, Reader, Result, load};
+use crate::{Detail, Result, findings, load};
 
 const MAX_LIMIT: usize = 10_000;
 
@@ -32,6 +31,8 @@ pub struct TreeFilter {
     pub finding: Option<Rule>,
     /// Only the trees that changed after this revision.
     pub changed_since: Option<i64>,
+    /// Also the traces that have no agent, model call or tool.
+    pub all: bool,
     pub limit: usize,
 }
 
@@ -45,100 +46,71 @@ impl Default for TreeFilter {
             failed: false,
             finding: None,
             changed_since: None,
+            all: false,
             limit: 20,
         }
     }
 }
 
-pub(crate) fn trees(
-    reader: &Reader,
-    view: &View,
-    filter: &TreeFilter,
-    now: Nanos,
-) -> Result<Vec<Summary>> {
-    let period = filter.since.unwrap_or(0)..filter.until.unwrap_or(LATEST + 1);
+impl TreeFilter {
+    fn admits(&self, tree: &Summary) -> bool {
+        let has_bot = |wanted: &String| tree.bots.iter().any(|name| bot::is_same(name, wanted));
+        self.bot.as_ref().is_none_or(has_bot) && (!self.failed || tree.has_failure())
+    }
+}
+
+pub(crate) fn trees(view: &View, filter: &TreeFilter, now: Nanos) -> Result<Vec<Summary>> {
     let needle =
         filter.search.as_deref().filter(|text| !text.is_empty()).map(Needle::new).transpose();
     let needle = needle.map_err(|_| Problem::input("the text is too long to search for"))?;
-    let search = needle.map(|needle| Search::new(view, needle, period.start)).transpose()?;
-    let limit = filter.limit.min(MAX_LIMIT);
-    let mut listing = Listing { view, filter, search: search.as_ref(), limit, found: Vec::new() };
+    let search = needle.map(|it| Search::new(view, it, filter.since.unwrap_or(0))).transpose()?;
+    let mut roots = candidates(view, filter, search.as_ref(), now)?;
+    let (limit, mut found) = (filter.limit.min(MAX_LIMIT), Vec::new());
+    while found.len() < limit {
+        let count = Detail::Totals.trees_at_once().min(limit - found.len());
+        let batch: Vec<_> = roots.by_ref().take(count).try_collect()?;
+        if batch.is_empty() {
+            break;
+        }
+        let trees = load(view, &batch, Detail::Totals)?.into_iter();
+        let trees = trees.filter(|tree| filter.all || !tree.is_plumbing()).map(|tree| tree.summary);
+        let mut passing = Vec::from_iter(trees.filter(|summary| filter.admits(summary)));
+        if let Some(search) = &search {
+            let saying = search.confirm(view, passing.iter().map(|it| it.tree_id))?;
+            passing.retain(|summary| saying.contains(&summary.tree_id));
+        }
+        found.extend(passing);
+    }
+    found.iter_mut().for_each(|summary| summary.count_until(now));
+    Ok(found)
+}
 
-    let mut shortlists = Vec::from_iter(search.as_ref().map(|it| it.trees(view)).transpose()?);
+/// The roots of the trees that may pass a filter, newest first.
+fn candidates<'v>(
+    view: &'v View,
+    filter: &'v TreeFilter,
+    search: Option<&Search>,
+    now: Nanos,
+) -> Result<impl Iterator<Item = swarm_index::Result<TurnId>> + use<'v>> {
+    let period = filter.since.unwrap_or(0)..filter.until.unwrap_or(LATEST + 1);
+    let mut shortlists = Vec::from_iter(search.map(|it| it.trees(view)).transpose()?);
     if let Some(rule) = filter.finding {
-        let findings = reader.examined.lock().findings(view, period.start, now)?;
-        shortlists.push(
-            findings
-                .iter()
-                .filter(|found| found.rule == rule)
-                .filter_map(|found| found.tree_id)
-                .collect(),
-        );
+        let found = findings::since(view, period.start, now)?.into_iter();
+        shortlists.push(found.filter(|it| it.rule == rule).filter_map(|it| it.tree_id).collect());
     }
     if let Some(revision) = filter.changed_since {
-        shortlists
-            .push(view.trees_changed_since(revision)?.into_iter().map(|(tree, _)| tree).collect());
+        let changed = view.trees_changed_since(revision)?;
+        shortlists.push(HashSet::from_iter(changed.into_iter().map(|(tree, _)| tree)));
     }
-    if filter.failed {
-        shortlists.push(view.trees_with_failure(period.start)?.into_iter().collect());
+    if let Some(shortlist) = shortlists.into_iter().reduce(|left, right| &left & &right) {
+        let roots = view.roots_among(shortlist)?.into_iter();
+        return Ok(Either::Left(
+            roots.filter(move |(start, _)| period.contains(start)).map(|(_, root)| Ok(root)),
+        ));
     }
-    match shortlists.into_iter().reduce(|left, right| &left & &right) {
-        Some(shortlist) => listing.take_from_shortlist(shortlist, &period)?,
-        None => listing.take_from_all(period)?,
-    }
-    Ok(listing.found)
-}
-
-struct Listing<'a> {
-    view: &'a View,
-    filter: &'a TreeFilter,
-    search: Option<&'a Search>,
-    limit: usize,
-    found: Vec<Summary>,
-}
-
-impl Listing<'_> {
-    fn take_from_all(&mut self, period: Range<Nanos>) -> Result<()> {
-        let mut roots = self.view.roots(period);
-        while self.found.len() < self.limit {
-            let page: Vec<_> = roots.by_ref().take(self.limit.max(16)).try_collect()?;
-            if page.is_empty() {
-                break;
-            }
-            self.take(&page)?;
-        }
-        Ok(())
-    }
-
-    fn take_from_shortlist(
-        &mut self,
-        shortlist: HashSet<TurnId>,
-        period: &Range<Nanos>,
-    ) -> Result<()> {
-        let roots = self.view.roots_among(shortlist)?.into_iter();
-        let roots = roots.filter_map(|(start, root)| period.contains(&start).then_some(root));
-        self.take(&Vec::from_iter(roots))
-    }
-
-    fn take(&mut self, roots: &[TurnId]) -> Result<()> {
-        let mut rest = roots;
-        while self.found.len() < self.limit && !rest.is_empty() {
-            let count = Detail::Totals.trees_at_once().min(self.limit - self.found.len());
-            let batch = rest.split_off(..count.min(rest.len())).unwrap_or_default();
-            let trees = load(self.view, batch, Detail::Totals)?.into_iter();
-            let mut passing =
-                Vec::from_iter(trees.map(|tree| tree.summary).filter(|it| self.has_bot(it)));
-            if let Some(search) = self.search {
-                let saying = search.confirm(self.view, passing.iter().map(|it| it.tree_id))?;
-                passing.retain(|summary| saying.contains(&summary.tree_id));
-            }
-            self.found.extend(passing);
-        }
-        Ok(())
-    }
-
-    fn has_bot(&self, tree: &Summary) -> bool {
-        let is_among = |bot: &String| tree.bots.iter().any(|name| name.eq_ignore_ascii_case(bot));
-        self.filter.bot.as_ref().is_none_or(is_among)
-    }
+    let admitted = |tree: &TreeFacts| filter.admits(&tree.summary).then_some(tree.summary.tree_id);
+    Ok(Either::Right(match filter.all {
+        true => Either::Left(view.roots(period)),
+        false => Either::Right(view.trees(period, admitted)),
+    }))
 }

@@ -1,32 +1,36 @@
 //! Reads trees, in no more detail than is needed.
 
 use itertools::Itertools;
-use swarm_index::{Extent, StoredTurn, View, has_excerpt};
-use swarm_model::{Head, Kind, Span, Status};
-use swarm_stitcher::{Call, Member, Rules, Tree, TurnId};
-use swarm_store::Snapshot;
+use serde::{Deserialize, Serialize};
+use swarm_index::spans::{self, Bodies};
+use swarm_index::{StoredTurn, View};
+use swarm_model::{Kind, SpanId};
+use swarm_stitcher::{CallFacts, Placed, Rules, Tree, TurnId, TurnParts};
+use swarm_store::{Seq, Snapshot};
 
 use crate::Result;
 
 /// Each level holds those before it, except that `Heads` leaves texts as excerpts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
+    /// The tree's own row, with no texts.
+    Summary,
     /// Turns and handoffs, from the index alone, with excerpts of their texts.
     #[default]
     Totals,
     /// Their whole texts.
     Texts,
-    /// Every span, with no body.
+    /// Every span, with its verdict and no body.
     Heads,
-    /// The bodies that say what agents and tools did, and what failed.
+    /// Both of those.
     Outline,
-    /// Every body.
+    /// Every body too. A long session's may not fit in memory: see [`TreeBodies`].
     Whole,
 }
 
 impl Detail {
     pub(crate) fn has_texts(self) -> bool {
-        !matches!(self, Self::Totals | Self::Heads)
+        matches!(self, Self::Texts | Self::Outline | Self::Whole)
     }
 
     /// How many trees to read at once, so that memory stays bounded.
@@ -39,111 +43,134 @@ impl Detail {
     }
 }
 
-/// What the index says about some trees, one after another.
-pub(crate) type Skeletons = Vec<(StoredTurn, Vec<Call>)>;
+/// What the index says about one tree: the root, then its other turns, each with its calls.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Skeleton(pub Vec<(StoredTurn, Vec<CallFacts>)>);
+
+impl Skeleton {
+    /// Those with these roots. An id that is no root's gives nothing.
+    pub fn read_all(view: &View, roots: &[TurnId]) -> Result<Vec<Self>> {
+        let mut skeletons = Vec::with_capacity(roots.len());
+        for root in roots {
+            let turns = view.turns_of_tree(*root)?.into_iter();
+            let turns: Vec<_> = turns
+                .map(|stored| view.calls_of(stored.id()).map(|calls| (stored, calls)))
+                .try_collect()?;
+            skeletons.extend((!turns.is_empty()).then_some(Self(turns)));
+        }
+        Ok(skeletons)
+    }
+
+    pub fn parts(self) -> Vec<TurnParts> {
+        let part = |(stored, calls): (StoredTurn, _)| TurnParts {
+            facts: stored.facts,
+            calls,
+            spans: Vec::new(),
+        };
+        self.0.into_iter().map(part).collect()
+    }
+}
 
 /// Reads the trees with these roots. An id that is no root's gives nothing.
 pub fn load(view: &View, roots: &[TurnId], detail: Detail) -> Result<Vec<Tree>> {
-    flesh_out(view.snapshot(), view.rules(), skeletons(view, roots)?, detail)
-}
-
-pub(crate) fn skeletons(view: &View, roots: &[TurnId]) -> Result<Skeletons> {
-    let mut turns = Vec::new();
-    for root in roots {
-        for stored in view.turns_of_tree(*root)? {
-            let calls = view.calls_of(stored.turn.turn_id)?;
-            turns.push((stored, calls));
-        }
-    }
-    Ok(turns)
+    flesh_out(view.snapshot(), view.rules(), Skeleton::read_all(view, roots)?, detail)
 }
 
 pub(crate) fn flesh_out(
     snapshot: &Snapshot,
     rules: &Rules,
-    mut turns: Skeletons,
+    skeletons: Vec<Skeleton>,
     detail: Detail,
 ) -> Result<Vec<Tree>> {
-    let listed = turns.iter().map(|turn| {
-        let is_needed = detail >= Detail::Heads || detail == Detail::Texts && has_excerpt(turn);
-        if is_needed { turn.0.members() } else { Vec::new() }
+    let members = skeletons.iter().flat_map(|skeleton| &skeleton.0).map(|(stored, calls)| {
+        let needs_text = detail.has_texts() && has_excerpt(stored, calls);
+        if needs_text || detail >= Detail::Heads { stored.members() } else { Vec::new() }
     });
-    let mut members = read_listed(snapshot, &Vec::from_iter(listed), detail)?;
+    let spans = spans::turn_spans(snapshot, members.collect())?;
+    let mut trees = Vec::from_iter(skeletons.into_iter().map(Skeleton::parts));
+    trees.iter_mut().flatten().zip(spans).for_each(|(part, spans)| part.spans = spans);
     if detail.has_texts() {
-        swarm_index::restore_texts(snapshot, rules, &mut turns, &members)?;
+        restore_texts(snapshot, rules, trees.iter_mut().flatten().collect())?;
     }
     if detail < Detail::Heads {
-        members.iter_mut().for_each(Vec::clear);
+        trees.iter_mut().flatten().for_each(|part| part.spans.clear());
     }
-    let by_tree = turns.into_iter().zip(members).chunk_by(|((stored, _), _)| stored.tree_id);
-    let trees = by_tree.into_iter().map(|(_, turns)| {
-        let (turns, calls): (Vec<_>, Vec<_>) =
-            turns.map(|((stored, calls), members)| ((stored.turn, members), calls)).unzip();
-        Tree::new(turns, calls.into_iter().flatten().collect(), rules)
-    });
-    Ok(trees.collect())
-}
-
-/// The spans of each turn, in order of start.
-pub(crate) fn members<'t>(
-    snapshot: &Snapshot,
-    turns: impl IntoIterator<Item = &'t StoredTurn>,
-    detail: Detail,
-) -> Result<Vec<Vec<Member>>> {
-    read_listed(snapshot, &Vec::from_iter(turns.into_iter().map(StoredTurn::members)), detail)
-}
-
-fn read_listed(
-    snapshot: &Snapshot,
-    listed: &[Vec<swarm_index::Member>],
-    detail: Detail,
-) -> Result<Vec<Vec<Member>>> {
-    let wanted = listed.iter().flatten().map(|member| &member.records[..]);
-    let extent = if detail == Detail::Whole { Extent::Whole } else { Extent::Head };
-    let mut spans = swarm_index::load(snapshot, &Vec::from_iter(wanted), extent)?.into_iter();
-    let mut turns = Vec::from_iter(listed.iter().map(|members| {
-        let with_spans = members.iter().zip(&mut spans);
-        Vec::from_iter(
-            with_spans.map(|(member, span)| Member { span, is_model_call: member.is_model_call }),
-        )
-    }));
-    if detail == Detail::Outline {
-        let is_telling = |head: &Head| {
-            head.has_content
-                && (matches!(head.kind, Kind::Tool | Kind::Agent) || head.status == Status::Error)
-        };
-        add_bodies(snapshot, listed, &mut turns, Extent::Bare, |members| {
-            members.iter().positions(|member| is_telling(&member.span.head)).collect()
-        })?;
-        add_bodies(snapshot, listed, &mut turns, Extent::Bare, last_prompt_if_needed)?;
+    let mut trees = Vec::from_iter(trees.into_iter().map(|parts| Tree::new(parts, &rules.prices)));
+    if detail == Detail::Whole {
+        let bodies = TreeBodies::of(snapshot, &trees)?;
+        trees.iter_mut().try_for_each(|tree| bodies.fill(tree, 0..tree.spans.len()))?;
     }
-    Ok(turns)
+    Ok(trees)
 }
 
-/// A turn's last prompt repeats the calls and results that its tools' spans lack.
-fn last_prompt_if_needed(members: &[Member]) -> Vec<usize> {
-    let is_bare = |span: &Span| span.head.kind == Kind::Tool && span.output().is_none();
-    let last_call = members.iter().rposition(|member| member.span.head.kind == Kind::Llm);
-    Vec::from_iter(last_call.filter(|at| {
-        members[*at].span.head.has_content && members.iter().any(|member| is_bare(&member.span))
-    }))
+fn has_excerpt(stored: &StoredTurn, calls: &[CallFacts]) -> bool {
+    stored.facts.has_excerpt() || calls.iter().any(CallFacts::has_excerpt)
 }
 
-pub(crate) fn add_bodies(
+/// The index keeps excerpts. Whole texts are found by reading the turns' spans again.
+pub(crate) fn restore_texts(
     snapshot: &Snapshot,
-    listed: &[Vec<swarm_index::Member>],
-    turns: &mut [Vec<Member>],
-    extent: Extent,
-    choose: impl Fn(&[Member]) -> Vec<usize>,
+    rules: &Rules,
+    mut turns: Vec<&mut TurnParts>,
 ) -> Result<()> {
-    let chosen = turns
-        .iter()
-        .enumerate()
-        .flat_map(|(turn, members)| choose(members).into_iter().map(move |at| (turn, at)));
-    let chosen = Vec::from_iter(chosen);
-    let wanted = Vec::from_iter(chosen.iter().map(|(turn, at)| &listed[*turn][*at].records[..]));
-    for ((turn, at), span) in chosen.iter().zip(swarm_index::load(snapshot, &wanted, extent)?) {
-        turns[*turn][*at].span = span;
+    turns.retain(|it| it.facts.has_excerpt() || it.calls.iter().any(CallFacts::has_excerpt));
+    let bodies = Bodies::expecting(snapshot, turns.iter().flat_map(|it| records_with_text(it)))?;
+    for TurnParts { facts, calls, spans } in turns {
+        spans::with_group(&facts.clone(), spans, |group| {
+            swarm_stitcher::restore_texts(group, facts, calls, rules, &|span| {
+                bodies.stitchable(span)
+            });
+        });
     }
-    Ok(())
+    Ok(bodies.check()?)
+}
+
+/// The records that a turn's texts are nearly always in.
+fn records_with_text(turn: &TurnParts) -> impl Iterator<Item = Seq> {
+    let cut_calls = turn.calls.iter().filter(|it| it.has_excerpt());
+    let cut_calls =
+        foldhash::HashSet::<SpanId>::from_iter(cut_calls.map(|it| it.call.call_span_id));
+    let of_calls = turn.spans.iter().filter(move |span| cut_calls.contains(&span.head.span_id));
+    let model_calls = || turn.spans.iter().filter(|span| span.head.kind == Kind::Llm);
+    let own = turn.facts.own_span.and_then(|position| turn.spans.get(position as usize));
+    let of_turn = model_calls().take(2).chain(model_calls().rev().take(2)).chain(own);
+    let spans = of_calls.chain(of_turn.filter(|_| turn.facts.has_excerpt()));
+    spans.filter(|span| span.head.has_content).flat_map(|span| span.records.iter().copied())
+}
+
+/// The bodies of some trees' spans, held as small as they are stored.
+pub struct TreeBodies<'s>(Bodies<'s>);
+
+impl<'s> TreeBodies<'s> {
+    pub fn of<'t>(
+        snapshot: &'s Snapshot,
+        trees: impl IntoIterator<Item = &'t Tree>,
+    ) -> Result<Self> {
+        let spans = trees.into_iter().flat_map(|tree| &tree.spans);
+        Ok(Self(Bodies::expecting(
+            snapshot,
+            spans.flat_map(|placed| placed.records.iter().copied()),
+        )?))
+    }
+
+    /// Copies of the spans at some positions, with their bodies. Each is unpacked when it is reached.
+    pub fn read<'t>(
+        &'t self,
+        tree: &'t Tree,
+        positions: Vec<usize>,
+    ) -> impl Iterator<Item = Result<Placed>> + 't {
+        let spans = tree.read_bodies(positions, |records| self.0.whole(records));
+        spans.map(|placed| Ok(self.0.check().map(|()| placed)?))
+    }
+
+    /// Gives those spans their bodies in place, which [`Placed::drop_body`] takes away again.
+    pub fn fill(
+        &self,
+        tree: &mut Tree,
+        positions: impl Iterator<Item = usize> + Clone,
+    ) -> Result<()> {
+        let filled: Vec<_> = self.read(tree, positions.clone().collect()).try_collect()?;
+        positions.zip(filled).for_each(|(position, placed)| tree.spans[position] = placed);
+        Ok(())
+    }
 }

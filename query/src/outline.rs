@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use swarm_model::text::{count, counted, dollars, one_line};
 use swarm_model::time::{self, Nanos};
-use swarm_model::{Kind, SpanId};
+use swarm_model::{Kind, Purpose, SpanId};
 use swarm_stitcher::{
     Denial, Form, Handoff, Line, Link, Outcome, Placed, Text, Totals, Tree, Turn, TurnId,
     TurnStatus,
@@ -39,8 +39,8 @@ impl<'t> Outline<'t> {
 
     fn heading(&self) -> String {
         let summary = &self.tree.summary;
-        let duration =
-            summary.duration_ms.map(|_| time::duration(summary.end_time - summary.start_time));
+        let counting = if summary.is_open { " and counting" } else { "" };
+        let duration = summary.duration().map(|duration| time::duration(duration) + counting);
         let errors = (summary.totals.errors > 0)
             .then(|| paint(BAD, counted(summary.totals.errors, "error")));
         let bots = counted(summary.bots.len() as i64, "bot");
@@ -61,6 +61,7 @@ impl<'t> Outline<'t> {
         let status = match (turn.status, turn.form) {
             (TurnStatus::Ok, _) => None,
             (TurnStatus::Error, _) => Some(paint(BAD, "failed")),
+            (TurnStatus::Interrupted, _) => Some(paint(BAD, "interrupted")),
             (TurnStatus::Incomplete, Form::Awaited) => {
                 Some(paint(ODD, "its own span has not arrived"))
             }
@@ -69,6 +70,7 @@ impl<'t> Outline<'t> {
         let message = turn.message.as_ref().filter(|_| line.depth > 0).map(quote);
         spaced([
             Some(paint(BOT, one_line(&turn.bot, NAME_WIDTH))),
+            purpose(turn.purpose),
             turn.duration().map(time::duration),
             message,
             status,
@@ -76,7 +78,7 @@ impl<'t> Outline<'t> {
     }
 
     fn span(&self, placed: &Placed, handoff: Option<&Handoff>) -> String {
-        let head = &placed.span.head;
+        let (head, turn) = (&placed.span.head, &self.tree.turns[placed.turn]);
         let target = handoff.map(|handoff| handoff.call.to_bot.as_deref().unwrap_or("?"));
         let target = target
             .filter(|_| head.kind == Kind::Tool)
@@ -94,8 +96,9 @@ impl<'t> Outline<'t> {
         spaced([
             placed.follows_gap.then(|| paint(ODD, "(gap)")),
             Some(one_line(&head.label(), NAME_WIDTH) + &target.unwrap_or_default()),
+            purpose(head.purpose).filter(|_| head.purpose != turn.purpose),
             if head.is_open() {
-                Some(paint(ODD, "running"))
+                Some(paint(ODD, if turn.is_complete() { "never ended" } else { "running" }))
             } else {
                 head.duration().map(time::duration)
             },
@@ -142,6 +145,18 @@ impl<'t> Outline<'t> {
                 .chain(usage(&totals))
                 .join(" · ");
             write!(formatter, "\n{}: {facts}", one_line(bot, NAME_WIDTH))?;
+        }
+        let unpriced = self
+            .tree
+            .spans
+            .iter()
+            .filter(|it| it.cost_usd.is_none() && it.span.head.usage.is_known());
+        for model in unpriced.filter_map(|placed| placed.model_called.as_deref()).unique() {
+            let hint = format!(
+                "{} has no known price; SWARM_PRICES can give it one",
+                one_line(model, NAME_WIDTH)
+            );
+            write!(formatter, "\n{}", paint(FAINT, hint))?;
         }
         Ok(())
     }
@@ -221,6 +236,10 @@ fn usage(totals: &Totals) -> impl Iterator<Item = String> {
     };
     let floor = if totals.calls_without_cost > 0 { "at least " } else { "" };
     tokens.into_iter().chain(totals.cost_usd.map(|usd| format!("{floor}{}", dollars(usd))))
+}
+
+fn purpose(purpose: Purpose) -> Option<String> {
+    (purpose != Purpose::Conversation).then(|| paint(FAINT, format_args!("({purpose})")))
 }
 
 fn link(handoff: &Handoff) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
-use swarm_index::View;
+use swarm_index::{StoredTurn, View};
 use swarm_model::Span;
 use swarm_model::messages::Payload;
 use swarm_model::time::{LATEST, Nanos};
@@ -54,8 +54,8 @@ impl Search {
     ) -> Result<HashSet<TurnId>> {
         let mut unread = HashMap::default();
         for root in roots {
-            let members = view.turns_of_tree(root)?.into_iter().flat_map(|turn| turn.members());
-            let records = members.flat_map(|member| member.records);
+            let turns = view.turns_of_tree(root)?;
+            let records = turns.iter().flat_map(StoredTurn::records);
             let candidates = records.filter(|seq| self.candidates.binary_search(seq).is_ok());
             unread.insert(root, Vec::from_iter(candidates).into_iter());
         }
@@ -66,10 +66,14 @@ impl Search {
                 .flat_map(|(root, seqs)| seqs.take(at_once).map(|seq| (seq, *root)));
             let tree_of = HashMap::from_iter(next.take(SPANS_AT_ONCE));
             let spans =
-                view.snapshot().bare_spans(&Vec::from_iter(tree_of.keys().copied().sorted()))?;
-            saying.extend(
-                spans.iter().filter(|(_, span)| self.is_said_in(span)).map(|(seq, _)| tree_of[seq]),
-            );
+                view.snapshot().packed(&Vec::from_iter(tree_of.keys().copied().sorted()))?;
+            for (seq, root) in tree_of {
+                if !saying.contains(&root)
+                    && spans.bare_span(seq).is_some_and(|it| self.is_said_in(&it))
+                {
+                    saying.insert(root);
+                }
+            }
             unread.retain(|root, seqs| seqs.len() > 0 && !saying.contains(root));
             at_once = SPANS_AT_ONCE.min(8 * at_once);
         }
@@ -80,7 +84,7 @@ impl Search {
     fn is_said_in(&self, span: &Span) -> bool {
         let is_in = |said: Payload| said.texts().any(|text| self.needle.is_in(&text));
         self.needle.is_in(&span.head.name)
-            || span.body.error().is_some_and(|error| self.needle.is_in(error))
+            || span.error().is_some_and(|error| self.needle.is_in(&error))
             || span.output().is_some_and(is_in)
             || span.input().is_some_and(is_in)
     }

@@ -28,6 +28,7 @@ pub(crate) fn routes(node: Node) -> Router {
         .route("/api/trees/{id}/atif", get(atif))
         .route("/api/outlines", post(outlines))
         .route("/api/findings", get(findings))
+        .route("/api/routes", get(handoff_routes))
         .route("/api/status", get(status))
         .route("/api/sql", post(sql))
         .route("/api/import", post(import).layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)))
@@ -90,6 +91,10 @@ async fn outlines(State(node): State<Node>, Json(roots): Json<Vec<TurnId>>) -> R
 
 async fn findings(State(node): State<Node>, Query(options): Query<Options>) -> Response {
     answer(move || Ok(node.reader.findings(options.since, now())?)).await
+}
+
+async fn handoff_routes(State(node): State<Node>, Query(options): Query<Options>) -> Response {
+    answer(move || Ok(node.reader.routes(options.since)?)).await
 }
 
 async fn status(State(node): State<Node>) -> Response {

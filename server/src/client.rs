@@ -141,6 +141,11 @@ impl Client {
         .await
     }
 
+    pub async fn routes(&self, since: Nanos) -> Result<Vec<swarm_query::Route>> {
+        self.json(self.request(Method::GET, &["routes"], &Options { since, ..Options::default() }))
+            .await
+    }
+
     pub async fn status(&self) -> Result<Status> {
         self.json(self.request(Method::GET, &["status"], &())).await
     }

@@ -12,10 +12,10 @@ use clap::{Args, Command, FromArgMatches};
 use regex::bytes::Regex;
 use swarm_collector::{Retention, Secrets};
 use swarm_model::error::Problem;
+use swarm_model::handoff::HandoffTool;
 use swarm_model::time::{self, Nanos};
 use swarm_model::{Prices, Rates};
 use swarm_query::sql::Limits;
-use swarm_stitcher::HandoffTool;
 use url::Url;
 
 use crate::shared::TeamSettings;
@@ -46,6 +46,9 @@ pub struct Settings {
     /// Your own handoff tools, each as TOOL:TARGET_ARGUMENT:TEXT_ARGUMENT[:nowait]
     #[arg(long, env = "SWARM_HANDOFF_TOOLS", value_name = "TOOLS", value_delimiter = ',')]
     handoff_tools: Vec<HandoffTool>,
+    /// Ways of passing work to pin, each as SENDER:TOOL:RECEIVER, or to forbid, with ! before it
+    #[arg(long, env = "SWARM_ROUTES", value_name = "ROUTES", value_delimiter = ',')]
+    routes: Vec<swarm_stitcher::RouteRule>,
     /// A TOML file of your own model prices
     #[arg(long, env = "SWARM_PRICES", value_name = "FILE", value_parser = path)]
     prices: Option<PathBuf>,
@@ -219,6 +222,7 @@ impl Settings {
     pub(crate) fn team(&self) -> Result<TeamSettings> {
         Ok(TeamSettings {
             handoff_tools: self.handoff_tools.clone(),
+            routes: self.routes.clone(),
             prices: self.own_prices()?,
             token_budget: self.token_budget,
             cost_budget: self.cost_budget,

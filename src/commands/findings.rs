@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::ensure;
+use swarm_model::error::Problem;
 use swarm_model::time::{self, Nanos};
 use swarm_server::{Client, TreeFilter};
 
@@ -30,19 +30,21 @@ impl Findings {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         // Silence means that all is well, so it must never come of a typing mistake.
         let place = self.spans.to_read()?;
-        ensure!(!place.is_vacant(), "there is no store in {place}");
+        if place.is_vacant() {
+            return Err(Problem::input(format!("there is no store in {place}")).into());
+        }
         let client = Client::connect(&place).await?;
         if let Some(bot) = &self.bot {
             let theirs = TreeFilter { bot: Some(bot.clone()), limit: 1, ..TreeFilter::default() };
-            ensure!(
-                !client.trees(&theirs).await?.trees.is_empty(),
-                "no bot is called {bot:?}\nhint: `swarm store` lists them"
-            );
+            if client.trees(&theirs).await?.trees.is_empty() {
+                let problem = Problem::input(format!("no bot is called {bot:?}"));
+                return Err(problem.hint("`swarm store` lists them").into());
+            }
         }
         let mut findings = client.findings(self.since.unwrap_or(0)).await?;
         drop(client);
         findings.retain(|finding| {
-            self.bot.as_ref().is_none_or(|bot| bot.eq_ignore_ascii_case(&finding.bot))
+            self.bot.as_ref().is_none_or(|bot| swarm_model::bot::is_same(bot, &finding.bot))
         });
         if self.json {
             terminal::print_json(&findings)?;

@@ -14,6 +14,7 @@ mod gateway;
 mod import;
 mod mcp;
 mod purge;
+mod routes;
 mod sql;
 mod store;
 mod token;
@@ -32,6 +33,7 @@ pub enum Command {
     Sql(sql::Sql),
     Export(Box<export::Export>),
     Findings(findings::Findings),
+    Routes(routes::Routes),
     Ui(ui::Ui),
     Mcp(mcp::Mcp),
     View(Box<view::View>),
@@ -59,6 +61,7 @@ impl Command {
             Self::Sql(command) => command.run().await,
             Self::Export(command) => command.run().await,
             Self::Findings(command) => command.run().await,
+            Self::Routes(command) => command.run().await,
             Self::Ui(command) => command.run().await,
             Self::Mcp(command) => command.run().await,
             Self::View(command) => command.run().await,

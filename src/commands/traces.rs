@@ -4,6 +4,7 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use swarm_model::text::inert_json;
 use swarm_model::time::Nanos;
 use swarm_query::outline::Outline;
 use swarm_server::{Client, Location, TreeFilter};
@@ -32,6 +33,9 @@ pub struct Traces {
     /// Only the trees in which something failed
     #[arg(long)]
     failed: bool,
+    /// Also draw plumbing: traces and spans with no agent, model call or tool
+    #[arg(long)]
+    all: bool,
     /// Go on to draw each tree as it ends
     #[arg(long, short)]
     follow: bool,
@@ -53,7 +57,8 @@ impl Traces {
         let place = self.spans.to_show()?;
         let client = Client::connect(&place).await?;
         if let Some(id) = &self.tree {
-            let tree = client.tree(id, self.json).await?;
+            let mut tree = client.tree(id, self.json).await?;
+            self.unfold(&mut tree);
             if self.json {
                 terminal::print_json(&tree)?
             } else {
@@ -79,6 +84,12 @@ impl Traces {
         Ok(ExitCode::SUCCESS)
     }
 
+    fn unfold(&self, tree: &mut Tree) {
+        if self.all {
+            tree.unfold();
+        }
+    }
+
     fn filter(&self) -> TreeFilter {
         let Self { bot, since, search, failed, limit, .. } = self;
         TreeFilter {
@@ -86,6 +97,7 @@ impl Traces {
             since: *since,
             search: search.clone(),
             failed: *failed,
+            all: self.all,
             limit: *limit,
             ..TreeFilter::default()
         }
@@ -116,12 +128,13 @@ impl Traces {
         for summaries in newest_first.rchunks(TREES_AT_ONCE) {
             let oldest_first = summaries.iter().rev();
             if self.json {
-                texts.extend(
-                    oldest_first.map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?,
-                );
+                for summary in oldest_first {
+                    texts.push(inert_json(&serde_json::to_string(summary)?).into_owned());
+                }
             } else {
-                let trees =
+                let mut trees =
                     client.outlines(&Vec::from_iter(oldest_first.map(|it| it.tree_id))).await?;
+                trees.iter_mut().for_each(|tree| self.unfold(tree));
                 texts.extend(
                     trees.iter().map(|tree| format!("{}\n", Outline::new(tree, self.explain))),
                 );

@@ -1,19 +1,33 @@
 //! Finds the records that are copies of one span.
 
 use foldhash::HashMap;
+use itertools::Itertools;
+use swarm_model::time::Nanos;
 use swarm_model::{Head, SpanId, TraceId};
 
 /// A span, and the numbers of the records that it was merged from.
 #[derive(Clone, Debug)]
 pub struct Merged<'a> {
     pub head: Head<&'a str>,
-    pub first_record: u64,
+    /// The record that stands for the span: one whose head is the merged head, if any is.
+    pub record: u64,
+    /// Absent for a span with one record.
+    pub copies: Option<Box<Copies>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Copies {
     pub other_records: Vec<u64>,
+    /// Whether the head has fields from several records, so that none of them can stand for it.
+    pub is_blend: bool,
+    /// The first and the last start of any record.
+    pub starts: (Nanos, Nanos),
 }
 
 impl Merged<'_> {
     pub fn records(&self) -> impl Iterator<Item = u64> {
-        [self.first_record].into_iter().chain(self.other_records.iter().copied())
+        let others = self.copies.iter().flat_map(|copies| copies.other_records.iter().copied());
+        [self.record].into_iter().chain(others)
     }
 }
 
@@ -30,8 +44,8 @@ pub fn merge<'a>(mut records: Vec<(u64, Head<&'a str>)>) -> Vec<Merged<'a>> {
     let mut spans = Vec::with_capacity(records.len());
     for same_ids in keys.chunk_by(|left, right| (left.0, left.1) == (right.0, right.1)) {
         if let [(.., only)] = same_ids {
-            let (first_record, head) = records[*only].clone();
-            spans.push(Merged { head, first_record, other_records: Vec::new() });
+            let (record, head) = records[*only].clone();
+            spans.push(Merged { head, record, copies: None });
         } else {
             spans.extend(merge_by_sender(same_ids.iter().map(|(.., at)| &records[*at]).collect()));
         }
@@ -46,14 +60,18 @@ fn merge_by_sender<'a>(mut copies: Vec<&(u64, Head<&'a str>)>) -> Vec<Merged<'a>
     let owner = |head: &Head<&'a str>| head.sender.or(senders.get(head.service).copied());
     copies.sort_by_key(|(record, head)| (owner(head), *record));
     let of_one_owner = copies.chunk_by(|left, right| owner(&left.1) == owner(&right.1));
-    let merged = of_one_owner.filter_map(|copies| {
-        Some(Merged {
-            head: Head::merge(copies.iter().map(|(_, head)| head.clone()))?,
-            first_record: copies[0].0,
-            other_records: copies[1..].iter().map(|(record, _)| *record).collect(),
-        })
-    });
-    merged.collect()
+    of_one_owner.filter_map(merged).collect()
+}
+
+fn merged<'a>(copies: &[&(u64, Head<&'a str>)]) -> Option<Merged<'a>> {
+    let head = Head::merge(copies.iter().map(|(_, head)| head.clone()))?;
+    // A guessed trace id may have been corrected since its record was read.
+    let equal = copies.iter().find(|(_, copy)| *copy == head && !head.trace_id_guessed);
+    let (record, _) = equal.unwrap_or(&copies[0]);
+    let others = copies.iter().map(|(other, _)| *other).filter(|other| other != record);
+    let starts = copies.iter().map(|(_, copy)| copy.start()).minmax().into_option()?;
+    let rest = Copies { other_records: others.collect(), is_blend: equal.is_none(), starts };
+    Some(Merged { head, record: *record, copies: (copies.len() > 1).then(|| rest.into()) })
 }
 
 /// Moves each record whose trace id is a guess to the trace of its other copy, its parent, its

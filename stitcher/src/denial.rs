@@ -1,12 +1,13 @@
 //! A request that a bot's policy refused.
 
+use bitcode::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use swarm_model::time::Nanos;
 use swarm_model::{Head, Kind, Span, SpanId};
 
 use crate::TurnId;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
 pub struct Denial {
     pub span_id: SpanId,
     pub bot: String,

@@ -1,107 +1,111 @@
 //! What a tool was asked and what it answered.
+//!
+//! Where its own span lacks these, the model calls of its turn repeat them.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 
-use serde_json::Value;
+use foldhash::HashMap;
 use swarm_model::messages::{self, Part, Payload};
-use swarm_model::text::clip;
-use swarm_model::{Kind, Span, Status, named_enum};
+use swarm_model::time::Nanos;
+use swarm_model::{Head, Kind, Purpose, Span};
 
-named_enum! {
-    /// What went wrong with a span. A tool's result can say so while its status is OK.
-    Verdict {
-        Failed = "failed",
-        Blocked = "blocked",
-        TimedOut = "timed out",
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Exchange {
+    pub arguments: Option<String>,
+    pub result: Option<String>,
+}
+
+/// The exchanges in one prompt or answer, by tool call id. With an id's uses comes the last of them.
+type ById = HashMap<String, (usize, Exchange)>;
+
+/// The model calls of one turn. Their bodies are large, so each is read only if it is needed.
+pub(crate) struct Exchanges<'r> {
+    /// The start and the position of each call of the conversation that has a body, in order.
+    calls: Vec<(Nanos, usize)>,
+    read: Box<dyn Fn(usize) -> Span + 'r>,
+    last_prompt: OnceCell<ById>,
+    /// Tools that ran together are all answered in one prompt.
+    recent_prompt: RefCell<Option<(usize, ById)>>,
+}
+
+impl<'r> Exchanges<'r> {
+    /// `read` gives the span at a position among `heads`.
+    pub fn new<'h, S: 'h>(
+        heads: impl Iterator<Item = (usize, &'h Head<S>)>,
+        read: impl Fn(usize) -> Span + 'r,
+    ) -> Self {
+        let calls = heads.filter(|(_, head)| {
+            let is_talk = matches!(head.purpose, Purpose::Conversation | Purpose::Review);
+            head.kind == Kind::Llm && head.has_content && is_talk
+        });
+        let mut calls = Vec::from_iter(calls.map(|(position, head)| (head.start(), position)));
+        calls.sort_unstable();
+        let (last_prompt, recent_prompt) = Default::default();
+        Self { calls, read: Box::new(read), last_prompt, recent_prompt }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+    }
+
+    pub fn of(&self, tool: &Span) -> Exchange {
+        let text = |payload: Option<Payload>| payload.map(Payload::into_text);
+        let mut exchange = Exchange { arguments: text(tool.input()), result: text(tool.output()) };
+        let Some(id) = &tool.head.tool_call_id else { return exchange };
+        let ended = tool.head.end().max(tool.head.start() + 1);
+        let (before, after) =
+            self.calls.split_at(self.calls.partition_point(|(at, _)| *at < ended));
+
+        // The last prompt repeats every call of the turn, which saves reading the others.
+        if let Some((_, last)) = after.last().filter(|_| !exchange.is_whole()) {
+            let by_id = self.last_prompt.get_or_init(|| by_id((self.read)(*last).input()));
+            exchange.fill_from(by_id.get(id).filter(|(uses, _)| *uses == 1));
+        }
+        for (_, call) in after.iter().take(2) {
+            if !exchange.is_whole() {
+                let mut recent = self.recent_prompt.borrow_mut();
+                recent.take_if(|(position, _)| position != call);
+                let read = || (*call, by_id((self.read)(*call).input()));
+                exchange.fill_from(recent.get_or_insert_with(read).1.get(id));
+            }
+        }
+        // The answer that asked for the tool comes last, because streaming can cut it.
+        if let Some((_, call)) = before.last().filter(|_| exchange.arguments.is_none()) {
+            exchange.fill_from(by_id((self.read)(*call).output()).get(id));
+        }
+        exchange
     }
 }
 
-impl Verdict {
-    /// The verdict on a span and the words that it rests on. `result` is a tool's.
-    pub(crate) fn of(span: &Span, result: Option<&str>) -> Option<(Self, String)> {
-        let thrown =
-            (span.head.status == Status::Error).then(|| span.body.error().unwrap_or_default());
-        let error = thrown.map(str::to_owned).or_else(|| error_in(result?))?;
-        let words = clip(&error, 400).to_lowercase();
-        let says = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
-        let verdict = if says(&["timed out", "timed_out", "timeout", "did not answer within"]) {
-            Self::TimedOut
-        } else if says(&["blocked", "policy_denied", "denied by policy"]) {
-            Self::Blocked
-        } else {
-            Self::Failed
-        };
-        Some((verdict, error))
+impl Exchange {
+    fn is_whole(&self) -> bool {
+        self.arguments.is_some() && self.result.is_some()
+    }
+
+    fn fill_from(&mut self, found: Option<&(usize, Self)>) {
+        let Some((_, found)) = found else { return };
+        self.arguments = self.arguments.take().or_else(|| found.arguments.clone());
+        self.result = self.result.take().or_else(|| found.result.clone());
     }
 }
 
-fn error_in(result: &str) -> Option<String> {
-    let Ok(Value::Object(object)) = serde_json::from_str(result) else {
-        let opening = clip(result.trim_start(), 24).to_lowercase();
-        let signs = ["error:", "blocked:", "blocked by", "timed out after", "command timed out"];
-        return signs.iter().any(|sign| opening.starts_with(sign)).then(|| result.to_owned());
-    };
-    let is_set =
-        |error: &&Value| !matches!(error, Value::Null | Value::Bool(false)) && **error != "";
-    let is_bad = |status: &&Value| {
-        ["blocked", "timeout", "timed_out", "error"].iter().any(|bad| *status == bad)
-    };
-    object.get("error").filter(is_set).or(object.get("status").filter(is_bad)).map(messages::plain)
-}
-
-/// The model calls of one turn, whose messages repeat each tool's arguments and result.
-pub(crate) struct Neighbours<'s>(Vec<ModelCall<'s>>);
-
-struct ModelCall<'s> {
-    span: &'s Span,
-    input: OnceCell<Option<Payload>>,
-    output: OnceCell<Option<Payload>>,
-}
-
-impl<'s> Neighbours<'s> {
-    /// `spans` are in order of start.
-    pub fn among(spans: impl IntoIterator<Item = &'s Span>) -> Self {
-        let calls = spans.into_iter().filter(|span| span.head.kind == Kind::Llm);
-        Self(
-            calls
-                .map(|span| ModelCall { span, input: OnceCell::new(), output: OnceCell::new() })
-                .collect(),
-        )
+fn by_id(payload: Option<Payload>) -> ById {
+    let Some(Payload::Messages(messages)) = payload else { return ById::default() };
+    let mut by_id = ById::default();
+    for part in messages.into_iter().flat_map(|message| message.parts) {
+        match part {
+            Part::ToolCall { id: Some(id), name, arguments } => {
+                // With tool search on, the model calls a wrapper that holds the real call.
+                let wrapped = arguments.get("arguments").filter(|_| name == "tool_call");
+                let arguments = Some(messages::plain(wrapped.unwrap_or(&arguments)));
+                let (uses, exchange) = by_id.entry(id).or_default();
+                (*uses, *exchange) = (*uses + 1, Exchange { arguments, result: None });
+            }
+            Part::ToolCallResponse { id: Some(id), response } => {
+                by_id.entry(id).or_default().1.result = Some(response);
+            }
+            _ => {}
+        }
     }
-
-    pub fn arguments(&self, tool: &Span) -> Option<String> {
-        tool.input().map(|input| input.to_text()).or_else(|| {
-            self.parts_around(tool).find_map(|part| match part {
-                Part::ToolCall { id, name, arguments } if *id == tool.head.tool_call_id => {
-                    // With tool search on, the model calls a wrapper that holds the real call.
-                    let wrapped = arguments.get("arguments").filter(|_| name == "tool_call");
-                    Some(messages::plain(wrapped.unwrap_or(arguments)))
-                }
-                _ => None,
-            })
-        })
-    }
-
-    pub fn result(&self, tool: &Span) -> Option<String> {
-        tool.output().map(|output| output.to_text()).or_else(|| {
-            self.parts_around(tool).find_map(|part| match part {
-                Part::ToolCallResponse { id, response } if *id == tool.head.tool_call_id => {
-                    Some(response.clone())
-                }
-                _ => None,
-            })
-        })
-    }
-
-    /// The next prompt from its end, then the answer before the tool, which streaming can cut.
-    fn parts_around(&self, tool: &Span) -> impl Iterator<Item = &Part> {
-        let calls = if tool.head.tool_call_id.is_some() { &self.0[..] } else { &[] };
-        let (before, after) = calls.split_at(calls.partition_point(|call| {
-            call.span.head.start() < tool.head.end().max(tool.head.start() + 1)
-        }));
-        let prompts = after.iter().take(2).map(|call| call.input.get_or_init(|| call.span.input()));
-        let answers =
-            before.last().into_iter().map(|call| call.output.get_or_init(|| call.span.output()));
-        prompts.chain(answers).flatten().flat_map(|payload| payload.parts().rev())
-    }
+    by_id
 }

@@ -3,13 +3,14 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use swarm_model::{Head, Prices};
+use swarm_model::handoff::HandoffTool;
+use swarm_model::{Head, Prices, TABLE_VERSION, bot};
 
-pub(crate) const DELEGATE_TOOL: &str = "delegate_task";
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rules {
     tools: Vec<HandoffTool>,
+    routes: Vec<RouteRule>,
+    /// These two apply when conclusions are read, so a change to them rebuilds nothing.
     pub prices: Prices,
     pub budget: Budget,
 }
@@ -21,61 +22,83 @@ pub struct Budget {
     pub usd: Option<f64>,
 }
 
-/// A tool that passes work to a bot.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct HandoffTool {
-    name: String,
-    /// The argument that names the receiver. With none, the bot passes work to itself.
-    pub(crate) target: Option<String>,
-    /// The argument that holds the message.
-    pub(crate) text: String,
-    pub(crate) waits: bool,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("write TOOL:TARGET_ARGUMENT:TEXT_ARGUMENT, and add :nowait if the tool does not wait")]
-pub struct ParseToolError;
-
-impl FromStr for HandoffTool {
-    type Err = ParseToolError;
-
-    fn from_str(setting: &str) -> Result<Self, ParseToolError> {
-        match Vec::from_iter(setting.split(':').map(str::trim))[..] {
-            ref fields if fields.contains(&"") => Err(ParseToolError),
-            [name, target, text] => Ok(Self::new(name, Some(target), text, true)),
-            [name, target, text, last] if last.eq_ignore_ascii_case("nowait") => {
-                Ok(Self::new(name, Some(target), text, false))
-            }
-            _ => Err(ParseToolError),
-        }
+impl Budget {
+    pub fn is_set(self) -> bool {
+        self.tokens.is_some() || self.usd.is_some()
     }
 }
 
-impl HandoffTool {
-    fn new(name: &str, target: Option<&str>, text: &str, waits: bool) -> Self {
-        Self { name: name.into(), target: target.map(Into::into), text: text.into(), waits }
+/// Pins or forbids a way of passing work. A field that is absent matches anything.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RouteRule {
+    is_pinned: bool,
+    sender: Option<String>,
+    tool: Option<String>,
+    receiver: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "write SENDER:TOOL:RECEIVER to pin a route, or !SENDER:TOOL:RECEIVER to forbid it; * is any"
+)]
+pub struct ParseRouteError;
+
+impl FromStr for RouteRule {
+    type Err = ParseRouteError;
+
+    fn from_str(setting: &str) -> Result<Self, ParseRouteError> {
+        let forbidden = setting.trim().strip_prefix('!');
+        let (sender, rest) = forbidden.unwrap_or(setting).split_once(':').ok_or(ParseRouteError)?;
+        let (tool, receiver) = rest.rsplit_once(':').ok_or(ParseRouteError)?;
+        let fields = [sender, tool, receiver].map(str::trim);
+        if fields.contains(&"") {
+            return Err(ParseRouteError);
+        }
+        let [sender, tool, receiver] = fields.map(|name| (name != "*").then(|| name.to_owned()));
+        Ok(Self { is_pinned: forbidden.is_none(), sender, tool, receiver })
+    }
+}
+
+impl RouteRule {
+    fn starts_with(&self, sender: &str, tool: &str) -> bool {
+        self.sender.as_ref().is_none_or(|name| bot::is_same(name, sender))
+            && self.tool.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(tool))
     }
 }
 
 impl Rules {
-    /// The user's `tools` come before Hermes's own.
+    /// The user's `tools` come before those that are built in.
     pub fn new(mut tools: Vec<HandoffTool>, prices: Prices, budget: Budget) -> Self {
-        tools.extend([
-            HandoffTool::new("message_teammate", Some("teammate"), "message", true),
-            HandoffTool::new("message_agent", Some("target"), "message", false),
-            HandoffTool::new(DELEGATE_TOOL, None, "goal", true),
-        ]);
-        Self { tools, prices, budget }
+        tools.extend(HandoffTool::built_in());
+        Self { tools, routes: Vec::new(), prices, budget }
     }
 
-    /// Differs whenever the same records would give other turns or links.
+    pub fn with_routes(self, routes: Vec<RouteRule>) -> Self {
+        Self { routes, ..self }
+    }
+
+    /// Differs whenever the same records would give other conclusions.
     pub fn fingerprint(&self) -> String {
-        format!("{} {:?} {}", crate::VERSION, self.tools, self.prices.fingerprint())
+        format!("{} {TABLE_VERSION} {:?} {:?}", crate::VERSION, self.tools, self.routes)
     }
 
     pub(crate) fn handoff_tool(&self, span: &Head<&str>) -> Option<&HandoffTool> {
-        let name = span.tool_name?;
-        self.tools.iter().find(|tool| tool.name == name)
+        span.tool_name?;
+        self.tools.iter().find(|tool| tool.was_called_by(span))
+    }
+
+    /// Whether the user pinned this route, or forbade it, if they did either. To forbid wins.
+    pub(crate) fn is_pinned(&self, sender: &str, tool: &str, receiver: &str) -> Option<bool> {
+        let matching = self.routes.iter().filter(|rule| {
+            rule.starts_with(sender, tool)
+                && rule.receiver.as_ref().is_none_or(|name| bot::is_same(name, receiver))
+        });
+        matching.map(|rule| rule.is_pinned).min()
+    }
+
+    /// Whether the user pinned a route from this tool to any bot.
+    pub(crate) fn pins_tool(&self, sender: &str, tool: &str) -> bool {
+        self.routes.iter().any(|rule| rule.is_pinned && rule.starts_with(sender, tool))
     }
 }
 

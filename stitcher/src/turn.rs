@@ -1,14 +1,14 @@
 //! One bot working on one incoming message.
 
-use std::iter::Sum;
-
 use bitcode::{Decode, Encode};
-use serde::{Deserialize, Deserializer, Serialize};
-use swarm_model::hermes::{self, HandoffToken};
+use serde::{Deserialize, Serialize};
+use swarm_model::handoff::HandoffToken;
 use swarm_model::time::Nanos;
-use swarm_model::{Head, Kind, SpanId, TraceId, Usage, named_enum};
+use swarm_model::{Bill, Purpose, SpanId, TraceId, Verdict, named_enum};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::Link;
+use crate::findings::FindingFacts;
+use crate::{CallName, Link, Text, Totals};
 
 /// The id of the turn's own span, or of its first span if it has none.
 pub type TurnId = SpanId;
@@ -17,16 +17,18 @@ named_enum! {
     /// What a turn is known by.
     #[derive(Encode, Decode)]
     Form {
-        /// Hermes's span for it.
-        Hermes = "hermes",
+        /// A span that its producer makes for each turn of a session.
+        Declared = "declared",
         /// An agent span, or the first span of a trace or a service.
         Span = "span",
-        /// Its model and tool spans alone, as from Hermes 0.19.
+        /// Its model and tool spans alone.
         Derived = "derived",
+        /// Some children of a span that is not its own, such as those of a tool that ran a subagent.
+        Enclosed = "enclosed",
         /// The children of a span that has not arrived.
         Awaited = "awaited",
-        /// No turn: a request that a policy refused, which is kept as one so as to be found.
-        Denial = "denial",
+        /// No agent, model or tool is among its spans. They are kept together only to be found.
+        Plumbing = "plumbing",
     }
 }
 
@@ -35,11 +37,20 @@ named_enum! {
     TurnStatus {
         Ok = "ok",
         Error = "error",
+        /// Its bot was stopped or killed.
+        Interrupted = "interrupted",
         /// Still running, or its last spans never came.
         Incomplete = "incomplete",
     }
 }
 
+impl TurnStatus {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Error | Self::Interrupted)
+    }
+}
+
+/// A turn as readers see it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
 pub struct Turn {
     pub turn_id: TurnId,
@@ -49,17 +60,20 @@ pub struct Turn {
     /// Whether an ingest token vouches for the bot's name.
     pub verified: bool,
     pub session_id: Option<String>,
+    /// Anything but a conversation is work that the bot does for itself, and has no message.
+    pub purpose: Purpose,
     pub start_time: Nanos,
     pub end_time: Nanos,
     pub time_estimated: bool,
     pub message: Option<Text>,
     pub reply: Option<Text>,
+    /// Whether the sender cut the message or the reply short, or left the prompt out.
+    pub lacks_text: bool,
     pub status: TurnStatus,
     #[serde(flatten)]
     pub totals: Totals,
-    /// What the turn itself says about its cause, which may not have arrived.
-    #[serde(skip)]
-    pub claim: Option<Claim>,
+    /// Whether the turn says what caused it. That span may not have arrived.
+    pub names_cause: bool,
     pub cause: Option<Cause>,
 }
 
@@ -68,32 +82,122 @@ impl Turn {
         self.status != TurnStatus::Incomplete
     }
 
-    /// Which of its spans stands for the turn. That has the turn's id, unless the id was contested.
-    pub(crate) fn own_span(&self, spans: &[Head<&str>]) -> Option<usize> {
-        if matches!(self.form, Form::Derived | Form::Awaited) {
-            return None;
-        }
-        spans.iter().position(|span| span.span_id == self.turn_id).or_else(|| {
-            let ids = foldhash::HashSet::from_iter(spans.iter().map(|span| span.span_id));
-            let has_parent_here =
-                |span: &Head<&str>| span.parent_span_id.is_some_and(|id| ids.contains(&id));
-            let rank = |span: &Head<&str>| {
-                (span.kind != Kind::Agent, span.parent_span_id.is_some(), has_parent_here(span))
-            };
-            (0..spans.len()).min_by_key(|at| rank(&spans[*at]))
-        })
-    }
-
     /// Known once the turn has ended, if its times were really measured.
     pub fn duration(&self) -> Option<Nanos> {
         (self.is_complete() && !self.time_estimated).then_some(self.end_time - self.start_time)
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+/// All that the stitcher has concluded about a turn. Its totals are not yet priced.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
+pub struct TurnFacts {
+    pub turn: Turn,
+    pub bill: Bill,
+    /// The id that it would have, where another turn wanted that id too.
+    pub contested_id: Option<SpanId>,
+    /// The position of its own span among its members.
+    pub own_span: Option<u32>,
+    pub claim: Option<Claim>,
+    pub basis: Option<Basis>,
+    /// The process that did the work, where the bot's name is verified.
+    pub instance: Option<u64>,
+    /// Whether it has not ended, and one of its spans is known to be open.
+    pub is_open: bool,
+    /// Whether its producer would have told of its end, so that no end means that it is stuck.
+    pub expects_end: bool,
+    /// Whether the outermost wrapper around its own span failed, if there is one.
+    pub wrapper_failed: Option<bool>,
+    /// Whether it may be only a client's span for an agent that ran elsewhere.
+    pub may_stand_in: bool,
+    /// Whether that agent's own turn was found.
+    pub is_replaced: bool,
+    /// The model of those of its calls that name none.
+    pub model: Option<String>,
+    /// A hash of the response id and the tokens of each model call that has both.
+    pub responses: Vec<u32>,
+    /// Where the turn is nothing but one such call, a hash of the service and the span's name.
+    pub lone_recorder: Option<u32>,
+    /// Some of the masked secrets in its whole message and reply.
+    pub masks: Vec<String>,
+    pub faults: Vec<Fault>,
+    pub findings: Vec<FindingFacts>,
+}
+
+impl TurnFacts {
+    pub fn is_plumbing(&self) -> bool {
+        self.turn.form == Form::Plumbing
+    }
+
+    /// Whether it only repeats the work of another turn, and so is shown as part of that one.
+    pub fn is_folded(&self) -> bool {
+        self.is_replaced || self.basis == Some(Basis::Repeat)
+    }
+
+    /// The id that it has unless that is contested.
+    pub fn natural_id(&self) -> SpanId {
+        self.contested_id.unwrap_or(self.turn.turn_id)
+    }
+
+    /// Whether its own spans say that it has ended.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.turn.is_complete() && !self.is_open
+    }
+
+    /// Whether its cause, if it has any, can only be inferred.
+    pub fn is_left_to_inference(&self) -> bool {
+        !self.is_plumbing()
+            && matches!(self.claim, None | Some(Claim::SpanLink(..)))
+            && !matches!(self.basis, Some(Basis::Parent | Basis::Claim))
+    }
+
+    /// Identifies the conversation in which a later turn may follow this one without naming it.
+    pub fn thread(&self) -> Option<u64> {
+        if let Some(Claim::Room(room)) = self.claim {
+            return Some(room);
+        }
+        let has_sessions = matches!(self.turn.form, Form::Declared | Form::Derived);
+        let session = self.turn.session_id.as_ref().filter(|_| has_sessions)?;
+        Some(xxh3_64_with_seed(session.as_bytes(), xxh3_64(self.turn.bot.as_bytes())))
+    }
+
+    /// Whether its message or its reply may be only an excerpt.
+    pub fn has_excerpt(&self) -> bool {
+        self.turn.message.iter().chain(&self.turn.reply).any(Text::may_be_excerpt)
+    }
+
+    pub fn keep_only_excerpts(&mut self) {
+        self.turn.message.iter_mut().chain(&mut self.turn.reply).for_each(Text::keep_only_excerpt);
+    }
+
+    pub fn set_cause(&mut self, cause: Option<(Cause, Basis)>) {
+        (self.turn.cause, self.basis) = cause.unzip();
+    }
+}
+
+/// What a turn itself says about its cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub enum Claim {
     Token(HandoffToken),
     SpanLink(TraceId, SpanId),
+    /// It began with the result of the bot's own background call.
+    Result(CallName),
+    /// It took up the work that a call had filed.
+    Assignment(CallName),
+    /// It is the bot's own work on the turn before it in its session.
+    Afterthought,
+    /// It answers what was said in this room.
+    Room(u64),
+}
+
+/// How a turn's cause is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
+pub enum Basis {
+    /// From the spans of its trace.
+    Parent,
+    Claim,
+    Inference,
+    /// It is a second record of a model call that the other turn made.
+    Repeat,
 }
 
 /// The span that a turn hangs under.
@@ -103,77 +207,16 @@ pub struct Cause {
     pub span_id: SpanId,
     /// Absent where the turn is only nested in another, and no work was passed.
     pub link: Option<Link>,
+    /// Whether the turn goes on with the other's request, so that its reply is that request's.
+    pub takes_over: bool,
 }
 
-/// A message or a reply, trimmed. An index keeps only its start, and the digest of the whole.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Encode, Decode)]
-#[serde(into = "String")]
-pub struct Text {
-    pub text: String,
-    pub digest: u64,
-}
-
-impl Text {
-    const EXCERPT_BYTES: usize = 160;
-
-    pub fn excerpt(&self) -> &str {
-        &self.text[..self.text.ceil_char_boundary(Self::EXCERPT_BYTES)]
-    }
-
-    /// Leaves only the excerpt.
-    pub fn cut(&mut self) {
-        self.text = self.excerpt().to_owned();
-    }
-
-    /// Whether this may be an [`excerpt`](Self::excerpt) of something longer.
-    pub fn may_be_cut(&self) -> bool {
-        self.text.len() >= Self::EXCERPT_BYTES
-    }
-}
-
-impl From<String> for Text {
-    fn from(text: String) -> Self {
-        Self { digest: hermes::digest(&text), text: text.trim().to_owned() }
-    }
-}
-
-/// Nothing is trimmed, since an excerpt is known by its length.
-impl<'de> Deserialize<'de> for Text {
-    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        String::deserialize(source).map(|text| Self { digest: hermes::digest(&text), text })
-    }
-}
-
-impl From<Text> for String {
-    fn from(text: Text) -> Self {
-        text.text
-    }
-}
-
-/// What some spans add up to, with each model call counted once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, Encode, Decode)]
-pub struct Totals {
-    pub spans: i64,
-    pub errors: i64,
-    pub llm_calls: i64,
-    /// Calls that were served and gave no token counts, which the totals therefore lack.
-    pub calls_without_usage: i64,
-    pub calls_without_cost: i64,
-    #[serde(flatten)]
-    pub usage: Usage,
-    pub cost_usd: Option<f64>,
-}
-
-impl Sum for Totals {
-    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), |sum, part| Self {
-            spans: sum.spans + part.spans,
-            errors: sum.errors + part.errors,
-            llm_calls: sum.llm_calls + part.llm_calls,
-            calls_without_usage: sum.calls_without_usage + part.calls_without_usage,
-            calls_without_cost: sum.calls_without_cost + part.calls_without_cost,
-            usage: sum.usage.plus(part.usage),
-            cost_usd: sum.cost_usd.into_iter().chain(part.cost_usd).reduce(|a, b| a + b),
-        })
-    }
+/// The verdict on one span of a turn.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
+pub struct Fault {
+    /// The span's position among the turn's members.
+    pub member: u32,
+    pub verdict: Verdict,
+    /// The start of the words that the verdict rests on.
+    pub excerpt: String,
 }

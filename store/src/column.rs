@@ -5,10 +5,11 @@ use std::marker::PhantomData;
 use arrow::array::{
     Array, ArrayBuilder, ArrayData, BinaryArray, BinaryBuilder, BooleanArray, BooleanBuilder,
     Float64Array, Float64Builder, Int64Array, Int64Builder, StringArray, StringBuilder,
-    TimestampNanosecondArray, TimestampNanosecondBuilder, UInt64Array, UInt64Builder,
+    TimestampNanosecondArray, TimestampNanosecondBuilder, UInt32Array, UInt32Builder, UInt64Array,
+    UInt64Builder,
 };
 use swarm_model::time::Nanos;
-use swarm_model::{SpanId, TraceId};
+use swarm_model::{Kind, Purpose, Role, ServiceTier, Source, SpanId, Status, TraceId};
 
 /// A column that a file lacks is all nulls, which read as `None`, zero, false or empty text.
 pub(crate) trait Column {
@@ -58,10 +59,11 @@ macro_rules! column {
     };
 }
 
+/// Each enum comes with what to read a name as that only a later version knows.
 macro_rules! named_columns {
-    ($($name:ty),+) => {$(
+    ($($name:ident::$unknown:ident),+) => {$(
         column!(Named<$name>: $name, StringArray, StringBuilder, 8;
-            <$name>::name, |name| <$name>::from_name(name).unwrap_or_default());
+            $name::name, |name| $name::from_name(name).unwrap_or($name::$unknown));
     )+};
 }
 
@@ -69,12 +71,14 @@ column!(Text: &'a str, StringArray, StringBuilder, 16; same, same);
 column!(Instant: Nanos, TimestampNanosecondArray, TimestampNanosecondBuilder; same, same);
 column!(bool: bool, BooleanArray, BooleanBuilder; same, same);
 column!(i64: i64, Int64Array, Int64Builder; same, same);
+column!(u32: u32, UInt32Array, UInt32Builder; same, same);
 column!(u64: u64, UInt64Array, UInt64Builder; same, same);
 column!(f64: f64, Float64Array, Float64Builder; same, same);
 column!(SpanId: SpanId, UInt64Array, UInt64Builder; |id: SpanId| id.0, SpanId);
 column!(TraceId: TraceId, BinaryArray, BinaryBuilder, 16;
     TraceId::to_bytes, |bytes| TraceId::from_bytes(bytes).unwrap_or_default());
-named_columns!(swarm_model::Kind, swarm_model::Source, swarm_model::Status);
+named_columns!(Kind::Other, Source::Otlp, Status::Unset, Purpose::Conversation);
+named_columns!(Role::Bookkeeping, ServiceTier::Priority);
 
 impl<C: Column> Column for Option<C> {
     type Value<'a> = Option<C::Value<'a>>;

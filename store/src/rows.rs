@@ -8,7 +8,7 @@ use arrow::array::{
 };
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, UInt32Type};
 use swarm_model::time::Nanos;
-use swarm_model::{Head, Kind, Source, SpanId, Status, TraceId};
+use swarm_model::{Head, Kind, Purpose, Role, ServiceTier, Source, SpanId, Status, TraceId};
 
 use crate::column::{Column, Instant, Named, Text};
 use crate::{Result, Seq};
@@ -25,8 +25,8 @@ pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
 });
 
 /// The text columns that have few distinct values.
-pub const LABELS: [&str; 8] =
-    ["bot", "name", "kind", "source", "status", "model", "provider", "tool_name"];
+pub const LABELS: [&str; 9] =
+    ["bot", "name", "kind", "source", "status", "model", "provider", "tool_name", "purpose"];
 
 pub(crate) static SCHEMA_WITH_VIEWS: LazyLock<SchemaRef> = LazyLock::new(|| {
     let field = |field: &FieldRef| match LABELS.contains(&field.name().as_str()) {
@@ -142,6 +142,17 @@ columns! {
         tool_name: Option<Text> = tool_name,
         tool_call_id: Option<Text> = tool_call_id,
         has_content: bool = has_content,
+        instance: Option<u64> = instance,
+        role: Option<Named<Role>> = role,
+        purpose: Named<Purpose> = purpose,
+        is_cut: bool = is_cut,
+        response_id: Option<Text> = response_id,
+        reasoning_tokens: Option<i64> = usage.reasoning_tokens,
+        hour_cache_write_tokens: Option<u32> = billing.hour_cache_write_tokens,
+        audio_input_tokens: Option<u32> = billing.audio_input_tokens,
+        audio_output_tokens: Option<u32> = billing.audio_output_tokens,
+        call_count: Option<u32> = billing.call_count,
+        service_tier: Option<Named<ServiceTier>> = billing.service_tier,
     }
 }
 

@@ -95,12 +95,6 @@ impl Snapshot {
         let packed = self.packed(seqs)?;
         Ok(seqs.iter().filter_map(|seq| Some((*seq, packed.span(*seq)?))).collect())
     }
-
-    /// The same, with empty resources and scopes.
-    pub fn bare_spans(&self, seqs: &[Seq]) -> Result<Vec<(Seq, Span)>> {
-        let packed = self.packed(seqs)?;
-        Ok(seqs.iter().filter_map(|seq| Some((*seq, packed.bare_span(*seq)?))).collect())
-    }
 }
 
 impl Part {

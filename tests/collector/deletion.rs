@@ -33,7 +33,7 @@ fn purge_leaves_nothing_on_a_shelf_that_spans_many_pages() {
     let collector = store.collect();
     for number in 1..=300 {
         let words = if number == 150 { "Zanzibar" } else { "keep me" };
-        let noise = swarm_model::hermes::digest(&number.to_string());
+        let noise = swarm_model::text::digest(&number.to_string());
         collector.send(&turn(number, "a", &format!("{words} {noise} {:x}", !noise), number as f64));
     }
     collector.stop();

@@ -112,7 +112,7 @@ impl Ledger {
         for (tree, revision) in view.trees_changed_since(seen).map_err(swarm_query::Error::from)? {
             // A turn that has found its caller is no longer a tree.
             for stored in view.turns_of_tree(tree).map_err(swarm_query::Error::from)? {
-                let turn = stored.turn;
+                let turn = stored.facts.turn;
                 self.dequeue(turn.turn_id, Revision::MAX)?;
                 let values =
                     (self.target, signed(turn.turn_id), turn.trace_id.to_bytes(), turn.start_time);

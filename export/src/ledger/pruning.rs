@@ -75,7 +75,7 @@ impl Ledger {
                 }
             };
             // A turn gets another id when its own span arrives late, but keeps its time.
-            let is_stored = stored.iter().map(|stored| &stored.turn).any(|turn| {
+            let is_stored = stored.iter().map(|stored| &stored.facts.turn).any(|turn| {
                 turn.turn_id == seen.id || (turn.start_time..=turn.end_time).contains(&seen.start)
             });
             if !is_stored {

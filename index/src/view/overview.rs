@@ -1,15 +1,13 @@
 //! Reads that give a page its outline without reading any tree.
 
 use std::collections::BTreeMap;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 
-use itertools::Itertools;
 use swarm_model::time::Nanos;
 use swarm_stitcher::findings::Rhythm;
-use swarm_stitcher::{Turn, TurnId, TurnStatus};
 
 use super::View;
-use crate::row::{Row, StoredCall, StoredTurn};
+use crate::row::{Family, Row};
 use crate::{Result, sql};
 
 impl View {
@@ -21,75 +19,42 @@ impl View {
 
     /// How each bot has worked since an instant, by name.
     pub fn rhythms(&self, since: Nanos) -> Result<Vec<Rhythm>> {
-        let mut team = BTreeMap::<String, Rhythm>::new();
-        self.each_turn(self.rows.shelves.starting(&(since..Nanos::MAX))?, |stored| {
-            let Turn { turn_id, start_time, end_time, .. } = stored.turn;
-            if start_time < since || stored.is_denial() || stored.turn.time_estimated {
-                return;
-            }
-            let first = |bot: &String| Rhythm {
-                bot: bot.clone(),
-                last_heard: start_time,
-                ..Rhythm::default()
-            };
-            let rhythm = team.entry(stored.turn.bot.clone()).or_insert_with_key(first);
-            rhythm.turns += 1;
-            rhythm.longest_pause = rhythm.longest_pause.max(start_time - rhythm.last_heard);
-            (rhythm.last_turn, rhythm.last_heard) = (turn_id, rhythm.last_heard.max(end_time));
-        })?;
-        Ok(team.into_values().collect())
+        let shelves = &self.rows.shelves;
+        let ids = shelves.starting(Family::Turns, &(since..Nanos::MAX))?;
+        let Some((first, later)) = ids.split_first() else { return Ok(Vec::new()) };
+        // Only the first shelf can have turns from before the instant.
+        let mut rows = shelves.read(*first)?.rows;
+        rows.retain(|row| row.place().start >= since);
+        let mut pieces = rhythms_of(&rows);
+        for id in later {
+            pieces.extend(shelves.rhythms(*id)?);
+        }
+        Ok(by_bot(pieces))
     }
 
     /// From the first to the last start of a turn since an instant, if there was any.
     pub fn starts_since(&self, since: Nanos) -> Result<Option<RangeInclusive<Nanos>>> {
-        let start = |row: &Row| Some(row.turn()?.turn.start_time);
-        let mut starts = self.rows.shelves.oldest_first(since..Nanos::MAX, start);
+        let start = |row: &Row| Some(row.turn()?.facts.turn.start_time);
+        let mut starts = self.rows.shelves.oldest_first(Family::Turns, since..Nanos::MAX, start);
         let Some(first) = starts.next().transpose()? else { return Ok(None) };
         Ok(Some(first..=starts.next_back().unwrap_or(Ok(first))?))
     }
+}
 
-    /// Trees that between them hold the `limit` newest such handoffs of a period.
-    ///
-    /// A handoff may be known by its call alone or by its receiving turn alone, so both are asked.
-    pub fn trees_handing_off(
-        &self,
-        period: Range<Nanos>,
-        (from_bot, to_bot): (Option<&str>, Option<&str>),
-        only_failed: bool,
-        limit: u32,
-    ) -> Result<Vec<TurnId>> {
-        let is_from = |bot: &str| from_bot.is_none_or(|wanted| wanted == bot);
-        let is_to = |bot: Option<&str>| to_bot.is_none() || to_bot == bot;
-        let sender = |row: &Row| match row {
-            Row::Call(stored) => {
-                let StoredCall { call, .. } = &**stored;
-                let passes = is_from(&call.from_bot)
-                    && is_to(call.to_bot.as_deref())
-                    && (!only_failed || call.has_failed());
-                passes.then_some((call.from_turn_id, true))
-            }
-            Row::Turn(stored) => {
-                let StoredTurn { turn, .. } = &**stored;
-                let passes =
-                    is_to(Some(&turn.bot)) && (!only_failed || turn.status == TurnStatus::Error);
-                Some((turn.cause.filter(|cause| passes && cause.link.is_some())?.turn_id, false))
-            }
-        };
-        let (mut trees, mut counts) = (Vec::new(), [0; 2]);
-        for found in self.rows.shelves.oldest_first(period, sender).rev() {
-            let (sender, is_call) = found?;
-            let count = &mut counts[usize::from(is_call)];
-            if *count < limit
-                && let Some(sender) = self.turn(sender)?
-                && is_from(&sender.turn.bot)
-            {
-                trees.push(sender.tree_id);
-                *count += 1;
-            }
-            if counts == [limit; 2] {
-                break;
-            }
+pub(crate) fn rhythms_of(rows: &[Row]) -> Vec<Rhythm> {
+    let turns = rows.iter().filter_map(Row::turn).map(|stored| &stored.facts);
+    let timed = turns.filter(|facts| !facts.is_plumbing() && !facts.turn.time_estimated);
+    by_bot(timed.map(|facts| Rhythm::of(&facts.turn)))
+}
+
+/// Joins pieces that are in order of time.
+fn by_bot(pieces: impl IntoIterator<Item = Rhythm>) -> Vec<Rhythm> {
+    let mut team = BTreeMap::<String, Rhythm>::new();
+    for piece in pieces {
+        match team.get_mut(&piece.bot) {
+            Some(rhythm) => rhythm.extend(&piece),
+            None => _ = team.insert(piece.bot.clone(), piece),
         }
-        Ok(trees.into_iter().unique().collect())
     }
+    team.into_values().collect()
 }

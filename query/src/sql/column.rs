@@ -66,15 +66,21 @@ pub(super) struct Column<H> {
     cell: Cell<H>,
     /// How much of a tree must be read for it.
     pub detail: Detail,
+    /// Whether it is a column of a span that only the stitcher knows, and the store does not.
+    pub is_concluded: bool,
 }
 
 pub(super) fn column<H>(name: &'static str, description: &'static str, cell: Cell<H>) -> Column<H> {
-    Column { name, description, cell, detail: Detail::Totals }
+    Column { name, description, cell, detail: Detail::Summary, is_concluded: false }
 }
 
 impl<H> Column<H> {
     pub fn needing(self, detail: Detail) -> Self {
         Self { detail, ..self }
+    }
+
+    pub fn concluded(self) -> Self {
+        Self { is_concluded: true, ..self }
     }
 
     pub fn read(&self, rows: &[Row<'_, H>]) -> ArrayRef {

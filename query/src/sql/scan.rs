@@ -13,9 +13,9 @@ use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, Int64Type, TimestampNanosecondType, UInt64Type};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use swarm_index::{Caller, Extent, Ruling, View};
+use swarm_index::{Caller, Ruling, View, spans};
 use swarm_model::time::{Nanos, as_millis};
-use swarm_model::{Kind, text};
+use swarm_model::{Head, Kind, text};
 use swarm_stitcher::Rules;
 use swarm_store::rows::{self, Rows, SCHEMA};
 use swarm_store::{Seq, Snapshot};
@@ -24,17 +24,19 @@ use super::column::UTC;
 use super::table::Shortcut;
 use crate::Result;
 
-const COPIES_AT_ONCE: usize = 8192;
+const BLENDS_AT_ONCE: usize = 8192;
 
 /// Takes columns and their length, and says whether more are wanted.
 type Emit<'a> = &'a mut dyn FnMut(Vec<ArrayRef>, usize) -> Result<bool>;
 
-/// Spans with one copy are passed on as they are stored, and only the others are merged.
+/// One record of each span is passed on as it is stored. Only a span that none of its records can
+/// stand for is merged.
 pub(super) struct Scan {
     parts: Vec<Range<Seq>>,
-    /// The records of each span that has several, and all of those in order.
-    copies: Vec<Vec<Seq>>,
-    copied: Vec<Seq>,
+    /// The records that are not passed on, in order.
+    skipped: Vec<Seq>,
+    /// The records of each span that must be merged, in order of the first of them.
+    blends: Vec<Vec<Seq>>,
     calls: Option<Calls>,
 }
 
@@ -54,8 +56,8 @@ pub(super) struct Slice {
 
 #[derive(Serialize, Deserialize)]
 enum Records {
-    Part { first: Seq, copied: Vec<Seq> },
-    Copies(Vec<Vec<Seq>>),
+    Part { first: Seq, skipped: Vec<Seq> },
+    Blends(Vec<Vec<Seq>>),
 }
 
 impl Scan {
@@ -67,20 +69,26 @@ impl Scan {
     ) -> Result<Self> {
         let parts = view.snapshot().parts().iter();
         let parts = parts.filter(|part| part.may_start_within(period.start, period.end));
-        let copies = view.copies()?;
+        let (mut skipped, mut blends) = (Vec::new(), Vec::new());
+        view.each_copied_span(period.clone(), |span| {
+            skipped.extend(&span.records[usize::from(!span.is_blend)..]);
+            blends.extend(span.is_blend.then_some(span.records));
+        })?;
+        skipped.sort_unstable();
+        blends.sort_unstable();
         let are_all = names.iter().any(|name| ["tree_id", "turn_id"].contains(name));
         let rulings =
             (wanted == Shortcut::ModelCalls).then(|| view.model_calls(period.clone(), are_all));
         Ok(Self {
             parts: parts.map(|part| part.seqs()).filter(|seqs| !seqs.is_empty()).collect(),
-            copied: copies.iter().flatten().copied().sorted_unstable().collect(),
-            copies,
+            skipped,
+            blends,
             calls: rulings.transpose()?.map(|rulings| Calls { rulings, are_all }),
         })
     }
 
     pub fn slices(&self) -> usize {
-        self.parts.len() + self.copies.len().div_ceil(COPIES_AT_ONCE)
+        self.parts.len() + self.blends.len().div_ceil(BLENDS_AT_ONCE)
     }
 
     pub fn slice(&self, number: usize) -> Slice {
@@ -88,19 +96,19 @@ impl Scan {
             self.calls.as_ref().map(|calls| Calls { rulings: choose(&calls.rulings), ..*calls })
         };
         if let Some(part) = self.parts.get(number) {
-            let copied = within(&self.copied, part, |seq| *seq).to_vec();
+            let skipped = within(&self.skipped, part, |seq| *seq).to_vec();
             let calls = calls(&|rulings| within(rulings, part, |(seq, _)| *seq).to_vec());
-            return Slice { records: Records::Part { first: part.start, copied }, calls };
+            return Slice { records: Records::Part { first: part.start, skipped }, calls };
         }
-        let copies = self.copies.chunks(COPIES_AT_ONCE).nth(number - self.parts.len());
-        let copies = copies.unwrap_or_default();
+        let blends = self.blends.chunks(BLENDS_AT_ONCE).nth(number - self.parts.len());
+        let blends = blends.unwrap_or_default();
         let calls = calls(&|rulings| {
             let of = |records: &Vec<Seq>| {
                 within(rulings, &(records[0]..records[0] + 1), |(seq, _)| *seq)
             };
-            copies.iter().flat_map(of).cloned().collect()
+            blends.iter().flat_map(of).cloned().collect()
         });
-        Slice { records: Records::Copies(copies.to_vec()), calls }
+        Slice { records: Records::Blends(blends.to_vec()), calls }
     }
 }
 
@@ -110,7 +118,7 @@ impl Slice {
     pub fn landmarks(&self) -> Vec<Seq> {
         match &self.records {
             Records::Part { first, .. } => vec![*first],
-            Records::Copies(copies) => copies.concat(),
+            Records::Blends(blends) => blends.concat(),
         }
     }
 
@@ -128,7 +136,7 @@ impl Slice {
             emit(columns.try_collect()?, batch.num_rows())
         };
         match &self.records {
-            Records::Part { first, copied } => {
+            Records::Part { first, skipped } => {
                 let kind = self.calls.as_ref().filter(|calls| !calls.are_all).map(|_| "kind");
                 let columns = stored_columns(&Vec::from_iter(names.iter().copied().chain(kind)));
                 for part in snapshot.parts_with(&[*first]) {
@@ -140,22 +148,21 @@ impl Slice {
                     for batch in batches {
                         let batch = batch?;
                         let seqs = rows::seqs(&batch);
-                        let mut is_single = all_set(seqs.len());
-                        for (row, _) in found_among(seqs, copied, |seq| *seq) {
-                            is_single.set_bit(row, false);
+                        let mut is_kept = all_set(seqs.len());
+                        for (row, _) in found_among(seqs, skipped, |seq| *seq) {
+                            is_kept.set_bit(row, false);
                         }
-                        if !emit_chosen(&batch, seqs, is_single.finish())? {
+                        if !emit_chosen(&batch, seqs, is_kept.finish())? {
                             return Ok(false);
                         }
                     }
                 }
                 Ok(true)
             }
-            Records::Copies(copies) => {
-                let wanted = Vec::from_iter(copies.iter().map(Vec::as_slice));
-                let spans = swarm_index::load(snapshot, &wanted, Extent::Head)?;
-                let batch = rows::of_heads(spans.iter().map(|span| span.head.borrowed()));
-                let firsts = Vec::from_iter(copies.iter().map(|records| records[0]));
+            Records::Blends(blends) => {
+                let heads = spans::heads(snapshot, blends.iter().map(Vec::as_slice))?;
+                let batch = rows::of_heads(heads.iter().map(Head::borrowed));
+                let firsts = Vec::from_iter(blends.iter().map(|records| records[0]));
                 emit_chosen(&batch, &firsts, BooleanBuffer::new_set(firsts.len()))
             }
         }
@@ -207,6 +214,7 @@ fn column(
 ) -> Result<ArrayRef> {
     let ids =
         |id: fn(&Caller) -> String| StringArray::from_iter(callers.iter().map(|it| it.map(id)));
+    let agents_model = |row: usize| callers.get(row).copied().flatten()?.model.as_deref();
     Ok(match name {
         "tree_id" => Arc::new(ids(|caller| caller.tree_id.to_string())),
         "turn_id" => Arc::new(ids(|caller| caller.turn_id.to_string())),
@@ -217,9 +225,17 @@ fn column(
                 bots.map(|(own, caller)| caller.map(|it| &*it.bot).or(own)),
             ))
         }
+        "model" if callers.iter().any(Option::is_some) => {
+            let own = as_views(&batch[name])?;
+            let models = own.as_string_view().iter().enumerate();
+            Arc::new(StringViewArray::from_iter(models.map(|(row, own)| own.or(agents_model(row)))))
+        }
         "cost_usd" => {
             let rows = Rows::new(batch);
-            let costs = (0..rows.count()).map(|row| rules.prices.cost_usd(&rows.head(row)));
+            let costs = (0..rows.count()).map(|row| {
+                let head = rows.head(row);
+                rules.prices.cost_usd(&Head { model: head.model.or(agents_model(row)), ..head })
+            });
             Arc::new(Float64Array::from_iter(costs))
         }
         _ if rows::LABELS.contains(&name) => as_views(&batch[name])?,

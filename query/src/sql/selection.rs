@@ -48,9 +48,9 @@ impl Selection {
         self.ids.is_some()
     }
 
-    pub fn roots(&self, view: &View, with_denials: bool) -> Result<Vec<TurnId>> {
+    pub fn roots(&self, view: &View, with_plumbing: bool) -> Result<Vec<TurnId>> {
         let Some((kind, ids)) = &self.ids else {
-            return Ok(view.trees_active(self.period.clone(), with_denials)?);
+            return Ok(view.trees_active(self.period.clone(), with_plumbing)?);
         };
         let short_ids = Vec::from_iter(ids.iter().filter_map(|id| id.parse().ok()));
         let mut roots = Vec::new();

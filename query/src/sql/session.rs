@@ -43,7 +43,12 @@ pub(super) async fn run(
     let begin = move || -> Result<_> {
         // If the worker is gone, the first message that it fails to send says why.
         input.send(&ToWorker::Run(query), &[]);
-        let source = Source { view: Mutex::new(reader.view()?), reader, now };
+        let source = Source {
+            view: Mutex::new(reader.view()?),
+            #[cfg(feature = "cluster")]
+            reader,
+            now,
+        };
         Ok(Arc::new(Tables { source, scans: Mutex::default(), input, _turn: turn }))
     };
     let tables = spawn_blocking(begin).await.map_err(internal)??;
@@ -138,8 +143,13 @@ impl Tables {
             scans.push((request, Arc::new(table.rows(&self.source, columns, selection)?)));
         }
         Ok(match &*scans[scan].1 {
-            Rows::Listed(_) => Opened { scan, tasks: 1, is_list: true },
-            Rows::ToRead(work) => Opened { scan, tasks: work.tasks(), is_list: false },
+            Rows::Listed(_) => Opened { scan, tasks: 1, is_list: true, is_newest_first: false },
+            Rows::ToRead(work) => Opened {
+                scan,
+                tasks: work.tasks(),
+                is_list: false,
+                is_newest_first: work.is_newest_first(),
+            },
         })
     }
 

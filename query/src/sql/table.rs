@@ -12,11 +12,12 @@ use swarm_stitcher::Tree;
 use super::column::{Column, TableInfo};
 use super::selection::Selection;
 use super::work::{Projection, Work};
-use crate::{Detail, Reader, Result};
+use crate::{Detail, Result};
 
 /// What one query reads. All its tables see the same moment.
 pub(super) struct Source {
-    pub reader: Reader,
+    #[cfg(feature = "cluster")]
+    pub reader: crate::Reader,
     pub view: Mutex<View>,
     pub now: Nanos,
 }
@@ -50,13 +51,17 @@ pub(super) struct TreeTable {
     pub shortcut: Shortcut,
 }
 
-/// Which stored records a table's rows are, if they can be read without trees.
+/// What a table's rows are stored as, if they can be read without putting trees together.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shortcut {
     None,
     /// Those in no tree too.
     EverySpan,
     ModelCalls,
+    /// The rows that the index keeps for trees.
+    TreeRows,
+    /// The handoffs in brief that those rows hold.
+    Passages,
 }
 
 /// A table that is small enough to list whole, from an instant on.
@@ -108,7 +113,8 @@ impl Table for TreeTable {
         columns: Vec<usize>,
         selection: &Selection,
     ) -> Result<Rows> {
-        Work::new(Projection::new(self, columns), &source.view.lock(), selection).map(Rows::ToRead)
+        Work::new(Projection::new(self, columns), &source.view.lock(), selection, source.now)
+            .map(Rows::ToRead)
     }
 }
 

@@ -11,8 +11,8 @@ use swarm_stitcher::{Call, Denial, Placed, Text, Tree, Turn};
 use super::column::Cell::{self, Bool, Float, Int, Time};
 use super::column::{Column, Row, column, maybe, shown, text};
 use super::table::{ListTable, Shortcut, Table, TreeTable};
-use crate::Detail::{Heads, Texts, Totals, Whole};
-use crate::{Activity, denials};
+use crate::Detail::{Heads, Summary, Texts, Totals, Whole};
+use crate::{Activity, Route, denials};
 
 pub(super) fn all() -> impl Iterator<Item = &'static dyn Table> {
     OF_TREES.iter().map(|table| table as &dyn Table).chain(LISTS.iter().map(Box::as_ref))
@@ -37,23 +37,27 @@ pub(super) static OF_TREES: LazyLock<[TreeTable; 6]> = LazyLock::new(|| [
         rows: |tree| (0..tree.turns.len()).collect(), columns: turns(),
     },
     TreeTable {
-        name: "handoffs", row: "a call that passes work on, with the turn that it caused", detail: Totals, shortcut: Shortcut::None,
+        name: "handoffs", row: "a call that passes work on, with the turn that it caused", detail: Summary, shortcut: Shortcut::Passages,
         rows: |tree| (0..tree.handoffs.len()).collect(), columns: handoffs(),
     },
     TreeTable {
-        name: "trees", row: "a turn that no handoff caused, with everything below it", detail: Totals, shortcut: Shortcut::None,
+        name: "trees", row: "a turn that no handoff caused, with everything below it", detail: Summary, shortcut: Shortcut::TreeRows,
         rows: |_| vec![0], columns: trees(),
     },
 ]);
 
 #[rustfmt::skip]
-static LISTS: LazyLock<[Box<dyn Table>; 3]> = LazyLock::new(|| [
+static LISTS: LazyLock<[Box<dyn Table>; 4]> = LazyLock::new(|| [
     Box::new(ListTable {
         name: "findings", row: "something wrong that a fixed rule shows", columns: findings(),
-        list: |source, since| source.reader.examined.lock().findings(&source.view.lock(), since, source.now),
+        list: |source, since| crate::findings::since(&source.view.lock(), since, source.now),
     }),
     Box::new(ListTable {
-        name: "activity", row: "a turn that is open now, as ATOF reports it", columns: activity(),
+        name: "routes", row: "a way of passing work: a sender, a tool and a receiver", columns: routes(),
+        list: |source, _| crate::routes::since(&source.view.lock(), 0),
+    }),
+    Box::new(ListTable {
+        name: "activity", row: "a turn that is known to be open now", columns: activity(),
         list: |source, _| crate::activity::open_work(&source.view.lock()),
     }),
     Box::new(ListTable {
@@ -102,7 +106,7 @@ fn tree_id() -> Column<Tree> {
     )
 }
 
-/// The four token columns, of whatever `$usage` gives for a row.
+/// The token columns, of whatever `$usage` gives for a row.
 macro_rules! tokens {
     (|$row:ident| $usage:expr) => {
         [
@@ -125,6 +129,11 @@ macro_rules! tokens {
                 "cache_write_tokens",
                 "Prompt tokens written to a cache.",
                 Int(|$row| $usage.cache_write_tokens),
+            ),
+            column(
+                "reasoning_tokens",
+                "Answer tokens that were spent on reasoning.",
+                Int(|$row| $usage.reasoning_tokens),
             ),
         ]
     };
@@ -151,11 +160,7 @@ macro_rules! totals {
                 Int(|$row| Some($totals.calls_without_cost)),
             ),
             column("spans", "Spans.", Int(|$row| Some($totals.spans))),
-            column(
-                "errors",
-                "Spans with status `error`, and handoffs that failed.",
-                Int(|$row| Some($totals.errors)),
-            ),
+            column("errors", "Spans that have a `verdict`.", Int(|$row| Some($totals.errors))),
         ])
     };
 }
@@ -181,13 +186,16 @@ fn spans() -> Vec<Column<Tree>> {
     let rest = [
         column("tool_name", "Of a tool span.", Cell::Text(|row| maybe(&head(row).tool_name))),
         column("tool_call_id", "The model's id for the call.", Cell::Text(|row| maybe(&head(row).tool_call_id))),
-        column("source", "`otlp`, `atof` or `atif`: the format of the most trusted copy.", Cell::Text(|row| text(head(row).source.name()))),
+        column("source", "`otlp`, `atof`, `atif` or `transcript`: the format of the most trusted copy.", Cell::Text(|row| text(head(row).source.name()))),
         column("sender", "The owner of the ingest token. NULL means that `bot` is unverified.", Cell::Text(|row| maybe(&head(row).sender))),
+        column("purpose", "Why a model was called: `conversation`, `title`, `compression`, `approval`, `review` or `auxiliary`.", Cell::Text(|row| text(head(row).purpose.name()))),
+        column("response_id", "The provider's id for a model's reply.", Cell::Text(|row| maybe(&head(row).response_id))),
+        column("verdict", "`failed`, `blocked`, `timed out`, `cut` or `interrupted`, by the status or by a tool's result.", Cell::Text(|row| text(placed(row).verdict?.name()))).concluded(),
     ];
     let bodies = [
         column("input", "A tool's arguments, or messages as GenAI JSON.", Cell::Text(|row| shown(placed(row).input()?.to_text()))),
         column("output", "A tool's result, or messages as GenAI JSON.", Cell::Text(|row| shown(placed(row).output()?.to_text()))),
-        column("verdict", "`failed`, `blocked` or `timed out`, by the status or by a tool's result.", Cell::Text(|row| text(placed(row).verdict?.name()))),
+        column("lacks_text", "Whether the sender cut the input or the output short, or left it out.", Bool(|row| placed(row).span.lacks_text())),
         column("error", "The words that the verdict rests on.", Cell::Text(|row| maybe(&placed(row).error))),
         column("attributes", "A JSON object: `attributes->>'gen_ai.request.model'`.", Cell::Text(|row| json(&body(row).attributes))),
         column("resource", "A JSON object.", Cell::Text(|row| json(&body(row).resource))),
@@ -205,6 +213,7 @@ fn tree_spans() -> Vec<Column<Tree>> {
         tree_id(),
         column("turn_id", "The turn that the span is part of.", Cell::Text(|row| shown(placed(row).turn_id))),
         column("tree_parent_id", "The span above it, across bots and over gaps.", Cell::Text(|row| shown(head((row.0, placed(row).parent?)).span_id))),
+        column("position", "Orders the spans of a tree depth first, from 0.", Int(|(_, at)| Some(at as i64))),
         column("depth", "How many spans are above it.", Int(|row| Some(placed(row).depth as i64))),
         column("follows_gap", "Whether its own parent is missing.", Bool(|row| placed(row).follows_gap)),
     ];
@@ -213,9 +222,10 @@ fn tree_spans() -> Vec<Column<Tree>> {
 
 #[rustfmt::skip]
 fn llm_calls() -> Vec<Column<Tree>> {
-    let kept = ["tree_id", "turn_id", "span_id", "start_time", "duration_ms", "status", "model", "provider"];
+    let kept = ["tree_id", "turn_id", "span_id", "start_time", "duration_ms", "status", "provider", "purpose", "response_id", "verdict"];
     let shared = tree_spans().into_iter().filter(|column| kept.contains(&column.name) || column.name.ends_with("_tokens"));
     shared.chain([
+        column("model", "The model that answered, else the one asked for, else that of its agent.", Cell::Text(|row| maybe(&placed(row).model_called))),
         column("cost_usd", "NULL for an unknown model or unknown usage.", Float(|row| placed(row).cost_usd)),
         column("bot", "The bot whose turn it was.", Cell::Text(|row| text(&turn((row.0, placed(row).turn)).bot))),
     ]).collect()
@@ -236,7 +246,9 @@ fn turns() -> Vec<Column<Tree>> {
         column("duration_ms", "NULL unless both times were really measured.", Float(|row| turn(row).duration().map(as_millis))),
         column("message", "What the bot was asked, trimmed.", Cell::Text(|row| said(&turn(row).message))).needing(Texts),
         column("reply", "What it answered, trimmed.", Cell::Text(|row| said(&turn(row).reply))).needing(Texts),
-        column("status", "`ok`, `error` or `incomplete`.", Cell::Text(|row| text(turn(row).status.name()))),
+        column("status", "`ok`, `error`, `interrupted` or `incomplete`.", Cell::Text(|row| text(turn(row).status.name()))),
+        column("purpose", "`conversation`, or the work that the bot did for itself, such as `review`.", Cell::Text(|row| text(turn(row).purpose.name()))),
+        column("lacks_text", "Whether the sender cut the message or the reply short, or left the prompt out.", Bool(|row| turn(row).lacks_text)),
     ];
     own.into_iter().chain(totals!(|row| turn(row).totals)).collect()
 }
@@ -244,20 +256,20 @@ fn turns() -> Vec<Column<Tree>> {
 #[rustfmt::skip]
 fn handoffs() -> Vec<Column<Tree>> {
     vec![
-        column("call_span_id", "The span of the call.", Cell::Text(|row| shown(call(row).call_span_id))),
+        column("call_span_id", "The span of the call.", Cell::Text(|row| shown(call(row).call_span_id))).needing(Totals),
         tree_id(),
         column("from_bot", "The sender.", Cell::Text(|row| text(&call(row).from_bot))),
         column("to_bot", "The receiver; as the call names it, if no turn is linked.", Cell::Text(|row| maybe(&call(row).to_bot))),
-        column("from_turn_id", "The turn that made the call.", Cell::Text(|row| shown(call(row).from_turn_id))),
-        column("to_turn_id", "NULL if `link` is `ambiguous` or `none`.", Cell::Text(|(tree, at)| shown(tree.handoffs[at].to_turn_id?))),
+        column("from_turn_id", "The turn that made the call.", Cell::Text(|row| shown(call(row).from_turn_id))).needing(Totals),
+        column("to_turn_id", "NULL if `link` is `ambiguous` or `none`.", Cell::Text(|(tree, at): Row<'_, Tree>| shown(tree.handoffs[at].to_turn_id?))).needing(Totals),
         column("tool_name", "NULL where only a parent id or span link shows the handoff.", Cell::Text(|row| maybe(&call(row).tool_name))),
         column("start_time", "In UTC.", Time(|row| Some(call(row).start_time))),
-        column("end_time", "NULL while the sender waits.", Time(|row| call(row).end_time)),
+        column("end_time", "NULL while the sender waits.", Time(|row| call(row).end_time)).needing(Totals),
         column("duration_ms", "How long the sender waited.", Float(|row| call(row).duration().map(as_millis))),
         column("message", "What was sent, trimmed.", Cell::Text(|row| said(&call(row).message))).needing(Texts),
         column("reply", "The answer or the error that came back, trimmed.", Cell::Text(|row| said(&call(row).reply))).needing(Texts),
         column("link", "`context`, `token`, `content`, `timing`, `ambiguous` or `none`.", Cell::Text(|row| text(call(row).link.name()))),
-        column("evidence", "Why, with the candidates that lost.", Cell::Text(|row| text(&call(row).evidence))),
+        column("evidence", "Why, with the candidates that lost.", Cell::Text(|row| text(&call(row).evidence))).needing(Totals),
         column("outcome", "What the sender saw: `answered`, `failed`, `timed_out`, `sent` or `unknown`.", Cell::Text(|row| text(call(row).outcome.name()))),
     ]
 }
@@ -269,10 +281,10 @@ fn trees() -> Vec<Column<Tree>> {
         column("root_bot", "The bot that was asked first.", Cell::Text(|(tree, _)| text(&tree.summary.root_bot))),
         column("message", "What it was asked.", Cell::Text(|(tree, _): Row<'_, Tree>| said(&tree.summary.message))).needing(Texts),
         column("reply", "What it answered.", Cell::Text(|(tree, _): Row<'_, Tree>| said(&tree.summary.reply))).needing(Texts),
-        column("status", "The root turn's: `ok`, `error` or `incomplete`.", Cell::Text(|(tree, _)| text(tree.summary.status.name()))),
+        column("status", "How the request ended: `ok`, `error`, `interrupted` or `incomplete`.", Cell::Text(|(tree, _)| text(tree.summary.status.name()))),
         column("start_time", "In UTC.", Time(|(tree, _)| Some(tree.summary.start_time))),
         column("end_time", "The latest end of any of its turns.", Time(|(tree, _)| Some(tree.summary.end_time))),
-        column("duration_ms", "NULL unless the root's times were really measured.", Float(|(tree, _)| tree.summary.duration_ms)),
+        column("duration_ms", "NULL unless the root's times were really measured. It counts up while the request is open.", Float(|(tree, _)| tree.summary.duration_ms)),
         column("bots", "How many bots took part.", Int(|(tree, _)| Some(tree.summary.bots.len() as i64))),
         column("bot_names", "Their names, with commas between.", Cell::Text(|(tree, _)| shown(tree.summary.bots.join(",")))),
         column("turns", "Turns.", Int(|(tree, _)| Some(tree.summary.turns))),
@@ -296,6 +308,20 @@ fn findings() -> Vec<Column<Vec<Finding>>> {
         column("detail", "What happened.", Cell::Text(|row| text(&item(row).detail))),
         column("wasted_tokens", "The tokens that it wasted, where known.", Int(|row| item(row).wasted_tokens)),
         column("wasted_usd", "Their cost.", Float(|row| item(row).wasted_usd)),
+    ]
+}
+
+#[rustfmt::skip]
+fn routes() -> Vec<Column<Vec<Route>>> {
+    vec![
+        column("from_bot", "The sender.", Cell::Text(|row| text(&item(row).from_bot))),
+        column("tool_name", "NULL where only a parent id or span link shows the handoffs.", Cell::Text(|row| maybe(&item(row).tool_name))),
+        column("to_bot", "The receiver, where it is known.", Cell::Text(|row| maybe(&item(row).to_bot))),
+        column("handoffs", "Handoffs, linked or not.", Int(|row| Some(item(row).handoffs))),
+        column("linked", "Those whose receiving turn is known.", Int(|row| Some(item(row).linked))),
+        column("inferred", "Those that were linked by `content` or `timing`.", Int(|row| Some(item(row).inferred))),
+        column("failed", "Those that failed or timed out.", Int(|row| Some(item(row).failed))),
+        column("last_time", "When the latest began, in UTC.", Time(|row| Some(item(row).last_time))),
     ]
 }
 

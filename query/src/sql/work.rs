@@ -1,20 +1,30 @@
 //! Splits the reading of a table into tasks. A task carries what it needs from the index, so it can
 //! run on any thread, or on any machine that has its segments.
 
+use std::ops::Range;
+
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use swarm_index::View;
-use swarm_stitcher::{Form, Rules, Tree, TurnId};
+use swarm_model::time::Nanos;
+use swarm_stitcher::{Rules, Tree, TreeFacts, TurnId};
 use swarm_store::Snapshot;
 
 use super::column::Column;
 use super::scan::{Scan, Slice};
 use super::selection::Selection;
 use super::table::{self, Shortcut, TreeTable};
-use crate::load::{self, Skeletons};
-use crate::{Detail, Result};
+use crate::load::{self, Skeleton};
+use crate::{Detail, Result, TreeBodies};
+
+/// A batch is sized by the one before it, to hold about this much.
+const BATCH_BYTES: usize = 4 << 20;
+const MAX_BATCH_ROWS: usize = 8192;
+/// How many rows come first, before anything is known about their size or how many are wanted.
+const FIRST_ROWS: usize = 16;
 
 /// Takes a batch, and says whether more are wanted.
 pub(super) type Emit<'a> = &'a mut dyn FnMut(RecordBatch) -> bool;
@@ -30,46 +40,83 @@ pub(super) struct Projection {
 pub(super) struct Work {
     pub projection: Projection,
     way: Way,
+    now: Nanos,
 }
 
 enum Way {
     Scan(Scan),
     Trees(Vec<TurnId>),
+    /// The trees that began in each of these periods, newest first.
+    Pages(Vec<Range<Nanos>>),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Task {
     Slice(Slice),
-    Trees(Skeletons),
+    Trees { skeletons: Vec<Skeleton>, now: Nanos },
+    TreeRows { trees: Vec<TreeFacts>, now: Nanos },
 }
 
 impl Work {
-    pub fn new(projection: Projection, view: &View, selection: &Selection) -> Result<Self> {
-        let shortcut = projection.table.shortcut;
-        let can_scan = shortcut != Shortcut::None && projection.detail() == Detail::Heads;
-        let way = if can_scan && !selection.is_narrow() {
-            Way::Scan(Scan::new(view, &selection.period, shortcut, &projection.names())?)
-        } else {
-            Way::Trees(selection.roots(view, shortcut == Shortcut::EverySpan)?)
+    pub fn new(
+        projection: Projection,
+        view: &View,
+        selection: &Selection,
+        now: Nanos,
+    ) -> Result<Self> {
+        let (shortcut, period) = (projection.table.shortcut, &selection.period);
+        let way = match shortcut {
+            Shortcut::TreeRows if !selection.is_narrow() => {
+                Way::Pages(view.pages_of_trees(period.clone())?)
+            }
+            Shortcut::Passages
+                if !selection.is_narrow() && projection.detail() == Detail::Summary =>
+            {
+                Way::Pages(view.pages_of_trees(view.starts_of_trees_active(period.clone())?)?)
+            }
+            Shortcut::EverySpan | Shortcut::ModelCalls
+                if !selection.is_narrow() && projection.can_be_scanned() =>
+            {
+                Way::Scan(Scan::new(view, period, shortcut, &projection.names())?)
+            }
+            _ => Way::Trees(selection.roots(view, shortcut == Shortcut::EverySpan)?),
         };
-        Ok(Self { projection, way })
+        Ok(Self { projection, way, now })
+    }
+
+    /// Whether the rows come in falling order of `start_time`, within a task and from one to the next.
+    pub fn is_newest_first(&self) -> bool {
+        matches!(self.way, Way::Pages(_)) && self.projection.table.shortcut == Shortcut::TreeRows
     }
 
     pub fn tasks(&self) -> usize {
         match &self.way {
             Way::Scan(scan) => scan.slices(),
             Way::Trees(roots) => roots.len().div_ceil(self.projection.detail().trees_at_once()),
+            Way::Pages(pages) => pages.len(),
         }
     }
 
     pub fn task(&self, number: usize, view: &Mutex<View>) -> Result<Task> {
-        match &self.way {
-            Way::Scan(scan) => Ok(Task::Slice(scan.slice(number))),
+        let (detail, now) = (self.projection.detail(), self.now);
+        let roots: Vec<_> = match &self.way {
+            Way::Scan(scan) => return Ok(Task::Slice(scan.slice(number))),
             Way::Trees(roots) => {
-                let roots = roots.chunks(self.projection.detail().trees_at_once()).nth(number);
-                load::skeletons(&view.lock(), roots.unwrap_or_default()).map(Task::Trees)
+                roots.chunks(detail.trees_at_once()).nth(number).unwrap_or_default().to_vec()
             }
-        }
+            Way::Pages(pages) if detail == Detail::Summary => {
+                let trees = view
+                    .lock()
+                    .trees(pages[number].clone(), |it| Some(it.clone()))
+                    .try_collect()?;
+                return Ok(Task::TreeRows { trees, now });
+            }
+            Way::Pages(pages) => view
+                .lock()
+                .trees(pages[number].clone(), |it| Some(it.summary.tree_id))
+                .try_collect()?,
+        };
+        Ok(Task::Trees { skeletons: Skeleton::read_all(&view.lock(), &roots)?, now })
     }
 }
 
@@ -83,6 +130,11 @@ impl Projection {
         self.columns().map(|column| column.detail).fold(self.table.detail, Detail::max)
     }
 
+    /// Whether the store's own columns hold all of these.
+    fn can_be_scanned(&self) -> bool {
+        self.detail() == Detail::Heads && self.columns().all(|column| !column.is_concluded)
+    }
+
     /// Returns whether more rows are wanted.
     pub fn run(
         &self,
@@ -91,22 +143,76 @@ impl Projection {
         rules: &Rules,
         emit: Emit<'_>,
     ) -> Result<bool> {
-        let mut emit = |columns: Vec<ArrayRef>, rows| {
-            table::batch(self.schema.clone(), columns, rows).map(&mut *emit)
-        };
-        let skeletons = match task {
-            Task::Slice(slice) => return slice.read(snapshot, rules, &self.names(), &mut emit),
-            Task::Trees(skeletons) => skeletons,
-        };
-        let mut trees = load::flesh_out(snapshot, rules, skeletons, self.detail())?;
-        if self.table.shortcut != Shortcut::EverySpan {
-            trees.retain(|tree| tree.turns[0].form != Form::Denial);
+        match task {
+            Task::Slice(slice) => {
+                let mut emit = |columns: Vec<ArrayRef>, rows| {
+                    table::batch(self.schema.clone(), columns, rows).map(&mut *emit)
+                };
+                slice.read(snapshot, rules, &self.names(), &mut emit)
+            }
+            Task::TreeRows { trees, now } => {
+                let mut trees =
+                    Vec::from_iter(trees.into_iter().map(|it| Tree::of_facts(it, &rules.prices)));
+                trees.iter_mut().for_each(|tree| tree.summary.count_until(now));
+                self.emit_rows(trees, snapshot, emit)
+            }
+            Task::Trees { skeletons, now } => {
+                let (mut rest, mut count) = (skeletons.into_iter(), FIRST_ROWS);
+                // Texts take long to read, and a query for the newest rows wants few of them.
+                if self.table.shortcut != Shortcut::TreeRows {
+                    count = usize::MAX;
+                }
+                // Bodies are read later, a batch of rows at a time.
+                let detail =
+                    if self.detail() == Detail::Whole { Detail::Heads } else { self.detail() };
+                while rest.len() > 0 {
+                    let mut trees = load::flesh_out(
+                        snapshot,
+                        rules,
+                        rest.by_ref().take(count).collect(),
+                        detail,
+                    )?;
+                    trees.retain(|tree| {
+                        self.table.shortcut == Shortcut::EverySpan || !tree.is_plumbing()
+                    });
+                    trees.iter_mut().for_each(|tree| tree.summary.count_until(now));
+                    if !self.emit_rows(trees, snapshot, emit)? {
+                        return Ok(false);
+                    }
+                    count = count.saturating_mul(2);
+                }
+                Ok(true)
+            }
         }
-        let rows_of = |tree| (self.table.rows)(tree).into_iter().map(move |at| (tree, at));
-        // Few enough that a column of whole prompts fits Arrow's 2 GiB.
-        let at_once = if self.detail() == Detail::Whole { 128 } else { 8192 };
-        for rows in Vec::from_iter(trees.iter().flat_map(rows_of)).chunks(at_once) {
-            if !emit(self.columns().map(|column| column.read(rows)).collect(), rows.len())? {
+    }
+
+    fn emit_rows(&self, mut trees: Vec<Tree>, snapshot: &Snapshot, emit: Emit<'_>) -> Result<bool> {
+        let bodies = (self.detail() == Detail::Whole)
+            .then(|| TreeBodies::of(snapshot, &trees))
+            .transpose()?;
+        let rows_of =
+            |(number, tree)| (self.table.rows)(tree).into_iter().map(move |at| (number, at));
+        let all_rows = Vec::from_iter(trees.iter().enumerate().flat_map(rows_of));
+        let (mut rest, mut count) =
+            (&all_rows[..], if bodies.is_some() { FIRST_ROWS } else { MAX_BATCH_ROWS });
+        while let Some(rows) =
+            rest.split_off(..count.min(rest.len())).filter(|rows| !rows.is_empty())
+        {
+            if let Some(bodies) = &bodies {
+                for rows in rows.chunk_by(|left, right| left.0 == right.0) {
+                    bodies.fill(&mut trees[rows[0].0], rows.iter().map(|(_, at)| *at))?;
+                }
+            }
+            let placed = Vec::from_iter(rows.iter().map(|(tree, at)| (&trees[*tree], *at)));
+            let columns = self.columns().map(|column| column.read(&placed)).collect();
+            let batch = table::batch(self.schema.clone(), columns, rows.len())?;
+            if bodies.is_some() {
+                rows.iter().for_each(|(tree, at)| trees[*tree].spans[*at].drop_body());
+                // Prompts grow along a session, so a batch is never many times the last.
+                let fitting = BATCH_BYTES * rows.len() / batch.get_array_memory_size().max(1);
+                count = fitting.clamp(1, 256.min(2 * count));
+            }
+            if !emit(batch) {
                 return Ok(false);
             }
         }

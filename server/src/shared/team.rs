@@ -7,14 +7,16 @@ use std::collections::btree_map::Entry;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use swarm_bucket::CollectorStatus;
+use swarm_model::handoff::HandoffTool;
 use swarm_model::{Prices, Rates};
-use swarm_stitcher::{Budget, HandoffTool, Rules};
+use swarm_stitcher::{Budget, RouteRule, Rules};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct TeamSettings {
     /// Of several with one name, the first counts.
     pub handoff_tools: Vec<HandoffTool>,
+    pub routes: Vec<RouteRule>,
     /// By the model's name, in lower case.
     pub prices: BTreeMap<String, Rates>,
     pub token_budget: Option<i64>,
@@ -24,7 +26,7 @@ pub(crate) struct TeamSettings {
 impl TeamSettings {
     pub fn into_rules(self) -> Rules {
         let budget = Budget { tokens: self.token_budget, usd: self.cost_budget };
-        Rules::new(self.handoff_tools, Prices::new(self.prices), budget)
+        Rules::new(self.handoff_tools, Prices::new(self.prices), budget).with_routes(self.routes)
     }
 
     /// Adds what the collectors set and these leave open. Also returns a sentence for each
@@ -61,6 +63,11 @@ impl TeamSettings {
         for tool in other.handoff_tools {
             if self.handoff_tools.iter().all(|own| name_of(own) != name_of(&tool)) {
                 self.handoff_tools.push(tool);
+            }
+        }
+        for route in other.routes {
+            if !self.routes.contains(&route) {
+                self.routes.push(route);
             }
         }
         for (model, rates) in other.prices {

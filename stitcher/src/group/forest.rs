@@ -1,30 +1,43 @@
 //! The parents among the spans of one trace.
 
-use swarm_model::Kind;
-use swarm_model::hermes::Role;
+use swarm_model::{Head, Kind, Role};
 
 use crate::Merged;
 
 /// Spans are known by their position in `spans`, which is in order of span id.
 pub(super) struct Forest<'s, 'a> {
     pub spans: &'s [Merged<'a>],
-    pub roles: Vec<Option<Role>>,
     /// Has no cycle.
     pub parents: Vec<Option<usize>>,
     /// Every span, after its parent.
     pub top_down: Vec<usize>,
+    /// For each span, the nearest one above it that is an agent, a model call or a tool.
+    pub work_above: Vec<Option<usize>>,
 }
 
 impl<'s, 'a> Forest<'s, 'a> {
     pub fn new(spans: &'s [Merged<'a>]) -> Self {
-        let roles = Vec::from_iter(spans.iter().map(|span| span.head.role()));
-        let mut parents = Vec::from_iter((0..spans.len()).map(|at| parent(spans, at, roles[at])));
+        let mut parents = Vec::from_iter((0..spans.len()).map(|at| parent(spans, at)));
         let top_down = order(&mut parents);
-        Self { spans, roles, parents, top_down }
+        let mut work_above = vec![None; spans.len()];
+        for &span in &top_down {
+            let is_work = |at: usize| !matches!(spans[at].head.kind, Kind::Chain | Kind::Other);
+            work_above[span] = parents[span]
+                .and_then(|parent| if is_work(parent) { Some(parent) } else { work_above[parent] });
+        }
+        Self { spans, parents, top_down, work_above }
+    }
+
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    pub fn head(&self, span: usize) -> &'s Head<&'a str> {
+        &self.spans[span].head
     }
 
     pub fn is_session(&self, span: usize) -> bool {
-        self.roles[span] == Some(Role::Session)
+        self.head(span).role == Some(Role::Session)
     }
 
     /// The parent, unless that is a session, which belongs to no one turn.
@@ -32,70 +45,41 @@ impl<'s, 'a> Forest<'s, 'a> {
         self.parents[span].filter(|parent| !self.is_session(*parent))
     }
 
-    /// Whether the span stands for a turn of its own.
+    /// Whether the span may stand for a turn of its own.
     pub fn opens_turn(&self, span: usize) -> bool {
-        let head = &self.spans[span].head;
-        let enters_service = |parent: usize| self.spans[parent].head.service != head.service;
+        let head = self.head(span);
+        let enters_service = |parent: usize| self.head(parent).service != head.service;
         head.kind == Kind::Agent
-            || self.roles[span] == Some(Role::Denial)
             || self.working_parent(span).is_some_and(enters_service)
             || head.parent_span_id.is_none() && head.turn_key.is_none()
     }
 
-    /// Which spans are the physical model calls. Wrappers and agents repeat the usage of what is
-    /// below them, so only the lowest usage on each path counts.
-    ///
-    /// `adopters` gives a span to stand in for a missing parent.
-    pub fn model_calls(&self, adopters: &[Option<usize>]) -> Vec<bool> {
-        let head = |span: usize| &self.spans[span].head;
-        let is_metered = |span: usize| self.roles[span].is_none() && head(span).usage.is_known();
-        let is_model = |span: usize| head(span).kind == Kind::Llm;
-        // What one bot reports never includes, nor hides, what another does.
-        let owner = |span: usize| (head(span).sender, head(span).service);
-        let parent = |span: usize| {
-            self.parents[span].or(adopters[span]).filter(|parent| owner(*parent) == owner(span))
-        };
-        let above_any = |is_wanted: &dyn Fn(usize) -> bool| {
-            let mut marks = vec![false; self.spans.len()];
-            for span in (0..marks.len()).filter(|span| is_wanted(*span)) {
-                let mut next = parent(span);
-                while let Some(ancestor) = next.filter(|ancestor| !marks[*ancestor]) {
-                    marks[ancestor] = true;
-                    next = parent(ancestor);
-                }
-            }
-            marks
-        };
-        let (usage_below, model_below) = (above_any(&is_metered), above_any(&is_model));
-
-        let mut counted = vec![false; self.spans.len()];
-        let mut counted_above = counted.clone();
-        for &span in &self.top_down {
-            counted_above[span] = self.parents[span]
-                .and(parent(span))
-                .is_some_and(|p| counted[p] || counted_above[p]);
-            let is_bare_call = is_model(span) && !model_below[span] && !counted_above[span];
-            counted[span] = !usage_below[span] && (is_metered(span) || is_bare_call);
-        }
-        counted
+    /// Sorts spans by start. A tool that starts with a model call comes after it.
+    pub fn by_start(&self, spans: impl Iterator<Item = usize>) -> Vec<usize> {
+        let mut spans = Vec::from_iter(spans);
+        let key = |at: &usize| (self.head(*at).start(), self.head(*at).kind == Kind::Tool, *at);
+        spans.sort_unstable_by_key(key);
+        spans
     }
 }
 
-fn parent(spans: &[Merged<'_>], child: usize, role: Option<Role>) -> Option<usize> {
+fn parent(spans: &[Merged<'_>], child: usize) -> Option<usize> {
     let head = &spans[child].head;
     let id = head.parent_span_id?;
     let first = spans.partition_point(|span| span.head.span_id < id);
     let mut with_id = (first..spans.len()).take_while(|at| spans[*at].head.span_id == id);
     let own = with_id.clone().find(|at| spans[*at].head.sender == head.sender);
-    // Hermes passes no context between bots, so another bot's span with that id is an impostor.
-    let is_hermes = role.is_some()
-        || head.turn_key.is_some()
-        || id == head.trace_id.tail() && head.kind == Kind::Llm;
-    own.or_else(|| with_id.find(|at| !is_hermes || spans[*at].head.service == head.service))
+    // A producer that traces whole sessions passes no context between bots, so another bot's span
+    // with that id is an impostor.
+    let is_in_session =
+        matches!(head.role, Some(Role::Turn | Role::Session | Role::Bookkeeping | Role::Marker))
+            || head.turn_key.is_some()
+            || id == head.trace_id.tail() && head.kind == Kind::Llm;
+    own.or_else(|| with_id.find(|at| !is_in_session || spans[*at].head.service == head.service))
 }
 
-/// Lists each span after its parent, and cuts each cycle at its first span.
-fn order(parents: &mut [Option<usize>]) -> Vec<usize> {
+/// Lists each node after its parent, and cuts each cycle at its first node.
+pub(super) fn order(parents: &mut [Option<usize>]) -> Vec<usize> {
     let mut reached_from = vec![None; parents.len()];
     for start in 0..parents.len() {
         let mut next = Some(start);

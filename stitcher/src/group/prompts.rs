@@ -1,4 +1,4 @@
-//! Finds the turns of one session in which nothing marks them: Hermes 0.19's `gen_ai` projection.
+//! Finds the turns of a session in which no span and no key marks them.
 //!
 //! A prompt that ends in a user message starts a turn. One that ends in tool results continues the
 //! turn whose prompt it extends.

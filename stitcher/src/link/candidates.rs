@@ -1,98 +1,239 @@
 //! Finds the turns that are worth comparing with a call, however many share its text or its time.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use swarm_model::time::Nanos;
+use swarm_model::{bot, handoff};
 
-use super::{MAX_SKEW, fit};
-use crate::handoff::bot_key;
-use crate::{Call, Turn};
+use super::MAX_SKEW;
+use super::likeness::{Likeness, Overlap};
+use super::senders::Sender;
+use crate::sketch::{Finder, Heard, Phrase};
+use crate::{Sketch, TurnFacts};
 
 /// How many turns on each side of a call's end are compared with it.
 const NEAR_END: usize = 16;
-/// How many turns from a call's start on are compared with it, where it did not wait.
+/// How many turns from a call's start on are compared with it, where it may not have waited.
 const NEAR_START: usize = 256;
+
+/// A turn whose cause is left to inference.
+pub(super) struct Receiver<'a> {
+    pub facts: &'a TurnFacts,
+    pub heard: Option<&'a Heard>,
+}
+
+impl<'a> Receiver<'a> {
+    pub fn all(turns: impl Iterator<Item = &'a TurnFacts>, sketches: &[&'a Sketch]) -> Vec<Self> {
+        let heard = HashMap::from_iter(sketches.iter().filter_map(|sketch| match sketch {
+            Sketch::Heard(heard) => Some((heard.turn_id, heard)),
+            Sketch::Said(_) => None,
+        }));
+        turns.map(|facts| Self { facts, heard: heard.get(&facts.turn.turn_id).copied() }).collect()
+    }
+
+    /// The digest of its message, which its session id may give where no text was recorded.
+    pub fn digest(&self) -> Option<u64> {
+        let turn = &self.facts.turn;
+        let of_session = || handoff::message_digest_of_session(turn.session_id.as_ref()?);
+        turn.message.as_ref().map(|message| message.digest).or_else(of_session)
+    }
+}
+
+/// A call and a turn, and how their texts compare.
+pub(super) struct Pair<'p, 'a> {
+    pub sender: &'p Sender<'p>,
+    /// The turn's position among the receivers.
+    pub position: usize,
+    pub turn: &'a TurnFacts,
+    pub message: Overlap,
+    pub reply: Likeness,
+    /// Whether several turns with the call's message end so close to it that a wrong clock could mix
+    /// them up.
+    pub is_common: bool,
+}
+
+/// What some turns have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Topic {
+    Any,
+    Digest(u64),
+    Phrase(Phrase),
+    Reply(u32),
+}
 
 /// Turns, by their positions, in order of time.
 #[derive(Default)]
-pub(super) struct Timeline {
+struct Timeline {
     starts: Vec<(Nanos, usize)>,
     ends: Vec<(Nanos, usize)>,
 }
 
 impl Timeline {
-    /// The turns that end between two instants.
-    pub fn ending(&self, from: Nanos, to: Nanos) -> &[(Nanos, usize)] {
-        let ends = &self.ends[self.ends.partition_point(|(end, _)| *end < from)..];
-        &ends[..ends.partition_point(|(end, _)| *end <= to)]
+    /// The turns that end as near to an instant as clocks may differ.
+    fn ending_about(&self, instant: Nanos) -> &[(Nanos, usize)] {
+        let ends = &self.ends[self.ends.partition_point(|(end, _)| *end < instant - MAX_SKEW)..];
+        &ends[..ends.partition_point(|(end, _)| *end <= instant + MAX_SKEW)]
     }
 
-    /// Whether several turns end so close to a call that a wrong clock could mix them up.
-    pub fn is_crowded_at(&self, call: &Call) -> bool {
-        call.end_time.is_some_and(|end| self.ending(end - MAX_SKEW, end + MAX_SKEW).len() > 1)
-    }
-
-    fn near(&self, call: &Call, ahead: Nanos) -> &[(Nanos, usize)] {
-        let (times, instant, after) = match fit::awaited_end(call) {
-            Some(end) => (&self.ends, end, NEAR_END),
-            None => (&self.starts, call.start_time, NEAR_START),
-        };
-        let middle = times.partition_point(|(time, _)| *time < instant - ahead);
-        &times[middle.saturating_sub(NEAR_END)..times.len().min(middle + after)]
-    }
-}
-
-/// The turns of one bot.
-#[derive(Default)]
-pub(super) struct Receiver<'t> {
-    pub bot: &'t str,
-    all: Timeline,
-    by_message: HashMap<u64, Timeline>,
-}
-
-impl Receiver<'_> {
-    pub fn with_message_of(&self, call: &Call) -> Option<&Timeline> {
-        self.by_message.get(&call.message.as_ref()?.digest)
-    }
-
-    pub fn near(&self, call: &Call, ahead: Nanos) -> impl Iterator<Item = usize> {
-        let timelines = [Some(&self.all), self.with_message_of(call)].into_iter().flatten();
-        timelines
-            .flat_map(|timeline| timeline.near(call, ahead))
-            .map(|(_, turn)| *turn)
-            .sorted_unstable()
-            .dedup()
+    /// `ahead` is how far the sender's clock is ahead of these turns'.
+    fn near(&self, sender: &Sender<'_>, ahead: Nanos) -> impl Iterator<Item = usize> {
+        fn around(times: &[(Nanos, usize)], instant: Nanos, after: usize) -> &[(Nanos, usize)] {
+            let middle = times.partition_point(|(time, _)| *time < instant);
+            &times[middle.saturating_sub(NEAR_END)..times.len().min(middle + after)]
+        }
+        let end = sender.call.awaited_end().filter(|_| !sender.is_one_of_several);
+        let by_end = end.map(|end| around(&self.ends, end - ahead, NEAR_END));
+        let may_not_wait = end.is_none() || sender.candidate.is_some();
+        let by_start =
+            may_not_wait.then(|| around(&self.starts, sender.call.start_time - ahead, NEAR_START));
+        by_end.into_iter().chain(by_start).flatten().map(|(_, turn)| *turn)
     }
 }
 
-pub(super) struct Receivers<'t>(HashMap<String, Receiver<'t>>);
+/// A bot that has turns among the receivers, by its position in [`Candidates::bots`]. With none,
+/// every bot is meant.
+type Audience = Option<usize>;
 
-impl<'t> Receivers<'t> {
-    /// `turns` are in order of start.
-    pub fn new(turns: &[&'t Turn]) -> Self {
-        let mut receivers = HashMap::<_, Receiver<'_>>::default();
-        for (position, turn) in turns.iter().enumerate() {
-            let receiver = receivers.entry(bot_key(&turn.bot)).or_default();
-            receiver.bot = &turn.bot;
-            let alike =
-                fit::digest(turn).map(|digest| receiver.by_message.entry(digest).or_default());
-            for timeline in alike.into_iter().chain([&mut receiver.all]) {
-                timeline.starts.push((turn.start_time, position));
-                timeline.ends.push((turn.end_time, position));
+pub(super) struct Candidates<'c, 'a> {
+    receivers: &'c [Receiver<'a>],
+    bots: Vec<&'a str>,
+    bots_by_key: HashMap<String, Vec<usize>>,
+    timelines: HashMap<(Topic, Audience), Timeline>,
+    /// For each receiver, the senders' phrases that stand in its message, in order.
+    found: Vec<Vec<Phrase>>,
+}
+
+impl<'c, 'a> Candidates<'c, 'a> {
+    /// `receivers` are in order of start.
+    pub fn new(senders: &[Sender<'_>], receivers: &'c [Receiver<'a>]) -> Self {
+        let wanted = senders.iter().flat_map(|sender| {
+            let is_named = sender.call.to_bot.is_some();
+            topics(sender).map(move |topic| (topic, is_named))
+        });
+        let wanted = HashSet::from_iter(wanted);
+        let finder = Finder::new(wanted.iter().filter_map(|(topic, _)| match topic {
+            Topic::Phrase(phrase) => Some(*phrase),
+            _ => None,
+        }));
+        let (mut bots, mut bot_numbers) = (Vec::new(), HashMap::default());
+        let mut timelines = HashMap::<_, Timeline>::default();
+        let mut found = Vec::new();
+        for (position, receiver) in receivers.iter().enumerate() {
+            let turn = &receiver.facts.turn;
+            let bot = *bot_numbers.entry(turn.bot.as_str()).or_insert_with(|| {
+                bots.push(turn.bot.as_str());
+                bots.len() - 1
+            });
+            let phrases = receiver.heard.map(|it| finder.find_in(&it.words)).unwrap_or_default();
+            let reply =
+                receiver.heard.and_then(|heard| heard.reply).map(|it| Topic::Reply(it.hash));
+            let topics = phrases.iter().copied().map(Topic::Phrase);
+            for topic in
+                topics.chain(receiver.digest().map(Topic::Digest)).chain(reply).chain([Topic::Any])
+            {
+                let is_wanted = |it: &Audience| {
+                    topic == Topic::Any && it.is_some() || wanted.contains(&(topic, it.is_some()))
+                };
+                for audience in [Some(bot), None].into_iter().filter(is_wanted) {
+                    let timeline = timelines.entry((topic, audience)).or_default();
+                    timeline.starts.push((turn.start_time, position));
+                    timeline.ends.push((turn.end_time, position));
+                }
+            }
+            found.push(phrases);
+        }
+        timelines.values_mut().for_each(|timeline| timeline.ends.sort_unstable());
+        let mut bots_by_key = HashMap::<_, Vec<_>>::default();
+        for (number, name) in bots.iter().enumerate() {
+            bots_by_key.entry(bot::key(name)).or_default().push(number);
+        }
+        Self { receivers, bots, bots_by_key, timelines, found }
+    }
+
+    /// `ahead` gives how far the sender's clock is ahead of a bot's.
+    pub fn pairs<'p>(
+        &self,
+        sender: &'p Sender<'p>,
+        ahead: impl Fn(&str) -> Nanos,
+    ) -> Vec<Pair<'p, 'a>> {
+        let mut pairs = Vec::new();
+        for audience in self.audiences(sender) {
+            let ahead = audience.map_or(0, |bot| ahead(self.bots[bot]));
+            let is_common = self.alike_ending_with(sender, audience).nth(1).is_some();
+            let topics = topics(sender).chain(audience.map(|_| Topic::Any));
+            let timelines = topics.filter_map(|topic| self.timelines.get(&(topic, audience)));
+            let near = timelines.flat_map(|it| it.near(sender, ahead)).sorted_unstable().dedup();
+            pairs.extend(near.filter_map(|position| self.pair(sender, position, is_common)));
+        }
+        pairs
+    }
+
+    /// The one turn with the call's message that ends about when the call does, if there is one.
+    pub fn only_one_ending_with<'p>(&self, sender: &'p Sender<'p>) -> Option<Pair<'p, 'a>> {
+        let [audience] = self.audiences(sender)[..] else { return None };
+        self.pair(sender, self.alike_ending_with(sender, audience).exactly_one().ok()?, false)
+    }
+
+    /// The bot that the call names. Otherwise its text chooses, and without that any other bot fits.
+    fn audiences(&self, sender: &Sender<'_>) -> Vec<Audience> {
+        match &sender.call.to_bot {
+            _ if sender.is_copy => Vec::new(),
+            Some(target) => {
+                let keys = bot::keys_of_target(target).unique();
+                keys.filter_map(|key| self.bots_by_key.get(&key))
+                    .flatten()
+                    .copied()
+                    .map(Some)
+                    .collect()
+            }
+            None if sender.said.is_some() => vec![None],
+            None => {
+                let others = self.bots.iter().positions(|bot| *bot != sender.call.from_bot);
+                others.map(Some).collect()
             }
         }
-        for receiver in receivers.values_mut() {
-            let timelines = receiver.by_message.values_mut().chain([&mut receiver.all]);
-            timelines.for_each(|timeline| timeline.ends.sort_unstable());
-        }
-        Self(receivers)
     }
 
-    /// The bot that the call names; or, if that was not recorded, every other bot.
-    pub fn of(&self, call: &Call) -> Vec<&Receiver<'t>> {
-        match &call.to_bot {
-            Some(name) => self.0.get(&bot_key(name)).into_iter().collect(),
-            None => self.0.values().filter(|receiver| receiver.bot != call.from_bot).collect(),
-        }
+    fn alike_ending_with(
+        &self,
+        sender: &Sender<'_>,
+        audience: Audience,
+    ) -> impl Iterator<Item = usize> {
+        // The digest, if there is one, and the longest phrase stand for the message.
+        let topics = topics(sender).filter(|topic| !matches!(topic, Topic::Reply(_)));
+        let topics = topics.take(if sender.call.message.is_some() { 2 } else { 1 });
+        let timelines = Vec::from_iter(topics.filter_map(|it| self.timelines.get(&(it, audience))));
+        let end = sender.call.end_time;
+        let ending = timelines.into_iter().flat_map(move |it| end.map(|end| it.ending_about(end)));
+        ending.flatten().map(|(_, turn)| *turn).unique()
     }
+
+    fn pair<'p>(
+        &self,
+        sender: &'p Sender<'p>,
+        position: usize,
+        is_common: bool,
+    ) -> Option<Pair<'p, 'a>> {
+        let receiver = &self.receivers[position];
+        let turn = receiver.facts;
+        let is_possible =
+            turn.turn.turn_id != sender.call.from_turn_id && sender.call.may_go_to(&turn.turn);
+        is_possible.then(|| Pair {
+            sender,
+            position,
+            turn,
+            message: Overlap::of(sender, receiver, &self.found[position]),
+            reply: Likeness::of_replies(sender, receiver),
+            is_common,
+        })
+    }
+}
+
+/// What a turn that the call caused would have in common with it.
+fn topics(sender: &Sender<'_>) -> impl Iterator<Item = Topic> {
+    let digest = sender.call.message.as_ref().map(|message| Topic::Digest(message.digest));
+    let phrases = sender.said.into_iter().flat_map(|said| said.phrases.iter().chain(&said.opening));
+    let replies = sender.said.filter(|_| sender.call.to_bot.is_none()).into_iter();
+    let replies = replies.flat_map(|said| said.replies.iter().copied().map(Topic::Reply));
+    digest.into_iter().chain(phrases.copied().map(Topic::Phrase)).chain(replies)
 }

@@ -1,12 +1,12 @@
 //! How well one turn fits one call.
 
-use swarm_model::hermes;
 use swarm_model::time::{self, MILLISECOND, Nanos, SECOND};
 
+use super::candidates::Pair;
 use super::clocks::{IDLE_LAG, Pace};
-use super::likeness::Likeness;
+use super::likeness::Likeness::{self, Altered, Different, Same, Unknown, Wrapped};
 use super::{MAX_DELAY, MAX_SKEW};
-use crate::{Call, Outcome, Text, Turn};
+use crate::{Outcome, Text};
 
 /// A lag that needs no other evidence, and the error allowed for in a known clock.
 const TIGHT: Nanos = 150 * MILLISECOND;
@@ -17,15 +17,23 @@ pub(super) const LOOSE: Nanos = SECOND;
 const END_MARGIN: Nanos = 10 * MILLISECOND;
 const TEXTLESS_MARGIN: Nanos = 400 * MILLISECOND;
 /// A cold bot takes seconds to start, so starts say much less than ends.
-const START_MARGIN: Nanos = 6 * SECOND;
+pub(super) const START_MARGIN: Nanos = 6 * SECOND;
+
+/// A reply of fewer words, such as "Done", says nothing by itself about whose it is.
+const TELLING_REPLY_WORDS: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Fit {
     pub message: Likeness,
-    reply: Likeness,
+    pub reply: Likeness,
+    /// How many of the call's words the turn heard, and in which of its phrases the most.
+    pub words: u32,
+    pub phrase: u16,
+    pub is_distinctive: bool,
+    /// Whether the call ended because the turn did.
+    pub waited: bool,
     /// From the turn's end to the call's; or, where the call did not wait, from start to start.
     lag: Nanos,
-    by_end: bool,
     /// The error in time, plus a price in time for each weakness of the text.
     pub cost: Nanos,
     pub margin: Nanos,
@@ -33,141 +41,143 @@ pub(super) struct Fit {
     pub is_convincing: bool,
 }
 
-/// When the call ended, if that was because the receiver's turn did.
-pub(super) fn awaited_end(call: &Call) -> Option<Nanos> {
-    call.end_time.filter(|_| !matches!(call.outcome, Outcome::Sent | Outcome::TimedOut))
+/// The times of a call and a turn, on one clock as far as that is known.
+#[derive(Clone, Copy)]
+struct Gaps {
+    /// From the call's start to the turn's.
+    delay: Nanos,
+    /// From the turn's end to the call's.
+    lag: Option<Nanos>,
+    /// How wrong these may be.
+    slack: Nanos,
 }
 
-pub(super) fn message_likeness(call: &Call, turn: &Turn) -> Likeness {
-    match Likeness::of(call.message.as_ref(), turn.message.as_ref()) {
-        Likeness::Unknown
-            if call.message.as_ref().is_some_and(|sent| Some(sent.digest) == digest(turn)) =>
-        {
-            Likeness::Same
-        }
-        likeness => likeness,
+impl Gaps {
+    fn of(pair: &Pair<'_, '_>, pace: Pace) -> Option<Self> {
+        let (call, turn, ahead) = (&pair.sender.call, &pair.turn.turn, pace.ahead.unwrap_or(0));
+        let slack = if pace.ahead.is_some() { TIGHT } else { MAX_SKEW };
+        let delay = turn.start_time + ahead - call.start_time;
+        let lag = call.end_time.map(|end| end - turn.end_time - ahead);
+        (-slack..=MAX_DELAY).contains(&delay).then_some(Self { delay, lag, slack })
     }
-}
 
-/// The digest of the turn's message, which its session id may give where no text was recorded.
-pub(super) fn digest(turn: &Turn) -> Option<u64> {
-    let of_session = || hermes::opening_digest(turn.session_id.as_ref()?);
-    turn.message.as_ref().map(|message| message.digest).or_else(of_session)
+    /// The lag, if the call lasted through the turn.
+    fn lag_if_enclosed(self) -> Option<Nanos> {
+        // The sum is how much longer the call lasted than the turn, whatever the clocks say.
+        self.lag.filter(|lag| *lag >= -self.slack && self.delay + lag >= -TIGHT)
+    }
 }
 
 impl Fit {
-    /// `is_common` says that other handoffs have the call's message too.
-    pub fn of(call: &Call, turn: &Turn, pace: Pace, is_common: bool) -> Option<Self> {
-        let ahead = pace.ahead;
-        let slack = if ahead.is_some() { TIGHT } else { MAX_SKEW };
-        let delay = turn.start_time + ahead.unwrap_or(0) - call.start_time;
-        let lag = call.end_time.map(|end| end - turn.end_time - ahead.unwrap_or(0));
-        if turn.turn_id == call.from_turn_id || !(-slack..=MAX_DELAY).contains(&delay) {
-            return None;
+    pub fn of(pair: &Pair<'_, '_>, pace: Pace) -> Option<Self> {
+        if pair.sender.candidate.is_some() || pair.sender.is_stand_in {
+            return Self::of_unknown_tool(pair, pace);
         }
-        let fit = match lag.filter(|_| awaited_end(call).is_some()) {
-            // The sum is how much longer the call lasted than the turn, whatever the clocks say.
-            Some(lag) if lag < -slack || delay + lag < -TIGHT => return None,
-            Some(lag) => Self::by_end(call, turn, lag, pace, is_common),
-            // A turn that had ended would have been waited for.
-            None if call.outcome == Outcome::TimedOut
-                && turn.is_complete()
-                && lag > Some(slack + LOOSE) =>
-            {
-                return None;
+        let (call, gaps) = (&pair.sender.call, Gaps::of(pair, pace)?);
+        // A turn that had ended before a timeout would have been waited for.
+        let had_ended = pair.turn.has_ended() && gaps.lag > Some(gaps.slack + LOOSE);
+        match call.awaited_end().map(|_| gaps.lag_if_enclosed()) {
+            _ if pair.message.likeness == Different => None,
+            Some(None) => None,
+            Some(Some(lag)) if !pair.sender.is_one_of_several => {
+                Some(Self::by_end(pair, lag, pace))
             }
-            None => Self::by_start(call, turn, delay),
-        };
-        (fit.message != Likeness::Different).then_some(fit)
+            None if call.outcome == Outcome::TimedOut && had_ended => None,
+            _ => Some(Self::by_start(pair, gaps.delay)),
+        }
     }
 
-    fn by_end(call: &Call, turn: &Turn, lag: Nanos, pace: Pace, is_common: bool) -> Self {
-        let is_clock_known = pace.ahead.is_some();
+    /// Such a call may or may not have waited, and its message may not be among its arguments.
+    fn of_unknown_tool(pair: &Pair<'_, '_>, mut pace: Pace) -> Option<Self> {
+        let has_message = matches!(pair.message.likeness, Same | Wrapped | Altered);
+        // Words that a turn heard before they were said need the reply too, to prove a wrong clock.
+        if !has_message || pair.reply != Same {
+            pace.ahead = pace.ahead.or(Some(0));
+        }
+        let gaps = Gaps::of(pair, pace)?;
+        let lag = pair.sender.call.awaited_end().and(gaps.lag_if_enclosed());
+        let waited = lag.map(|lag| Self::by_end(pair, lag, pace));
+        if has_message {
+            let may_be_queued = pair.sender.candidate.is_some();
+            let started = may_be_queued.then(|| Self::by_start(pair, gaps.delay));
+            return waited.filter(|fit| fit.is_convincing).or(started).or(waited);
+        }
+        let reply = pair.turn.turn.reply.as_ref().map_or("", Text::excerpt);
+        let is_telling =
+            reply.split_whitespace().count() >= TELLING_REPLY_WORDS || !reply.is_ascii();
+        let is_named = pair.sender.call.to_bot.is_some();
+        let is_convincing = (is_named || pair.reply == Same && is_telling) && lag? <= LOOSE;
+        waited.filter(|_| is_convincing).map(|fit| Self { message: Unknown, is_convincing, ..fit })
+    }
+
+    /// Whether the call and the turn prove by themselves that one caused the other.
+    pub fn is_self_evident(&self) -> bool {
+        self.waited && self.is_convincing && self.reply == Same
+    }
+
+    fn by_end(pair: &Pair<'_, '_>, lag: Nanos, pace: Pace) -> Self {
+        let (message, reply) = (pair.message.likeness, pair.reply);
         // A busy host is slower, and less regular.
         let slow = pace.usual_lag + 3 * pace.spread;
-        use Likeness::{Altered, Different, Same, Unknown};
-        let message = message_likeness(call, turn);
-        let answer = call.reply.as_ref().filter(|_| call.outcome == Outcome::Answered);
-        // What looked like an error may be the teammate's own words.
-        let was_relayed = Likeness::of(call.reply.as_ref(), turn.reply.as_ref()) == Same;
-        let reply = if was_relayed { Same } else { Likeness::of(answer, turn.reply.as_ref()) };
+        let is_tight = (-IDLE_LAG..=TIGHT.max(slow)).contains(&lag);
         // On one clock, a turn cannot end after its call.
         let error = (lag - pace.usual_lag).abs() + 4 * (-lag).max(0);
-        let is_tight = (-IDLE_LAG..=TIGHT.max(slow)).contains(&lag);
-        let clock_error = if pace.ahead == Some(0) { IDLE_LAG / 2 } else { 3 * IDLE_LAG };
-        // Where Hermes left the true turn untraced, one with the same words is often close by.
-        let lags = match (is_common, is_clock_known) {
-            (true, true) => -clock_error..=slow.max(3 * IDLE_LAG),
-            (true, false) => -3 * IDLE_LAG..=slow.max(2 * TIGHT),
-            (false, true) => -TIGHT..=slow.max(LOOSE),
-            (false, false) => -MAX_SKEW..=MAX_SKEW,
-        };
-        let is_near = lags.contains(&lag) || !turn.is_complete() && lag > 0;
-        let is_prompt = (-clock_error..=TIGHT).contains(&lag);
-        let replies = answer.zip(turn.reply.as_ref());
-        let is_stub = replies.is_some_and(|(whole, seen)| whole.text.starts_with(&seen.text));
-        let is_convincing = match (message, reply) {
-            _ if call.outcome == Outcome::Failed && !was_relayed => {
-                message == Same && is_tight && turn.start_time >= call.start_time
-            }
-            // No two turns give one long reply by chance.
-            (Same | Altered, Same) if !is_common && answer.is_some_and(Text::may_be_cut) => true,
-            (Same | Altered, Same | Altered) | (Same, Unknown) => is_near,
-            // Another reply is another turn's, unless streaming lost all but the start of this one.
-            (Same, Different) => is_near && is_prompt && is_stub,
-            (Altered, Unknown) => is_near && is_prompt,
-            (Unknown, Same | Altered | Unknown) => {
-                is_tight && call.from_turn_ended && turn.is_complete()
-            }
-            _ => false,
-        };
         let reply_price = match reply {
-            Same | Altered => 0,
+            Same | Wrapped | Altered => 0,
             Unknown => IDLE_LAG,
             Different => 3 * SECOND,
         };
         let margin = match message {
             Unknown => TEXTLESS_MARGIN.max(slow),
             // If the clocks differ by as much as this suggests, time cannot choose.
-            _ if !is_clock_known && !is_tight => MAX_SKEW,
+            _ if pace.ahead.is_none() && !is_tight => MAX_SKEW,
             // On a busy host, replies overtake one another. Even an idle one has a few slow ones.
             _ => {
                 END_MARGIN.max(pace.usual_lag).max(8 * pace.jitter).max(pace.spread - 2 * IDLE_LAG)
             }
         };
-        let cost = price(message) + reply_price + error;
-        Self { message, reply, lag, by_end: true, cost, margin, is_convincing }
+        Self {
+            reply,
+            waited: true,
+            lag,
+            cost: price(message) + reply_price + error,
+            margin,
+            is_convincing: is_convincing_by_end(pair, lag, pace, slow, is_tight),
+            ..Self::by_start(pair, 0)
+        }
     }
 
-    fn by_start(call: &Call, turn: &Turn, delay: Nanos) -> Self {
-        let message = message_likeness(call, turn);
+    fn by_start(pair: &Pair<'_, '_>, delay: Nanos) -> Self {
+        let message = pair.message.likeness;
+        let sent = pair.sender.call.message.as_ref();
+        // Long messages from one template start alike, and a few words may be anywhere by chance.
+        let is_weak = !pair.message.is_distinctive
+            || message == Altered && sent.is_some_and(Text::may_be_excerpt);
         Self {
             message,
-            reply: Likeness::Unknown,
+            reply: Unknown,
+            words: pair.message.words,
+            phrase: pair.message.phrase,
+            is_distinctive: pair.message.is_distinctive,
+            waited: false,
             lag: delay,
-            by_end: false,
             // More than any fit by end costs with such a message, so that those choose first.
             cost: price(message) + MAX_SKEW + delay.abs(),
             margin: START_MARGIN,
-            is_convincing: match message {
-                // Long messages from one template start alike, and only their starts are compared.
-                Likeness::Altered if call.message.as_ref().is_some_and(Text::may_be_cut) => {
-                    delay <= 2 * MAX_SKEW
-                }
-                message => message != Likeness::Unknown,
-            },
+            is_convincing: message != Unknown && (!is_weak || delay <= 2 * MAX_SKEW),
         }
     }
 
     /// The evidence, for a person.
     pub fn explain(&self) -> String {
         let said = |likeness, what| match likeness {
-            Likeness::Same => format!("same {what}, "),
-            Likeness::Altered => format!("altered {what}, "),
-            Likeness::Different => format!("other {what}, "),
-            Likeness::Unknown => String::new(),
+            Same => format!("same {what}, "),
+            Wrapped => format!("same {what} inside other text, "),
+            Altered => format!("altered {what}, "),
+            Different => format!("other {what}, "),
+            Unknown => String::new(),
         };
-        let (edge, side) = match (self.by_end, self.lag >= 0) {
+        let (edge, side) = match (self.waited, self.lag >= 0) {
             (true, true) => ("ended", "before"),
             (true, false) => ("ended", "after"),
             (false, true) => ("began", "after"),
@@ -178,10 +188,59 @@ impl Fit {
     }
 }
 
+/// `slow` is the longest lag that is usual on this host, and `is_tight` that this one is usual.
+fn is_convincing_by_end(
+    pair: &Pair<'_, '_>,
+    lag: Nanos,
+    pace: Pace,
+    slow: Nanos,
+    is_tight: bool,
+) -> bool {
+    let (call, turn) = (&pair.sender.call, &pair.turn.turn);
+    let clock_error = if pace.ahead == Some(0) { IDLE_LAG / 2 } else { 3 * IDLE_LAG };
+    // Where the true turn was not traced, one with the same words is often close by.
+    let lags = match (pair.is_common, pace.ahead.is_some()) {
+        (true, true) => -clock_error..=slow.max(3 * IDLE_LAG),
+        (true, false) => -3 * IDLE_LAG..=slow.max(2 * TIGHT),
+        (false, true) => -TIGHT..=slow.max(LOOSE),
+        (false, false) => -MAX_SKEW..=MAX_SKEW,
+    };
+    let is_near = lags.contains(&lag) || !pair.turn.has_ended() && lag > 0;
+    let is_prompt = (-clock_error..=TIGHT).contains(&lag);
+    let answer = call.reply.as_ref().filter(|_| call.outcome == Outcome::Answered);
+    let replies = answer.zip(turn.reply.as_ref());
+    let is_stub = replies.is_some_and(|(whole, seen)| whole.excerpt().starts_with(seen.excerpt()));
+    let is_unique_pair = !pair.is_common && pair.message.is_distinctive;
+    match (pair.message.likeness, pair.reply) {
+        (message, reply) if call.outcome == Outcome::Failed && reply != Same => {
+            let has_failed_too = is_near && pair.turn.has_ended() && turn.status.is_failure();
+            matches!(message, Same | Wrapped)
+                && (is_tight || has_failed_too)
+                && turn.start_time >= call.start_time
+        }
+        // No two turns give one long reply by chance.
+        (Same | Wrapped | Altered, Same)
+            if !pair.is_common && answer.is_some_and(Text::may_be_excerpt) =>
+        {
+            true
+        }
+        // A tool that polls for its reply may get it much later.
+        (Same | Wrapped, Same) if is_unique_pair && pair.sender.candidate.is_some() => true,
+        (Same | Wrapped | Altered, Same | Altered) | (Same | Wrapped, Unknown) => is_near,
+        // Another reply is another turn's, unless streaming lost all but the start of this one.
+        (Same, Different) => is_near && is_prompt && is_stub,
+        (Altered, Unknown) => is_near && is_prompt,
+        (Unknown, Same | Altered | Unknown) => {
+            is_tight && call.from_turn_ended && pair.turn.has_ended()
+        }
+        _ => false,
+    }
+}
+
 fn price(message: Likeness) -> Nanos {
     match message {
-        Likeness::Same => 0,
-        Likeness::Altered => 2 * SECOND,
-        Likeness::Unknown | Likeness::Different => 3 * MAX_SKEW,
+        Same => 0,
+        Wrapped | Altered => 2 * SECOND,
+        Unknown | Different => 3 * MAX_SKEW,
     }
 }

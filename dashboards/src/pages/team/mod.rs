@@ -30,7 +30,7 @@ pub async fn page(State(site): State<Site>, Query(since): Query<Since>) -> Reply
             let period = since.or_latest(&view)?;
             Ok(html! {
                 header.heading { h1 { "Team" } (period.tabs("/")) }
-                (live("/panels/bots", Some(roster::draw(reader, &view, now())?)))
+                (live("/panels/bots", Some(roster::draw(&view, now())?)))
                 div.trends { (live(&format!("/panels/charts?since={period}"), None)) }
                 div.pair {
                     section.card {
@@ -49,7 +49,7 @@ pub async fn page(State(site): State<Site>, Query(since): Query<Since>) -> Reply
 }
 
 pub async fn bots(State(site): State<Site>) -> Reply {
-    site.render(|reader| roster::draw(reader, &reader.view()?, now())).await
+    site.render(|reader| roster::draw(&reader.view()?, now())).await
 }
 
 pub async fn graph(State(site): State<Site>, Query(Since { since }): Query<Since>) -> Reply {

@@ -3,8 +3,7 @@
 use maud::{Markup, html};
 use swarm_model::text::{counted, one_line};
 use swarm_model::time::{self, MINUTE, Nanos};
-use swarm_query::{Activity, Reader, StoredTurn, View};
-use swarm_stitcher::findings::silent_bots;
+use swarm_query::{Activity, BotState, View};
 use swarm_stitcher::{Text, TurnId};
 
 use crate::parts::{self, NAME_WIDTH, Tone, href};
@@ -22,20 +21,12 @@ struct Doing {
     message: Option<Text>,
 }
 
-pub fn draw(reader: &Reader, view: &View, now: Nanos) -> Result<Markup> {
-    let team = view.rhythms(0)?;
-    let silent = Vec::from_iter(silent_bots(&team).map(|finding| finding.bot));
-    let open = reader.activity()?;
-    let mut roster = Vec::new();
-    for rhythm in &team {
-        let Some(last) = view.turn(rhythm.last_turn)? else { continue };
-        let of_bot = open.iter().filter(|work| work.bot == rhythm.bot);
-        let doing = match of_bot.max_by_key(|work| work.since) {
-            Some(work) if now - work.since < STILL_OPEN => Doing::open(work, now),
-            _ => Doing::last(last, now - rhythm.last_heard, silent.contains(&rhythm.bot)),
-        };
-        roster.push((rhythm, doing));
-    }
+pub fn draw(view: &View, now: Nanos) -> Result<Markup> {
+    let bots = swarm_query::roster(view, now)?;
+    let roster = bots.iter().map(|bot| match &bot.activity {
+        Some(work) if now - work.since < STILL_OPEN => (&bot.rhythm, Doing::open(work, now)),
+        _ => (&bot.rhythm, Doing::last(bot, now - bot.rhythm.last_heard)),
+    });
     Ok(html! {
         div.roster {
             @for (rhythm, doing) in roster {
@@ -68,10 +59,10 @@ impl Doing {
         }
     }
 
-    fn last(last: StoredTurn, pause: Nanos, is_silent: bool) -> Self {
-        let state = if is_silent {
+    fn last(bot: &BotState, pause: Nanos) -> Self {
+        let state = if bot.is_silent {
             Tone::Bad.badge("silent")
-        } else if !last.turn.is_complete() && pause < STILL_WORKING {
+        } else if !bot.last_turn.is_complete() && pause < STILL_WORKING {
             Tone::Good.badge("working")
         } else {
             Tone::Plain.badge("idle")
@@ -80,6 +71,6 @@ impl Doing {
             ..STILL_WORKING => "heard just now".into(),
             _ => format!("heard {} ago", time::duration(pause)),
         };
-        Self { state, remark, tree_id: last.tree_id, message: last.turn.message }
+        Self { state, remark, tree_id: bot.last_tree_id, message: bot.last_turn.message.clone() }
     }
 }

@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use swarm_model::messages::{Message, Part, Payload, plain};
 use swarm_model::text::{count, dollars, inert, one_line};
-use swarm_model::{Attributes, Kind, Span, SpanId};
+use swarm_model::{Attributes, Kind, Role, Span, SpanId};
 use swarm_query::Step;
-use swarm_stitcher::{Denial, Form, Handoff, Placed, Turn, TurnId};
+use swarm_stitcher::{Denial, Handoff, Placed, Turn, TurnId};
 
 use crate::parts::{self, NAME_WIDTH, Tone, prose};
 use crate::site::{Reply, Site};
@@ -28,7 +28,7 @@ pub async fn panel(State(site): State<Site>, Query(wanted): Query<Wanted>) -> Re
         let Step { turn, span, handoffs } = reader.step(wanted.turn, wanted.span)?;
         Ok(html! {
             @match &span {
-                Some(placed) if turn.form == Form::Denial => (denial(&Denial::new(&placed.span))),
+                Some(placed) if placed.span.head.role == Some(Role::Denial) => (denial(&Denial::new(&placed.span))),
                 Some(placed) if wanted.span.is_some() => (of_span(placed, &handoffs)),
                 _ => (of_turn(&turn, span.as_ref())),
             }

@@ -113,9 +113,10 @@ impl Share {
 fn records_of(task: &Task) -> Vec<Seq> {
     match task {
         Task::Slice(slice) => slice.landmarks(),
-        Task::Trees(turns) => {
-            turns.iter().flat_map(|(turn, _)| turn.members()).flat_map(|it| it.records).collect()
+        Task::Trees { skeletons, .. } => {
+            skeletons.iter().flat_map(|tree| &tree.0).flat_map(|(turn, _)| turn.records()).collect()
         }
+        Task::TreeRows { .. } => Vec::new(),
     }
 }
 

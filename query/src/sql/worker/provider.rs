@@ -12,6 +12,8 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::expressions::col;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
@@ -134,7 +136,9 @@ impl TableProvider for Provider {
             Arc::new(Partition { schema, reads, opened, first, step }) as _
         };
         let partitions = (0..step).map(partition).collect();
-        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, None)?))
+        let start_time = col("start_time", &schema).ok().filter(|_| opened.is_newest_first);
+        let order = LexOrdering::new(start_time.map(|it| PhysicalSortExpr::new_default(it).desc()));
+        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, order, false, None)?))
     }
 }
 

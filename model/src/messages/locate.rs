@@ -1,0 +1,173 @@
+//! Finds a span's input and output among its attributes and events.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{Message, Payload, parse};
+use crate::producers::{self, Producer, TextKeys};
+use crate::{Attributes, Body, Kind, Role, Span, json, text};
+
+/// The input or the output.
+#[derive(Clone, Copy)]
+struct Side {
+    keys: fn(&Producer) -> &TextKeys,
+    /// Who speaks when a message does not say.
+    role: &'static str,
+}
+
+const INPUT: Side = Side { keys: |producer| &producer.input, role: "user" };
+const OUTPUT: Side = Side { keys: |producer| &producer.output, role: "assistant" };
+
+pub(crate) fn input(span: &Span) -> Option<Payload> {
+    let mut input = INPUT.read(span)?;
+    let instructions = attribute(&span.body, "gen_ai.system_instructions");
+    if let (Payload::Messages(messages), Some(instructions)) = (&mut input, instructions) {
+        let parts = parse::parts(json::parsed(instructions));
+        messages.insert(0, Message { role: "system".into(), parts });
+    }
+    Some(input)
+}
+
+pub(crate) fn output(span: &Span) -> Option<Payload> {
+    OUTPUT.read(span)
+}
+
+/// Whether the sender cut some of the span's text short, or left it out.
+pub(crate) fn lacks_text(span: &Span) -> bool {
+    [INPUT, OUTPUT].into_iter().any(|side| {
+        let mut as_sent = side.attributes(&span.body, |keys| keys.messages);
+        as_sent.any(|value| value.as_str().is_some_and(json::is_cut_short))
+            || side.value(&span.body).is_some_and(|value| is_placeholder(&value))
+            || side.read(span).is_some_and(|said| said.texts().any(|it| text::holds_cut_mark(&it)))
+    })
+}
+
+impl Side {
+    fn read(self, span: &Span) -> Option<Payload> {
+        let body = &span.body;
+        let value = || self.value(body).filter(|value| !is_placeholder(value));
+        let as_text = |value: String| Payload::Text(json::with_letters(&value).into_owned());
+        let as_conversation = |value: &str| {
+            let messages = json::container(value).filter(parse::is_only_messages)?;
+            Some(Payload::Messages(parse::conversation(messages, self.role)))
+        };
+        match span.head.kind {
+            _ if matches!(
+                span.head.role,
+                Some(Role::Turn | Role::Session | Role::Bookkeeping | Role::Marker | Role::Denial)
+            ) =>
+            {
+                None
+            }
+            Kind::Tool => {
+                let said = value().or_else(|| self.in_tool_event(body));
+                let said = said.or_else(|| parse::tool_text(self.messages(body)?))?;
+                Some(as_text(parse::unwrapped(said)))
+            }
+            Kind::Llm => self.messages(body).map(Payload::Messages).or_else(|| {
+                let value = value()?;
+                let messages = json::container(&value).map(|it| parse::conversation(it, self.role));
+                Some(messages.filter(|it| !it.is_empty()).map_or(as_text(value), Payload::Messages))
+            }),
+            // The value of an agent or a graph is its state, which may be nothing but messages.
+            _ => {
+                let value = value();
+                let state = value.as_deref().and_then(as_conversation);
+                state.or_else(|| self.messages(body).map(Payload::Messages)).or(value.map(as_text))
+            }
+        }
+    }
+
+    fn every<T: 'static>(
+        self,
+        list: fn(&'static TextKeys) -> &'static [T],
+    ) -> impl Iterator<Item = &'static T> {
+        producers::every(move |producer| list((self.keys)(producer)))
+    }
+
+    fn attributes(
+        self,
+        body: &Body,
+        keys: fn(&'static TextKeys) -> &'static [&'static str],
+    ) -> impl Iterator<Item = &Value> {
+        self.every(keys).filter_map(|key| attribute(body, key))
+    }
+
+    fn messages(self, body: &Body) -> Option<Vec<Message>> {
+        let whole = self.attributes(body, |keys| keys.messages).map(json::parsed);
+        let prefixes = self.every(|keys| keys.flattened);
+        let flattened = prefixes.map(|prefix| unflatten(&body.attributes, prefix));
+        let events = std::iter::once_with(|| self.event_messages(body));
+        let found = whole.chain(flattened).chain(events);
+        found.map(|value| parse::conversation(value, self.role)).find(|it| !it.is_empty())
+    }
+
+    fn value(self, body: &Body) -> Option<String> {
+        let spread = |prefix: &&str| {
+            let members = body.attributes.iter().filter_map(|(key, value)| {
+                Some((key.strip_prefix(prefix)?.to_owned(), value.clone()))
+            });
+            let object = Attributes::from_iter(members);
+            (!object.is_empty()).then(|| Value::Object(object).to_string())
+        };
+        let whole = self.attributes(body, |keys| keys.values).next().map(json::plain);
+        whole.or_else(|| self.every(|keys| keys.spread).find_map(spread))
+    }
+
+    fn in_tool_event(self, body: &Body) -> Option<String> {
+        self.every(|keys| keys.tool_events).find_map(|(name, key)| {
+            let event = body.events.iter().find(|event| event.name == *name)?;
+            event.attributes.get(*key).map(json::plain)
+        })
+    }
+
+    fn event_messages(self, body: &Body) -> Value {
+        let messages = body.events.iter().filter_map(|event| {
+            let (_, role) = self.every(|keys| keys.events).find(|(name, _)| *name == event.name)?;
+            let content = ["content", "message"].iter().find_map(|key| event.attributes.get(*key));
+            let mut message = event.attributes.clone();
+            message.remove("message");
+            message.insert("content".into(), content.map(json::parsed).unwrap_or_default());
+            message.entry("role").or_insert_with(|| (*role).into());
+            Some(Value::Object(message))
+        });
+        Value::Array(messages.collect())
+    }
+}
+
+fn is_placeholder(value: &str) -> bool {
+    producers::every(|producer| producer.placeholders).any(|placeholder| *placeholder == value)
+}
+
+/// An attribute of the span, or else of one of its events.
+fn attribute<'a>(body: &'a Body, key: &str) -> Option<&'a Value> {
+    let in_event = || body.events.iter().find_map(|event| event.attributes.get(key));
+    body.attributes.get(key).or_else(in_event).filter(|value| !value.is_null())
+}
+
+/// Rebuilds the value that was flattened into keys such as `<prefix>0.message.role`.
+fn unflatten(attributes: &Attributes, prefix: &str) -> Value {
+    const MAX_DEPTH: usize = 12;
+    let under_prefix = attributes.iter().filter_map(|(key, value)| {
+        Some((Vec::from_iter(key.strip_prefix(prefix)?.splitn(MAX_DEPTH, '.')), value))
+    });
+    nest(
+        &Vec::from_iter(under_prefix)
+            .iter()
+            .map(|(path, value)| (&path[..], *value))
+            .collect::<Vec<_>>(),
+    )
+}
+
+fn nest(leaves: &[(&[&str], &Value)]) -> Value {
+    let mut members = BTreeMap::<_, Vec<_>>::new();
+    for &(path, value) in leaves {
+        let Some((&name, rest)) = path.split_first() else { return value.clone() };
+        members.entry((name.parse::<usize>().ok(), name)).or_default().push((rest, value));
+    }
+    if members.keys().all(|(position, _)| position.is_some()) {
+        return members.values().map(|leaves| nest(leaves)).collect();
+    }
+    members.iter().map(|((_, name), leaves)| (*name, nest(leaves))).collect()
+}

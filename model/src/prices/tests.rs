@@ -1,0 +1,85 @@
+use super::*;
+use crate::{Billing, ServiceTier};
+
+fn call(model: &str, [input, output, read, written]: Tokens) -> Head<&str> {
+    let usage = Usage {
+        input_tokens: Some(input),
+        output_tokens: Some(output),
+        cache_read_tokens: Some(read),
+        cache_write_tokens: Some(written),
+        reasoning_tokens: None,
+    };
+    let start_time = Some(1_790_000_000 * 10_i64.pow(9));
+    Head { model: Some(model), usage, start_time, ..Head::default() }
+}
+
+fn listed(call: &Head<&str>) -> Option<f64> {
+    Prices::default().cost_usd(call)
+}
+
+#[track_caller]
+fn assert_close(found: Option<f64>, expected: f64) {
+    assert!(found.is_some_and(|usd| (usd - expected).abs() < 1e-9), "{found:?} is not {expected}");
+}
+
+#[test]
+fn each_part_of_the_input_is_priced_once() {
+    let own = r#"{"Ours": {"input": 1e6, "output": 0, "cache_read": 1, "cache_write": 1000}}"#;
+    let prices = Prices::new(serde_json::from_str(own).unwrap());
+    let cost = prices.cost_usd(&call("router/ours", [130_213, 0, 128_955, 1_253]));
+    assert_close(cost, 5.0 + 0.128_955 + 1.253);
+}
+
+#[test]
+fn a_bill_costs_what_its_calls_do_under_any_prices() {
+    let own =
+        Prices::new(serde_json::from_str(r#"{"gpt-4o": {"input": 7, "output": 9}}"#).unwrap());
+    let models = ["gpt-4o", "claude-sonnet-4-5", "no-such-model"];
+    let calls =
+        models.map(|model| [call(model, [900, 20, 100, 0]), call(model, [300_000, 5, 0, 9])]);
+    let mut bill = Bill::default();
+    assert!(calls.as_flattened().iter().all(|call| bill.add_call(call)));
+    for prices in [Prices::default(), own] {
+        let sum = calls.as_flattened().iter().filter_map(|call| prices.cost_usd(call)).sum();
+        assert_close(prices.cost_of(&bill).usd, sum);
+        assert_eq!(prices.cost_of(&bill).calls_without_price, 2);
+    }
+}
+
+#[test]
+fn a_routers_or_a_clouds_spelling_finds_the_price() {
+    let spellings = [
+        "openrouter/openai/gpt-4o",
+        "azure/gpt-4o",
+        "models/gemini-2.5-flash",
+        "claude-haiku-4-5@20251001",
+        "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+        "bedrock/us.amazon.nova-premier-v1:0",
+    ];
+    assert_eq!(spellings.iter().find(|model| listed(&call(model, [9, 9, 0, 0])).is_none()), None);
+}
+
+#[test]
+fn an_unknown_model_and_one_that_the_user_serves_have_no_listed_price() {
+    let served = Head { provider: Some("vllm"), ..call("deepseek-chat", [9, 9, 0, 0]) };
+    let calls = [call("no-such-model", [9, 9, 0, 0]), call("ollama/gpt-4o", [9, 9, 0, 0]), served];
+    assert_eq!(calls.each_ref().map(listed), [None; 3]);
+}
+
+#[test]
+fn tiers_and_long_lived_caches_have_their_own_rates() {
+    let billed = |tokens, billing| listed(&Head { billing, ..call("claude-sonnet-4-5", tokens) });
+    let usual = Billing::default();
+    let for_an_hour = Billing { hour_cache_write_tokens: Some(10_000), ..usual };
+    assert_close(billed([10_000, 0, 0, 10_000], for_an_hour), 0.06);
+    let in_tier = |tier| Billing { service_tier: Some(tier), ..usual };
+    assert_close(billed([10_000, 0, 0, 0], in_tier(ServiceTier::Batch)), 0.015);
+    assert_eq!(billed([10_000, 0, 0, 0], in_tier(ServiceTier::Priority)), None);
+    assert_close(billed([1_000_000, 0, 0, 0], Billing { call_count: Some(100), ..usual }), 3.0);
+}
+
+#[test]
+fn the_tables_version_is_that_of_the_locked_crate() {
+    let entry = format!("name = \"genai-prices\"\nversion = \"{TABLE_VERSION}\"");
+    assert!(include_str!("../../../Cargo.lock").contains(&entry));
+}

@@ -1,0 +1,15 @@
+//! CrewAI, as OpenInference traces it. A coworker has no span but those of its calls.
+
+use super::Producer;
+use crate::handoff::{KnownTool, Style};
+
+#[rustfmt::skip]
+pub(super) const PRODUCER: Producer = Producer {
+    handoff_tools: &[
+        KnownTool::new("Delegate work to coworker", Style::Subagent).to("coworker").saying("task"),
+        KnownTool::new("delegate_work_to_coworker", Style::Subagent).to("coworker").saying("task"),
+        KnownTool::new("Ask question to coworker", Style::Subagent).to("coworker").saying("question"),
+        KnownTool::new("ask_question_to_coworker", Style::Subagent).to("coworker").saying("question"),
+    ],
+    ..Producer::EMPTY
+};

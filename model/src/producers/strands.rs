@@ -1,0 +1,24 @@
+//! Strands Agents, beyond the GenAI conventions.
+
+use super::{Oddities, Producer, TextKeys};
+use crate::Status;
+use crate::dialect::Draft;
+use crate::handoff::{KnownTool, Style};
+
+const TOOL_STATUS: &str = "gen_ai.tool.status";
+
+pub(super) const PRODUCER: Producer = Producer {
+    input: TextKeys { tool_events: &[("gen_ai.tool.message", "content")], ..TextKeys::EMPTY },
+    output: TextKeys { tool_events: &[("gen_ai.choice", "message")], ..TextKeys::EMPTY },
+    oddities: Some(Oddities { keys: &[TOOL_STATUS], name_prefixes: &[], correct }),
+    handoff_tools: &[KnownTool::new("handoff_to_agent", Style::Transfer)
+        .to("agent_name")
+        .saying("message")],
+    ..Producer::EMPTY
+};
+
+fn correct(draft: &mut Draft<'_, '_>) {
+    if draft.text(TOOL_STATUS) == Some("error") {
+        draft.head.status = Status::Error;
+    }
+}

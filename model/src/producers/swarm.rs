@@ -1,0 +1,22 @@
+//! swarm's own attributes: from its importers, its Hermes plugin and its gateway.
+
+use super::{Oddities, Producer};
+use crate::dialect::{Draft, Field, TIME_ESTIMATED, TRACE_ID_GUESSED};
+use crate::{Kind, Role};
+
+pub(super) const PRODUCER: Producer = Producer {
+    keys: &[
+        (Field::TimeEstimated, &[TIME_ESTIMATED]),
+        (Field::TraceIdGuessed, &[TRACE_ID_GUESSED]),
+        (Field::Purpose, &["swarm.purpose"]),
+        (Field::CallCount, &["swarm.llm.call_count"]),
+    ],
+    oddities: Some(Oddities { keys: &[], name_prefixes: &["swarm.denial"], correct }),
+    ..Producer::EMPTY
+};
+
+fn correct(draft: &mut Draft<'_, '_>) {
+    if draft.head.name == "swarm.denial" {
+        draft.cast_as(Role::Denial, Kind::Other);
+    }
+}

@@ -1,0 +1,44 @@
+//! The Vercel AI SDK's own attributes. From version 7 it can send the GenAI conventions instead.
+
+use super::{Producer, TextKeys};
+use crate::Kind;
+use crate::dialect::Field;
+
+#[rustfmt::skip]
+pub(super) const PRODUCER: Producer = Producer {
+    keys: &[
+        (Field::Kind, &["ai.operationId"]),
+        (Field::Agent, &["ai.telemetry.functionId"]),
+        (Field::Session, &["ai.telemetry.metadata.sessionId"]),
+        (Field::Model, &["ai.response.model", "ai.model.id"]),
+        (Field::Provider, &["ai.model.provider"]),
+        (Field::ResponseId, &["ai.response.id"]),
+        (Field::FinishReason, &["ai.response.finishReason"]),
+        (Field::InputTokens, &["ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"]),
+        (Field::OutputTokens, &["ai.usage.outputTokens", "ai.usage.completionTokens"]),
+        (Field::CacheReadTokens, &["ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"]),
+        (Field::CacheWriteTokens, &["ai.usage.inputTokenDetails.cacheWriteTokens"]),
+        (Field::ReasoningTokens, &["ai.usage.outputTokenDetails.reasoningTokens", "ai.usage.reasoningTokens"]),
+        (Field::ToolName, &["ai.toolCall.name"]),
+        (Field::ToolCallId, &["ai.toolCall.id"]),
+    ],
+    kinds: &[
+        (Kind::Llm, &[
+            "ai.generateText.doGenerate", "ai.streamText.doStream",
+            "ai.generateObject.doGenerate", "ai.streamObject.doStream",
+        ]),
+        (Kind::Tool, &["ai.toolCall"]),
+        (Kind::Chain, &["ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject"]),
+        (Kind::Embedding, &["ai.embed.doEmbed", "ai.embedMany.doEmbed"]),
+    ],
+    input: TextKeys {
+        messages: &["ai.prompt.messages", "ai.prompt"],
+        values: &["ai.toolCall.args", "ai.prompt"],
+        ..TextKeys::EMPTY
+    },
+    output: TextKeys {
+        values: &["ai.toolCall.result", "ai.response.text", "ai.response.object", "ai.response.toolCalls"],
+        ..TextKeys::EMPTY
+    },
+    ..Producer::EMPTY
+};

@@ -1,0 +1,172 @@
+//! What went wrong with a span, by one rule for every format.
+
+use bitcode::{Decode, Encode};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::text::clip;
+use crate::{Role, Span, Status, json, named_enum};
+
+/// How much of an error's words is searched for its cause.
+const TELLING_BYTES: usize = 400;
+/// The exit code of a command that `timeout` ended.
+const TIMEOUT_EXIT_CODE: i64 = 124;
+
+named_enum! {
+    /// A tool's result can give one while its span's status is OK.
+    #[derive(Encode, Decode)]
+    Verdict {
+        Failed = "failed",
+        /// It was refused, or it waits for an approval, and so did not run.
+        Blocked = "blocked",
+        TimedOut = "timed out",
+        /// A reply that ended at the token limit.
+        Cut = "cut",
+        /// Its process was stopped before it ended.
+        Interrupted = "interrupted",
+    }
+}
+
+impl Verdict {
+    /// The verdict on a span, and the words that it rests on. `result` is a tool's.
+    pub fn of(span: &Span, result: Option<&str>) -> Option<(Self, String)> {
+        // These only repeat the failure of what they stand for.
+        if matches!(span.head.role, Some(Role::Session | Role::Bookkeeping | Role::Marker)) {
+            return None;
+        }
+        if span.head.status != Status::Error {
+            let cut = || (Self::Cut, "the reply reached the token limit".to_owned());
+            return result.and_then(Self::of_result).or_else(|| span.head.is_cut.then(cut));
+        }
+        let error_type = span.body.attributes.get("error.type").and_then(Value::as_str);
+        let words = span.error().or(result.or(error_type).map(str::to_owned)).unwrap_or_default();
+        let stated = error_type.and_then(Self::from_name);
+        Some((stated.unwrap_or_else(|| Self::by_words(&words)), words))
+    }
+
+    fn by_words(error: &str) -> Self {
+        let words = clip(error, TELLING_BYTES).to_lowercase();
+        let says = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
+        if says(&["timed out", "timed_out", "timeout", "did not answer within"]) {
+            Self::TimedOut
+        } else if says(&["blocked", "policy_denied", "denied by policy"]) {
+            Self::Blocked
+        } else {
+            Self::Failed
+        }
+    }
+
+    fn of_result(result: &str) -> Option<(Self, String)> {
+        let is_object = result.trim_start().starts_with('{');
+        if let Some(flags) = is_object.then(|| serde_json::from_str::<Flags>(result).ok()).flatten()
+        {
+            return flags.verdict(result);
+        }
+        let opening = clip(result.trim_start(), 24).to_lowercase();
+        let signs = ["error:", "blocked:", "blocked by", "timed out after", "command timed out"];
+        let has_sign = signs.iter().any(|sign| opening.starts_with(sign));
+        has_sign.then(|| (Self::by_words(result), result.to_owned()))
+    }
+}
+
+/// The members by which a result says that its tool failed. The others are skipped unread.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Flags {
+    error: Value,
+    status: Value,
+    success: Value,
+    #[serde(alias = "isError")]
+    is_error: Value,
+    #[serde(alias = "exitCode", alias = "returncode")]
+    exit_code: Value,
+    /// Set for a code that is no failure, such as that of a `grep` that found nothing.
+    exit_code_meaning: Value,
+}
+
+impl Flags {
+    fn verdict(self, result: &str) -> Option<(Verdict, String)> {
+        let error = Some(&self.error).filter(|error| !is_blank(error));
+        let stated = |otherwise: &str| error.map_or_else(|| otherwise.to_owned(), message_in);
+        let by_words = |words: String| Some((Verdict::by_words(&words), words));
+        match self.status.as_str().unwrap_or_default() {
+            "pending_approval" | "approval_required" => {
+                Some((Verdict::Blocked, stated("it waits for an approval")))
+            }
+            status @ ("blocked" | "denied") => Some((Verdict::Blocked, stated(status))),
+            status @ ("timeout" | "timed_out") => Some((Verdict::TimedOut, stated(status))),
+            _ if error.is_some() => by_words(stated("")),
+            status if status == "error" || self.is_error == true || self.success == false => {
+                by_words(explanation(result).unwrap_or_else(|| "error".to_owned()))
+            }
+            _ => self.failed_command(result),
+        }
+    }
+
+    /// What a command printed says nothing sure about why it failed, so only its code is judged.
+    fn failed_command(&self, result: &str) -> Option<(Verdict, String)> {
+        let code = self.exit_code.as_i64().filter(|code| *code != 0)?;
+        if self.exit_code_meaning.as_str().is_some_and(|meaning| meaning.contains("not an error")) {
+            return None;
+        }
+        let verdict = if code == TIMEOUT_EXIT_CODE { Verdict::TimedOut } else { Verdict::Failed };
+        let printed = explanation(result).map(|words| format!(": {words}")).unwrap_or_default();
+        Some((verdict, format!("exit code {code}{printed}")))
+    }
+}
+
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(members) => members.is_empty(),
+        Value::Number(_) | Value::Bool(true) => *value == 0,
+    }
+}
+
+/// The words of an error, which may be an object with a `message`.
+pub(crate) fn message_in(error: &Value) -> String {
+    json::plain(error.get("message").unwrap_or(error))
+}
+
+fn explanation(result: &str) -> Option<String> {
+    let result = json::container(result)?;
+    let paths = ["message", "stderr", "output", "content.text", "content", "blocks.text"];
+    let mut said = paths.iter().flat_map(|path| json::select(&result, path));
+    said.find(|value| !is_blank(value)).map(json::plain)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn check(result: &str, expected: Option<(Verdict, &str)>) {
+        let found = Verdict::of(&Span::default(), Some(result));
+        assert_eq!(found.as_ref().map(|(verdict, words)| (*verdict, words.as_str())), expected);
+    }
+
+    #[test]
+    fn a_tools_own_flag_is_a_verdict() {
+        let failed = Some((Verdict::Failed, "No such table"));
+        check(
+            r#"{"content": [{"type": "text", "text": "No such table"}], "isError": true}"#,
+            failed,
+        );
+        check(r#"{"content": "No such table", "is_error": true}"#, failed);
+        check(r#"{"success": false, "message": "No such table"}"#, failed);
+        check(r#"{"error": {"message": "No such table"}}"#, failed);
+        check(r#"{"output": "0 errors, no timeout", "error": null, "success": true}"#, None);
+        check(r#"[{"error": "a row of data"}]"#, None);
+    }
+
+    #[test]
+    fn a_command_is_judged_by_its_exit_code_and_not_by_what_it_printed() {
+        let failed = Some((Verdict::Failed, "exit code 2: blocked.txt is missing"));
+        check(r#"{"output": "blocked.txt is missing", "exit_code": 2, "error": null}"#, failed);
+        check(r#"{"exit_code": 1, "exit_code_meaning": "No matches (not an error)"}"#, None);
+        let waiting = Some((Verdict::Blocked, "it waits for an approval"));
+        check(r#"{"exit_code": -1, "error": "", "status": "pending_approval"}"#, waiting);
+    }
+}

@@ -1,0 +1,54 @@
+//! `swarm routes`
+
+use std::process::ExitCode;
+
+use swarm_model::text::count;
+use swarm_model::time::{self, Nanos};
+use swarm_server::Client;
+
+use crate::settings::{Spans, instant};
+use crate::terminal;
+
+/// Lists the ways in which bots pass work to each other, the busiest first
+///
+/// SWARM_ROUTES pins one that is missed, or forbids one that is wrong.
+#[derive(clap::Args)]
+pub struct Routes {
+    /// Only the handoffs since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    since: Option<Nanos>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    spans: Spans,
+}
+
+impl Routes {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let place = self.spans.to_show()?;
+        let routes = Client::connect(&place).await?.routes(self.since.unwrap_or(0)).await?;
+        if self.json {
+            terminal::print_json(&routes)?;
+        } else if routes.is_empty() {
+            terminal::note(format_args!("no handoffs in {place}"));
+        } else {
+            let rows = routes.into_iter().map(|route| {
+                [
+                    route.from_bot,
+                    route.tool_name.unwrap_or_else(|| "(trace context)".into()),
+                    route.to_bot.unwrap_or_else(|| "?".into()),
+                    count(route.handoffs),
+                    count(route.linked),
+                    count(route.inferred),
+                    count(route.failed),
+                    time::instant(route.last_time),
+                ]
+            });
+            let titles =
+                ["SENDER", "TOOL", "RECEIVER", "HANDOFFS", "LINKED", "INFERRED", "FAILED", "LAST"];
+            terminal::print_table(titles, rows)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,168 @@
+//! The rules on handoffs.
+
+use std::cell::OnceCell;
+
+use foldhash::HashMap;
+use swarm_model::Bill;
+
+use super::{ANSWER_GRACE, FindingFacts, Rule, quote};
+use crate::tree::{Assembly, Paired};
+use crate::{Handoff, Link, Outcome, Totals, Turn, TurnStatus};
+
+/// How often one bot may pass work to one other along a chain: in all, and with the same words.
+const LOOP_ROUNDS: usize = 10;
+const LOOP_ECHOES: usize = 3;
+
+pub(super) fn all(assembly: &Assembly<'_>) -> Vec<FindingFacts> {
+    let case = Case { assembly, work: OnceCell::new() };
+    let of_each = assembly.handoffs.iter().flat_map(|paired| {
+        let handoff = &paired.handoff;
+        [
+            case.failure(handoff),
+            unanswered(handoff),
+            case.lost_reply(handoff),
+            crossed_secret(paired),
+        ]
+    });
+    of_each.chain([case.looping()]).flatten().chain(case.repeated_work()).collect()
+}
+
+struct Case<'c, 'p> {
+    assembly: &'c Assembly<'p>,
+    /// What each turn used, together with the turns below it. Few trees need it.
+    work: OnceCell<Vec<(Totals, Bill)>>,
+}
+
+impl<'c> Case<'c, '_> {
+    fn handoffs(&self) -> impl Iterator<Item = &'c Handoff> {
+        self.assembly.handoffs.iter().map(|paired| &paired.handoff)
+    }
+
+    fn receiver(&self, handoff: &Handoff) -> Option<&'c Turn> {
+        Some(&self.assembly.turns[self.assembly.positions[&handoff.to_turn_id?]].turn)
+    }
+
+    /// A finding that takes all the receiver's work for waste.
+    fn wasted(&self, rule: Rule, handoff: &Handoff, detail: &str) -> FindingFacts {
+        let finding = at_call(rule, handoff, detail);
+        let Some(turn) = handoff.to_turn_id else { return finding };
+        finding.wasting(&self.work.get_or_init(|| self.sum_work())[self.assembly.positions[&turn]])
+    }
+
+    fn sum_work(&self) -> Vec<(Totals, Bill)> {
+        let turns = self.assembly.turns.iter();
+        let mut work = Vec::from_iter(turns.map(|it| (it.turn.totals, it.facts.bill.clone())));
+        for (turn, _) in self.assembly.depth_first().into_iter().rev() {
+            let Some(above) = self.assembly.above(turn) else { continue };
+            let (totals, bill) = work[turn].clone();
+            work[above].0 = work[above].0.plus(totals);
+            work[above].1.add(&bill);
+        }
+        work
+    }
+
+    fn failure(&self, handoff: &Handoff) -> Option<FindingFacts> {
+        let what = match (handoff.call.outcome, self.receiver(handoff).map(|turn| turn.status)) {
+            (_, Some(TurnStatus::Error)) => "failed in the receiver's turn",
+            (_, Some(TurnStatus::Interrupted)) => "was interrupted in the receiver's turn",
+            (Outcome::Failed, _) => "failed",
+            (Outcome::TimedOut, None | Some(TurnStatus::Incomplete)) => "timed out",
+            _ => return None,
+        };
+        let (target, reply) = (target(handoff), quote(handoff.call.reply.as_ref()));
+        Some(self.wasted(
+            Rule::HandoffFailed,
+            handoff,
+            &format!("the handoff to {target} {what}: {reply}"),
+        ))
+    }
+
+    fn lost_reply(&self, handoff: &Handoff) -> Option<FindingFacts> {
+        let Turn { bot, turn_id, status, .. } = self.receiver(handoff)?;
+        (handoff.call.outcome == Outcome::TimedOut && *status == TurnStatus::Ok).then(|| {
+            let detail =
+                format!("{bot} answered in turn {turn_id} after the sender had stopped waiting");
+            self.wasted(Rule::LostReply, handoff, &detail)
+        })
+    }
+
+    /// The same words sent again after a failure, although the receiver had done the work.
+    fn repeated_work(&self) -> Vec<FindingFacts> {
+        let mut given_up = HashMap::default();
+        let repeats = self.handoffs().filter_map(|handoff| {
+            let Turn { bot, turn_id, status, .. } = self.receiver(handoff)?;
+            let request = (&handoff.call.from_bot, bot, handoff.call.message.as_ref()?.digest);
+            let first = given_up.get(&request).copied();
+            if handoff.call.has_failed() && !status.is_failure() {
+                given_up.entry(request).or_insert(turn_id);
+            }
+            let detail = format!("{bot} did in turn {turn_id} what it had done in turn {}", first?);
+            Some(self.wasted(Rule::RepeatedWork, handoff, &detail))
+        });
+        repeats.collect()
+    }
+
+    /// The first handoff that repeats too often along one chain.
+    fn looping(&self) -> Option<FindingFacts> {
+        let all = self.assembly.handoffs.len();
+        if all < LOOP_ECHOES {
+            return None;
+        }
+        let causes =
+            HashMap::from_iter(self.handoffs().map(|handoff| (handoff.to_turn_id, handoff)));
+        let (mut chain, mut rounds) = (Vec::new(), HashMap::<_, usize>::default());
+        for (position, depth) in self.assembly.depth_first() {
+            while let Some((_, key)) = chain.pop_if(|(earlier, _)| *earlier >= depth) {
+                rounds.entry(key).and_modify(|count| *count -= 1);
+            }
+            let Turn { bot, turn_id, .. } = &self.assembly.turns[position].turn;
+            let cause = causes.get(&Some(*turn_id));
+            let Some(handoff) = cause.filter(|it| it.call.from_bot != *bot) else { continue };
+            let echo = handoff.call.message.as_ref().map(|it| (Some(it.digest), LOOP_ECHOES));
+            for (words, limit) in echo.into_iter().chain([(None, LOOP_ROUNDS)]) {
+                let from = &handoff.call.from_bot;
+                chain.push((depth, (from, bot, words)));
+                let count = rounds.entry((from, bot, words)).or_default();
+                *count += 1;
+                if *count == limit {
+                    let detail = format!(
+                        "work keeps coming back from {from} to {bot}: {all} handoffs in this tree"
+                    );
+                    return Some(self.wasted(Rule::Loop, handoff, &detail));
+                }
+            }
+        }
+        None
+    }
+}
+
+fn unanswered(handoff: &Handoff) -> Option<FindingFacts> {
+    (handoff.call.outcome == Outcome::Sent && handoff.call.link == Link::None).then(|| {
+        let (target, message) = (target(handoff), quote(handoff.call.message.as_ref()));
+        let detail = format!("no turn of {target} took up {message}");
+        at_call(Rule::HandoffUnanswered, handoff, &detail).due_after(ANSWER_GRACE)
+    })
+}
+
+fn crossed_secret(Paired { handoff, masks, .. }: &Paired<'_>) -> Option<FindingFacts> {
+    let call = &handoff.call;
+    let was_delivered =
+        call.outcome != Outcome::Failed && call.to_bot.as_ref() != Some(&call.from_bot);
+    (was_delivered && !masks.is_empty()).then(|| {
+        let detail = format!(
+            "{} passed between {} and {}",
+            masks.join(", "),
+            call.from_bot,
+            target(handoff)
+        );
+        at_call(Rule::SecretCrossed, handoff, &detail)
+    })
+}
+
+fn at_call(rule: Rule, Handoff { call, .. }: &Handoff, detail: &str) -> FindingFacts {
+    FindingFacts::new(rule, (&call.from_bot, call.call_span_id, call.start_time), detail)
+}
+
+fn target(handoff: &Handoff) -> &str {
+    handoff.call.to_bot.as_deref().unwrap_or("an unknown bot")
+}

@@ -1,0 +1,82 @@
+//! The rules on what happened within a turn, and on how a request ended.
+
+use swarm_model::text::one_line;
+use swarm_model::time::{self, Nanos};
+use swarm_model::{Bill, Head, Kind, Status};
+
+use super::{ANSWER_GRACE, FindingFacts, OPEN_LIMIT, QUOTE_WIDTH, Rule, Subject, quote};
+use crate::tree::Assembly;
+use crate::{Fault, Summary, Turn, TurnStatus};
+
+const REPEATED_CALLS: usize = 4;
+const STORM_FAILURES: usize = 5;
+
+/// `calls` are those of one tool with the same arguments and the same result, in order.
+pub(crate) fn repeated_tool_call(bot: &str, calls: &[&Head<&str>]) -> Option<FindingFacts> {
+    let (first, repeats) = calls.split_first().filter(|_| calls.len() >= REPEATED_CALLS)?;
+    let took = repeats.iter().filter_map(|call| call.duration()).fold(0, Nanos::saturating_add);
+    let detail = format!(
+        "{} was called {} times with the same arguments and result; the repeats took {}",
+        first.tool_name?,
+        calls.len(),
+        time::duration(took)
+    );
+    Some(FindingFacts::new(Rule::RepeatedToolCall, (bot, first.span_id, first.start()), &detail))
+}
+
+/// `faults` are those of one turn, in order, each with its span.
+pub(crate) fn retry_storm<'f>(
+    bot: &str,
+    faults: impl Iterator<Item = (&'f Head<&'f str>, &'f Fault)>,
+) -> Option<FindingFacts> {
+    let failures =
+        faults.filter(|(head, _)| head.kind == Kind::Llm && head.status == Status::Error);
+    let failures = Vec::from_iter(failures);
+    let ((first, _), (last, fault)) = failures.first().zip(failures.last())?;
+    (failures.len() >= STORM_FAILURES).then(|| {
+        let took = time::duration(last.end() - first.start());
+        let detail =
+            format!("{} model calls failed in {took}: {}", failures.len(), words(Some(fault)));
+        FindingFacts::new(Rule::RetryStorm, (bot, first.span_id, first.start()), &detail)
+    })
+}
+
+pub(super) fn request_failed(assembly: &Assembly<'_>, summary: &Summary) -> Option<FindingFacts> {
+    if !summary.status.is_failure() {
+        return None;
+    }
+    let (root, last) = (&assembly.turns[0], assembly.last_to_answer());
+    let failed = if last.turn.status.is_failure() { last } else { root };
+    let faults = || failed.facts.faults.iter().rev();
+    let own =
+        faults().find(|it| Some(it.member) == failed.facts.own_span && !it.excerpt.is_empty());
+    let what = match summary.status {
+        TurnStatus::Interrupted => "was interrupted".to_owned(),
+        _ => format!("failed: {}", words(own.or(faults().find(|it| !it.excerpt.is_empty())))),
+    };
+    let detail = format!("{} {what}", quote(summary.message.as_ref()));
+    let mut bill = Bill::default();
+    assembly.turns.iter().for_each(|it| bill.add(&it.facts.bill));
+    let finding = FindingFacts::new(Rule::RequestFailed, subject(&failed.turn), &detail);
+    let finding = finding.wasting(&(summary.totals, bill));
+    // A root that names its cause is no request, unless that cause never arrives.
+    Some(if root.turn.names_cause { finding.due_after(ANSWER_GRACE) } else { finding })
+}
+
+pub(super) fn open_too_long(assembly: &Assembly<'_>) -> impl Iterator<Item = FindingFacts> {
+    let stuck = assembly.turns.iter().filter(|it| it.facts.expects_end && !it.turn.is_complete());
+    stuck.map(|it| {
+        let (limit, message) = (time::duration(OPEN_LIMIT), quote(it.turn.message.as_ref()));
+        let detail = format!("the turn has not ended after {limit}: {message}");
+        FindingFacts::new(Rule::OpenTooLong, subject(&it.turn), &detail).due_after(OPEN_LIMIT)
+    })
+}
+
+fn subject(turn: &Turn) -> Subject<'_> {
+    (&turn.bot, turn.turn_id, turn.start_time)
+}
+
+fn words(fault: Option<&Fault>) -> String {
+    let words = fault.map(|fault| fault.excerpt.as_str()).filter(|words| !words.is_empty());
+    one_line(words.unwrap_or("no error was recorded"), QUOTE_WIDTH)
+}

@@ -1,0 +1,157 @@
+//! Picks the spans that are physical model calls, so that each call's tokens count once.
+
+use swarm_model::time::{MILLISECOND, Nanos, SECOND};
+use swarm_model::{Head, Kind, Role, Usage};
+
+use super::Part;
+use super::folding::Turns;
+use super::forest::Forest;
+use super::fragments::Drafts;
+
+/// How many of the model calls that start after one are compared with it.
+const NEIGHBOURS: usize = 8;
+/// A span this short made no call. It may record one that has just ended.
+const INSTANT: Nanos = 5 * MILLISECOND;
+
+/// Which spans are a second record of a model call or a tool call.
+pub(super) fn repeats(forest: &Forest<'_, '_>) -> Vec<bool> {
+    let mut repeats = vec![false; forest.len()];
+    let mut holds_call = repeats.clone();
+    for &span in &forest.top_down {
+        let Some(above) = forest.work_above[span] else { continue };
+        let (head, outer) = (forest.head(span), forest.head(above));
+        match (outer.kind, head.kind) {
+            // An MCP client and its server each have a span for the tool.
+            (Kind::Tool, Kind::Tool) => repeats[span] = head.tool_name == outer.tool_name,
+            (Kind::Llm, Kind::Llm) => {
+                // A gateway or a model server sees the call that its client has recorded.
+                let is_served = head.service != outer.service && outer.usage.is_known();
+                repeats[span] = repeats[above] || is_served;
+                holds_call[above] |= !repeats[span];
+            }
+            _ => {}
+        }
+    }
+    let is_lowest =
+        |at: &usize| forest.head(*at).kind == Kind::Llm && !repeats[*at] && !holds_call[*at];
+    let calls = forest.by_start((0..forest.len()).filter(is_lowest));
+    for (position, &first) in calls.iter().enumerate() {
+        for &second in calls.iter().skip(position + 1).take(NEIGHBOURS) {
+            if !repeats[first]
+                && !repeats[second]
+                && is_one_call(forest.head(first), forest.head(second))
+            {
+                let worth =
+                    |at: usize| (forest.head(at).usage.is_known(), forest.work_above[at].is_some());
+                repeats[if worth(second) > worth(first) { first } else { second }] = true;
+            }
+        }
+    }
+    repeats
+}
+
+/// Whether two instrumentors recorded one call. `first` starts no later than `second`.
+fn is_one_call(first: &Head<&str>, second: &Head<&str>) -> bool {
+    let is_instant = second.end() - second.start() < INSTANT && first.name != second.name;
+    let is_report = is_instant && second.start() <= first.end() + SECOND;
+    let is_comparable =
+        first.sender == second.sender && !first.time_estimated && !second.time_estimated;
+    if !is_comparable || !(second.start() < first.end() || is_report) {
+        return false;
+    }
+    let is_same_usage = counts(first.usage) == counts(second.usage);
+    if let Some((id, other_id)) = first.response_id.zip(second.response_id) {
+        let lacks_usage = !first.usage.is_known() || !second.usage.is_known();
+        return id == other_id && (is_same_usage || lacks_usage);
+    }
+    // One of them may name the model that was asked for, and the other its dated version.
+    let models = first.model.zip(second.model);
+    let is_same_model =
+        models.is_none_or(|(one, other)| one.contains(other) || other.contains(one));
+    let is_inside = second.end() <= first.end() || second.start() == first.start();
+    first.usage.is_known()
+        && is_same_usage
+        && is_same_model
+        && first.service == second.service
+        && first.name != second.name
+        && (is_inside || is_report)
+}
+
+fn counts(usage: Usage) -> [i64; 2] {
+    [usage.input_tokens.unwrap_or(0), usage.output_tokens.unwrap_or(0)]
+}
+
+/// What the spans below one span have counted.
+#[derive(Clone, Copy, Default)]
+struct Below {
+    usage: Usage,
+    /// Whether some of that is of the same turn and service.
+    has_own_usage: bool,
+    has_model_call: bool,
+}
+
+/// Agents and wrappers repeat the usage of what is below them, so the lowest usage counts.
+pub(super) fn parts(
+    forest: &Forest<'_, '_>,
+    drafts: &Drafts,
+    turns: &Turns,
+    repeats: &[bool],
+) -> Vec<Part> {
+    let mut parents = drafts.parents.clone();
+    let top_down = super::forest::order(&mut parents);
+    let owner = |span: usize| (turns.homes[span], forest.head(span).service);
+    let is_metered = metered(forest, turns, repeats);
+    let mut below = vec![Below::default(); forest.len()];
+    let mut counted = vec![false; forest.len()];
+    for &span in top_down.iter().rev() {
+        let (head, held) = (forest.head(span), below[span]);
+        // An agent's total leaves its subagents out, unless it is exactly what they used.
+        let is_hidden = match turns.list[turns.homes[span]].top == span {
+            true => held.has_own_usage || counts(held.usage) == counts(head.usage),
+            false => held.usage.is_known(),
+        };
+        counted[span] = is_metered[span] && !is_hidden;
+        let Some(parent) = parents[span] else { continue };
+        let above = &mut below[parent];
+        above.usage = above.usage.plus(held.usage);
+        if counted[span] {
+            above.usage = above.usage.plus(head.usage);
+        }
+        above.has_own_usage |=
+            (counted[span] || held.has_own_usage) && owner(parent) == owner(span);
+        above.has_model_call |= held.has_model_call || head.kind == Kind::Llm && !repeats[span];
+    }
+
+    // A call with no usage is still a call, unless a span above it has its tokens.
+    let mut is_covered = vec![false; forest.len()];
+    for &span in &top_down {
+        let parent = parents[span].filter(|parent| owner(*parent) == owner(span));
+        is_covered[span] = parent.is_some_and(|parent| counted[parent] || is_covered[parent]);
+        let is_lowest = !below[span].has_model_call && !below[span].usage.is_known();
+        counted[span] |=
+            forest.head(span).kind == Kind::Llm && !repeats[span] && is_lowest && !is_covered[span];
+    }
+    let part = |span: usize| match (counted[span], repeats[span], turns.is_wrapper[span]) {
+        (true, ..) => Part::ModelCall,
+        (_, true, _) => Part::Repeat,
+        (.., true) => Part::Wrapper,
+        _ => Part::Plain,
+    };
+    (0..forest.len()).map(part).collect()
+}
+
+/// Which spans have usage that no model call of their turn states too.
+fn metered(forest: &Forest<'_, '_>, turns: &Turns, repeats: &[bool]) -> Vec<bool> {
+    let has_usage = |span: usize| forest.head(span).usage.is_known() && !repeats[span];
+    let mut has_calls = vec![false; turns.list.len()];
+    for span in (0..forest.len()).filter(|at| has_usage(*at) && forest.head(*at).kind == Kind::Llm)
+    {
+        has_calls[turns.homes[span]] = true;
+    }
+    let is_metered = |span: usize| match forest.head(span).role {
+        Some(Role::UsageReport) => has_usage(span) && !has_calls[turns.homes[span]],
+        Some(Role::Turn | Role::Session | Role::Bookkeeping) => false,
+        _ => has_usage(span),
+    };
+    (0..forest.len()).map(is_metered).collect()
+}

@@ -1,0 +1,54 @@
+//! Finds the model calls that a gateway or a second instrumentor recorded in a trace of their own.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use swarm_model::time::{Nanos, SECOND};
+
+use crate::{Cause, TurnFacts, TurnId};
+
+/// How far apart in time two records of one call may seem.
+const SLACK: Nanos = SECOND;
+/// A scripted model may give every reply one id. Of the turns that have it, only this many that
+/// begin on each side of a call are compared with it.
+const NEIGHBOURS: usize = 8;
+
+/// The turns that are nothing but such a record, each with its place in the turn that made the call.
+/// `turns` are in order of start.
+pub(super) fn find(turns: &[&TurnFacts]) -> HashMap<TurnId, Cause> {
+    let lone_calls =
+        || turns.iter().filter(|it| it.lone_recorder.is_some() && it.is_left_to_inference());
+    let mut by_response = HashMap::from_iter(lone_calls().map(|it| (it.responses[0], Vec::new())));
+    for facts in turns {
+        for response in &facts.responses {
+            by_response.get_mut(response).into_iter().for_each(|alike| alike.push(*facts));
+        }
+    }
+    let repeats = lone_calls().filter_map(|lone| {
+        let alike = &by_response[&lone.responses[0]];
+        let middle = alike.partition_point(|it| it.turn.start_time < lone.turn.start_time);
+        let near = alike.iter().skip(middle.saturating_sub(NEIGHBOURS)).take(2 * NEIGHBOURS);
+        let maker = near.filter(|other| repeats(lone, other)).min_by_key(|other| rank(other))?;
+        let turn_id = maker.turn.turn_id;
+        Some((
+            lone.turn.turn_id,
+            Cause { turn_id, span_id: turn_id, link: None, takes_over: false },
+        ))
+    });
+    repeats.collect()
+}
+
+fn repeats(lone: &TurnFacts, other: &TurnFacts) -> bool {
+    let (call, turn) = (&lone.turn, &other.turn);
+    let overlaps =
+        turn.start_time - SLACK <= call.end_time && call.start_time <= turn.end_time + SLACK;
+    // No bot can make another verified bot's call disappear.
+    let is_allowed = !call.verified || turn.verified && turn.bot == call.bot;
+    overlaps && is_allowed && other.lone_recorder != lone.lone_recorder && rank(other) < rank(lone)
+}
+
+/// The record that stays is the one with other work around it, or else the outer one.
+fn rank(facts: &TurnFacts) -> impl Ord + use<> {
+    let turn = &facts.turn;
+    (facts.lone_recorder.is_some(), turn.start_time, Reverse(turn.end_time), turn.turn_id)
+}

@@ -1,0 +1,203 @@
+//! Texts as runs of hashed words, and the search for one run inside another.
+
+use bitcode::{Decode, Encode};
+use foldhash::{HashMap, HashSet};
+use swarm_model::{json, text};
+
+/// Of a longer message, only this many words from its start and its end are searched.
+const MAX_WORDS: usize = 32_768;
+/// Senders that cut texts leave more words than this.
+const OPENING_WORDS: usize = 64;
+/// A phrase is looked for wherever its first few words stand.
+const ANCHOR_WORDS: usize = 3;
+/// A run of words is hashed as a polynomial in this odd number, so that the hash of any run in a
+/// text follows from those of two of the text's prefixes.
+const BASE: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
+pub struct Words(Vec<u16>);
+
+/// Stands for a run of words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub struct Phrase {
+    pub words: u32,
+    pub hash: u32,
+    anchor: u16,
+}
+
+impl Words {
+    pub fn of(text: &str) -> Self {
+        const EMPTY: u64 = 0xcbf2_9ce4_8422_2325;
+        let (mut words, mut word) = (Vec::new(), EMPTY);
+        let mut end_word = |word: &mut u64| {
+            if *word != EMPTY {
+                words.push((std::mem::replace(word, EMPTY).wrapping_mul(BASE) >> 48) as u16);
+            }
+        };
+        for letter in unescaped(text) {
+            let stands_alone = is_written_without_spaces(letter);
+            if stands_alone || !letter.is_alphanumeric() {
+                end_word(&mut word);
+            }
+            if letter.is_alphanumeric() {
+                let lower_case = letter.to_lowercase().next().unwrap_or(letter);
+                word = (word ^ u64::from(lower_case)).wrapping_mul(0x0100_0000_01b3);
+            }
+            if stands_alone {
+                end_word(&mut word);
+            }
+        }
+        end_word(&mut word);
+        Self(words)
+    }
+
+    /// The words that are surely whole, of a text that its sender may have cut.
+    pub fn of_uncut(text: &str) -> Self {
+        let Some(kept) = text::before_cut_mark(text) else { return Self::of(text) };
+        let mut words = Self::of(kept);
+        words.0.pop();
+        words
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn within_limit(mut self) -> Self {
+        if self.len() > MAX_WORDS {
+            self.0.drain(MAX_WORDS / 2..self.0.len() - MAX_WORDS / 2);
+        }
+        self
+    }
+
+    /// Nothing, if there are no words.
+    pub fn phrase(&self) -> Option<Phrase> {
+        Phrase::of(&self.0)
+    }
+
+    /// The first words, if there are more than those.
+    pub fn opening(&self) -> Option<Phrase> {
+        Phrase::of(self.0.get(..OPENING_WORDS).filter(|_| self.len() > OPENING_WORDS)?)
+    }
+
+    /// Whether a copy that was cut to these words could be told by its opening.
+    pub fn holds_an_opening(&self) -> bool {
+        self.len() > OPENING_WORDS
+    }
+}
+
+/// A receiver's template may be JSON, in which the message is escaped.
+fn unescaped(mut text: &str) -> impl Iterator<Item = char> {
+    std::iter::from_fn(move || {
+        let letter = text.chars().next()?;
+        let escape = match text.as_bytes() {
+            [b'\\', b'n' | b't' | b'r', ..] => Some((' ', 2)),
+            [b'\\', b'u', ..] => json::escaped_letter(text),
+            _ => None,
+        };
+        let (letter, length) = escape.unwrap_or((letter, letter.len_utf8()));
+        text = &text[length..];
+        Some(letter)
+    })
+}
+
+/// Thai, Lao, Burmese, Khmer, kana and the Chinese characters. Each of these counts as a word.
+fn is_written_without_spaces(letter: char) -> bool {
+    matches!(letter, '\u{e00}'..='\u{eff}' | '\u{1000}'..='\u{109f}' | '\u{1780}'..='\u{17ff}' | '\u{3040}'..='\u{9fff}')
+}
+
+impl Phrase {
+    fn of(words: &[u16]) -> Option<Self> {
+        let anchor = words.get(..words.len().clamp(1, ANCHOR_WORDS))?;
+        Some(Self {
+            words: words.len() as u32,
+            hash: mixed(polynomial(words)),
+            anchor: anchor_of(anchor),
+        })
+    }
+}
+
+fn polynomial(words: &[u16]) -> u64 {
+    words.iter().fold(0, extended)
+}
+
+fn extended(sum: u64, word: &u16) -> u64 {
+    sum.wrapping_mul(BASE).wrapping_add(u64::from(*word) + 1)
+}
+
+fn mixed(polynomial: u64) -> u32 {
+    (polynomial.wrapping_mul(BASE) >> 32) as u32
+}
+
+fn anchor_of(words: &[u16]) -> u16 {
+    (mixed(polynomial(words)) >> 16) as u16
+}
+
+/// Finds many phrases in a text, in one pass over it.
+pub struct Finder {
+    wanted: HashSet<Phrase>,
+    /// By anchor and its length, the lengths of the phrases that have it.
+    lengths: HashMap<(u16, usize), Vec<u32>>,
+}
+
+impl Finder {
+    pub fn new(phrases: impl Iterator<Item = Phrase>) -> Self {
+        let (wanted, mut lengths) = (HashSet::from_iter(phrases), HashMap::<_, Vec<_>>::default());
+        for phrase in &wanted {
+            let anchor_words = ANCHOR_WORDS.min(phrase.words as usize);
+            let known = lengths.entry((phrase.anchor, anchor_words)).or_default();
+            if !known.contains(&phrase.words) {
+                known.push(phrase.words);
+            }
+        }
+        Self { wanted, lengths }
+    }
+
+    /// The phrases that stand in a text, in order of length and each once.
+    pub fn find_in(&self, Words(words): &Words) -> Vec<Phrase> {
+        let mut prefixes = vec![0];
+        for word in words {
+            prefixes.push(extended(prefixes[prefixes.len() - 1], word));
+        }
+        let mut found = Vec::new();
+        for (start, size) in
+            (0..words.len()).flat_map(|at| (1..=ANCHOR_WORDS).map(move |n| (at, n)))
+        {
+            let Some(anchor) = words.get(start..start + size).map(anchor_of) else { continue };
+            for &length in self.lengths.get(&(anchor, size)).into_iter().flatten() {
+                let Some(through) = prefixes.get(start + length as usize) else { continue };
+                let before = prefixes[start].wrapping_mul(BASE.wrapping_pow(length));
+                let phrase =
+                    Phrase { words: length, hash: mixed(through.wrapping_sub(before)), anchor };
+                found.extend(self.wanted.get(&phrase));
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_inside(phrase: &str, text: &str) -> bool {
+        let finder = Finder::new(Words::of(phrase).phrase().into_iter());
+        !finder.find_in(&Words::of(text)).is_empty()
+    }
+
+    #[test]
+    fn a_phrase_is_found_inside_any_template() {
+        assert!(is_inside("Status?", "Your colleague asks: status"));
+        assert!(is_inside("Tromsø\nat noon", r#"{"body": "Troms\u00f8\nat noon"}"#));
+        assert!(is_inside("東京の天気", "次の質問です東京の天気を答えて"));
+    }
+
+    #[test]
+    fn one_other_word_anywhere_makes_it_another_phrase() {
+        let long = "all work and no play ".repeat(500);
+        assert!(is_inside(&format!("{long} one {long}"), &format!("Do: {long} one {long}.")));
+        assert!(!is_inside(&format!("{long} one {long}"), &format!("Do: {long} two {long}.")));
+    }
+}

@@ -1,0 +1,104 @@
+//! Puts the turns and the calls of one tree together, before any price is applied.
+
+use foldhash::HashMap;
+
+use super::TurnParts;
+use super::handoffs::{self, Paired};
+use crate::{CallFacts, CallKind, Cause, Outcome, Turn, TurnFacts, TurnId, TurnStatus};
+
+pub(crate) struct Assembly<'p> {
+    pub parts: &'p [TurnParts],
+    /// The turns that are shown: the root, then the others in order of start.
+    pub turns: Vec<Assembled<'p>>,
+    /// The position among those of each turn, or of the turn that it is folded into.
+    pub positions: HashMap<TurnId, usize>,
+    /// The oldest first.
+    pub handoffs: Vec<Paired<'p>>,
+}
+
+pub(crate) struct Assembled<'p> {
+    pub facts: &'p TurnFacts,
+    /// Its cause and its status may differ from those in the facts.
+    pub turn: Turn,
+    /// Where a stand-in for it was folded away, the call by which it was found.
+    pub found_by: Option<&'p CallFacts>,
+}
+
+impl<'p> Assembly<'p> {
+    pub fn new(parts: &'p [TurnParts]) -> Self {
+        let (root, others) = (&parts[0], &parts[1..]);
+        let (folded, shown): (Vec<_>, Vec<_>) = others.iter().partition(|it| it.facts.is_folded());
+        let folded = HashMap::from_iter(folded.into_iter().map(|it| (it.facts.turn.turn_id, it)));
+        let mut turns =
+            Vec::from_iter([root].into_iter().chain(shown).map(|it| assembled(it, &folded)));
+        let ids = turns.iter().map(|it| it.turn.turn_id);
+        let mut positions = HashMap::from_iter(ids.zip(0..));
+        for (id, part) in &folded {
+            let host = part.facts.turn.cause.and_then(|cause| {
+                positions.get(&cause.turn_id).filter(|_| !folded.contains_key(&cause.turn_id))
+            });
+            let host = host.copied().unwrap_or(0);
+            turns[host].turn.totals.spans += part.facts.turn.totals.spans;
+            positions.insert(*id, host);
+        }
+        let handoffs = handoffs::pair(parts, &turns, &positions);
+        for paired in handoffs.iter().filter(|it| it.handoff.call.outcome == Outcome::Failed) {
+            // The connection broke while the receiver was at work, and nothing has ended since.
+            let Some(to) = paired.handoff.to_turn_id.map(|id| &mut turns[positions[&id]]) else {
+                continue;
+            };
+            if to.facts.is_open && paired.handoff.call.end_time >= Some(to.turn.end_time) {
+                to.turn.status = TurnStatus::Interrupted;
+            }
+        }
+        Self { parts, turns, positions, handoffs }
+    }
+
+    /// The position of the turn above one. The root has none, even in a cycle.
+    pub fn above(&self, turn: usize) -> Option<usize> {
+        let cause = self.turns[turn].turn.cause.filter(|_| turn > 0)?;
+        self.positions.get(&cause.turn_id).copied()
+    }
+
+    /// Every turn's position, depth first, with its depth.
+    pub fn depth_first(&self) -> Vec<(usize, usize)> {
+        let mut below = vec![Vec::new(); self.turns.len()];
+        for turn in (1..self.turns.len()).rev() {
+            below[self.above(turn).unwrap_or(0)].push(turn);
+        }
+        let (mut order, mut stack) = (Vec::new(), vec![(0, 0)]);
+        while let Some((turn, depth)) = stack.pop() {
+            order.push((turn, depth));
+            stack.extend(below[turn].iter().map(|child| (*child, depth + 1)));
+        }
+        order
+    }
+
+    /// The turn that has the last word on the request: the root, or the last to take over from it.
+    pub fn last_to_answer(&self) -> &Assembled<'p> {
+        let takes_over = |turn: usize| self.turns[turn].turn.cause.is_some_and(|it| it.takes_over);
+        if !(1..self.turns.len()).any(takes_over) {
+            return &self.turns[0];
+        }
+        let mut answers = vec![false; self.turns.len()];
+        for (turn, _) in self.depth_first() {
+            answers[turn] = self.above(turn).is_none_or(|above| answers[above] && takes_over(turn));
+        }
+        let answering = self.turns.iter().zip(answers).filter(|(_, answers)| *answers);
+        let last = answering.max_by_key(|(it, _)| (!it.turn.is_complete(), it.turn.end_time));
+        last.map_or(&self.turns[0], |(it, _)| it)
+    }
+}
+
+/// A turn that a stand-in was replaced by takes that one's place under its caller.
+fn assembled<'p>(part: &'p TurnParts, folded: &HashMap<TurnId, &'p TurnParts>) -> Assembled<'p> {
+    let mut it = Assembled { facts: &part.facts, turn: part.facts.turn.clone(), found_by: None };
+    if let Some(own) = it.turn.cause
+        && let Some(stand_in) = folded.get(&own.turn_id)
+        && let Some(cause) = stand_in.facts.turn.cause
+    {
+        it.turn.cause = Some(Cause { link: own.link, ..cause });
+        it.found_by = stand_in.calls.iter().find(|call| call.kind == CallKind::StandIn);
+    }
+    it
+}
