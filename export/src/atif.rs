@@ -6,11 +6,10 @@ use serde_json::{Map, Value, json};
 use swarm_model::messages::{Part, Payload};
 use swarm_model::time::{Nanos, SECOND};
 use swarm_model::{Kind, Status};
-use swarm_query::Reader;
+use swarm_query::{Detail, Reader, TreeBodies};
 use swarm_stitcher::{Placed, Totals, Turn};
 
 use crate::node::{Node, nodes};
-use crate::reading::{self, OpenTree};
 use crate::{Error, Result};
 
 /// JSON readers commonly stop at 128 levels, and each subagent takes two.
@@ -18,9 +17,11 @@ pub(crate) const MAX_DEPTH: usize = 50;
 
 /// The trajectory of the tree that holds a tree, turn, trace or span id. This blocks.
 pub fn trajectory(reader: &Reader, id: &str, now: Nanos) -> Result<Value> {
-    let open = reading::open(reader, &reader.view()?, &[reader.tree_id(id)?], now)?.pop();
-    let open = &open.ok_or_else(|| swarm_query::Error::NotFound(id.into()))?;
-    let nodes = nodes(&open.tree);
+    let view = reader.view()?;
+    let tree =
+        swarm_query::load_with_findings(&view, &[reader.tree_id(id)?], Detail::Outline, now)?.pop();
+    let tree = &tree.ok_or_else(|| swarm_query::Error::NotFound(id.into()))?;
+    let (nodes, bodies) = (nodes(tree), TreeBodies::of(view.snapshot(), [tree])?);
     // For each turn's node: its model calls, its tool calls, and the turns just below it.
     let mut contents = vec![Vec::new(); nodes.len()];
     let mut turn_of = Vec::new();
@@ -35,11 +36,13 @@ pub fn trajectory(reader: &Reader, id: &str, now: Nanos) -> Result<Value> {
     // Turns go last, since a bot's clock can put one before the call that caused it.
     let order = |at: &usize| (nodes[*at].is_turn, nodes[*at].times().0);
     contents.iter_mut().for_each(|work| work.sort_by_key(order));
-    Writer { open, nodes, contents }.turn(0, 0)
+    let whole = &bodies.reader(tree);
+    Writer { whole, nodes, contents }.turn(0, 0)
 }
 
 struct Writer<'t> {
-    open: &'t OpenTree<'t>,
+    /// Gives a span with its body.
+    whole: &'t dyn Fn(&Placed) -> swarm_query::Result<Placed>,
     nodes: Vec<Node<'t>>,
     contents: Vec<Vec<usize>>,
 }
@@ -89,10 +92,8 @@ impl Writer<'_> {
         }
         let (turn, contents) = (self.nodes[at].turn, &self.contents[at]);
         let first_call = contents.iter().find_map(|at| self.nodes[*at].model_call());
-        let (mut steps, mut subagents) = (
-            opening(turn, first_call.map(|call| self.open.whole(call)).transpose()?.as_deref()),
-            Vec::new(),
-        );
+        let (mut steps, mut subagents) =
+            (opening(turn, first_call.map(self.whole).transpose()?.as_ref()), Vec::new());
         steps.extend(self.work_steps(contents)?);
         for &at in contents.iter().filter(|at| self.nodes[**at].is_turn) {
             refer(&mut steps, &self.nodes[at]);
@@ -134,7 +135,7 @@ impl Writer<'_> {
             contents.iter().map(|at| (*at, &self.nodes[*at])).filter(|(_, it)| !it.is_turn)
         {
             match (node.model_call(), node.placed) {
-                (Some(call), _) => steps.push(model_step(node, &*self.open.whole(call)?)),
+                (Some(call), _) => steps.push(model_step(node, &(self.whole)(call)?)),
                 (None, Some(tool)) => tools.push((at, tool, steps.len())),
                 (None, None) => {}
             }
@@ -156,7 +157,7 @@ impl Writer<'_> {
                 None => before_any_call
                     .get_or_insert_with(|| Step::said("agent", "", tool.span.head.start())),
             };
-            add_tool(step, at, &self.nodes[at], &*self.open.whole(tool)?);
+            add_tool(step, at, &self.nodes[at], &(self.whole)(tool)?);
         }
         Ok(before_any_call.into_iter().chain(steps).collect())
     }

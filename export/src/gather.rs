@@ -158,15 +158,13 @@ impl Gatherer<'_> {
         let mut is_whole = true;
         if let (Ok(news), Some(tree)) = (&news, tree) {
             let encoder = Encoder::new(tree, queued.revision, &self.job.target);
-            let placed = news.iter().filter_map(|planned| planned.node.placed);
-            let positions = placed.filter_map(|placed| tree.spans.element_offset(placed));
-            let mut wholes = bodies.read(tree, positions.collect());
+            let whole = bodies.reader(tree);
             for planned in news {
                 if shipment.is_full() {
                     is_whole = false;
                     break;
                 }
-                let whole = planned.node.placed.and_then(|_| wholes.next()).transpose()?;
+                let whole = planned.node.placed.map(&whole).transpose()?;
                 let node = Node { placed: whole.as_ref(), ..planned.node };
                 let span = encoder.encode(&Planned { node, ..planned.clone() });
                 shipment.bytes += span.bytes();

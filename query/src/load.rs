@@ -153,23 +153,24 @@ impl<'s> TreeBodies<'s> {
         )?))
     }
 
-    /// Copies of the spans at some positions, with their bodies. Each is unpacked when it is reached.
-    pub fn read<'t>(
-        &'t self,
-        tree: &'t Tree,
-        positions: Vec<usize>,
-    ) -> impl Iterator<Item = Result<Placed>> + 't {
-        let spans = tree.read_bodies(positions, |records| self.0.whole(records));
-        spans.map(|placed| Ok(self.0.check().map(|()| placed)?))
+    /// Makes a function that gives a copy of one of a tree's spans, with the body.
+    pub fn reader<'t>(&'t self, tree: &'t Tree) -> impl Fn(&Placed) -> Result<Placed> + 't {
+        let read = tree.body_reader(|records| self.0.whole(records));
+        move |placed| {
+            let whole = read(placed);
+            self.0.check()?;
+            Ok(whole)
+        }
     }
 
-    /// Gives those spans their bodies in place, which [`Placed::drop_body`] takes away again.
+    /// Gives the spans at some positions their bodies, which [`Placed::drop_body`] takes away again.
     pub fn fill(
         &self,
         tree: &mut Tree,
         positions: impl Iterator<Item = usize> + Clone,
     ) -> Result<()> {
-        let filled: Vec<_> = self.read(tree, positions.clone().collect()).try_collect()?;
+        let filled: Vec<_> =
+            positions.clone().map(|at| &tree.spans[at]).map(self.reader(tree)).try_collect()?;
         positions.zip(filled).for_each(|(position, placed)| tree.spans[position] = placed);
         Ok(())
     }

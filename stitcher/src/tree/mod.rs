@@ -7,6 +7,8 @@ mod layout;
 mod lines;
 pub mod timing;
 
+use std::cell::RefCell;
+
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use swarm_model::messages::Payload;
@@ -56,7 +58,7 @@ pub struct TurnSpan {
     pub records: Vec<u64>,
 }
 
-/// A span in its stitched place. Its body is empty until [`Tree::read_bodies`] is called for it.
+/// A span in its stitched place. Its body is empty unless it came from [`Tree::body_reader`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Placed {
     #[serde(flatten)]
@@ -152,24 +154,24 @@ impl Tree {
         self.handoffs.iter().map(|handoff| (key(handoff), handoff)).collect()
     }
 
-    /// Copies of the spans at some positions, with their bodies. Each is read only when it is
-    /// reached, since a tree's prompts together may not fit in memory.
+    /// Makes a function that gives a copy of one of its spans, with the body. Bodies are read one at
+    /// a time, since a tree's prompts together may not fit in memory.
     ///
     /// `read` gives the span that some records make.
-    pub fn read_bodies<'t>(
+    pub fn body_reader<'t>(
         &'t self,
-        positions: impl IntoIterator<Item = usize> + 't,
         read: impl Fn(&[u64]) -> Span + Copy + 't,
-    ) -> impl Iterator<Item = Placed> + 't {
+    ) -> impl Fn(&Placed) -> Placed + 't {
         let mut calls_by_turn = vec![Vec::new(); self.turns.len()];
         for (position, placed) in self.spans.iter().enumerate() {
             if placed.span.head.kind == Kind::Llm {
                 calls_by_turn[placed.turn].push((position, &placed.span.head));
             }
         }
-        let mut exchanges_by_turn = HashMap::default();
-        positions.into_iter().map(move |position| {
-            let mut placed = self.spans[position].clone();
+        let exchanges_by_turn = RefCell::new(HashMap::default());
+        move |placed| {
+            let (mut placed, mut exchanges_by_turn) =
+                (placed.clone(), exchanges_by_turn.borrow_mut());
             placed.span.body = read(&placed.records).body;
             if placed.span.head.kind == Kind::Tool {
                 // A tool's turn is nearly always that of the last tool, or the one around it.
@@ -188,6 +190,6 @@ impl Tree {
                 placed.error = whole.map(|(_, words)| words).or(placed.error);
             }
             placed
-        })
+        }
     }
 }
