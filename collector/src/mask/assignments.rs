@@ -97,8 +97,7 @@ impl<'a> Assignment<'a> {
             }
             Some(b'(') if !is_spaced => self.quoted(cursor, Standing::Near),
             Some(b'|' | b'?') if cursor.eat_any(&["|", "?"]) => self.quoted(cursor, Standing::Bare),
-            // A row of a table.
-            Some(b'|') if !is_quoted => self.value(cursor, Some(Standing::Near)),
+            Some(b'|') if self.is_in_table() => self.value(cursor, Some(Standing::Near)),
             Some(b',') if !is_spaced_after => self.value(cursor, Some(Standing::Near)),
             _ if is_spaced => self.after_space(start),
             _ => {}
@@ -319,13 +318,13 @@ impl<'a> Assignment<'a> {
     fn judge(&mut self, text: &[u8], bytes: Range<usize>, standing: Standing) {
         // In a URL or a command, even a bare `key` is a credential.
         let is_sent = self.is_flag() || matches!(self.before, [.., b'?' | b'&']);
+        let value = &text[bytes.clone()];
+        let is_pgp_fingerprint = value.len() == 40 && !value.iter().any(u8::is_ascii_lowercase);
+        let is_meant = self.is_owned() || self.before.ends_with(b"the ") && !is_pgp_fingerprint;
         let meaning = match self.meaning {
-            Meaning::Key if is_sent || self.is_owned() || self.before.ends_with(b"the ") => {
-                Meaning::MaybeToken
-            }
+            Meaning::Key if is_sent || is_meant => Meaning::MaybeToken,
             meaning => meaning,
         };
-        let value = &text[bytes.clone()];
         let is_found = match value.contains(&b'\\') {
             true => is_secret(&unescaped(value), meaning, standing),
             false => is_secret(value, meaning, standing),
@@ -342,6 +341,12 @@ impl<'a> Assignment<'a> {
 
     fn is_in_capitals(&self) -> bool {
         !self.name.iter().any(u8::is_ascii_lowercase)
+    }
+
+    /// Whether the name is in a cell of a Markdown table, and not before a shell's pipe.
+    fn is_in_table(&self) -> bool {
+        let is_label = |byte: &&u8| byte.is_ascii_alphabetic() || b" *`".contains(byte);
+        self.before.iter().rev().take(MAX_GAP).find(|byte| !is_label(byte)) == Some(&b'|')
     }
 
     /// Whether the name is that of an element, with or without a namespace.

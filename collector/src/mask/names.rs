@@ -58,19 +58,22 @@ static CREDENTIAL_KINDS: Vocabulary = Vocabulary::new(
 );
 /// Before `key` or `token`, these make it something else.
 static OTHER_KINDS: Vocabulary = Vocabulary::new(
-    "artifact blob bos bucket cache cancel cancellation change cls column commit config content \
-     continuation correlation cursor dedup dedupe delta doc document entity entry eos event field \
-     file foreign group handoff hash host id idempotence idempotency image index issue item job key \
-     lock lookup map marker mask message meta metadata next node object order pad page pagination \
-     parent partition path prefix prev previous project pub public publishable query range record \
-     request resource resume routing row run s schema sep shard site sort source span start state \
-     stop storage sync table tag task thread ticket trace translation turn unique unk upload \
-     version websocket",
+    "artifact blob bos bucket cache cancel cancellation change cls column commit config \
+     continuation correlation cursor dedup dedupe delta doc document edit entity entry eos \
+     event field file foreign group handoff hash host id idempotence idempotency image issue \
+     item key lock lookup map marker mask message meta metadata next object order pad page \
+     pagination parent partition path prefix prev previous pub public publishable query range \
+     record recv request resource resume row run s schema sep shard site sort span start state \
+     stop sync table tag task thread ticket trace translation turn unique unk version websocket",
+);
+/// Before `key`, these make it an id in a program's data, and a credential in its environment.
+static AMBIGUOUS_KINDS: Vocabulary = Vocabulary::new(
+    "agent content crew index job node primary project routing source storage upload",
 );
 /// Before `pass`, these make it a round of work or a result.
 static OTHER_PASSES: Vocabulary = Vocabulary::new(
     "all backward band by compute current final first forward high last low multi must next one \
-     render second should single third two will",
+     render second should single third to two will",
 );
 /// Joined to `pass`, these make it a password, as `by` and `com` do not.
 static PASSWORD_KINDS: Vocabulary =
@@ -86,9 +89,10 @@ static NEUTRAL_SUFFIXES: Vocabulary = Vocabulary::new(
 );
 /// After the stem, these make the value a fact about a secret, and not the secret.
 static DESCRIBING_SUFFIXES: Vocabulary = Vocabulary::new(
-    "algorithm alias arn at callback checksum count digest dir endpoint env error etag expiry field file \
-     fingerprint format hash id identifier ids index label length md method name names nonce oid path \
-     pattern policy prefix ref regex sha sid size thumbprint type uri url uuid var version",
+    "algorithm alias arn at callback checksum count digest dir endpoint env error etag expiry \
+     field file fingerprint format hash id identifier ids index label length md method name \
+     names nonce oid path pattern policy prefix ref regex sha sid size thumbprint type uri url \
+     uuid var version",
 );
 
 /// The name of a secret, in a text.
@@ -150,8 +154,7 @@ impl Stem {
         let has_ending = word.len() > self.text.len();
         let in_capitals = text[word.start + 1].is_ascii_uppercase();
         Some(match self.text {
-            // Azure's primary key is a credential, and a table's is not.
-            "key" if kind.eq_ignore_ascii_case(b"primary") => Meaning::Key,
+            "key" if AMBIGUOUS_KINDS.has(kind) && !in_capitals => Meaning::Key,
             "token" if kind.eq_ignore_ascii_case(b"id") => Meaning::Token,
             "key" | "token" if OTHER_KINDS.has(kind) => return None,
             "key" if kind.eq_ignore_ascii_case(b"secret") && !has_ending => Meaning::Password,

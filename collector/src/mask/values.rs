@@ -35,11 +35,11 @@ static SECRET_WORDS: Vocabulary = Vocabulary::new(
 );
 /// Types, keywords and states, which are what code and messages put after a secret's name.
 static CODE_WORDS: Vocabulary = Vocabulary::new(
-    "always answer array await basic boolean buffer bytearray bytes callable config context default value user \
-     correct disabled enabled encrypted error expired failed field float hashed include incorrect \
-     input integer lambda missing never number object omit option options other output params \
-     plain plaintext prompt provided request response result return secretstr self settings \
-     source str text typing unicode unknown",
+    "always answer array await basic boolean buffer bytearray bytes callable config context \
+     correct default disabled enabled encrypted error expired failed field float hashed include \
+     incorrect input integer lambda missing never number object omit option options other \
+     output params plain plaintext prompt provided request response result return secretstr \
+     self settings source str text typing unicode unknown user value",
 );
 /// A phrase with one of these is a sentence, and no passphrase.
 static SENTENCE_WORDS: Vocabulary = Vocabulary::new(
@@ -115,6 +115,7 @@ fn refers_elsewhere(value: &[u8]) -> bool {
     let by_its_start = match value {
         [b'$' | b'%', b'(' | b'{', ..] | [b'{', b'{' | b'%' | b'"', ..] | [b'<', b'%', ..] => true,
         [b'[', .., b']'] | [b'<', .., b'>'] | [b'%', .., b'%'] | [b'%', b's', ..] => true,
+        [b'$', rest @ ..] if rest.split(|byte| b"$-_/:".contains(byte)).all(is_in_one_case) => true,
         [b'$' | b'%' | b'@' | b'*' | b'&' | b':', rest @ ..] => {
             is_identifier(rest) && inner_numbers(rest) == 0 && !is_random(rest)
         }
@@ -124,7 +125,7 @@ fn refers_elsewhere(value: &[u8]) -> bool {
     };
     let extension = value.rsplit(|byte| *byte == b'.').next().filter(|it| it.len() < value.len());
     by_its_start
-        || ["${", "://", "\\x", "...", "…"].into_iter().any(has)
+        || ["${", "://", "/dev/null", "\\x", "...", "…"].into_iter().any(has)
         || is_template(b'{', b'}')
         || is_template(b'<', b'>')
         || extension.is_some_and(|extension| FILE_TYPES.has(extension))
@@ -239,6 +240,10 @@ pub(super) fn is_worded(value: &[u8]) -> bool {
 
 fn mentions_secret(value: &[u8]) -> bool {
     segments(value).any(|word| SECRET_WORDS.has(word))
+}
+
+fn is_in_one_case(word: &[u8]) -> bool {
+    word.iter().all(u8::is_ascii_lowercase) || word.iter().all(u8::is_ascii_uppercase)
 }
 
 fn has_digit(value: &[u8]) -> bool {

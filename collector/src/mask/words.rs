@@ -62,9 +62,12 @@ pub(super) fn segments(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub(super) fn is_pronounceable(letters: &[u8]) -> bool {
     let is_vowel = |byte: &u8| b"aeiouy".contains(&byte.to_ascii_lowercase());
     let vowels = letters.iter().filter(|byte| is_vowel(byte)).count();
+    let is_one_sound = |pair: &&[u8]| matches!(pair, [b'c' | b'p' | b's' | b't', b'h']);
+    let sounds =
+        |consonants: &[u8]| consonants.len() - consonants.windows(2).filter(is_one_sound).count();
     letters.len() >= 3
         && vowels * 5 >= letters.len().min(letters.len() - 2).max(1)
-        && letters.split(is_vowel).all(|consonants| consonants.len() <= 4)
+        && letters.split(is_vowel).all(|consonants| sounds(consonants) <= 4)
 }
 
 /// Whether a machine seems to have drawn the text, rather than a person to have named something.

@@ -117,6 +117,7 @@ impl Codex {
                 self.is_in_history = self.is_before_thread(turn_id);
                 if !self.is_in_history {
                     self.begin_turn(turn_id, output);
+                    self.conversation.name_turn(turn_id);
                 }
             }
             "token_count" => return self.read_count(&event["info"], output),

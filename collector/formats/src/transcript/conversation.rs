@@ -45,6 +45,8 @@ struct Turn {
     start: u64,
     end: u64,
     calls: usize,
+    /// What the producer's own spans call it.
+    name: Option<String>,
     cause: Option<Cause>,
     /// Whether `cause` is background work that has ended, rather than a call that asked for this.
     is_woken: bool,
@@ -126,6 +128,10 @@ impl Conversation {
             let cause = Cause { trace: id, span: id, time, agent: None };
             output.delegations.add(session, Clue::Time, cause);
         }
+    }
+
+    pub fn name_turn(&mut self, name: &str) {
+        self.turn.iter_mut().for_each(|turn| turn.name = Some(name.to_owned()));
     }
 
     /// Adds to what the turn is asked. For a subagent, that shows which call started it.
@@ -280,6 +286,7 @@ impl Conversation {
         let mut span = self.span(&turn, turn.id, "invoke_agent", &self.agent.name, interval);
         let one_message =
             |role, parts: Vec<_>| (!parts.is_empty()).then(|| vec![message(role, parts)]);
+        span.attributes.put("turn.id", turn.name.as_deref());
         span.attributes.put("gen_ai.agent.id", self.agent.id.as_deref());
         span.attributes.put("gen_ai.input.messages", one_message("user", asked));
         span.attributes.put("gen_ai.output.messages", one_message("assistant", reply));
@@ -345,7 +352,16 @@ impl Conversation {
 
 impl Turn {
     fn new(id: Id, start: u64) -> Self {
-        Self { id, start, end: start, calls: 0, cause: None, is_woken: false, has_start: true }
+        Self {
+            id,
+            start,
+            end: start,
+            calls: 0,
+            name: None,
+            cause: None,
+            is_woken: false,
+            has_start: true,
+        }
     }
 
     fn link(&self) -> Option<Link> {
