@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::redirect::Policy;
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
@@ -75,6 +76,12 @@ impl Conversation {
         let is_working =
             counts.iter().any(|count| health.pointer(count).and_then(Value::as_u64) > Some(0));
         if is_working { Pulse::Working } else { Pulse::Idle }
+    }
+
+    /// Asks the bot to break off a turn. The answer is ignored, since the turn may be over already.
+    pub(crate) async fn interrupt(&self, turn: &str) {
+        let turn = utf8_percent_encode(turn, NON_ALPHANUMERIC);
+        let _ = self.send(LOCAL.post(format!("http://{}/v1/runs/{turn}/stop", self.address))).await;
     }
 
     /// Runs one turn, and returns the bot's reply.

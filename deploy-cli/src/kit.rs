@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 
 use crate::bot::Bot;
 use crate::extras::merge;
-use crate::{Setup, reach, video};
+use crate::settings::Setup;
+use crate::{reach, video};
 
 /// Where a sandbox on Docker has its kit.
 pub(crate) const FOLDER: &str = "/etc/swarm";

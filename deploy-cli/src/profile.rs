@@ -11,8 +11,11 @@ use serde_json::{Value, json};
 
 use crate::bot::Bot;
 use crate::error::{Error, Result};
+use crate::extras;
 use crate::files::{self, Readers};
-use crate::{BotName, Fleet, Progress, extras};
+use crate::fleet::Fleet;
+use crate::name::BotName;
+use crate::progress::Progress;
 
 const OWNER_FILE: &str = ".swarm-owner";
 const KEY_VARIABLE: &str = "SANDBOX_API_KEY";

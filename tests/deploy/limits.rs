@@ -34,6 +34,7 @@ fn runaways_end_and_the_operator_stays_in_charge() {
     team.ends_a_runaway_and_answers_a_person_meanwhile("Ping", 7, "handoff-depth");
     team.ends_a_runaway_and_answers_a_person_meanwhile("Fan", 13, "handoff-count");
     team.cancels_a_request_on_three_bots();
+    team.cancels_a_command_that_a_teammate_is_running();
     team.tells_a_stopped_bot_from_a_killed_one_and_keeps_both_memories();
     team.finishes_a_turn_before_up_applies_its_own_settings_from_another_folder();
     team.holds_a_bots_shell_to_the_budget();
@@ -102,6 +103,21 @@ impl Team {
         println!("cancelled after {:?}", began.elapsed());
         assert_eq!(self.model.calls(), calls);
         fails(&mut self.deployment.command("cancel ffffffff"), "is running", "swarm traces");
+    }
+
+    fn cancels_a_command_that_a_teammate_is_running(&self) {
+        let mut chat = self.deployment.command("chat researcher --session long");
+        let mut chat = chat.arg("Ask qa: Run `sleep 170`").stderr(Stdio::null()).spawn().unwrap();
+        let sleeps =
+            || self.deployment.inside("qa", "cat /proc/*/comm").lines().any(|name| name == "sleep");
+        wait_until("the command runs", sleeps);
+        let began = Instant::now();
+
+        self.deployment.run("cancel long");
+
+        chat.wait().unwrap();
+        wait_until("every bot has stopped", || !sleeps() && self.health() == ["idle"; 3]);
+        println!("interrupted after {:?}", began.elapsed());
     }
 
     fn tells_a_stopped_bot_from_a_killed_one_and_keeps_both_memories(&self) {

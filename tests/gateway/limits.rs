@@ -83,7 +83,7 @@ fn cancel_cuts_what_is_open_and_refuses_what_follows() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let reached = runtime.block_on(control.cancel(&["p".into()])).unwrap();
 
-    assert_eq!(Vec::from_iter(reached), ["ada", "bob"]);
+    assert_eq!(Vec::from_iter(reached.keys()), ["ada", "bob"]);
     let error = lines.next().unwrap().unwrap_err().into_inner().unwrap();
     assert!(!error.downcast::<reqwest::Error>().unwrap().is_timeout());
     assert_eq!(call_model(&fixture, "ada", "p").unwrap(), "cancelled");

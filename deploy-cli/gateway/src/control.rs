@@ -5,10 +5,10 @@
 //! ```text
 //! activity.json   what each bot has asked of its model; the gateway writes it
 //! ID.cancel       the ids of requests that are to end; a command writes it
-//! ID.cancelled    the bots that those requests reached; the gateway's answer
+//! ID.cancelled    the turns of those requests; the gateway's answer
 //! ```
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
 use crate::error::Error;
-use crate::limits::{BotActivity, Ledger};
+use crate::limits::{BotActivity, CancelledTurns, Ledger};
 
 const ACTIVITY: &str = "activity.json";
 const QUESTION: &str = "cancel";
@@ -35,8 +35,7 @@ impl ControlFolder {
     }
 
     /// Has the gateway end requests, each named by its first turn or by one of its sessions.
-    /// Returns the bots that they reached.
-    pub async fn cancel(&self, ids: &[String]) -> Result<BTreeSet<String>, Error> {
+    pub async fn cancel(&self, ids: &[String]) -> Result<CancelledTurns, Error> {
         let question = self.0.join(format!("{:016x}.{QUESTION}", rand::random::<u64>()));
         let (answer, deadline) = (question.with_extension(ANSWER), Instant::now() + ANSWER_TIMEOUT);
         write(&question, &ids)?;

@@ -11,9 +11,9 @@ use swarm_model::text::root_cause;
 
 use super::engine::Engine;
 use crate::error::{Error, Result};
+use crate::progress::{Progress, Reporter};
 use crate::settings::Images;
 use crate::state::digest;
-use crate::{Progress, Reporter};
 
 const DOCKERFILE: &str = include_str!("../../image/hermes.Dockerfile");
 const INSTALLER: &str = include_str!("../../image/install-hermes.sh");

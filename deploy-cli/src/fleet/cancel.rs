@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use futures::future::{join_all, try_join_all};
+
 use super::Fleet;
 use crate::error::{Error, Result};
 use crate::traces;
@@ -10,6 +12,7 @@ impl Fleet {
     /// `id` is a session's id, or a tree's id or its start. Returns the bots that were reached.
     ///
     /// The gateway cuts the request's open model calls and handoffs, and refuses any further one.
+    /// Each bot is then asked to break off whatever command it is running for the request.
     pub async fn cancel(&self, id: &str) -> Result<BTreeSet<String>> {
         if self.setup.settings.is_on_openshell() {
             return Err(Error::NeedsGateway("`swarm cancel`"));
@@ -22,6 +25,16 @@ impl Fleet {
         if reached.is_empty() && self.setup.settings.tracing {
             reached = gateway.cancel(&traces::open_sessions(&self.setup, id).await?).await?;
         }
-        if reached.is_empty() { Err(Error::NotRunning(id.into())) } else { Ok(reached) }
+        if reached.is_empty() {
+            return Err(Error::NotRunning(id.into()));
+        }
+        try_join_all(reached.iter().map(|(bot, turns)| self.interrupt(bot, turns))).await?;
+        Ok(reached.into_keys().collect())
+    }
+
+    async fn interrupt(&self, bot: &str, turns: &[String]) -> Result<()> {
+        let api = self.conversation(&bot.parse()?)?;
+        join_all(turns.iter().map(|turn| api.interrupt(turn))).await;
+        Ok(())
     }
 }

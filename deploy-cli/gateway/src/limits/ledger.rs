@@ -1,6 +1,6 @@
 //! What each request and each bot has used, and whether a further call may start. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -39,6 +39,9 @@ impl BotActivity {
         if self.day == time / DAY { self.spent } else { Spent::default() }
     }
 }
+
+/// For each bot that a cancelled request reached, the ids by which it knows those turns.
+pub type CancelledTurns = BTreeMap<String, Vec<String>>;
 
 #[derive(Default)]
 struct Account {
@@ -113,23 +116,25 @@ impl Ledger {
         Ok(Handoff { call, receiver: receiver.into(), received, is_answered: false })
     }
 
-    /// Ends requests, and returns the bots that they reached. Each id is that of a request's first
-    /// turn, or of a session, whose latest request it then stands for.
-    pub fn cancel(&self, ids: &[String]) -> BTreeSet<String> {
+    /// Ends requests. Each id is that of a request's first turn, or of a session, whose latest
+    /// request it then stands for.
+    pub fn cancel(&self, ids: &[String]) -> CancelledTurns {
         let accounts = self.accounts.lock();
-        let mut reached = BTreeSet::new();
-        for id in ids {
-            let is_named = |turn: &&Arc<Turn>| {
-                turn.label.session == *id || turn.label.turn.as_ref() == Some(id)
-            };
-            for turn in accounts.values().filter_map(|account| account.turns().find(is_named)) {
-                turn.request.cancelled.cancel();
-                let is_part = |other: &Arc<Turn>| Arc::ptr_eq(&other.request, &turn.request);
-                let bots = accounts.iter().filter(|(_, account)| account.turns().any(is_part));
-                reached.extend(bots.map(|(bot, _)| bot.clone()));
+        let named = |id: &String| {
+            let is_named = |turn: &&Arc<Turn>| turn.label.session == *id || turn.id() == id;
+            Vec::from_iter(accounts.values().filter_map(|account| account.turns().find(is_named)))
+        };
+        let requests = Vec::from_iter(ids.iter().flat_map(named).map(|turn| &turn.request));
+        requests.iter().for_each(|request| request.cancelled.cancel());
+        let mut cancelled = CancelledTurns::new();
+        for (bot, account) in accounts.iter() {
+            let is_part =
+                |turn: &&Arc<Turn>| requests.iter().any(|it| Arc::ptr_eq(it, &turn.request));
+            for turn in account.turns().filter(is_part) {
+                cancelled.entry(bot.clone()).or_default().push(turn.id().into());
             }
         }
-        reached
+        cancelled
     }
 
     fn open_call(self: &Arc<Self>, bot: &str, account: &mut Account, turn: Arc<Turn>) -> OpenCall {

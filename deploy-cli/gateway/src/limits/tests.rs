@@ -92,7 +92,8 @@ fn cancelling_any_session_of_a_request_ends_all_of_it_and_nothing_else() {
         let team = Team::new(Limits::default());
         let _open = [team.hand("a p one", "b 1").unwrap(), team.hand("b 1", "c 2").unwrap()];
         team.spend("d other", 1);
-        assert_eq!(Vec::from_iter(team.ledger.cancel(&[session.into()])), ["a", "b", "c"]);
+        let cancelled = serde_json::json!(team.ledger.cancel(&[session.into()]));
+        assert_eq!(cancelled, serde_json::json!({ "a": ["one"], "b": ["1"], "c": ["2"] }));
         let rules = ["a p one", "b 1", "c", "d other", "a p two"].map(|turn| team.spend(turn, 1));
         assert_eq!(rules, ["cancelled", "cancelled", "cancelled", "", ""]);
         assert!(team.ledger.cancel(&["unknown".into()]).is_empty());

@@ -90,6 +90,11 @@ impl Turn {
         })
     }
 
+    /// The most exact name that the turn's bot has for it.
+    pub(super) fn id(&self) -> &str {
+        self.label.turn.as_ref().unwrap_or(&self.label.session)
+    }
+
     pub(super) fn is_named_by(&self, label: &Label) -> bool {
         self.label.session == label.session && (self.depth > 0 || self.label.turn == label.turn)
     }
