@@ -25,11 +25,12 @@ HARD_CASES = [
     "missing-spans",
     "lost-tail",
 ]
+UNNAMED_TOOLS = ["template", "queue", "decoy"]
 MIXED = [f"--case={case}" for case in HARD_CASES]
 # The simulator's options for each row of the table.
 ROWS = {
     "plain": [],
-    **{case: [f"--case={case}"] for case in [*HARD_CASES, "no-text"]},
+    **{case: [f"--case={case}"] for case in [*HARD_CASES, *UNNAMED_TOOLS, "no-text"]},
     "mixed": MIXED,
     "mixed-no-text": [*MIXED, "--case=no-text"],
     "mixed-tokens": [*MIXED, "--tokens"],

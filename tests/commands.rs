@@ -1,5 +1,6 @@
 //! `demo`, `traces` and `sql`.
 
+mod agreement;
 mod duckdb;
 mod errors;
 mod leaks;

@@ -129,7 +129,7 @@ fn keys_of_turn(stored: &StoredTurn) -> Vec<Key> {
         bot.filter(|_| facts.is_open && !is_abandoned).map(Key::RunningIn),
         mark(stored.has_guess, Mark::Guessed),
         mark(stored.has_copies, Mark::Copied),
-        mark(stored.needs_rulings, Mark::NeedingRulings),
+        mark(stored.needs_rulings(), Mark::NeedingRulings),
         mark(!turn.is_complete() && !facts.is_plumbing(), Mark::Incomplete),
         mark(is_abandoned, Mark::Abandoned),
         mark(!stored.denials.is_empty(), Mark::Refused),

@@ -61,8 +61,8 @@ pub struct StoredTurn {
     pub(crate) has_guess: bool,
     /// Whether one of its spans has several records.
     pub(crate) has_copies: bool,
-    /// Whether the stored columns alone would give its model calls wrong.
-    pub(crate) needs_rulings: bool,
+    /// Whether its model calls are just its `llm` spans, and each names its own bot and model.
+    pub(crate) has_plain_calls: bool,
     /// How many records the tool call that started it has. A new one may change what it was asked.
     pub(crate) caller_records: u32,
     /// The other inference windows that its sketches are in, counted from the first that its start is in.
@@ -193,7 +193,7 @@ impl StoredTurn {
             denials,
             has_guess: spans().any(|span| span.head.trace_id_guessed),
             has_copies: spans().any(|span| span.copies.is_some()),
-            needs_rulings: facts.model.is_some() || !group.members.iter().all(is_as_stored),
+            has_plain_calls: facts.model.is_none() && group.members.iter().all(is_as_stored),
             caller_records: caller_records(group),
             overhang: ((turn.start_time - first).max(0), (last - turn.end_time).max(0)),
             packed_members: members::encode(group),
@@ -253,6 +253,11 @@ impl StoredTurn {
         let own = Window::holding(self.facts.turn.start_time);
         let first = *own.start();
         own.chain(self.window_offsets.iter().map(move |offset| first + i64::from(*offset)))
+    }
+
+    /// Whether the stored columns alone would give its model calls wrong.
+    pub(crate) fn needs_rulings(&self) -> bool {
+        !self.has_plain_calls || self.facts.is_folded()
     }
 
     /// Whether the spans of its trace give its cause.

@@ -109,7 +109,8 @@ impl Author {
             let count = self.rng.random_range(1..=2);
             let calls: Vec<_> = (0..count).map(|_| self.call(bot, depth)).collect();
             let resends: Vec<_> = calls.iter().filter_map(|it| self.resend(it, depth)).collect();
-            rounds.extend([calls, resends].into_iter().filter(|round| !round.is_empty()));
+            let decoys: Vec<_> = calls.iter().filter_map(|it| self.decoy(it)).collect();
+            rounds.extend([decoys, calls, resends].into_iter().filter(|round| !round.is_empty()));
         }
         Turn::new(bot, message, rounds, &self.message())
     }
@@ -131,6 +132,15 @@ impl Author {
         (first.case == Some(Case::Resend)).then(|| {
             let again = self.answered(first.to, &first.message, &first.message, depth + 1);
             Handoff { case: first.case, ..again }.into()
+        })
+    }
+
+    fn decoy(&mut self, call: &Call) -> Option<Call> {
+        let Call::Handoff(handoff) = call else { return None };
+        (handoff.case == Some(Case::Decoy)).then(|| Call::Tool {
+            name: pick(&TOOLS, &mut self.rng),
+            arguments: json!({"input": handoff.message}),
+            result: self.words(self.team.work.result_len.clone()),
         })
     }
 
@@ -162,6 +172,14 @@ impl Author {
                 ..self.answered(to, &message, &message, depth)
             },
             Some(Case::MessageAgent) => self.message_agent(from, to, &message, depth),
+            Some(Case::Template | Case::Decoy) => {
+                let rules = "Work only from the sources that you are given. ".repeat(8);
+                let received = format!("{rules}\n<task>\n{message}\n</task>\nAnswer briefly.");
+                self.answered(to, &message, &received, depth)
+            }
+            Some(Case::Queue) => {
+                Handoff::new(to, &message, Delivery::Queued(self.turn(to, &message, depth)))
+            }
             _ => self.answered(to, &message, &message, depth),
         };
         Handoff { case, ..handoff }

@@ -60,6 +60,8 @@ pub struct Handoff {
 pub enum Delivery {
     Answered(Turn),
     Refused,
+    /// The sender does not wait, and never hears of the turn.
+    Queued(Turn),
     /// The sender stops waiting before the turn ends.
     TimedOut(Turn),
     /// The sender does not wait, and is woken with the reply.

@@ -62,6 +62,12 @@ pub enum Case {
     Person,
     /// `message_agent`: the call returns at once, and the reply wakes the sender in a later turn.
     MessageAgent,
+    /// A general tool posts the message inside JSON, and the receiver puts it in a long template.
+    Template,
+    /// A general tool files the message, and the receiver takes it up as much as 20 s later.
+    Queue,
+    /// As `Template`, after another tool has kept or looked up the same words.
+    Decoy,
     /// No prompt, answer, argument or result is recorded.
     NoText,
     /// Each bot's clock is up to five seconds off.

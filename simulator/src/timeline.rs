@@ -132,6 +132,11 @@ impl<'a> Timeline<'a> {
                     Delivery::Sent { .. } => {
                         ("message_agent", json!({"message": message, "target": to}))
                     }
+                    Delivery::Queued(_) => ("push_job", json!({"job": {"kind": "task", "text": message}})),
+                    _ if matches!(handoff.case, Some(Case::Template | Case::Decoy)) => {
+                        let body = json!({"input": [{"text": message}]}).to_string();
+                        ("http_post", json!({"url": "http://team.example/run", "body": body}))
+                    }
                     _ => ("message_teammate", json!({"message": message, "teammate": to})),
                 }
             }
@@ -182,10 +187,12 @@ impl<'a> Timeline<'a> {
             let start = (now - 2_000 * MS + self.delay(0..5_000)).max(self.start);
             self.turn(turn, Cue { start, ..Cue::default() });
         }
+        // The plugin knows nothing of a general tool.
+        let has_token = self.team.tokens && !matches!(case, Some(Case::Template | Case::Queue | Case::Decoy));
         let cue = Cue {
             start: now + self.start_lag(),
             tree_id: Some(caller.tree_id),
-            token: self.team.tokens.then(|| self.token(caller, call_id)),
+            token: has_token.then(|| self.token(caller, call_id)),
             ..Cue::default()
         };
         let (to_turn_id, end, result) = self.deliver(now, &self.cast.bots[to].name, delivery, cue);
@@ -220,6 +227,11 @@ impl<'a> Timeline<'a> {
             Delivery::Refused => {
                 let error = format!("{to} is unreachable: [Errno 111] Connection refused");
                 (None, now + self.delay(2..20), json!({"error": error}))
+            }
+            Delivery::Queued(script) => {
+                let start = cue.start + self.delay(0..20_000);
+                let id = self.turn(script, Cue { start, ..cue }).id;
+                (Some(id), now + self.delay(2..20), json!({"status": "queued"}))
             }
             Delivery::TimedOut(script) => {
                 let end = now + HANDOFF_TIMEOUT_NS + self.delay(1..30);

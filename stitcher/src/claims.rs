@@ -197,13 +197,19 @@ fn cause_at_link(turn: &Turn, LinkedSpan { turn: from, head }: &LinkedSpan) -> O
         && head.kind == Kind::Tool
         && head.source != Source::Atif
         && head.end() <= turn.start_time;
+    // A runtime passes control on with a message, which the turn sends as it ends.
+    let follows_at_once = !head.is_work()
+        && head.span_id != from.turn_id
+        && from.is_complete()
+        && (0..=SECOND).contains(&(turn.start_time - from.end_time))
+        && (0..=SECOND).contains(&(from.end_time - head.start()));
     let is_handoff = !brings_result && (head.kind == Kind::Tool || !is_same_bot);
     // Otherwise a link within one bot only points at earlier work. ATIF's are all causes.
-    (is_handoff || brings_result || head.source == Source::Atif).then_some(Cause {
+    (is_handoff || brings_result || follows_at_once || head.source == Source::Atif).then_some(Cause {
         turn_id: from.turn_id,
         span_id: head.span_id,
         link: is_handoff.then_some(Link::Context),
-        takes_over: brings_result,
+        takes_over: brings_result || follows_at_once,
     })
 }
 

@@ -27,7 +27,7 @@ fn call(store: &Store, tool: &str, arguments: Value) -> Value {
     serde_json::from_str(&response).unwrap()
 }
 
-fn text(store: &Store, tool: &str, arguments: Value) -> String {
+pub fn text(store: &Store, tool: &str, arguments: Value) -> String {
     let response = call(store, tool, arguments);
     assert_ne!(response["result"]["isError"], true, "{response}");
     response["result"]["content"][0]["text"].as_str().unwrap().to_owned()

@@ -175,18 +175,18 @@ fn a_bot_cannot_overwrite_or_capture_the_spans_of_another() {
 }
 
 #[test]
-fn a_users_own_tool_links_with_no_code() {
+fn naming_a_tool_that_was_not_found_links_the_spans_already_stored() {
     let mut spans =
         [turn(10, "a", ("go", "done"), (0.0, 2.0)), turn(20, "b", (ASKED, "ok"), (30.0, 40.0))]
             .concat();
     spans.push(
-        tool(11, "post", &json!({"to": "@B", "body": ASKED}), &json!("queued")).under(&spans[0]),
+        tool(11, "note", &json!({"to": "@B", "body": ASKED}), &json!("queued")).under(&spans[0]),
     );
     let stitched = Stitched::of(&spans);
     assert_eq!(links(&stitched), []);
     drop((stitched.index, stitched.reader));
     let rules = Rules::new(
-        vec!["post:to:body:nowait".parse().unwrap()],
+        vec!["note:to:body:nowait".parse().unwrap()],
         Prices::default(),
         Budget::default(),
     );

@@ -3,6 +3,7 @@
 mod findings;
 mod links;
 mod order;
+mod pure;
 mod trees;
 
 use std::sync::Arc;
@@ -68,10 +69,13 @@ impl Stitched {
 
     /// In order of start.
     fn trees(&self) -> Vec<Tree> {
+        self.trees_and_plumbing().into_iter().filter(|tree| !tree.is_plumbing()).collect()
+    }
+
+    fn trees_and_plumbing(&self) -> Vec<Tree> {
         let view = self.reader.view().unwrap();
-        let mut trees =
-            swarm_query::load(&view, &view.trees_active(0..LATEST, false).unwrap(), Detail::Whole)
-                .unwrap();
+        let roots = view.trees_active(0..LATEST, true).unwrap();
+        let mut trees = swarm_query::load(&view, &roots, Detail::Whole).unwrap();
         trees.sort_by_key(|tree| (tree.summary.start_time, tree.summary.tree_id));
         trees
     }

@@ -6,12 +6,13 @@ use proptest::test_runner::RngSeed;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
+use serde_json::json;
 use swarm_simulator::{Case, Shape, Team};
 
 use super::*;
 
 /// One request for each span of a small team that meets every hard case.
-fn single_spans(seed: u64, tokens: bool) -> Vec<Request> {
+pub fn single_spans(seed: u64, tokens: bool) -> Vec<Request> {
     // It works across the edge of one of the periods in which links are inferred.
     let start = std::time::UNIX_EPOCH + Duration::from_secs(1_800_000_000 - 10);
     let mut cases = Case::value_variants().to_vec();
@@ -38,7 +39,7 @@ fn single_spans(seed: u64, tokens: bool) -> Vec<Request> {
     singles.collect()
 }
 
-fn joined(requests: &[Request]) -> Request {
+pub fn joined(requests: &[Request]) -> Request {
     Request {
         resource_spans: requests
             .iter()
@@ -76,7 +77,7 @@ proptest! {
         for (expected, found) in expected.iter().zip(&found) {
             prop_assert_eq!(&expected.turns, &found.turns);
             prop_assert_eq!(&expected.handoffs, &found.handoffs);
-            prop_assert_eq!(&expected.spans, &found.spans);
+            prop_assert_eq!(json!(expected.spans), json!(found.spans));
         }
     }
 }
@@ -97,7 +98,7 @@ fn a_long_history_sent_out_of_order_gives_the_same_trees() {
         }
         let trees = in_order.trees();
         assert!(trees.len() >= 400);
-        assert!(trees == shuffled.trees());
+        assert!(json!(trees) == json!(shuffled.trees()));
     }
 }
 
@@ -108,7 +109,7 @@ fn removing_records_gives_what_never_having_them_would() {
     pruned.append(&joined(&requests), None);
     pruned.index.remove(&Vec::from_iter(0..requests.len() as u64 / 2)).unwrap();
     spared.append(&joined(&requests[requests.len() / 2..]), None);
-    assert!(pruned.trees() == spared.trees());
+    assert!(json!(pruned.trees()) == json!(spared.trees()));
 }
 
 #[test]

@@ -10,8 +10,9 @@ use super::*;
 #[test]
 fn a_missing_parent_is_a_marked_gap_which_heals() {
     let a = agent(1, "go", "done").during(0.0, 9.0);
-    let b = span(2, "b").under(&a).during(1.0, 8.0);
-    let stitched = Stitched::of(&[span(3, "c").under(&b).during(2.0, 3.0)]);
+    let step = |id, name| tool(id, name, &json!({}), &json!("ok"));
+    let b = step(2, "b").under(&a).during(1.0, 8.0);
+    let stitched = Stitched::of(&[step(3, "c").under(&b).during(2.0, 3.0)]);
     let early_id = stitched.trees()[0].summary.tree_id;
     stitched.add(&[a]);
     assert_snapshot!(stitched.outline(), @r#"
@@ -97,7 +98,7 @@ fn a_tools_result_can_say_what_its_status_does_not() {
         .zip(&results)
         .map(|(id, result)| tool(id, "terminal", &json!({"n": id}), result).under(&root));
     assert_snapshot!(Stitched::of(&Vec::from_iter(tools.chain([root.clone()]))).outline(), @r#"
-    "go"  1.0 s · 1 bot
+    "go"  1.0 s · 1 bot · 2 errors
     solo  1.0 s
     ├─ terminal  1.0 s  blocked: BLOCKED: not allowed
     ├─ terminal  1.0 s  timed out: Command timed out after 60s
@@ -157,7 +158,7 @@ fn cycles_of_parents_and_of_links_lose_no_span() {
         });
         own
     });
-    let trees = Stitched::of(&[&looped[..], &linked].concat()).trees();
+    let trees = Stitched::of(&[&looped[..], &linked].concat()).trees_and_plumbing();
     assert_eq!(Vec::from_iter(trees.iter().map(|tree| tree.spans.len())), [2, 1, 2]);
 }
 
@@ -172,7 +173,7 @@ fn one_span_id_in_two_traces_is_two_turns_whichever_comes_first() {
     });
     assert_eq!(forwards.len(), 2);
     assert_ne!(forwards[0].summary.tree_id, forwards[1].summary.tree_id);
-    assert_eq!(forwards, backwards);
+    assert_eq!(json!(forwards), json!(backwards));
 }
 
 #[test]
@@ -196,7 +197,7 @@ fn a_denial_shows_beside_the_tool_that_was_running() {
 fn turns_that_wait_for_one_parent_do_not_change_its_id() {
     let root = agent(1, "go", "done");
     let stitched =
-        Stitched::of(&[span(2, "x").under(&root).of("b"), span(3, "y").under(&root).of("c")]);
+        Stitched::of(&[chat(2).under(&root).of("b"), chat(3).under(&root).of("c")]);
     assert_eq!(stitched.trees().len(), 2);
     stitched.add(&[root]);
     assert_eq!(Vec::from_iter(stitched.trees().iter().map(|tree| tree.summary.tree_id.0)), [1]);

@@ -36,13 +36,13 @@ impl View {
         };
         let mut rulings = Vec::new();
         self.each_turn(shelves, |stored| {
-            if (all || stored.needs_rulings) && stored.was_active(&period) {
+            if (all || stored.needs_rulings()) && stored.was_active(&period) {
                 let (bot, model) = (stored.facts.turn.bot.clone(), stored.facts.model.clone());
                 let caller =
                     Arc::new(Caller { tree_id: stored.tree_id, turn_id: stored.id(), bot, model });
                 for record in members::records(&stored.packed_members) {
                     match record.part() {
-                        Some(Part::ModelCall) => rulings.push((record.seq, Some(caller.clone()))),
+                        Some(Part::ModelCall) if !stored.facts.is_folded() => rulings.push((record.seq, Some(caller.clone()))),
                         Some(_) if !all => rulings.push((record.seq, None)),
                         _ => {}
                     }

@@ -49,13 +49,14 @@ pub(super) struct TreeTable {
     pub detail: Detail,
     pub rows: fn(&Tree) -> Vec<usize>,
     pub shortcut: Shortcut,
+    /// Whether it also has rows for the traces that have no agent, model call or tool.
+    pub has_plumbing: bool,
 }
 
 /// What a table's rows are stored as, if they can be read without putting trees together.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shortcut {
     None,
-    /// Those in no tree too.
     EverySpan,
     ModelCalls,
     /// The rows that the index keeps for trees.

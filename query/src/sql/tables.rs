@@ -21,27 +21,27 @@ pub(super) fn all() -> impl Iterator<Item = &'static dyn Table> {
 #[rustfmt::skip]
 pub(super) static OF_TREES: LazyLock<[TreeTable; 6]> = LazyLock::new(|| [
     TreeTable {
-        name: "spans", row: "one span, its copies merged", detail: Heads, shortcut: Shortcut::EverySpan,
+        name: "spans", row: "one span, its copies merged", detail: Heads, shortcut: Shortcut::EverySpan, has_plumbing: true,
         rows: |tree| (0..tree.spans.len()).collect(), columns: spans(),
     },
     TreeTable {
-        name: "tree_spans", row: "a span in its stitched place", detail: Heads, shortcut: Shortcut::None,
+        name: "tree_spans", row: "a span in its stitched place", detail: Heads, shortcut: Shortcut::None, has_plumbing: true,
         rows: |tree| (0..tree.spans.len()).collect(), columns: tree_spans(),
     },
     TreeTable {
-        name: "llm_calls", row: "one physical model call, counted once", detail: Heads, shortcut: Shortcut::ModelCalls,
+        name: "llm_calls", row: "one physical model call, counted once", detail: Heads, shortcut: Shortcut::ModelCalls, has_plumbing: false,
         rows: |tree| (0..tree.spans.len()).filter(|at| tree.spans[*at].is_model_call).collect(), columns: llm_calls(),
     },
     TreeTable {
-        name: "turns", row: "one bot working on one incoming message", detail: Totals, shortcut: Shortcut::None,
+        name: "turns", row: "one bot working on one incoming message", detail: Totals, shortcut: Shortcut::None, has_plumbing: false,
         rows: |tree| (0..tree.turns.len()).collect(), columns: turns(),
     },
     TreeTable {
-        name: "handoffs", row: "a call that passes work on, with the turn that it caused", detail: Summary, shortcut: Shortcut::Passages,
+        name: "handoffs", row: "a call that passes work on, with the turn that it caused", detail: Summary, shortcut: Shortcut::Passages, has_plumbing: false,
         rows: |tree| (0..tree.handoffs.len()).collect(), columns: handoffs(),
     },
     TreeTable {
-        name: "trees", row: "a turn that no handoff caused, with everything below it", detail: Summary, shortcut: Shortcut::TreeRows,
+        name: "trees", row: "a turn that no handoff caused, with everything below it", detail: Summary, shortcut: Shortcut::TreeRows, has_plumbing: false,
         rows: |_| vec![0], columns: trees(),
     },
 ]);

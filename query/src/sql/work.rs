@@ -79,7 +79,7 @@ impl Work {
             {
                 Way::Scan(Scan::new(view, period, shortcut, &projection.names())?)
             }
-            _ => Way::Trees(selection.roots(view, shortcut == Shortcut::EverySpan)?),
+            _ => Way::Trees(selection.roots(view, projection.table.has_plumbing)?),
         };
         Ok(Self { projection, way, now })
     }
@@ -173,7 +173,7 @@ impl Projection {
                         detail,
                     )?;
                     trees.retain(|tree| {
-                        self.table.shortcut == Shortcut::EverySpan || !tree.is_plumbing()
+                        self.table.has_plumbing || !tree.is_plumbing()
                     });
                     trees.iter_mut().for_each(|tree| tree.summary.count_until(now));
                     if !self.emit_rows(trees, snapshot, emit)? {

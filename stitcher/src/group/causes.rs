@@ -162,9 +162,11 @@ impl<'c, 's, 'a> Causes<'c, 's, 'a> {
         for turn in by_start.into_iter().filter(|it| self.turns.list[*it].form != Form::Plumbing) {
             let (head, hanging) = (self.top(turn), self.hangings[turn]);
             let is_sibling = hanging.is_none_or(|it| it.link.is_none());
+            // A remote agent hangs under the span of the process that passed control to it.
+            let service = hanging.map_or(head.service, |it| self.forest.head(it.span).service);
             let targets = [Some(Some(bot::key(head.bot))), is_sibling.then_some(None)];
             let made = targets.into_iter().flatten().find_map(|target| {
-                let calls = waiting.get_mut(&(head.service, target))?;
+                let calls = waiting.get_mut(&(service, target))?;
                 let is_before = |call: &mut usize| {
                     self.forest.head(*call).start() <= head.start()
                         && self.turns.homes[*call] != turn

@@ -1,0 +1,118 @@
+//! Handoffs through tools that nobody named.
+
+use serde_json::json;
+
+use super::*;
+use crate::Outcome;
+
+const ASKED: &str = "Check the spring catalogue for prices that changed since March.";
+const ANSWERED: &str = "Three prices changed, all of them in the garden section.";
+
+/// A planner that calls a tool, and a checker that hears something meanwhile.
+fn asking(arguments: Value, result: &str, heard: &str) -> Vec<Made> {
+    let planner = turn(1, "planner", ("Is the catalogue ready?", "Nearly."), (0.0, 5.0));
+    let call = tool(2, "consult", arguments, result).under(&planner[0]).during(1.0, 4.01);
+    [planner, vec![call], turn(3, "checker", (heard, ANSWERED), (1.05, 4.0))].concat()
+}
+
+/// A planner that files numbered jobs with a tool, and a worker that takes some of them up later.
+fn filing(tool_name: &str, jobs: u64, is_taken_up: fn(u64) -> bool) -> Vec<Made> {
+    let job = |number: u64| {
+        let (id, start) = (10 * number, 20.0 * number as f64);
+        let message = format!("Resize the pictures of shelf {number} for the web shop");
+        let mut spans = turn(id, "planner", ("Go on.", "Filed."), (start, start + 1.0));
+        let call = tool(id + 1, tool_name, json!({ "payload": message }), "ok").under(&spans[0]);
+        spans.push(call.during(start + 0.5, start + 0.51));
+        if is_taken_up(number) {
+            spans.extend(turn(id + 2, "worker", (&message, "Done."), (start + 2.0, start + 4.0)));
+        }
+        spans
+    };
+    (1..=jobs).flat_map(job).collect()
+}
+
+#[test]
+fn a_message_is_found_anywhere_in_the_arguments_and_inside_any_template() {
+    let nested = json!({"url": "http://checker/run", "body": json!({"input": [{"text": ASKED}]}).to_string()});
+    let wrapped = format!("{}\n<task>{ASKED}</task>\nAnswer briefly.", "You are a careful checker. ".repeat(400));
+    for (arguments, heard) in [(json!({ "q": ASKED }), ASKED), (nested, &wrapped)] {
+        let found = trees(&asking(arguments, ANSWERED, heard));
+        assert_eq!(teams(&found), ["planner checker"]);
+        assert_eq!(handoffs(&found), ["consult → checker content"]);
+        assert_eq!(found[0].handoffs[0].call.message.as_ref().unwrap().text, ASKED);
+    }
+}
+
+#[test]
+fn the_reply_alone_links_a_call_that_sent_only_an_id() {
+    let result = json!({ "answer": ANSWERED }).to_string();
+    let found = trees(&asking(json!({"ticket": 7}), &result, ASKED));
+    assert_eq!(handoffs(&found), ["consult → checker content"]);
+}
+
+#[test]
+fn long_messages_with_one_opening_are_told_apart_by_their_ends() {
+    let message = |ending: &str| "Follow the house rules in every detail. ".repeat(200) + ending;
+    let planner = turn(1, "planner", ("Go.", "Sent."), (0.0, 1.0));
+    let mut spans = planner.clone();
+    for (id, ending, heard_at) in [(2, "Now do the lamps.", 3.0), (3, "Now do the rugs.", 2.0)] {
+        let call = tool(id, "submit", json!({ "job": message(ending) }), "ok");
+        spans.push(call.under(&planner[0]).during(0.5, 0.51));
+        spans.extend(turn(10 * id, "worker", (&message(ending), "Done."), (heard_at, 5.0)));
+    }
+    let found = trees(&spans);
+    let links = found[0].handoffs.iter().map(|it| (it.call.call_span_id.0, it.to_turn_id));
+    assert_eq!(Vec::from_iter(links), [(2, Some(SpanId(20))), (3, Some(SpanId(30)))]);
+}
+
+#[test]
+fn a_log_line_with_the_same_words_is_no_handoff() {
+    let mut spans = asking(json!({ "q": ASKED }), ANSWERED, ASKED);
+    spans.push(tool(4, "jot", json!({ "line": ASKED }), "ok").under(&spans[0]).during(0.9, 0.91));
+    assert_eq!(handoffs(&trees(&spans)), ["consult → checker content"]);
+}
+
+#[test]
+fn a_tool_that_turns_seldom_follow_passes_no_work() {
+    assert_eq!(handoffs(&trees(&filing("push", 6, |number| number == 3))), [""; 0]);
+}
+
+#[test]
+fn a_job_that_nobody_took_up_is_still_a_handoff_and_makes_the_totals_a_lower_bound() {
+    let found = trees(&filing("push", 6, |number| number != 3));
+    assert_eq!(found.len(), 6);
+    assert_eq!(handoffs(&found[1..3]), ["push → worker content", "push → ? none"]);
+    assert_eq!(found[2].handoffs[0].call.outcome, Outcome::Sent);
+    let unseen = Vec::from_iter(found.iter().map(|tree| tree.summary.totals.calls_without_usage));
+    assert_eq!(unseen, [0, 0, 1, 0, 0, 0]);
+}
+
+#[test]
+fn a_route_can_be_pinned_or_forbidden() {
+    let with = |route: &str| Rules::default().with_routes(vec![route.parse().unwrap()]);
+    let through_a_file = filing("write_file", 1, |_| true);
+    assert_eq!(teams(&trees(&through_a_file)), ["planner", "worker"]);
+    assert_eq!(teams(&trees_by(&with("planner:write_file:*"), &through_a_file)), ["planner worker"]);
+    let consulting = asking(json!({ "q": ASKED }), ANSWERED, ASKED);
+    assert_eq!(teams(&trees_by(&with("!*:consult:checker"), &consulting)), ["planner", "checker"]);
+}
+
+#[test]
+fn two_turns_that_fit_equally_well_are_both_left_alone() {
+    let mut spans = asking(json!({ "q": ASKED }), ANSWERED, ASKED);
+    spans.extend(turn(5, "checker", (ASKED, ANSWERED), (1.06, 4.0)));
+    let found = trees(&spans);
+    assert_eq!(teams(&found), ["planner", "checker", "checker"]);
+    assert_eq!(handoffs(&found), ["consult → ? ambiguous"]);
+}
+
+#[test]
+fn a_clients_span_for_a_remote_agent_gives_way_to_that_agents_own_turn() {
+    let mut spans = asking(json!({ "request": ASKED }), &json!({ "result": ANSWERED }).to_string(), ASKED);
+    let stand_in = span(Kind::Agent, 4, "checker").under(&spans[2]).named("checker");
+    spans.push(stand_in.during(1.01, 4.005));
+    let found = trees(&spans);
+    assert_eq!(teams(&found), ["planner checker"]);
+    assert_eq!(found[0].handoffs[0].to_turn_id, Some(SpanId(3)));
+    assert_eq!(found[0].summary.totals.spans, spans.len() as i64);
+}
