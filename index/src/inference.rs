@@ -110,7 +110,7 @@ impl Update<'_> {
                 Vec::from_iter(decisions.iter().filter_map(|it| Some((it.call, it.discovery?))));
             let calls = spans::with_group(facts, &spans, |group| {
                 swarm_stitcher::describe_discovered(group, facts, &wanted, &|it| {
-                    bodies.stitchable(it)
+                    bodies.stitchable(it, self.rules)
                 })
             });
             let mut calls = HashMap::from_iter(calls.into_iter().flatten().map(|it| (it.id(), it)));

@@ -67,9 +67,9 @@ impl Update<'_> {
                 swarm_stitcher::merge(old_heads.iter().chain(new.iter().cloned()).collect());
             let bodies = OnceCell::new();
             let mut groups = swarm_stitcher::group(&spans, self.rules, |needed| {
-                let read = Bodies::for_stitching(snapshot, needed.iter().copied())?;
+                let read = Bodies::for_stitching(snapshot, self.rules, needed.iter().copied())?;
                 let bodies = bodies.get_or_init(|| read);
-                Ok::<_, Error>(|span: &Merged<'_>| bodies.stitchable(span))
+                Ok::<_, Error>(|span: &Merged<'_>| bodies.stitchable(span, self.rules))
             })?;
             bodies.get().map_or(Ok(()), Bodies::check)?;
             let released = old.values().map(|stored| stored.facts.natural_id());
@@ -176,9 +176,9 @@ impl Update<'_> {
         for groups in changed.chunks(TURNS_AT_ONCE) {
             let members = groups.iter().flat_map(|group| &group.members).map(|member| member.span);
             let callers = groups.iter().filter_map(|group| group.caller);
-            let bodies = Bodies::for_stitching(self.snapshot, members.chain(callers))?;
+            let bodies = Bodies::for_stitching(self.snapshot, self.rules, members.chain(callers))?;
             for group in groups {
-                let read = |span: &Merged<'_>| bodies.stitchable(span);
+                let read = |span: &Merged<'_>| bodies.stitchable(span, self.rules);
                 self.insert(group, swarm_stitcher::describe(group, self.rules, &read))?;
             }
             bodies.check()?;

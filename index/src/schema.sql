@@ -6,7 +6,7 @@ CREATE TABLE progress (
     revision INTEGER NOT NULL
 );
 
--- The next record to stitch, in each lane of the store.
+-- The next record to stitch, in each slot of the store.
 CREATE TABLE bookmark (next_seq INTEGER NOT NULL);
 
 -- Each holds the rows of one family, from its first place up to the next shelf's.

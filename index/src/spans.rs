@@ -4,8 +4,8 @@ use std::cell::Cell;
 
 use foldhash::HashMap;
 use itertools::Itertools;
-use swarm_model::{Head, Role, Span};
-use swarm_stitcher::{Copies, Group, Member, Merged, TurnFacts, TurnSpan};
+use swarm_model::{Head, Span};
+use swarm_stitcher::{Copies, Group, Member, Merged, Rules, TurnFacts, TurnSpan};
 use swarm_store::{PackedSpans, Seq, Snapshot};
 
 use crate::{Result, StoredMember};
@@ -76,11 +76,12 @@ impl<'s> Bodies<'s> {
     /// Reads ahead those of some spans that have something to say to the stitcher.
     pub(crate) fn for_stitching<'m, 'a: 'm>(
         snapshot: &'s Snapshot,
+        rules: &Rules,
         spans: impl Iterator<Item = &'m Merged<'a>>,
     ) -> Result<Self> {
         Self::expecting(
             snapshot,
-            spans.filter(|span| is_telling(&span.head)).flat_map(Merged::records),
+            spans.filter(|span| rules.needs_body(&span.head)).flat_map(Merged::records),
         )
     }
 
@@ -94,8 +95,8 @@ impl<'s> Bodies<'s> {
     }
 
     /// As much of a span as the stitcher needs.
-    pub fn stitchable(&self, span: &Merged<'_>) -> Span {
-        let records = span.records().filter(|_| is_telling(&span.head));
+    pub fn stitchable(&self, span: &Merged<'_>, rules: &Rules) -> Span {
+        let records = span.records().filter(|_| rules.needs_body(&span.head));
         Span { head: span.head.owned(), body: self.merge(records, PackedSpans::bare_span).body }
     }
 
@@ -118,8 +119,4 @@ impl<'s> Bodies<'s> {
             records.filter_map(|seq| unpack(&self.expected, seq).or_else(|| read_now(seq)));
         Span::merge(copies.collect()).unwrap_or_default()
     }
-}
-
-fn is_telling(head: &Head<&str>) -> bool {
-    head.has_content || head.role == Some(Role::Denial)
 }

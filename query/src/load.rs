@@ -118,7 +118,7 @@ pub(crate) fn restore_texts(
     for TurnParts { facts, calls, spans } in turns {
         spans::with_group(&facts.clone(), spans, |group| {
             swarm_stitcher::restore_texts(group, facts, calls, rules, &|span| {
-                bodies.stitchable(span)
+                bodies.stitchable(span, rules)
             });
         });
     }

@@ -132,7 +132,9 @@ impl<'a> Timeline<'a> {
                     Delivery::Sent { .. } => {
                         ("message_agent", json!({"message": message, "target": to}))
                     }
-                    Delivery::Queued(_) => ("push_job", json!({"job": {"kind": "task", "text": message}})),
+                    Delivery::Queued(_) => {
+                        ("push_job", json!({"job": {"kind": "task", "text": message}}))
+                    }
                     _ if matches!(handoff.case, Some(Case::Template | Case::Decoy)) => {
                         let body = json!({"input": [{"text": message}]}).to_string();
                         ("http_post", json!({"url": "http://team.example/run", "body": body}))
@@ -188,7 +190,8 @@ impl<'a> Timeline<'a> {
             self.turn(turn, Cue { start, ..Cue::default() });
         }
         // The plugin knows nothing of a general tool.
-        let has_token = self.team.tokens && !matches!(case, Some(Case::Template | Case::Queue | Case::Decoy));
+        let has_token =
+            self.team.tokens && !matches!(case, Some(Case::Template | Case::Queue | Case::Decoy));
         let cue = Cue {
             start: now + self.start_lag(),
             tree_id: Some(caller.tree_id),

@@ -205,12 +205,14 @@ fn cause_at_link(turn: &Turn, LinkedSpan { turn: from, head }: &LinkedSpan) -> O
         && (0..=SECOND).contains(&(from.end_time - head.start()));
     let is_handoff = !brings_result && (head.kind == Kind::Tool || !is_same_bot);
     // Otherwise a link within one bot only points at earlier work. ATIF's are all causes.
-    (is_handoff || brings_result || follows_at_once || head.source == Source::Atif).then_some(Cause {
-        turn_id: from.turn_id,
-        span_id: head.span_id,
-        link: is_handoff.then_some(Link::Context),
-        takes_over: brings_result || follows_at_once,
-    })
+    (is_handoff || brings_result || follows_at_once || head.source == Source::Atif).then_some(
+        Cause {
+            turn_id: from.turn_id,
+            span_id: head.span_id,
+            link: is_handoff.then_some(Link::Context),
+            takes_over: brings_result || follows_at_once,
+        },
+    )
 }
 
 fn previous_in_thread<K: Known>(facts: &TurnFacts, known: &K) -> Result<Option<Turn>, K::Error> {

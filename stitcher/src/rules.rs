@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use swarm_model::handoff::HandoffTool;
-use swarm_model::{Head, Prices, TABLE_VERSION, bot};
+use swarm_model::{Head, Prices, Role, TABLE_VERSION, bot};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rules {
@@ -80,6 +80,12 @@ impl Rules {
     /// Differs whenever the same records would give other conclusions.
     pub fn fingerprint(&self) -> String {
         format!("{} {TABLE_VERSION} {:?} {:?}", crate::VERSION, self.tools, self.routes)
+    }
+
+    /// Whether the stitcher would learn anything from a span's body.
+    pub fn needs_body(&self, span: &Head<&str>) -> bool {
+        // A handoff's target may be among the attributes of a call that has no text.
+        span.has_content || span.role == Some(Role::Denial) || self.handoff_tool(span).is_some()
     }
 
     pub(crate) fn handoff_tool(&self, span: &Head<&str>) -> Option<&HandoffTool> {

@@ -15,7 +15,8 @@ const OF_FINDINGS: &str = "rule, tree_id, bot, span_id, detail, wasted_tokens";
 
 /// Some fields of each row, in an order that does not depend on who listed them.
 fn fields<'r>(rows: impl IntoIterator<Item = &'r Value>, names: &str) -> Vec<String> {
-    let chosen = |row: &Value| json!(Vec::from_iter(names.split(", ").map(|name| &row[name]))).to_string();
+    let chosen =
+        |row: &Value| json!(Vec::from_iter(names.split(", ").map(|name| &row[name]))).to_string();
     rows.into_iter().map(chosen).sorted().collect()
 }
 

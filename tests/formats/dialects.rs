@@ -112,7 +112,10 @@ fn a_tool_call_reads_the_same_in_every_dialect() {
 fn langgraphs_control_flow_is_no_failure() {
     let throws = |id, exception| {
         let events = [event("exception", json!({ "exception.type": exception }))];
-        with(span(id, 0, json!({"gen_ai.operation.name": "invoke_agent"})), json!({ "status": { "code": 2 }, "events": events }))
+        with(
+            span(id, 0, json!({"gen_ai.operation.name": "invoke_agent"})),
+            json!({ "status": { "code": 2 }, "events": events }),
+        )
     };
     let store =
         imported(&request(&[throws(1, "langgraph.errors.ParentCommand"), throws(2, "KeyError")]));

@@ -53,6 +53,19 @@ fn a_handoff_in_langgraph_is_one_tree() {
     assert_eq!(rows(&store, "SELECT message, reply FROM trees"), json!([[QUESTION, ANSWER]]));
 }
 
+#[test]
+#[ignore = "needs SWARM_FRAMEWORKS_PYTHON"]
+fn the_example_of_two_frameworks_is_one_tree() {
+    let store = Store::new();
+    let collector = store.collect();
+    let mut planner = program("../../../examples/two-frameworks/planner.py", &store, &collector);
+    stdout_of(planner.env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.http).output().unwrap());
+    let trees = rows(&store, "SELECT bot_names, llm_calls, message FROM trees");
+    assert_eq!(trees, json!([["planner,reviewer", 4, "Are the release notes ready?"]]));
+    let routes = rows(&store, "SELECT from_bot, tool_name, to_bot, linked FROM routes");
+    assert_eq!(routes, json!([["planner", "ask_reviewer", "reviewer", 1]]));
+}
+
 #[track_caller]
 fn assert_relays_run(store: &Store) {
     let tree =

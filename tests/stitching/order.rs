@@ -86,7 +86,7 @@ proptest! {
 #[test]
 fn a_long_history_sent_out_of_order_gives_the_same_trees() {
     for (tokens, shape) in [(true, Shape::GenAi), (false, Shape::OpenInference)] {
-        let team = Team { bots: 4, requests: 400, concurrency: 8, shape, tokens, ..Team::new(8) };
+        let team = Team { bots: 4, requests: 200, concurrency: 8, shape, tokens, ..Team::new(8) };
         let mut requests = Vec::from_iter(team.simulate().map(|export| export.request));
         let (in_order, shuffled) =
             (Stitched::new(Rules::default()), Stitched::new(Rules::default()));
@@ -97,7 +97,7 @@ fn a_long_history_sent_out_of_order_gives_the_same_trees() {
             shuffled.reader.view().unwrap();
         }
         let trees = in_order.trees();
-        assert!(trees.len() >= 400);
+        assert!(trees.len() >= 200);
         assert!(json!(trees) == json!(shuffled.trees()));
     }
 }

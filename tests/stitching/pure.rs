@@ -60,7 +60,8 @@ impl Stitched {
             }
         }
         let view = self.reader.view().unwrap();
-        let stored: Vec<TreeFacts> = view.trees(0..LATEST, |it| Some(it.clone())).try_collect().unwrap();
+        let stored: Vec<TreeFacts> =
+            view.trees(0..LATEST, |it| Some(it.clone())).try_collect().unwrap();
         let by_id = |rows: Vec<TreeFacts>| rows.into_iter().sorted_by_key(|it| it.summary.tree_id);
         by_id(stored).zip_eq(by_id(rows)).for_each(|(stored, pure)| assert_eq!(stored, pure));
     }
@@ -82,8 +83,11 @@ fn for_each_recorded_team_in_any_order_and_with_purges() {
         if !recording.is_dir() {
             continue;
         }
-        let files = entries(&recording).into_iter().filter(|it| it.to_string_lossy().ends_with(".traces.pb"));
-        let requests = Vec::from_iter(files.map(|file| Request::decode(&*fs::read(file).unwrap()).unwrap()));
+        let files = entries(&recording)
+            .into_iter()
+            .filter(|it| it.to_string_lossy().ends_with(".traces.pb"));
+        let requests =
+            Vec::from_iter(files.map(|file| Request::decode(&*fs::read(file).unwrap()).unwrap()));
         if !requests.is_empty() {
             println!("{}", recording.display());
             Stitched::fed_at_random(requests, seed).assert_is_pure();

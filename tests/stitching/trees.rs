@@ -196,8 +196,7 @@ fn a_denial_shows_beside_the_tool_that_was_running() {
 #[test]
 fn turns_that_wait_for_one_parent_do_not_change_its_id() {
     let root = agent(1, "go", "done");
-    let stitched =
-        Stitched::of(&[chat(2).under(&root).of("b"), chat(3).under(&root).of("c")]);
+    let stitched = Stitched::of(&[chat(2).under(&root).of("b"), chat(3).under(&root).of("c")]);
     assert_eq!(stitched.trees().len(), 2);
     stitched.add(&[root]);
     assert_eq!(Vec::from_iter(stitched.trees().iter().map(|tree| tree.summary.tree_id.0)), [1]);

@@ -42,7 +42,9 @@ impl View {
                     Arc::new(Caller { tree_id: stored.tree_id, turn_id: stored.id(), bot, model });
                 for record in members::records(&stored.packed_members) {
                     match record.part() {
-                        Some(Part::ModelCall) if !stored.facts.is_folded() => rulings.push((record.seq, Some(caller.clone()))),
+                        Some(Part::ModelCall) if !stored.facts.is_folded() => {
+                            rulings.push((record.seq, Some(caller.clone())))
+                        }
                         Some(_) if !all => rulings.push((record.seq, None)),
                         _ => {}
                     }

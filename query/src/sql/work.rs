@@ -172,9 +172,7 @@ impl Projection {
                         rest.by_ref().take(count).collect(),
                         detail,
                     )?;
-                    trees.retain(|tree| {
-                        self.table.has_plumbing || !tree.is_plumbing()
-                    });
+                    trees.retain(|tree| self.table.has_plumbing || !tree.is_plumbing());
                     trees.iter_mut().for_each(|tree| tree.summary.count_until(now));
                     if !self.emit_rows(trees, snapshot, emit)? {
                         return Ok(false);

@@ -159,11 +159,11 @@ impl<'c, 'a> Candidates<'c, 'a> {
         let mut pairs = Vec::new();
         for audience in self.audiences(sender) {
             let ahead = audience.map_or(0, |bot| ahead(self.bots[bot]));
-            let is_common = self.alike_ending_with(sender, audience).nth(1).is_some();
+            let alike = Vec::from_iter(self.alike_ending_with(sender, audience).take(NEAR_END));
             let topics = topics(sender).chain(audience.map(|_| Topic::Any));
             let timelines = topics.filter_map(|topic| self.timelines.get(&(topic, audience)));
             let near = timelines.flat_map(|it| it.near(sender, ahead)).sorted_unstable().dedup();
-            pairs.extend(near.filter_map(|position| self.pair(sender, position, is_common)));
+            pairs.extend(near.filter_map(|position| self.pair(sender, position, &alike)));
         }
         pairs
     }
@@ -171,7 +171,7 @@ impl<'c, 'a> Candidates<'c, 'a> {
     /// The one turn with the call's message that ends about when the call does, if there is one.
     pub fn only_one_ending_with<'p>(&self, sender: &'p Sender<'p>) -> Option<Pair<'p, 'a>> {
         let [audience] = self.audiences(sender)[..] else { return None };
-        self.pair(sender, self.alike_ending_with(sender, audience).exactly_one().ok()?, false)
+        self.pair(sender, self.alike_ending_with(sender, audience).exactly_one().ok()?, &[])
     }
 
     /// The bot that the call names. Otherwise its text chooses, and without that any other bot fits.
@@ -208,24 +208,30 @@ impl<'c, 'a> Candidates<'c, 'a> {
         ending.flatten().map(|(_, turn)| *turn).unique()
     }
 
+    /// `alike` are some of the turns that heard the call's message and end about when it does.
     fn pair<'p>(
         &self,
         sender: &'p Sender<'p>,
         position: usize,
-        is_common: bool,
+        alike: &[usize],
     ) -> Option<Pair<'p, 'a>> {
         let receiver = &self.receivers[position];
         let turn = receiver.facts;
         let is_possible =
             turn.turn.turn_id != sender.call.from_turn_id && sender.call.may_go_to(&turn.turn);
-        is_possible.then(|| Pair {
-            sender,
-            position,
-            turn,
-            message: Overlap::of(sender, receiver, &self.found[position]),
-            reply: Likeness::of_replies(sender, receiver),
-            is_common,
-        })
+        if !is_possible {
+            return None;
+        }
+        let message = Overlap::of(sender, receiver, &self.found[position]);
+        // A later turn that was only told of the call, as part of a history, is no lookalike.
+        let only_quotes = |other: &&usize| {
+            let words = |it: &Receiver<'_>| it.heard.map_or(0, |heard| heard.words.len());
+            message.likeness == Likeness::Same
+                && words(&self.receivers[**other]) > 2 * words(receiver)
+        };
+        let is_common = alike.iter().filter(|other| !only_quotes(other)).nth(1).is_some();
+        let reply = Likeness::of_replies(sender, receiver);
+        Some(Pair { sender, position, turn, message, reply, is_common })
     }
 }
 

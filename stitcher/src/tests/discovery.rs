@@ -34,7 +34,10 @@ fn filing(tool_name: &str, jobs: u64, is_taken_up: fn(u64) -> bool) -> Vec<Made>
 #[test]
 fn a_message_is_found_anywhere_in_the_arguments_and_inside_any_template() {
     let nested = json!({"url": "http://checker/run", "body": json!({"input": [{"text": ASKED}]}).to_string()});
-    let wrapped = format!("{}\n<task>{ASKED}</task>\nAnswer briefly.", "You are a careful checker. ".repeat(400));
+    let wrapped = format!(
+        "{}\n<task>{ASKED}</task>\nAnswer briefly.",
+        "You are a careful checker. ".repeat(400)
+    );
     for (arguments, heard) in [(json!({ "q": ASKED }), ASKED), (nested, &wrapped)] {
         let found = trees(&asking(arguments, ANSWERED, heard));
         assert_eq!(teams(&found), ["planner checker"]);
@@ -92,7 +95,10 @@ fn a_route_can_be_pinned_or_forbidden() {
     let with = |route: &str| Rules::default().with_routes(vec![route.parse().unwrap()]);
     let through_a_file = filing("write_file", 1, |_| true);
     assert_eq!(teams(&trees(&through_a_file)), ["planner", "worker"]);
-    assert_eq!(teams(&trees_by(&with("planner:write_file:*"), &through_a_file)), ["planner worker"]);
+    assert_eq!(
+        teams(&trees_by(&with("planner:write_file:*"), &through_a_file)),
+        ["planner worker"]
+    );
     let consulting = asking(json!({ "q": ASKED }), ANSWERED, ASKED);
     assert_eq!(teams(&trees_by(&with("!*:consult:checker"), &consulting)), ["planner", "checker"]);
 }
@@ -108,11 +114,24 @@ fn two_turns_that_fit_equally_well_are_both_left_alone() {
 
 #[test]
 fn a_clients_span_for_a_remote_agent_gives_way_to_that_agents_own_turn() {
-    let mut spans = asking(json!({ "request": ASKED }), &json!({ "result": ANSWERED }).to_string(), ASKED);
+    let mut spans =
+        asking(json!({ "request": ASKED }), &json!({ "result": ANSWERED }).to_string(), ASKED);
     let stand_in = span(Kind::Agent, 4, "checker").under(&spans[2]).named("checker");
-    spans.push(stand_in.during(1.01, 4.005));
+    spans.push(stand_in.during(1.01, 4.2));
+    spans[2] = spans[2].clone().during(1.0, 4.21);
     let found = trees(&spans);
     assert_eq!(teams(&found), ["planner checker"]);
     assert_eq!(found[0].handoffs[0].to_turn_id, Some(SpanId(3)));
     assert_eq!(found[0].summary.totals.spans, spans.len() as i64);
+}
+
+#[test]
+fn a_later_turn_that_quotes_the_call_does_not_put_it_in_doubt() {
+    let mut spans = asking(json!({ "q": ASKED }), ANSWERED, ASKED);
+    spans[2] = spans[2].clone().during(1.0, 4.5);
+    let history = format!(
+        "Here is what the others did, so that you can write it all up for the shop. They asked: {ASKED} And then: {ANSWERED}"
+    );
+    spans.extend(turn(5, "writer", (&history, "Written."), (6.0, 7.0)));
+    assert_eq!(teams(&trees(&spans)), ["planner checker", "writer"]);
 }

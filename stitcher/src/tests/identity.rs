@@ -20,7 +20,9 @@ fn a_bot_cannot_take_an_id_that_a_verified_bot_used_first() {
 #[test]
 fn an_open_turn_is_interrupted_once_its_bot_runs_as_another_process() {
     let in_process = |spans: Vec<Made>, instance| {
-        Vec::from_iter(verified(spans).into_iter().map(|it| it.with(|head| head.instance = Some(instance))))
+        Vec::from_iter(
+            verified(spans).into_iter().map(|it| it.with(|head| head.instance = Some(instance))),
+        )
     };
     let mut open = in_process(turn(1, "planner", ("Go.", ""), (0.0, 1.0)), 1);
     open[0].0.head.end_time = None;

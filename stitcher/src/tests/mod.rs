@@ -120,5 +120,7 @@ fn teams(trees: &[Tree]) -> Vec<String> {
 fn handoffs(trees: &[Tree]) -> Vec<String> {
     let calls = trees.iter().flat_map(|tree| &tree.handoffs).map(|handoff| &handoff.call);
     let shown = |field: &Option<String>| field.clone().unwrap_or_else(|| "?".into());
-    calls.map(|call| format!("{} → {} {}", shown(&call.tool_name), shown(&call.to_bot), call.link)).collect()
+    calls
+        .map(|call| format!("{} → {} {}", shown(&call.tool_name), shown(&call.to_bot), call.link))
+        .collect()
 }

@@ -17,7 +17,10 @@ fn a_web_server_around_an_agent_is_no_turn_but_its_failure_is_the_requests() {
     let agent = span(Kind::Agent, 2, "run").under(&server).named("planner").during(1.0, 2.0);
     let found = trees(&[chat(3).under(&agent).during(1.0, 2.0), agent, server]);
     assert_eq!(teams(&found), ["planner"]);
-    assert_eq!((found[0].turns[0].status, found[0].summary.status), (TurnStatus::Ok, TurnStatus::Error));
+    assert_eq!(
+        (found[0].turns[0].status, found[0].summary.status),
+        (TurnStatus::Ok, TurnStatus::Error)
+    );
 }
 
 #[test]
@@ -40,7 +43,10 @@ fn a_transfer_reaches_an_agent_in_another_service_which_then_has_the_last_word()
     let request = span(Kind::Other, 4, "POST").under(&flow).during(1.1, 3.0);
     let second = span(Kind::Agent, 5, "run").under(&request).of("billing").saying("", "Refunded.");
     let calls = [chat(6).under(&first).during(0.0, 0.5), chat(7).under(&second).during(1.2, 2.0)];
-    let found = trees(&[&[flow, first, transfer.during(0.9, 0.91), request, second.during(1.2, 2.9)], &calls[..]].concat());
+    let found = trees(
+        &[&[flow, first, transfer.during(0.9, 0.91), request, second.during(1.2, 2.9)], &calls[..]]
+            .concat(),
+    );
     assert_eq!(handoffs(&found), ["transfer_to_agent → billing content"]);
     assert_eq!(found[0].summary.reply.as_ref().unwrap().text, "Refunded.");
 }
@@ -49,7 +55,9 @@ fn a_transfer_reaches_an_agent_in_another_service_which_then_has_the_last_word()
 fn a_link_within_one_bot_joins_two_turns_only_if_a_message_passed_control_on() {
     let first = turn(1, "planner", ("Go.", "One."), (0.0, 1.0));
     let message = span(Kind::Other, 2, "publish").under(&first[0]).during(0.99, 0.99);
-    for (target, expected) in [(&message, &["planner planner"][..]), (&first[0], &["planner", "planner"])] {
+    for (target, expected) in
+        [(&message, &["planner planner"][..]), (&first[0], &["planner", "planner"])]
+    {
         let mut second = turn(3, "planner", ("Go on.", "Two."), (1.01, 2.0));
         second[0] = second[0].clone().linked_to(target);
         let found = trees(&[first.clone(), vec![message.clone()], second].concat());
