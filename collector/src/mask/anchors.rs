@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use super::cursor::is_word_byte;
 use super::kinds::SHAPES;
 use super::names::STEMS;
+use super::variables::may_start_key;
 
 /// Whether there is an anchor at some place depends on no more than this many bytes from there on.
 pub(super) const LOOKAHEAD_BYTES: usize = 24;
@@ -34,6 +35,8 @@ pub(super) enum Kind {
     Name { stem: u8 },
     /// A position in [`SHAPES`], and the length of the anchor.
     Shape { shape: u8, length: u8 },
+    /// An equals sign before something like a key.
+    Equals,
 }
 
 impl Anchor {
@@ -41,6 +44,7 @@ impl Anchor {
         match self.kind {
             Kind::Name { stem } => self.start + STEMS[usize::from(stem)].text.len(),
             Kind::Shape { length, .. } => self.start + usize::from(length),
+            Kind::Equals => self.start + 1,
         }
     }
 }
@@ -105,7 +109,7 @@ pub(super) fn find(text: &[u8], range: Range<usize>, anchors: &mut Vec<Anchor>) 
         {
             let is_whole = || match kind {
                 Kind::Name { stem } => STEMS[usize::from(*stem)].word_end(text, start).is_some(),
-                Kind::Shape { .. } => true,
+                Kind::Shape { .. } | Kind::Equals => true,
             };
             if start < range.end && rest.starts_with(literal) && is_whole() {
                 anchors.push(Anchor { start, kind: *kind });
@@ -125,6 +129,9 @@ pub(super) fn find(text: &[u8], range: Range<usize>, anchors: &mut Vec<Anchor>) 
         let latest = if may_have_escape { MAX_ESCAPE_BYTES } else { 1 };
         (word..=word + latest).for_each(|start| add(prefixes, start));
     }
+    let signs = memchr::memchr_iter(b'=', &text[range.clone()]).map(|at| range.start + at);
+    let before_keys = signs.filter(|at| may_start_key(&text[at + 1..]));
+    anchors.extend(before_keys.map(|start| Anchor { start, kind: Kind::Equals }));
 }
 
 /// Where each word of [`MIN_KEY_BYTES`] or more starts. Most bytes are never looked at: a byte that
@@ -144,4 +151,9 @@ fn long_words(text: &[u8], mut from: usize) -> impl Iterator<Item = usize> {
             }
         }
     })
+}
+
+#[test]
+fn the_literals_fit_in_three_passes_over_the_text() {
+    assert_eq!(TABLES.searches.len(), 3);
 }

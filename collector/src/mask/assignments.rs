@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::cursor::{Cursor, is_word_byte, unescaped};
 use super::names::{Meaning, Name};
 use super::values::{Standing, is_expression, is_identifier, is_secret, is_worded};
+use super::words::Vocabulary;
 
 /// How much space may lie between a name and its value, as in a table.
 const MAX_GAP: usize = 48;
@@ -25,6 +26,8 @@ const WRAPPERS: &[&str] = &[
     "aws.String(",
     "b",
     "r",
+    "r#",
+    "$",
     "u",
     "@",
     "[",
@@ -32,6 +35,10 @@ const WRAPPERS: &[&str] = &[
 /// What comes before the credential in an `Authorization` header, where the scheme is not a word.
 const MAX_SCHEME_BYTES: usize = 20;
 const COOKIE_SETTINGS: &[&str] = &["domain=", "expires=", "max-age=", "path=", "samesite="];
+
+/// The words after which a sentence gives a value, in the languages whose "password" is known.
+static INTRODUCERS: Vocabulary =
+    Vocabulary::new("is was to now be ist lautet war est es era é è är er je jest это — –");
 
 /// The search for one name's value.
 pub(super) struct Assignment<'a> {
@@ -54,10 +61,23 @@ impl<'a> Assignment<'a> {
         assignment.reached
     }
 
-    /// Adds the secrets in the value of an attribute, whose key has this meaning.
-    pub fn find_in_attribute(text: &'a [u8], meaning: Meaning, found: &'a mut Vec<Range<usize>>) {
+    /// Adds the secrets in a value whose name stands elsewhere, as an attribute's or a cell's does.
+    pub fn find_in(
+        text: &[u8],
+        value: Range<usize>,
+        meaning: Meaning,
+        standing: Standing,
+        found: &'a mut Vec<Range<usize>>,
+    ) {
         let mut assignment = Self { name: b"", before: b"", meaning, found, reached: 0 };
-        assignment.quoted_value(Cursor { text, at: 0 }, text.len(), Standing::Literal);
+        assignment.quoted_value(Cursor { text, at: value.start }, value.end, standing);
+    }
+
+    /// Adds the value that comes next, which is known to be a password whatever its name.
+    pub fn find_password_at(cursor: Cursor, found: &'a mut Vec<Range<usize>>) {
+        let meaning = Meaning::Password;
+        let mut assignment = Self { name: b"", before: b"", meaning, found, reached: 0 };
+        assignment.value(cursor, Some(Standing::Literal));
     }
 
     fn after_name(&mut self, mut cursor: Cursor) {
@@ -163,13 +183,15 @@ impl<'a> Assignment<'a> {
         // "The password for the staging database is …"
         for _ in 0..MAX_WORDS_BETWEEN {
             let word_start = cursor.at;
-            cursor.eat_while(MAX_GAP, |byte| is_word_byte(byte) || b"@.'()/".contains(&byte));
+            cursor.eat_while(MAX_GAP, |byte| {
+                is_word_byte(byte) || !byte.is_ascii() || b"@.'()/".contains(&byte)
+            });
             if cursor.eat("://") {
                 continue;
             }
             let word = &cursor.text[word_start..cursor.at];
             let has_colon = cursor.eat(":");
-            let introduces = has_colon || matches!(word, b"is" | b"was" | b"to" | b"now" | b"be");
+            let introduces = has_colon || is_introducer(word);
             let is_gap = |byte: u8| is_blank(byte) || has_colon && byte == b'\n';
             if self.found.len() > known || word.ends_with(b".") || cursor.eat_while(4, is_gap) == 0
             {
@@ -366,6 +388,14 @@ impl<'a> Assignment<'a> {
     }
 }
 
+fn is_introducer(word: &[u8]) -> bool {
+    if !word.contains(&b'\\') {
+        return INTRODUCERS.has(word);
+    }
+    let as_json = [b"\"", &*unescaped(word), b"\""].concat();
+    serde_json::from_slice::<String>(&as_json).is_ok_and(|word| INTRODUCERS.has(word.as_bytes()))
+}
+
 fn is_blank(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t')
 }
@@ -389,8 +419,14 @@ fn opening_quote(cursor: Cursor) -> Option<Cursor> {
 }
 
 /// The start and the end of what is inside the string that opens here.
-fn string(mut cursor: Cursor) -> Option<(Cursor, Cursor)> {
+pub(super) fn string(mut cursor: Cursor) -> Option<(Cursor, Cursor)> {
     let (depth, quote) = (cursor.quote_depth(), cursor.next()?);
+    let mut inside = cursor;
+    let is_tripled = (0..2).all(|_| inside.quote_depth() == depth && inside.next() == Some(quote));
+    if is_tripled {
+        cursor = inside;
+        cursor.eat("\n");
+    }
     // The quote may instead close a string that ends in the name: `"Password: ", …`.
     let start = cursor;
     if start.peek().is_some_and(|byte| b" ,:;)]}".contains(&byte))
@@ -403,7 +439,9 @@ fn string(mut cursor: Cursor) -> Option<(Cursor, Cursor)> {
         match cursor.next() {
             // A value that was cut short ends with the text.
             None => return Some((start, end)),
-            Some(b'\n') => return None,
+            Some(b'\n') => {
+                return (is_tripled && cursor.peek() == Some(quote)).then_some((start, end));
+            }
             Some(b'"') if quote == b'"' && end.quote_depth() > depth => {}
             Some(byte) if byte == quote => {
                 let is_sum = start.peek() == Some(b'+') && end.text[end.at - 1] == b'+';

@@ -11,7 +11,7 @@ use super::assignments::Assignment;
 use super::names::Meaning;
 use super::scanned::Scanned;
 use super::search::{is_any_secret_at, secrets_in};
-use super::values::is_placeholder;
+use super::values::{Standing, is_placeholder};
 use super::words::is_random;
 
 /// Anything shorter would match ordinary text.
@@ -77,7 +77,7 @@ impl SecretFinder {
     ) -> Option<Vec<u8>> {
         let mut secrets = secrets_in(text);
         if let Some(meaning) = key {
-            Assignment::find_in_attribute(text, meaning, &mut secrets);
+            Assignment::find_in(text, 0..text.len(), meaning, Standing::Literal, &mut secrets);
         }
         for value in &self.values {
             secrets.extend(value.find_iter(text).map(|at| at..at + value.needle().len()));

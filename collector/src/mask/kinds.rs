@@ -18,12 +18,20 @@ const LOGIN_CALLS: Anchors = &[
     "auth=(",
     "auth = (",
     "Auth(",
-    "_auth(",
+    "auth(",
     "login(",
     "Credential(",
     "Credentials(",
     "getConnection(",
 ];
+
+/// A few characters, one that means "is" or a colon, and then a value in ASCII.
+const UNSPACED_VALUE: &str = concat!(
+    r"<not-ascii>{0,12}<quote>? ?",
+    r"(?:[:=]|(?u:[：是为為成は는은])|\\+u(?:ff1a|662f|4e3a|70ba|6210|306f|b294|c740))",
+    r"(?:[ :`]|<quote>|(?u:[：、「“])|\\+u(?:ff1a|3001|300c|201c)){0,3}",
+    r"([!#-&(-+\--\[\]-_a-~]+)",
+);
 
 const fn key(anchors: Anchors, after: &'static str) -> Shape {
     Shape { anchors, before: "", after, check: Check::Key }
@@ -35,6 +43,11 @@ const fn random_key(anchors: Anchors, after: &'static str) -> Shape {
 
 const fn place(before: &'static str, anchors: Anchors, after: &'static str, check: Check) -> Shape {
     Shape { anchors, before, after, check }
+}
+
+/// A word for "password". Its anchor leaves out the first letter, which may be a capital.
+const fn password_name(before: &'static str, anchors: Anchors, after: &'static str) -> Shape {
+    Shape { anchors, before, after, check: Check::PasswordName }
 }
 
 #[rustfmt::skip]
@@ -125,13 +138,14 @@ pub(super) const SHAPES: &[Shape] = &[
         r"(?:[?&;]|u0026|Amz-|Goog-|, )[Ss]?", &["sig=", "ignature=", "code=", "appid="],
         r"((?:[\w%.~-]|<base64>){16,}=*)", RANDOM,
     ),
-    place("", &["SESSID=", "SESSIONID=", "sessionid=", "session=", ".sid="], r"([\w%.:-]{16,})", RANDOM),
+    place("", &["sessionid=", "session=", ".sid="], r"([\w%.:-]{16,})", RANDOM),
+    place("", &["SESS"], r"(?:ID|IONID|ION|ION_[a-z]\w*)=<quote>?((?:[\w%.:-]|<base64>){16,}=*)", RANDOM),
     place("", &["LICENSE=", "HMAC=", "_API=", "honeycomb-team"], r"[=: ]*<quote>?((?:[\w-]|<base64>){16,}=*)", RANDOM),
     place(r"^|\s|\\n|<quote>|bind|root", &["pw:", "pw=", "pw ", "PW:", "PW="], r"[ =]*<argument>", LIKELY_PASSWORD),
     // Connection strings with no scheme: Go's for MySQL, Oracle's, and `.pgpass`.
     place(r#"\w:(<plain>+)"#, &["@tcp("], "", PASSWORD),
     place("", &["oracle:thin:", "sqlplus "], r"(?:-\w )?\w+/(<plain>+)@", PASSWORD),
-    place("", &[":5432:", ":5433:", ":6432:"], r"[\w*-]+:[\w*.-]+:(<plain>+)", PASSWORD),
+    place("", &[":543", ":643"], r"[23]:[\w*-]+:[\w*.-]+:(<plain>+)", PASSWORD),
 
     // Commands whose flag for a password is one letter.
     place(
@@ -147,19 +161,27 @@ pub(super) const SHAPES: &[Shape] = &[
     ),
     place(r"(?:sqlcmd|bcp|zip|mosquitto_\w+|ipmitool)(?: <options>)?", &[" -P"], r" ?<argument>", PASSWORD),
     place(r"redis-cli<options>", &[" -a "], r"<argument>", PASSWORD),
-    place(r"ldap[a-z]+<options>", &[" -w "], r"<argument>", PASSWORD),
+    place(r"(?:ldap[a-z]+|security add-)<options>", &[" -w "], r"<argument>", PASSWORD),
     place(r"ssh-keygen<options>", &[" -N "], r"<argument>", PASSWORD),
     place(r"(?:smbclient|rpcclient)<options>", &[" -U"], r#" ?<quote>?[^\s%"']+%(<plain>+)"#, PASSWORD),
     place(r"curl<options>", &[" -b "], r"<quote>?[\w.-]+=([\w%.:+/=-]+)", RANDOM),
-    place("", &["htpasswd -"], r"\w*b\w*(?: -\w+)* (?:[\w./-]*[./][\w./-]* )?[\w.@-]+ <argument>", PASSWORD),
-    place("", &["net use "], r"(?:\S{1,99} ){1,3}/user:\S+ <argument>", LIKELY_PASSWORD),
+    place("ht|mosquitto_", &["passwd -"], r"\w*b\w*(?: -\w+)* (?:[\w./-]*[./][\w./-]* )?[\w.@-]+ <argument>", PASSWORD),
+    place(r"lftp<options>", &[" -u"], r" ?<quote>?[\w.@-]+,(<plain>+)", PASSWORD),
+    place(r"freerdp<options> ", &["/p:"], r"<argument>", PASSWORD),
+    // Commands that take a password by its position, after the user or the network.
+    place(r"mc(?:li)? (?:alias|config host)", &[" set ", " add "], r"(?:-\S+ )*\S{1,99} <quote>?http\S{1,200} \S{1,99} <argument>", PASSWORD),
+    place(r"mc(?:li)? admin user", &[" add "], r"\S{1,99} \S{1,99} <argument>", PASSWORD),
+    place(r"rabbitmqctl (?:add|authenticate)", &["_user "], r"\S{1,99} <argument>", PASSWORD),
+    place(r"rabbitmqctl change_|wpa_", &["password ", "passphrase "], r#"(?:<quote>[^"'\n]{1,99}<quote>|\S{1,99}) <argument>"#, BARE_PASSWORD),
+    place("", &["net use"], r"r \S{1,99} <argument>", LIKELY_PASSWORD),
+    place("", &["net use"], r" (?:\S{1,99} ){1,3}/user:\S+ <argument>", LIKELY_PASSWORD),
     place("", &["-SecureString "], r"(?:-String )?<string>", PASSWORD),
     place(r"^|> |\n|\\n|<quote>", &["AUTH "], r"<argument>", LIKELY_PASSWORD),
     // Commands that read a password from a pipe.
-    place(r#"(?:echo|printf)(?: -n)? <quote>?[\w.-]+:(<plain>+)<quote>? ?\| ?(?:sudo )?"#, &["chpasswd"], "", PASSWORD),
+    place(r#"(?:echo|printf)(?: -n)? <quote>?[\w.-]+:(<plain>+)<quote>? ?\| ?(?:sudo )?ch"#, &["passwd"], "", PASSWORD),
     place(
         r#"(?:echo|printf)(?: -n)? <argument><quote>? ?\|<options>"#,
-        &["sudo -S", "--password-stdin", "--with-token"], "", PASSWORD,
+        &["sudo -S", "password-stdin", "--with-token"], "", PASSWORD,
     ),
 
     // SQL, `.netrc`, a property list, and calls that take a user and a password.
@@ -168,9 +190,26 @@ pub(super) const SHAPES: &[Shape] = &[
     place(r"(?i:password|secret|token|api_?key)", &["</key>"], r#"(?:\s|\\+[nt])*<(?:string)>([^<"\\\n]+)<"#, PASSWORD),
     place("", LOGIN_CALLS, r#"(?:[^\s,]{1,200}, ?)?<quote>[^"'\\\n]*<quote>, ?(?:Some\()?<string>\)"#, BARE_PASSWORD),
     place("", LOGIN_CALLS, r"(?:[\w.]+, ?){1,2}<string>\)", LIKELY_PASSWORD),
+    place(r"kind<quote>?: ?<quote>?", &["Secret"], "<word-ends>", Check::KubernetesKind),
+
+    // "Password" in Spanish, Portuguese, Dutch, German, Swedish, Czech, Polish, Turkish and Russian.
+    password_name("[Cc]", &["ontrase", "ONTRASE"], r"(?:[Nn]|<not-ascii>{1,2})[Aa]\b"),
+    password_name("[Cc]", &["lave"], "<word-ends>"),
+    password_name("[Ss]", &["enha", "ENHA"], "<word-ends>"),
+    password_name("[KkWw]", &["achtwoord", "ennwort"], "<word-ends>"),
+    password_name("[Ll](?:o|<not-ascii>{1,2})", &["senord"], r"et\b|<word-ends>"),
+    password_name("[HhPp]", &["eslo", "asło", "arola"], "<word-ends>"),
+    password_name(r"[Hh]as\\+", &["u0142o"], "<word-ends>"),
+    password_name("", &["ароль"], ""),
+    password_name(r"u04[13]f\\+u0430\\+u0440\\+u043e\\+", &[r"u043b\u044c", r"u043b\\u044c"], ""),
+    // The same in Chinese, Japanese and Korean, where no space need come before the value or after it.
+    place("", &["密码", "密碼", "パスワード", "비밀번호"], UNSPACED_VALUE, LIKELY_PASSWORD),
+    place(r"u5bc6\\+", &["u7801", "u78bc"], UNSPACED_VALUE, LIKELY_PASSWORD),
+    place(r"u30d1\\+u30b9\\+", &["u30ef"], UNSPACED_VALUE, LIKELY_PASSWORD),
+    place(r"ube44\\+", &["ubc00"], UNSPACED_VALUE, LIKELY_PASSWORD),
     // Prose: "the login is bob / …", and "use … as the API key".
     place(
-        "", &["redentials", "creds", "login", "Login"],
+        "", &["credentials", "Credentials", "creds", "login", "Login"],
         r"(?: are| is|:| as| with) `?[\w.@-]+`?(?: / |[/:])`?([^:/\s\x22'`\\]<plain>*[^\x00-\x20\x22'`\\.,)])", LIKELY_PASSWORD,
     ),
     place(r"([\w+/=-]{16,})[`']?", &[" as the ", " as your ", " as my "], r"(?:\w+ ){0,2}(?:key|token|password|secret)", RANDOM),

@@ -6,20 +6,24 @@
 //! A fast pass finds [`anchors`]. One that is part of a secret's name ([`names`]) leads to the value
 //! that goes with it ([`assignments`]); any other is tried against a pattern ([`shapes`], listed in
 //! [`kinds`]). Either way, what is found must not look like code or a placeholder ([`values`]).
+//! [`tables`], [`kubernetes`] and [`variables`] find the values that have no telling name beside them.
 
 mod anchors;
 mod assignments;
 mod cursor;
 mod finder;
 mod kinds;
+mod kubernetes;
 mod names;
 mod scanned;
 mod search;
 mod shapes;
 mod strings;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod values;
+mod variables;
 mod words;
 
 use hmac::{Hmac, Mac};

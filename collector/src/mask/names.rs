@@ -33,7 +33,10 @@ pub(super) const STEMS: &[Stem] = &[
     // `tokens` in lower case is a count, and is in nearly every span.
     Stem { text: "token", endings: &["", "S"] },
     Stem { text: "secret", endings: &["", "s"] },
-    Stem { text: "pass", endings: &["", "word", "words", "wd", "wort", "phrase", "code"] },
+    Stem {
+        text: "pass",
+        endings: &["", "word", "words", "wd", "wort", "ord", "e", "phrase", "code"],
+    },
     Stem { text: "pwd", endings: &[""] },
     Stem { text: "_pw", endings: &[""] },
     Stem { text: "_pat", endings: &[""] },
@@ -94,6 +97,19 @@ static DESCRIBING_SUFFIXES: Vocabulary = Vocabulary::new(
      names nonce oid path pattern policy prefix ref regex sha sid size thumbprint type uri url \
      uuid var version",
 );
+
+/// Anywhere in a variable's name, these explain a random value that is no secret.
+static PUBLIC_THINGS: Vocabulary = Vocabulary::new(
+    "addr address b base ca cert certificate challenge cid client data image integrity model \
+     price sig signature sum",
+);
+
+/// Whether a variable's name says that its value is something other than a secret.
+pub(super) fn is_about_something_else(name: &[u8]) -> bool {
+    let explains =
+        |word| [&PUBLIC_THINGS, &OTHER_KINDS, &DESCRIBING_SUFFIXES].iter().any(|it| it.has(word));
+    segments(name).any(explains)
+}
 
 /// The name of a secret, in a text.
 pub(super) struct Name {
@@ -164,6 +180,10 @@ impl Stem {
             "key" if is_bare && !in_capitals => Meaning::Key,
             "token" if in_capitals && !has_ending => Meaning::Token,
             _ if !is_bare && VERBS.has(kind) => Meaning::MaybeToken,
+            // French has "mot de passe".
+            "pass" if word.len() == "passe".len() && !kind.eq_ignore_ascii_case(b"de") => {
+                return None;
+            }
             "pass" if has_ending => Meaning::Password,
             "pass" if is_joined && !PASSWORD_KINDS.has(kind) => return None,
             "pass" if OTHER_PASSES.has(kind) => return None,
@@ -181,7 +201,7 @@ impl Stem {
 }
 
 /// Where the run of wanted bytes starts that ends at `end`. An escape such as `\n` ends the run.
-fn run_start(text: &[u8], end: usize, is_wanted: impl Fn(u8) -> bool) -> usize {
+pub(super) fn run_start(text: &[u8], end: usize, is_wanted: impl Fn(u8) -> bool) -> usize {
     let is_inside = |at: &usize| is_wanted(text[*at]) && !ends_in_escape(&text[..=*at]);
     (end.saturating_sub(MAX_SIDE_BYTES)..end).rev().take_while(is_inside).last().unwrap_or(end)
 }

@@ -7,8 +7,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use swarm_store::Run;
 
-use super::anchors::{self, Anchor, LOOKAHEAD_BYTES};
+use super::anchors::{self, Anchor, Kind, LOOKAHEAD_BYTES};
+use super::kinds::SHAPES;
 use super::search::secrets_at;
+use super::shapes::Check;
 
 /// When it holds this much, it starts afresh.
 const MAX_BYTES: usize = 2 << 20;
@@ -55,7 +57,9 @@ impl Scanned {
         found.sort_unstable();
         if secrets_at(run, found.iter().copied()).is_empty() {
             found.retain(|anchor| {
-                anchor.start < REACH_BYTES || anchor.start + REACH_BYTES > run.len()
+                anchor.start < REACH_BYTES
+                    || anchor.start + REACH_BYTES > run.len()
+                    || reaches_further(anchor)
             });
         }
         let found = Arc::<[Anchor]>::from(found);
@@ -67,4 +71,9 @@ impl Scanned {
         }
         found
     }
+}
+
+/// Whether an anchor's secrets can lie beyond [`REACH_BYTES`].
+fn reaches_further(anchor: &Anchor) -> bool {
+    matches!(anchor.kind, Kind::Shape { shape, .. } if SHAPES[usize::from(shape)].check == Check::KubernetesKind)
 }

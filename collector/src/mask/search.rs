@@ -5,9 +5,10 @@ use std::ops::Range;
 use super::anchors::{self, Anchor, Kind};
 use super::assignments::Assignment;
 use super::kinds::SHAPES;
-use super::names::{Meaning, STEMS};
-use super::shapes;
+use super::names::{Meaning, Name, STEMS};
+use super::shapes::{self, Match};
 use super::strings::Strings;
+use super::{kubernetes, tables, variables};
 
 /// The secrets in one string. They may overlap.
 pub(super) fn secrets_in(text: &[u8]) -> Vec<Range<usize>> {
@@ -18,7 +19,7 @@ pub(super) fn secrets_in(text: &[u8]) -> Vec<Range<usize>> {
 pub(super) fn meaning_of_key(key: &[u8]) -> Option<Meaning> {
     let name_at = |anchor: Anchor| match anchor.kind {
         Kind::Name { stem } => STEMS[usize::from(stem)].name_at(key, anchor.start),
-        Kind::Shape { .. } => None,
+        Kind::Shape { .. } | Kind::Equals => None,
     };
     let names = anchors_in(key).into_iter().filter_map(name_at);
     names.filter(|name| name.bytes.end == key.len()).map(|name| name.meaning).max()
@@ -36,27 +37,64 @@ pub(super) fn secrets_at(
     text: &[u8],
     anchors: impl IntoIterator<Item = Anchor>,
 ) -> Vec<Range<usize>> {
-    let mut secrets = Vec::new();
-    // Nothing is tried again inside what it last read, so the time stays linear.
-    let (mut names_reached, mut shapes_reached) = (0, [0; SHAPES.len()]);
-    for Anchor { start, kind } in anchors {
-        match kind {
-            Kind::Name { stem } if start >= names_reached => {
+    let mut search = Search {
+        text,
+        secrets: Vec::new(),
+        names_reached: 0,
+        shapes_reached: [0; SHAPES.len()],
+        table_rows: 0..0,
+    };
+    anchors.into_iter().for_each(|anchor| search.look_at(anchor));
+    search.secrets
+}
+
+/// Nothing is tried again inside what it last read, so the time stays linear.
+struct Search<'t> {
+    text: &'t [u8],
+    secrets: Vec<Range<usize>>,
+    names_reached: usize,
+    shapes_reached: [usize; SHAPES.len()],
+    table_rows: Range<usize>,
+}
+
+impl Search<'_> {
+    fn look_at(&mut self, anchor: Anchor) {
+        let (text, start) = (self.text, anchor.start);
+        match anchor.kind {
+            Kind::Name { stem } if start >= self.names_reached => {
                 if let Some(name) = STEMS[usize::from(stem)].name_at(text, start) {
-                    names_reached = Assignment::find(text, name, &mut secrets);
+                    self.follow_name(name);
                 }
             }
-            Kind::Shape { shape, length } if start >= shapes_reached[usize::from(shape)] => {
-                let anchor = start..start + usize::from(length);
-                if let Some((end, secret)) = shapes::try_at(text, anchor, shape.into()) {
-                    shapes_reached[usize::from(shape)] = end;
-                    secrets.extend(secret);
-                }
+            Kind::Shape { shape, .. } if start >= self.shapes_reached[usize::from(shape)] => {
+                self.try_shape(shape.into(), start..anchor.end());
             }
+            Kind::Equals => self.secrets.extend(variables::key_after(text, start)),
             _ => {}
         }
     }
-    secrets
+
+    fn follow_name(&mut self, name: Name) {
+        if !self.table_rows.contains(&name.bytes.start)
+            && let Some(rows) = tables::find(self.text, &name, &mut self.secrets)
+        {
+            self.table_rows = rows;
+        }
+        self.names_reached = Assignment::find(self.text, name, &mut self.secrets);
+    }
+
+    fn try_shape(&mut self, shape: usize, anchor: Range<usize>) {
+        let Some((mut end, found)) = shapes::try_at(self.text, anchor, shape) else { return };
+        match found {
+            Some(Match::Secret(secret)) => self.secrets.push(secret),
+            Some(Match::Name(name)) if end >= self.names_reached => self.follow_name(name),
+            Some(Match::KubernetesKind) => {
+                end = kubernetes::find(self.text, end, &mut self.secrets)
+            }
+            _ => {}
+        }
+        self.shapes_reached[shape] = end;
+    }
 }
 
 /// Judges the anchors of an encoded request, each within its own string, as masking would.

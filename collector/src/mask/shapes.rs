@@ -8,7 +8,7 @@ use regex::bytes::{Captures, Regex};
 
 use super::cursor::{ends_in_escape, is_word_byte, unescaped};
 use super::kinds::SHAPES;
-use super::names::Meaning;
+use super::names::{Meaning, Name, run_start};
 use super::values::{Standing, is_placeholder, is_secret, is_worded};
 use super::words::is_random;
 
@@ -17,7 +17,7 @@ const MAX_BEFORE_BYTES: usize = 240;
 
 /// Abbreviations for the patterns. Each allows for the escapes of JSON inside JSON, and none lets a
 /// secret hold a double quote or part of an escape, so masking leaves JSON valid.
-const ABBREVIATIONS: [(&str, &str); 7] = [
+const ABBREVIATIONS: [(&str, &str); 9] = [
     // One argument of a command, as the secret.
     ("<argument>", r#"(?:\\*'([^'"\\\n]+)|\\*"([^"\\\n]+)|([^\s"'`\\-][^\s"'`\\]*))"#),
     ("<string>", r#"\\*["']([^"'\\\n]+)\\*["']"#),
@@ -26,6 +26,9 @@ const ABBREVIATIONS: [(&str, &str); 7] = [
     ("<options>", r"(?:[^\n\\|;]|\\+[^n\\]|\\\n|\\\\+n)*"),
     ("<slash>", r"(?:\\*/)"),
     ("<base64>", r"(?:[A-Za-z0-9+]|\\*/)"),
+    ("<not-ascii>", r"(?:[\x80-\xff]|\\+u[0-9a-fA-F]{4})"),
+    // Straight after the anchor, which the pattern cannot see, this means that no letter follows.
+    ("<word-ends>", r"\B"),
     ("<plain>", r#"[^\x00-\x20"'`\\]"#),
 ];
 
@@ -50,6 +53,17 @@ pub(super) enum Check {
     Group,
     /// The secret is the patterns' group, judged as if it had a name with this meaning.
     Value(Meaning, Standing),
+    /// The match is no secret but a word for "password", whose value is found like any name's.
+    PasswordName,
+    /// The match is no secret but the kind of a Kubernetes object whose values all are.
+    KubernetesKind,
+}
+
+/// What a shape has found.
+pub(super) enum Match {
+    Secret(Range<usize>),
+    Name(Name),
+    KubernetesKind,
 }
 
 impl Shape {
@@ -77,12 +91,12 @@ fn patterns(shape: usize) -> &'static Patterns {
     })
 }
 
-/// Tries a shape at one of its anchors. Returns how far it matched, and the secret if there is one.
+/// Tries a shape at one of its anchors. Returns how far it matched, and what it found, if anything.
 pub(super) fn try_at(
     text: &[u8],
     anchor: Range<usize>,
     shape: usize,
-) -> Option<(usize, Option<Range<usize>>)> {
+) -> Option<(usize, Option<Match>)> {
     let check = SHAPES[shape].check;
     if SHAPES[shape].is_key() && !starts_key(text, &anchor) {
         return None;
@@ -100,6 +114,11 @@ pub(super) fn try_at(
     }
     let value = unescaped(&text[secret.clone().unwrap_or(anchor.end..end)]);
     let passes = match check {
+        Check::PasswordName => {
+            let bytes = run_start(text, anchor.start, is_word_byte)..end;
+            return Some((end, Some(Match::Name(Name { bytes, meaning: Meaning::Password }))));
+        }
+        Check::KubernetesKind => return Some((end, Some(Match::KubernetesKind))),
         Check::Value(meaning, standing) => is_secret(&value, meaning, standing),
         _ if is_placeholder(&value) => false,
         Check::Key => !is_worded(&value) || value.iter().any(u8::is_ascii_digit),
@@ -109,7 +128,7 @@ pub(super) fn try_at(
         }
         Check::Group => true,
     };
-    Some((end, passes.then(|| secret.unwrap_or(anchor.start..end))))
+    Some((end, passes.then(|| Match::Secret(secret.unwrap_or(anchor.start..end)))))
 }
 
 /// The first group that took part in a match which began at `offset`.

@@ -1,0 +1,63 @@
+//! Finds the values of a Kubernetes Secret, in YAML or JSON. Its keys can have any names.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::assignments::Assignment;
+use super::cursor::{Cursor, is_word_byte};
+
+/// How far from an object's `kind` its data is looked for, on either side.
+const MAX_OBJECT_BYTES: usize = 32 << 10;
+const MAX_KEY_BYTES: usize = 253;
+
+static OBJECT_START: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"apiVersion|(?:\n|\\n)---(?:[\r\n]|\\)").expect("a valid pattern")
+});
+static DATA: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?-u:^|[\s"]|\\n)(?:data|stringData)(?:\\*")?: ?"#).expect("a valid pattern")
+});
+
+/// Adds the values of the Secret whose `kind` ends at `kind_end`. Returns where that object ends.
+pub(super) fn find(text: &[u8], kind_end: usize, found: &mut Vec<Range<usize>>) -> usize {
+    let earliest = kind_end.saturating_sub(MAX_OBJECT_BYTES);
+    let start = OBJECT_START.find_iter(&text[earliest..kind_end]).last();
+    let start = earliest + start.map_or(0, |start| start.end());
+    // Some tools put the kind first, and the object's own version next.
+    let mut rest = Cursor { text, at: kind_end };
+    rest.eat_while(MAX_KEY_BYTES, |byte| byte.is_ascii_whitespace() || b"\",".contains(&byte));
+    let rest = if rest.eat("apiVersion") { rest.at } else { kind_end };
+    let latest = text.len().min(rest + MAX_OBJECT_BYTES);
+    let end = OBJECT_START.find(&text[rest..latest]).map_or(latest, |it| rest + it.start());
+
+    let mut reached = start;
+    while let Some(data) = DATA.find(&text[reached.min(end)..end]) {
+        reached = entries(Cursor { text, at: reached + data.end() }, found);
+    }
+    end
+}
+
+/// Adds the value of each entry of the mapping that starts here. Returns how far it read.
+fn entries(mut cursor: Cursor, found: &mut Vec<Range<usize>>) -> usize {
+    let is_json = cursor.eat("{");
+    let mut first_indent = None;
+    loop {
+        let end = cursor.at;
+        cursor.eat_while(MAX_KEY_BYTES, |byte| b",\r\n".contains(&byte));
+        let indent = cursor.eat_while(MAX_KEY_BYTES, |byte| byte == b' ');
+        if !is_json && (indent == 0 || indent < *first_indent.get_or_insert(indent)) {
+            return end;
+        }
+        cursor.eat("\"");
+        cursor.eat_while(MAX_KEY_BYTES, |byte| is_word_byte(byte) || byte == b'.');
+        cursor.eat("\"");
+        if cursor.eat(":") {
+            Assignment::find_password_at(cursor, found);
+        } else if is_json {
+            return end;
+        }
+        let ends_entry: &[u8] = if is_json { b",}" } else { b"\n" };
+        cursor.eat_while(MAX_OBJECT_BYTES, |byte| !ends_entry.contains(&byte));
+    }
+}
