@@ -1,6 +1,6 @@
 //! Writes turns and calls, and notes what each change makes stale.
 
-use swarm_model::time::Nanos;
+use swarm_model::time::{HOUR, Nanos};
 use swarm_stitcher::claims::{self, THREAD_REACH};
 use swarm_stitcher::link::Window;
 use swarm_stitcher::{Basis, CallFacts, CallKind, Cause, Description, Group, TurnId};
@@ -106,10 +106,15 @@ impl Update<'_> {
         let (facts, turn, stale) = (&stored.facts, &stored.facts.turn, &mut self.stale);
         stale.trees.insert(stored.tree_id);
         stale.moved.extend(turn.cause.map(|_| turn.turn_id));
+        if let Some(instance) = facts.instance {
+            stale.instances.insert((Key::bot(&turn.bot), instance));
+            stale
+                .lost_work
+                .extend((gain < 0).then_some(turn.start_time - HOUR..turn.start_time + 1));
+        }
         if !facts.is_plumbing() {
             *self.turns_gained.entry(turn.bot.clone()).or_default() += gain;
             stale.claims.extend((facts.claim.is_some() || facts.is_open).then_some(turn.turn_id));
-            stale.instances.extend(facts.instance.map(|instance| (Key::bot(&turn.bot), instance)));
             if let Some(thread) = facts.thread() {
                 let followers = turn.start_time..turn.start_time + THREAD_REACH + 1;
                 stale.threads.entry(thread).or_default().push(followers);

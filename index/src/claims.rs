@@ -108,8 +108,10 @@ impl Update<'_> {
                 of_other,
             )?);
         }
-        if self.is_removal {
-            self.stale.claims.extend(self.rows.turn_ids(Key::Marked(Mark::Abandoned), ALWAYS)?);
+        let mut periods = take(&mut self.stale.lost_work);
+        periods.extend(self.is_removal.then_some(ALWAYS));
+        for starts in joined(periods) {
+            self.stale.claims.extend(self.rows.turn_ids(Key::Marked(Mark::Abandoned), starts)?);
         }
         Ok(())
     }

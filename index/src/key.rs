@@ -42,7 +42,7 @@ pub(crate) enum Key {
     CallsTo(TurnId),
 }
 
-/// What few rows are.
+/// A property that few rows have, by which those can be found without a scan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mark {
     Guessed,

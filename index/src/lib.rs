@@ -5,7 +5,8 @@
 //! - It is committed with the number of the next record to stitch, so a restart resumes there.
 //! - A [`View`] first stitches whatever is new, and so always agrees with the store.
 //! - New records are stitched with their neighbourhood only: their traces, and the handoffs near
-//!   them in time. The result is what [`swarm_stitcher::stitch`] gives for all the records at once.
+//!   them in time. The result is what [`swarm_stitcher::stitch`] gives for all the records at once,
+//!   unless spans that belong together lie further apart than the limits in `regroup`.
 
 mod changes;
 mod claims;
@@ -40,7 +41,7 @@ use swarm_store::{Manifest, Seq, Snapshot, Store, files};
 
 pub use members::StoredMember;
 pub use row::StoredTurn;
-pub use view::{Caller, Revision, Ruling, View};
+pub use view::{CallOwner, Revision, Ruling, View};
 
 use crate::file::Progress;
 use crate::shelves::DamageFlag;

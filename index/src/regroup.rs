@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use swarm_model::time::{HOUR, LATEST, MINUTE, Nanos};
 use swarm_model::{Head, SpanId, TraceId};
@@ -35,6 +35,10 @@ fn widen(traces: &mut Traces, trace: TraceId, (start, end): (Nanos, Nanos)) {
     (*first, *last) = (start.min(*first), end.max(*last));
 }
 
+fn widen_to(traces: &mut Traces, TurnFacts { turn, .. }: &TurnFacts) {
+    widen(traces, turn.trace_id, (turn.start_time, turn.end_time));
+}
+
 pub(crate) fn traces_of(snapshot: &Snapshot, seqs: &[Seq]) -> Result<Traces> {
     let mut traces = Traces::default();
     for seqs in seqs.chunks(1 << 16) {
@@ -59,7 +63,12 @@ impl Update<'_> {
             widen(&mut traces, head.trace_id, (0, LATEST));
         }
         loop {
-            let old = self.neighbours(&traces)?;
+            let (old, partly_read) = self.neighbours(&traces)?;
+            let far_parents = self.far_parents(&new, &partly_read, &old)?;
+            if !far_parents.is_empty() {
+                far_parents.into_iter().for_each(|turn| widen_to(&mut traces, &turn));
+                continue;
+            }
             let old_seqs =
                 Vec::from_iter(old.values().flat_map(StoredTurn::records).sorted_unstable());
             let old_heads = snapshot.heads(&old_seqs)?;
@@ -80,10 +89,26 @@ impl Update<'_> {
                 self.replace(old, &groups)?;
                 return Ok(old_seqs.len());
             }
-            for TurnFacts { turn, .. } in displaced {
-                widen(&mut traces, turn.trace_id, (turn.start_time, turn.end_time));
-            }
+            displaced.iter().for_each(|facts| widen_to(&mut traces, facts));
         }
+    }
+
+    /// The turns of long traces that a new span names as its parent, but that are not near it in time.
+    fn far_parents(
+        &self,
+        new: &[Record<'_>],
+        partly_read: &HashSet<TraceId>,
+        old: &HashMap<TurnId, StoredTurn>,
+    ) -> Result<Vec<TurnFacts>> {
+        let heads =
+            new.iter().map(|(_, head)| head).filter(|head| partly_read.contains(&head.trace_id));
+        let parents = heads.filter_map(|head| Some((head.trace_id, head.parent_span_id?)));
+        let mut turns = Vec::new();
+        for (trace, parent) in parents.filter(|(_, parent)| !old.contains_key(parent)).unique() {
+            let turn = self.rows.turn(parent)?.map(|stored| stored.facts);
+            turns.extend(turn.filter(|facts| facts.turn.trace_id == trace));
+        }
+        Ok(turns)
     }
 
     /// A span whose trace id is a guess meets its copies and relatives by time.
@@ -115,8 +140,12 @@ impl Update<'_> {
         Ok(())
     }
 
-    /// The turns of a trace that a change between two instants may affect.
-    fn turns_near(&self, trace: TraceId, (start, end): (Nanos, Nanos)) -> Result<Vec<StoredTurn>> {
+    /// The turns of a trace that a change between two instants may affect, and whether that is all.
+    fn turns_near(
+        &self,
+        trace: TraceId,
+        (start, end): (Nanos, Nanos),
+    ) -> Result<(Vec<StoredTurn>, bool)> {
         let of_trace = |row: &Row| row.turn().filter(|it| it.facts.turn.trace_id == trace).cloned();
         let [compact, sprawling] = Key::in_trace(trace);
         let mut turns = self.rows.pick(sprawling, ALWAYS, usize::MAX, of_trace)?;
@@ -124,22 +153,27 @@ impl Update<'_> {
             let some = self.rows.pick(compact, ALWAYS, LONG_TRACE_TURNS, of_trace)?;
             if turns.len() + some.len() < LONG_TRACE_TURNS {
                 turns.extend(some);
-                return Ok(turns);
+                return Ok((turns, true));
             }
         }
         let near = start - REACH..end + REACH + 1;
         let starts = near.start - USUAL_REACH..near.end + USUAL_REACH;
         turns.extend(self.rows.pick(compact, starts, usize::MAX, of_trace)?);
         turns.retain(|stored| !stored.stands_alone() || stored.was_active(&near));
-        Ok(turns)
+        Ok((turns, false))
     }
 
-    fn neighbours(&self, traces: &Traces) -> Result<HashMap<TurnId, StoredTurn>> {
-        let mut turns = HashMap::default();
+    /// The turns that changes may affect, and the traces that have others too.
+    fn neighbours(
+        &self,
+        traces: &Traces,
+    ) -> Result<(HashMap<TurnId, StoredTurn>, HashSet<TraceId>)> {
+        let (mut turns, mut partly_read) = (HashMap::default(), HashSet::default());
         for (trace, period) in
             self.rows.shelves.in_shelf_order(traces, |(trace, _)| Key::in_trace(**trace))?
         {
-            let mut found = self.turns_near(*trace, *period)?;
+            let (mut found, is_all) = self.turns_near(*trace, *period)?;
+            partly_read.extend((!is_all).then_some(*trace));
             while let Some(stored) = found.pop() {
                 // A nested turn is grouped with the turn around it, however far off that began.
                 let outer = stored.facts.turn.cause.filter(|_| stored.is_nested());
@@ -151,7 +185,7 @@ impl Update<'_> {
                 }
             }
         }
-        Ok(turns)
+        Ok((turns, partly_read))
     }
 
     fn replace(

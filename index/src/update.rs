@@ -52,6 +52,8 @@ pub(crate) struct Stale {
     pub traces: Vec<TraceId>,
     /// The bots and the processes of the changed turns.
     pub instances: HashSet<(u64, u64)>,
+    /// Periods just before a verified turn that was rewritten, and so may no longer show a restart.
+    pub lost_work: Vec<Range<Nanos>>,
     /// Turns whose claim, or whose status while open, must be looked up.
     pub claims: TurnIds,
     /// Turns whose calls may have been claimed, or let go.

@@ -15,7 +15,7 @@ use swarm_stitcher::{CallFacts, Denial, Rules, TreeFacts, TurnId, naming};
 use swarm_store::Snapshot;
 
 pub(crate) use self::overview::rhythms_of;
-pub use self::records::{Caller, Ruling};
+pub use self::records::{CallOwner, Ruling};
 use crate::key::{Key, Mark};
 use crate::row::{Family, Row, StoredTurn, overlaps};
 use crate::rows::Rows;

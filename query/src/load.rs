@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use swarm_index::spans::{self, Bodies};
 use swarm_index::{StoredTurn, View};
 use swarm_model::{Kind, SpanId};
-use swarm_stitcher::{CallFacts, Placed, Rules, Tree, TurnId, TurnParts};
+use swarm_stitcher::{CallFacts, Placed, Rules, Tree, TurnFacts, TurnId, TurnParts};
 use swarm_store::{Seq, Snapshot};
 
 use crate::Result;
@@ -22,7 +22,7 @@ pub enum Detail {
     Texts,
     /// Every span, with its verdict and no body.
     Heads,
-    /// Both of those.
+    /// Whole texts, and every span with no body.
     Outline,
     /// Every body too. A long session's may not fit in memory: see [`TreeBodies`].
     Whole,
@@ -83,7 +83,7 @@ pub(crate) fn flesh_out(
     detail: Detail,
 ) -> Result<Vec<Tree>> {
     let members = skeletons.iter().flat_map(|skeleton| &skeleton.0).map(|(stored, calls)| {
-        let needs_text = detail.has_texts() && has_excerpt(stored, calls);
+        let needs_text = detail.has_texts() && has_excerpt(&stored.facts, calls);
         if needs_text || detail >= Detail::Heads { stored.members() } else { Vec::new() }
     });
     let spans = spans::turn_spans(snapshot, members.collect())?;
@@ -103,8 +103,8 @@ pub(crate) fn flesh_out(
     Ok(trees)
 }
 
-fn has_excerpt(stored: &StoredTurn, calls: &[CallFacts]) -> bool {
-    stored.facts.has_excerpt() || calls.iter().any(CallFacts::has_excerpt)
+fn has_excerpt(turn: &TurnFacts, calls: &[CallFacts]) -> bool {
+    turn.has_excerpt() || calls.iter().any(CallFacts::has_excerpt)
 }
 
 /// The index keeps excerpts. Whole texts are found by reading the turns' spans again.
@@ -113,7 +113,7 @@ pub(crate) fn restore_texts(
     rules: &Rules,
     mut turns: Vec<&mut TurnParts>,
 ) -> Result<()> {
-    turns.retain(|it| it.facts.has_excerpt() || it.calls.iter().any(CallFacts::has_excerpt));
+    turns.retain(|it| has_excerpt(&it.facts, &it.calls));
     let bodies = Bodies::expecting(snapshot, turns.iter().flat_map(|it| records_with_text(it)))?;
     for TurnParts { facts, calls, spans } in turns {
         spans::with_group(&facts.clone(), spans, |group| {

@@ -89,10 +89,7 @@ pub fn resolve<K: Known>(facts: &TurnFacts, known: &K) -> Result<Option<Cause>, 
             let call = named(LATEST)?.iter().find(is_in_reach).map(|it| it.call.as_cause(None));
             call.map(|cause| Cause { takes_over: true, ..cause })
         }
-        Claim::Assignment(_) => {
-            let call = named(LATEST)?.into_iter().find(|it| it.call.may_go_to(turn));
-            call.map(|it| it.call.as_cause(Some(Link::Token)))
-        }
+        Claim::Assignment(_) => by_assignment(turn, named(LATEST)?),
         Claim::SpanLink(trace, span) => by_span_link(turn, (*trace, *span), known)?,
         Claim::Afterthought => previous_in_thread(facts, known)?.map(|it| below(&it, false)),
         Claim::Room(_) => previous_in_thread(facts, known)?
@@ -154,6 +151,15 @@ fn by_token(token: &HandoffToken, turn: &Turn, calls: &[CallFacts]) -> Option<Ca
     let is_beyond_doubt = is_in_time && !(is_other_turn || is_other_text || had_ended);
     (is_named_turn || is_named_call || is_beyond_doubt)
         .then(|| best.call.as_cause(Some(Link::Token)))
+}
+
+/// Any bot can claim to have filed a task, so the verified bot that said so first is believed.
+fn by_assignment(turn: &Turn, mut calls: Vec<CallFacts>) -> Option<Cause> {
+    calls.retain(|it| it.call.may_go_to(turn) && it.call.start_time <= turn.start_time + MAX_SKEW);
+    let first = calls.iter().filter(|it| it.arrival.is_some()).min_by_key(|it| it.arrival);
+    let is_believed =
+        |it: &&CallFacts| first.is_none_or(|first| first.call.from_bot == it.call.from_bot);
+    Some(calls.iter().find(is_believed)?.call.as_cause(Some(Link::Token)))
 }
 
 /// How far in time from a turn the call with this id is looked for.
@@ -218,9 +224,15 @@ fn cause_at_link(turn: &Turn, LinkedSpan { turn: from, head }: &LinkedSpan) -> O
 fn previous_in_thread<K: Known>(facts: &TurnFacts, known: &K) -> Result<Option<Turn>, K::Error> {
     let Some(thread) = facts.thread() else { return Ok(None) };
     let start = facts.turn.start_time;
-    let earlier = known.turns_in_thread(thread, start - THREAD_REACH..start)?.into_iter();
-    let conversation = earlier.filter(|turn| turn.purpose == Purpose::Conversation);
-    Ok(conversation.max_by_key(|turn| (turn.start_time, turn.turn_id)))
+    // A busy thread has many turns within reach, and the one before is nearly always close.
+    for reach in [SECOND, 10 * SECOND, MINUTE, 10 * MINUTE, HOUR, THREAD_REACH] {
+        let earlier = known.turns_in_thread(thread, start - reach..start)?.into_iter();
+        let conversation = earlier.filter(|turn| turn.purpose == Purpose::Conversation);
+        if let Some(previous) = conversation.max_by_key(|turn| (turn.start_time, turn.turn_id)) {
+            return Ok(Some(previous));
+        }
+    }
+    Ok(None)
 }
 
 fn below(turn: &Turn, takes_over: bool) -> Cause {

@@ -14,10 +14,10 @@ use crate::row::Family;
 use crate::{Result, StoredMember, members};
 
 /// The record that stands for a span, with who made it if it is a model call that counts.
-pub type Ruling = (Seq, Option<Arc<Caller>>);
+pub type Ruling = (Seq, Option<Arc<CallOwner>>);
 
 #[derive(Serialize, Deserialize)]
-pub struct Caller {
+pub struct CallOwner {
     pub tree_id: TurnId,
     pub turn_id: TurnId,
     pub bot: String,
@@ -26,7 +26,7 @@ pub struct Caller {
 }
 
 impl View {
-    /// Rules, in order, on the spans of the turns that were active in a period.
+    /// Says which spans of the turns that were active in a period are model calls, in order of record.
     ///
     /// Usually a turn's model calls are just its `llm` spans. Such turns are left out, unless `all`.
     pub fn model_calls(&self, period: Range<Nanos>, all: bool) -> Result<Vec<Ruling>> {
@@ -38,8 +38,12 @@ impl View {
         self.each_turn(shelves, |stored| {
             if (all || stored.needs_rulings()) && stored.was_active(&period) {
                 let (bot, model) = (stored.facts.turn.bot.clone(), stored.facts.model.clone());
-                let caller =
-                    Arc::new(Caller { tree_id: stored.tree_id, turn_id: stored.id(), bot, model });
+                let caller = Arc::new(CallOwner {
+                    tree_id: stored.tree_id,
+                    turn_id: stored.id(),
+                    bot,
+                    model,
+                });
                 for record in members::records(&stored.packed_members) {
                     match record.part() {
                         Some(Part::ModelCall) if !stored.facts.is_folded() => {

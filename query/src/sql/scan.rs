@@ -13,7 +13,7 @@ use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::{DataType, Int64Type, TimestampNanosecondType, UInt64Type};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use swarm_index::{Caller, Ruling, View, spans};
+use swarm_index::{CallOwner, Ruling, View, spans};
 use swarm_model::time::{Nanos, as_millis};
 use swarm_model::{Head, Kind, text};
 use swarm_stitcher::Rules;
@@ -174,7 +174,7 @@ impl Slice {
         batch: &RecordBatch,
         seqs: &[Seq],
         mut is_wanted: BooleanBuffer,
-    ) -> Result<(RecordBatch, Vec<Option<&Caller>>)> {
+    ) -> Result<(RecordBatch, Vec<Option<&CallOwner>>)> {
         let mut callers = Vec::new();
         if let Some(Calls { rulings, are_all }) = &self.calls {
             let mut is_call = BooleanBufferBuilder::new(seqs.len());
@@ -208,12 +208,12 @@ fn all_set(length: usize) -> BooleanBufferBuilder {
 
 fn column(
     batch: &RecordBatch,
-    callers: &[Option<&Caller>],
+    callers: &[Option<&CallOwner>],
     rules: &Rules,
     name: &str,
 ) -> Result<ArrayRef> {
     let ids =
-        |id: fn(&Caller) -> String| StringArray::from_iter(callers.iter().map(|it| it.map(id)));
+        |id: fn(&CallOwner) -> String| StringArray::from_iter(callers.iter().map(|it| it.map(id)));
     let agents_model = |row: usize| callers.get(row).copied().flatten()?.model.as_deref();
     Ok(match name {
         "tree_id" => Arc::new(ids(|caller| caller.tree_id.to_string())),

@@ -283,7 +283,7 @@ fn trees() -> Vec<Column<Tree>> {
         column("reply", "What it answered.", Cell::Text(|(tree, _): Row<'_, Tree>| said(&tree.summary.reply))).needing(Texts),
         column("status", "How the request ended: `ok`, `error`, `interrupted` or `incomplete`.", Cell::Text(|(tree, _)| text(tree.summary.status.name()))),
         column("start_time", "In UTC.", Time(|(tree, _)| Some(tree.summary.start_time))),
-        column("end_time", "The latest end of any of its turns.", Time(|(tree, _)| Some(tree.summary.end_time))),
+        column("end_time", "The latest measured end of a turn, leaving out work that a bot did for itself.", Time(|(tree, _)| Some(tree.summary.end_time))),
         column("duration_ms", "NULL unless the root's times were really measured. It counts up while the request is open.", Float(|(tree, _)| tree.summary.duration_ms)),
         column("bots", "How many bots took part.", Int(|(tree, _)| Some(tree.summary.bots.len() as i64))),
         column("bot_names", "Their names, with commas between.", Cell::Text(|(tree, _)| shown(tree.summary.bots.join(",")))),

@@ -19,9 +19,9 @@ const MAX_PARTS: usize = 1024;
 const STARTED: [&str; 3] = ["dispatched", "accepted", "async_launched"];
 
 /// The turn that made the calls.
-pub(super) struct Sender<'t>(&'t TurnFacts);
+pub(super) struct CallingTurn<'t>(&'t TurnFacts);
 
-impl<'t> Sender<'t> {
+impl<'t> CallingTurn<'t> {
     pub fn new(turn: &'t TurnFacts) -> Self {
         Self(turn)
     }

@@ -10,7 +10,7 @@ use swarm_model::handoff::{HandoffToken, Opening};
 use swarm_model::{Bill, Head, Kind, Purpose, Role, Span, Status};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use self::calls::Sender;
+use self::calls::CallingTurn;
 use self::conversation::Conversation;
 use self::steps::Steps;
 use crate::exchange::Exchanges;
@@ -68,7 +68,7 @@ pub fn describe(group: &Group<'_, '_>, rules: &Rules, read_body: ReadBody<'_>) -
     turn.turn.totals.errors = faults.len() as i64;
     (turn.faults, turn.findings) = (faults, findings);
     if group.may_stand_in {
-        let (call, said) = Sender::new(&turn).stand_in(spans);
+        let (call, said) = CallingTurn::new(&turn).stand_in(spans);
         calls.push(call);
         sketches.extend(said.map(Sketch::Said));
     }
@@ -86,7 +86,7 @@ pub fn describe_discovered(
     read_body: ReadBody<'_>,
 ) -> Vec<CallFacts> {
     let spans = Spans { group, read_body };
-    let (exchanges, sender) = (spans.exchanges(), Sender::new(turn));
+    let (exchanges, sender) = (spans.exchanges(), CallingTurn::new(turn));
     let wanted = foldhash::HashMap::from_iter(discovered.iter().map(|((_, id, _), it)| (*id, *it)));
     let calls = spans.heads().filter_map(|(member, head)| {
         let (discovery, span) = (wanted.get(&head.span_id)?, spans.read(member));
@@ -108,7 +108,7 @@ pub fn restore_texts(
         let conversation = Conversation::of(spans);
         (turn.turn.message, turn.turn.reply) = (conversation.message, conversation.reply);
     }
-    let (exchanges, sender) = (spans.exchanges(), Sender::new(turn));
+    let (exchanges, sender) = (spans.exchanges(), CallingTurn::new(turn));
     let members = foldhash::HashMap::from_iter(spans.heads().map(|(at, head)| (head.span_id, at)));
     for facts in calls.iter_mut().filter(|facts| facts.has_excerpt()) {
         let Some(&member) = members.get(&facts.call.call_span_id) else { continue };

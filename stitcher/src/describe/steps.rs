@@ -6,7 +6,7 @@ use swarm_model::{Head, Kind, Role, Span, Status, Verdict};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Spans;
-use super::calls::Sender;
+use super::calls::CallingTurn;
 use crate::exchange::Exchange;
 use crate::findings::{self, FindingFacts};
 use crate::{CallFacts, Denial, Fault, Part, Rules, Sketch, TurnFacts};
@@ -24,7 +24,7 @@ pub(super) struct Steps {
 
 impl Steps {
     pub fn of(spans: Spans<'_, '_, '_>, turn: &TurnFacts, rules: &Rules) -> Self {
-        let (exchanges, sender) = (spans.exchanges(), Sender::new(turn));
+        let (exchanges, sender) = (spans.exchanges(), CallingTurn::new(turn));
         let mut steps = Self::default();
         let mut alike_tools = HashMap::<_, Vec<&Head<&str>>>::default();
         for (position, member) in spans.group.members.iter().enumerate() {

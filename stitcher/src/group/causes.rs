@@ -102,7 +102,7 @@ impl<'c, 's, 'a> Causes<'c, 's, 'a> {
             return Some(nested);
         }
         // The agents that one workflow runs are siblings, and pass no work to each other.
-        if self.turns.is_wrapper[parent] {
+        if self.turns.is_wrapper[parent] && self.top(from).sender == self.top(turn).sender {
             return Some(Hanging { takes_over: true, ..nested });
         }
         if let Some(tool) = self.tool_above(turn, from, repeats).or(self.delegation(turn, from)) {
@@ -167,11 +167,9 @@ impl<'c, 's, 'a> Causes<'c, 's, 'a> {
             let targets = [Some(Some(bot::key(head.bot))), is_sibling.then_some(None)];
             let made = targets.into_iter().flatten().find_map(|target| {
                 let calls = waiting.get_mut(&(service, target))?;
-                let is_before = |call: &mut usize| {
-                    self.forest.head(*call).start() <= head.start()
-                        && self.turns.homes[*call] != turn
-                };
-                calls.extract_if(.., is_before).last()
+                let begun =
+                    calls.partition_point(|call| self.forest.head(*call).start() <= head.start());
+                calls.extract_if(..begun, |call| self.turns.homes[*call] != turn).last()
             });
             let has_caller = hanging.is_some_and(|it| self.forest.head(it.span).kind == Kind::Tool);
             if let Some(span) = made.filter(|_| !has_caller) {

@@ -41,7 +41,7 @@ const PERIOD: Nanos = 15 * MINUTE;
 const MARGIN: Nanos = MAX_DELAY + MAX_SKEW;
 
 /// Links are inferred for the calls of one fixed period at a time, from a fixed window around it.
-/// What arrived when can therefore never matter. Each range bounds when things start.
+/// So the way in which spans were batched cannot matter. Each range bounds when things start.
 pub struct Window {
     pub period: Range<Nanos>,
     /// The calls that may compete with those of the period.

@@ -10,6 +10,7 @@ use crate::claims::is_unique;
 use crate::sketch::{Candidate, Said};
 use crate::{Call, CallFacts, CallId, CallKind, Link, Sketch};
 
+/// A call that may have caused a turn, as a `Receiver` is a turn that may have been caused.
 pub(super) struct Sender<'a> {
     pub id: CallId,
     pub call: Cow<'a, Call>,
@@ -41,7 +42,8 @@ impl<'a> Sender<'a> {
         let calls = Vec::from_iter(calls);
         let originals = first_arrivals(&calls);
         let of_known = calls.iter().map(|&facts| {
-            let mut originals = marks(facts).filter_map(|mark| originals.get(&mark));
+            let mut originals =
+                fingerprints(facts).filter_map(|fingerprint| originals.get(&fingerprint));
             Self {
                 id: facts.id(),
                 call: Cow::Borrowed(&facts.call),
@@ -96,26 +98,27 @@ impl<'a> Sender<'a> {
 
 /// Something that two calls with one message would not share by chance.
 #[derive(PartialEq, Eq, Hash)]
-enum Mark<'a> {
+enum Fingerprint<'a> {
     Span(u64),
     Start(Nanos),
     CallId(&'a str),
 }
 
-/// The marks of a verified call, each with the digest of its message.
-fn marks(facts: &CallFacts) -> impl Iterator<Item = (u64, Mark<'_>)> {
+/// The fingerprints of a verified call, each with the digest of its message.
+fn fingerprints(facts: &CallFacts) -> impl Iterator<Item = (u64, Fingerprint<'_>)> {
     let call = &facts.call;
-    let call_id = call.tool_call_id.as_deref().filter(|id| is_unique(id)).map(Mark::CallId);
-    let marks = [Mark::Span(call.call_span_id.0), Mark::Start(call.start_time)].into_iter();
+    let call_id = call.tool_call_id.as_deref().filter(|id| is_unique(id)).map(Fingerprint::CallId);
+    let fingerprints =
+        [Fingerprint::Span(call.call_span_id.0), Fingerprint::Start(call.start_time)].into_iter();
     let digest = facts.arrival.and(call.message.as_ref()).map(|message| message.digest);
-    marks.chain(call_id).filter_map(move |mark| Some((digest?, mark)))
+    fingerprints.chain(call_id).filter_map(move |fingerprint| Some((digest?, fingerprint)))
 }
 
-fn first_arrivals<'a>(calls: &[&'a CallFacts]) -> HashMap<(u64, Mark<'a>), &'a CallFacts> {
+fn first_arrivals<'a>(calls: &[&'a CallFacts]) -> HashMap<(u64, Fingerprint<'a>), &'a CallFacts> {
     let mut firsts = HashMap::default();
     for &facts in calls {
-        for mark in marks(facts) {
-            let first: &mut &CallFacts = firsts.entry(mark).or_insert(facts);
+        for fingerprint in fingerprints(facts) {
+            let first: &mut &CallFacts = firsts.entry(fingerprint).or_insert(facts);
             if facts.arrival < first.arrival {
                 *first = facts;
             }
