@@ -41,8 +41,13 @@ CPU_MEASURES = {Measure.TOKENS, Measure.P95}
 
 
 def cpu_seconds(pid: int) -> float:
-    """Reads Linux's CPU clock of a process, which is finer than the 10 ms ticks in /proc."""
-    return time.clock_gettime(~pid << 3 | 2)
+    """Reads Linux's CPU clocks, which are finer than the 10 ms ticks in /proc.
+
+    Living children count too, since swarm runs SQL in one.
+    """
+    tasks = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for task in tasks for child in task.read_text().split()]
+    return time.clock_gettime(~pid << 3 | 2) + sum(map(cpu_seconds, children))
 
 
 @dataclass
