@@ -37,6 +37,12 @@ pub fn print_table<const N: usize>(
     print(table.trim_fmt())
 }
 
+/// A sum that lacks some model calls is only a lower bound.
+pub fn partial_sum(sum: Option<String>, calls_lacking: i64) -> String {
+    let at_least = if calls_lacking > 0 { "≥ " } else { "" };
+    sum.map(|sum| format!("{at_least}{sum}")).unwrap_or_default()
+}
+
 /// Tells the user something that is not a result.
 pub fn note(message: impl Display) {
     // With stderr gone, there is nowhere left to report that.

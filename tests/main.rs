@@ -10,6 +10,7 @@ mod deploy;
 mod export;
 mod formats;
 mod gateway;
+mod insights;
 mod shared;
 mod stitching;
 mod support;

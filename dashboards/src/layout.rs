@@ -9,16 +9,22 @@ use crate::site::{Result, revision_of};
 pub enum Section {
     Team,
     Trees,
+    Sessions,
     Handoffs,
+    Problems,
     Findings,
+    Compare,
     Sql,
 }
 
-const SECTIONS: [(Section, &str, &str); 5] = [
+const SECTIONS: [(Section, &str, &str); 8] = [
     (Section::Team, "/", "Team"),
     (Section::Trees, "/trees", "Trees"),
+    (Section::Sessions, "/sessions", "Sessions"),
     (Section::Handoffs, "/handoffs", "Handoffs"),
+    (Section::Problems, "/problems", "Problems"),
     (Section::Findings, "/findings", "Findings"),
+    (Section::Compare, "/compare", "Compare"),
     (Section::Sql, "/sql", "SQL"),
 ];
 

@@ -25,13 +25,14 @@ use axum::routing::{MethodRouter, get};
 use axum::{Router, middleware};
 use swarm_query::Reader;
 
-use crate::pages::{findings, handoffs, sql, team, tree, trees};
+use crate::pages::{bot, compare, findings, handoffs, problems, sessions, sql, team, tree, trees};
 use crate::site::Site;
 
 const STYLE: &str = concat!(
     include_str!("../assets/base.css"),
     include_str!("../assets/pages.css"),
     include_str!("../assets/tree.css"),
+    include_str!("../assets/insights.css"),
 );
 
 const HEADERS: [(HeaderName, &str); 4] = [
@@ -54,6 +55,11 @@ pub fn routes(reader: Reader) -> Router {
         .route("/trees/{id}", get(tree::page))
         .route("/handoffs", get(handoffs::page))
         .route("/findings", get(findings::page))
+        .route("/problems", get(problems::page))
+        .route("/compare", get(compare::page))
+        .route("/sessions", get(sessions::page))
+        .route("/session", get(sessions::chat_page))
+        .route("/bot", get(bot::page))
         .route("/sql", get(sql::page))
         .route("/sql.csv", get(sql::csv))
         .route("/panels/bots", get(team::bots))
@@ -64,6 +70,11 @@ pub fn routes(reader: Reader) -> Router {
         .route("/panels/trees/{id}", get(tree::panel))
         .route("/panels/step", get(tree::step::panel))
         .route("/panels/handoffs", get(handoffs::panel))
+        .route("/panels/problems", get(problems::panel))
+        .route("/panels/compare", get(compare::panel))
+        .route("/panels/sessions", get(sessions::panel))
+        .route("/panels/session", get(sessions::chat_panel))
+        .route("/panels/bot", get(bot::panel))
         .route("/panels/sql", get(sql::panel))
         .route("/revision", get(site::revision))
         .route("/style.css", asset("text/css; charset=utf-8", STYLE))

@@ -139,7 +139,7 @@ impl Row {
         let bytes = match self {
             Self::Turn(stored) => stored.packed_members.len(),
             Self::Call(_) => 0,
-            Self::Tree(facts) => 64 * facts.passages.len(),
+            Self::Tree(facts) => 64 * facts.passages.len() + 128 * facts.errors.len(),
             Self::Sketches(sketches) => sketches.list.iter().map(Sketch::bytes).sum(),
         };
         1 + bytes / ROW_BYTES

@@ -182,6 +182,21 @@ impl View {
         Ok(())
     }
 
+    /// Visits the turns that began in a period, oldest first. Plumbing and repeats are left out.
+    pub fn each_turn_starting(
+        &self,
+        period: Range<Nanos>,
+        mut visit: impl FnMut(&StoredTurn),
+    ) -> Result<()> {
+        self.each_turn(self.rows.shelves.starting(Family::Turns, &period)?, |stored| {
+            let facts = &stored.facts;
+            if period.contains(&facts.turn.start_time) && !facts.is_plumbing() && !facts.is_folded()
+            {
+                visit(stored);
+            }
+        })
+    }
+
     /// The roots that began in a period, with those of plumbing, newest first.
     pub fn roots(&self, period: Range<Nanos>) -> impl Iterator<Item = Result<TurnId>> {
         self.rows.shelves.oldest_first(Family::Turns, period, |row| Some(as_root(row)?.1)).rev()

@@ -3,6 +3,9 @@
 //! Every call sees all the spans that were acknowledged before it. All but [`Reader::sql`] block.
 
 mod activity;
+pub mod bots;
+mod chance;
+pub mod compare;
 mod denials;
 mod find;
 mod findings;
@@ -10,9 +13,11 @@ mod handoffs;
 mod list;
 mod load;
 pub mod outline;
+pub mod problems;
 mod roster;
 mod routes;
 mod search;
+pub mod sessions;
 pub mod sql;
 mod step;
 
@@ -126,6 +131,11 @@ impl Reader {
     /// What is wrong now with the work since an instant, newest first.
     pub fn findings(&self, since: Nanos, now: Nanos) -> Result<Vec<Finding>> {
         findings::since(&self.view()?, since, now)
+    }
+
+    /// The same, without those of problems that were acknowledged, muted or resolved.
+    pub fn open_findings(&self, since: Nanos, now: Nanos) -> Result<Vec<Finding>> {
+        findings::left_open(&self.view()?, &problems::Triage::read(self.folder())?, since, now)
     }
 
     /// The ways of passing work that were used since an instant, the busiest first.

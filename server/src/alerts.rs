@@ -1,4 +1,4 @@
-//! Posts each new finding to a webhook, once.
+//! Posts each problem that has new findings to a webhook, at a bounded rate.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -13,7 +13,8 @@ use serde_json::json;
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::{count, root_cause};
 use swarm_model::time::{DAY, MINUTE, Nanos, now};
-use swarm_stitcher::findings::{Finding, Rule};
+use swarm_query::problems::{ProblemFilter, ProblemGroup, Signature};
+use swarm_stitcher::findings::Finding;
 use swarm_store::files;
 use url::Url;
 
@@ -24,8 +25,10 @@ const INTERVAL: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Older findings, as in an import, are no news.
 const NEWS_PERIOD: Nanos = DAY;
-/// After a denial is posted, equal ones wait this long, and are then posted as one.
+/// After a problem is posted, its next findings wait this long, and are then posted as one.
 const REPEAT_PAUSE: Nanos = 10 * MINUTE;
+/// No more posts than this are made within that pause, however many problems there are.
+const MAX_POSTS: usize = 30;
 
 /// How the posting of findings is going.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,7 +46,7 @@ struct Alerts {
     path: PathBuf,
     /// When each finding that was posted was last seen.
     posted: BTreeMap<String, Nanos>,
-    /// Until when the denials of a [`series`] are held back.
+    /// Until when the findings of a problem are held back, by its id.
     paused_until: HashMap<String, Nanos>,
     status: WebhookStatus,
 }
@@ -90,7 +93,7 @@ fn read_posted(store: &Path, path: &Path) -> io::Result<BTreeMap<String, Nanos>>
 impl Alerts {
     async fn post_new(&mut self) -> Result<()> {
         let (reader, now) = (self.node.reader.clone(), now());
-        let mut findings = blocking(move || reader.findings(now - NEWS_PERIOD, now)).await?;
+        let mut findings = blocking(move || reader.open_findings(now - NEWS_PERIOD, now)).await?;
         findings.retain(|finding| match self.posted.get_mut(&key(finding)) {
             Some(last_seen) => {
                 *last_seen = now;
@@ -100,13 +103,22 @@ impl Alerts {
         });
         self.status.backlog = findings.len();
         self.paused_until.retain(|_, until| *until > now);
-        let all_series = findings.iter().rev().into_group_map_by(|finding| series(finding));
-        for (series, equal) in all_series.into_iter().sorted_by_key(|(_, equal)| equal[0].time) {
-            if self.paused_until.contains_key(&series) {
-                continue;
-            }
-            self.post(equal[0], equal.len()).await?;
-            self.paused_until.insert(series, now + REPEAT_PAUSE);
+        let mut by_problem =
+            findings.iter().rev().into_group_map_by(|it| Signature::from(*it).id());
+        by_problem.retain(|id, _| !self.paused_until.contains_key(id));
+        let room = MAX_POSTS - self.paused_until.len();
+        let due =
+            Vec::from_iter(by_problem.into_iter().k_smallest_by_key(room, |(_, it)| it[0].time));
+        if due.is_empty() {
+            return Ok(());
+        }
+        let reader = self.node.reader.clone();
+        let filter = ProblemFilter { since: Some(now - NEWS_PERIOD), ..ProblemFilter::default() };
+        let problems = blocking(move || reader.problems(&filter, now)).await?;
+        for (id, equal) in due {
+            let problem = problems.iter().find(|problem| problem.problem_id == id);
+            self.post(equal[0], &payload(equal[0], equal.len(), problem)).await?;
+            self.paused_until.insert(id, now + REPEAT_PAUSE);
             self.posted.extend(equal.iter().map(|finding| (key(finding), now)));
             self.posted.retain(|_, last_seen| *last_seen > now - 30 * NEWS_PERIOD);
             self.status.backlog -= equal.len();
@@ -118,9 +130,9 @@ impl Alerts {
     }
 
     /// Succeeds if there is no reason to post this finding again.
-    async fn post(&mut self, finding: &Finding, times: usize) -> Result<()> {
+    async fn post(&mut self, finding: &Finding, payload: &serde_json::Value) -> Result<()> {
         let unavailable = |cause| Problem::new(ErrorKind::Unavailable, cause);
-        let sent = self.http.post(self.webhook.clone()).json(&payload(finding, times)).send().await;
+        let sent = self.http.post(self.webhook.clone()).json(payload).send().await;
         // A webhook's URL is its secret.
         let status = sent.map_err(|cause| unavailable(root_cause(&cause.without_url())))?.status();
         self.status.last_error = match status.as_u16() {
@@ -141,23 +153,17 @@ fn key(finding: &Finding) -> String {
     format!("{} {}", finding.rule, finding.span_id)
 }
 
-/// The findings of one series share a post. A bot that retries can be denied thousands of times, so
-/// equal denials are a series. Any other finding is alone in its own.
-fn series(finding: &Finding) -> String {
-    match finding.rule {
-        Rule::PolicyDenial => format!("{} {} {}", finding.rule, finding.bot, finding.detail),
-        _ => key(finding),
-    }
-}
-
 /// Chat services show `text`, and read `<…>` in it as a link or a mention.
-fn payload(finding: &Finding, times: usize) -> serde_json::Value {
+fn payload(finding: &Finding, times: usize, problem: Option<&ProblemGroup>) -> serde_json::Value {
     let mut text = format!("{} at {}: {}", finding.rule, finding.bot, finding.detail);
     if times > 1 {
         text += &format!(" ({} times)", count(times as i64));
     }
+    if let Some(ProblemGroup { problem_id, state, .. }) = problem {
+        text += &format!(" [{state} problem {problem_id}]");
+    }
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    json!({"text": text, "finding": finding, "count": times})
+    json!({"text": text, "finding": finding, "count": times, "problem": problem})
 }
 
 /// The webhook's state as it is now, for one scrape.

@@ -13,13 +13,13 @@ use swarm_model::Source;
 use swarm_model::error::Problem;
 use swarm_model::time::{Nanos, now};
 use swarm_query::sql::{Engine, Format};
-use swarm_query::{Revision, TreeFilter};
+use swarm_query::{Reader, Revision, TreeFilter};
 use swarm_stitcher::{Summary, TurnId};
 use url::Url;
 
 use crate::node::Node;
 use crate::shared::Sharing;
-use crate::{Result, blocking, maintenance, streaming};
+use crate::{Result, blocking, insights, maintenance, streaming};
 
 pub(crate) fn routes(node: Node) -> Router {
     Router::new()
@@ -36,6 +36,7 @@ pub(crate) fn routes(node: Node) -> Router {
         .route("/api/purge", post(purge))
         .route("/api/refresh", post(refresh))
         .with_state(node.clone())
+        .merge(insights::routes(node.clone()))
         .merge(maintenance::routes(node))
 }
 
@@ -68,6 +69,8 @@ async fn trees(State(node): State<Node>, Query(filter): Query<TreeFilter>) -> Re
 pub(crate) struct Options {
     pub bodies: bool,
     pub since: Nanos,
+    /// Only the findings of problems that need attention.
+    pub open: bool,
     pub format: Format,
     pub source: Source,
     pub cluster: Option<Url>,
@@ -90,7 +93,8 @@ async fn outlines(State(node): State<Node>, Json(roots): Json<Vec<TurnId>>) -> R
 }
 
 async fn findings(State(node): State<Node>, Query(options): Query<Options>) -> Response {
-    answer(move || Ok(node.reader.findings(options.since, now())?)).await
+    let list = if options.open { Reader::open_findings } else { Reader::findings };
+    answer(move || Ok(list(&node.reader, options.since, now())?)).await
 }
 
 async fn handoff_routes(State(node): State<Node>, Query(options): Query<Options>) -> Response {

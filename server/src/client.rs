@@ -132,11 +132,12 @@ impl Client {
         self.json(self.request(Method::POST, &["outlines"], &()).json(roots)).await
     }
 
-    pub async fn findings(&self, since: Nanos) -> Result<Vec<Finding>> {
+    /// Unless `all`, it leaves out those of problems that were acknowledged, muted or resolved.
+    pub async fn findings(&self, since: Nanos, all: bool) -> Result<Vec<Finding>> {
         self.json(self.request(
             Method::GET,
             &["findings"],
-            &Options { since, ..Options::default() },
+            &Options { since, open: !all, ..Options::default() },
         ))
         .await
     }

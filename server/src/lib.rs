@@ -12,6 +12,7 @@ mod connections;
 mod discovery;
 mod error;
 mod exports;
+mod insights;
 mod jobs;
 mod listen;
 mod location;

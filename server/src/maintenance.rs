@@ -136,7 +136,7 @@ impl Client {
     }
 }
 
-/// Keys, tokens, purges and saved queries. Each is only ever replaced whole.
+/// Keys, tokens, purges, problems' states and saved queries. Each is only ever replaced whole.
 fn copy_other_files(from: &Path, to: &Path) -> Result<()> {
     let is_wanted = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy();

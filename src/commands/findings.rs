@@ -12,6 +12,7 @@ use crate::terminal;
 /// Lists what went wrong, the newest first
 ///
 /// The exit code is 1 if there is any finding. If there is none, nothing is printed.
+/// `swarm problems` groups them, and acknowledges those that are known.
 #[derive(clap::Args)]
 pub struct Findings {
     /// Only this bot's
@@ -19,6 +20,9 @@ pub struct Findings {
     /// Only those since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = instant)]
     since: Option<Nanos>,
+    /// Also those of problems that were acknowledged, muted or resolved
+    #[arg(long)]
+    all: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -41,7 +45,7 @@ impl Findings {
                 return Err(problem.hint("`swarm store` lists them").into());
             }
         }
-        let mut findings = client.findings(self.since.unwrap_or(0)).await?;
+        let mut findings = client.findings(self.since.unwrap_or(0), self.all).await?;
         drop(client);
         findings.retain(|finding| {
             self.bot.as_ref().is_none_or(|bot| swarm_model::bot::is_same(bot, &finding.bot))

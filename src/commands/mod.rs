@@ -1,10 +1,12 @@
 //! One thin file per command.
 
 mod backup;
+mod bot;
 mod check;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod collect;
+mod compare;
 mod completions;
 mod demo;
 mod deploy;
@@ -13,8 +15,10 @@ mod findings;
 mod gateway;
 mod import;
 mod mcp;
+mod problems;
 mod purge;
 mod routes;
+mod sessions;
 mod sql;
 mod store;
 mod token;
@@ -33,6 +37,10 @@ pub enum Command {
     Sql(sql::Sql),
     Export(Box<export::Export>),
     Findings(findings::Findings),
+    Problems(problems::Problems),
+    Compare(compare::Compare),
+    Sessions(sessions::Sessions),
+    Bot(bot::Bot),
     Routes(routes::Routes),
     Ui(ui::Ui),
     Mcp(mcp::Mcp),
@@ -61,6 +69,10 @@ impl Command {
             Self::Sql(command) => command.run().await,
             Self::Export(command) => command.run().await,
             Self::Findings(command) => command.run().await,
+            Self::Problems(command) => command.run().await,
+            Self::Compare(command) => command.run().await,
+            Self::Sessions(command) => command.run().await,
+            Self::Bot(command) => command.run().await,
             Self::Routes(command) => command.run().await,
             Self::Ui(command) => command.run().await,
             Self::Mcp(command) => command.run().await,

@@ -49,7 +49,7 @@ impl Totals {
         self.plus(Self { cost_usd: cost.usd, calls_without_cost, ..Self::default() })
     }
 
-    pub(crate) fn plus(self, other: Self) -> Self {
+    pub fn plus(self, other: Self) -> Self {
         Self {
             spans: self.spans + other.spans,
             errors: self.errors + other.errors,

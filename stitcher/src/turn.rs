@@ -4,10 +4,10 @@ use bitcode::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use swarm_model::handoff::HandoffToken;
 use swarm_model::time::Nanos;
-use swarm_model::{Bill, Purpose, SpanId, TraceId, Verdict, named_enum};
+use swarm_model::{Bill, Prices, Purpose, SpanId, TraceId, Verdict, named_enum};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::findings::FindingFacts;
+use crate::findings::{FindingFacts, Site};
 use crate::{CallName, Link, Text, Totals};
 
 /// The id of the turn's own span, or of its first span if it has none.
@@ -124,6 +124,10 @@ pub struct TurnFacts {
 }
 
 impl TurnFacts {
+    pub fn priced(&self, prices: &Prices) -> Turn {
+        Turn { totals: self.turn.totals.priced(&self.bill, prices), ..self.turn.clone() }
+    }
+
     pub fn is_plumbing(&self) -> bool {
         self.turn.form == Form::Plumbing
     }
@@ -216,6 +220,11 @@ pub struct Cause {
 pub struct Fault {
     /// The span's position among the turn's members.
     pub member: u32,
+    pub span_id: SpanId,
+    /// When the span began.
+    pub time: Nanos,
+    pub site: Site,
+    pub tool_name: Option<String>,
     pub verdict: Verdict,
     /// The start of the words that the verdict rests on.
     pub excerpt: String,

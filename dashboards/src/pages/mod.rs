@@ -1,7 +1,11 @@
 //! One file or folder for each page, with its panels.
 
+pub mod bot;
+pub mod compare;
 pub mod findings;
 pub mod handoffs;
+pub mod problems;
+pub mod sessions;
 pub mod sql;
 pub mod team;
 pub mod tree;

@@ -43,12 +43,7 @@ pub(super) async fn run(
     let begin = move || -> Result<_> {
         // If the worker is gone, the first message that it fails to send says why.
         input.send(&ToWorker::Run(query), &[]);
-        let source = Source {
-            view: Mutex::new(reader.view()?),
-            #[cfg(feature = "cluster")]
-            reader,
-            now,
-        };
+        let source = Source { view: Mutex::new(reader.view()?), reader, now };
         Ok(Arc::new(Tables { source, scans: Mutex::default(), input, _turn: turn }))
     };
     let tables = spawn_blocking(begin).await.map_err(internal)??;

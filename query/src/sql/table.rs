@@ -16,7 +16,6 @@ use crate::{Detail, Result};
 
 /// What one query reads. All its tables see the same moment.
 pub(super) struct Source {
-    #[cfg(feature = "cluster")]
     pub reader: crate::Reader,
     pub view: Mutex<View>,
     pub now: Nanos,

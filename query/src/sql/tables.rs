@@ -12,7 +12,9 @@ use super::column::Cell::{self, Bool, Float, Int, Time};
 use super::column::{Column, Row, column, maybe, shown, text};
 use super::table::{ListTable, Shortcut, Table, TreeTable};
 use crate::Detail::{Heads, Summary, Texts, Totals, Whole};
-use crate::{Activity, Route, denials};
+use crate::problems::{self, ProblemFilter, Signature, Triage};
+use crate::sessions::{self, SessionFilter};
+use crate::{Activity, Route, bots, compare, denials};
 
 pub(super) fn all() -> impl Iterator<Item = &'static dyn Table> {
     OF_TREES.iter().map(|table| table as &dyn Table).chain(LISTS.iter().map(Box::as_ref))
@@ -47,10 +49,29 @@ pub(super) static OF_TREES: LazyLock<[TreeTable; 6]> = LazyLock::new(|| [
 ]);
 
 #[rustfmt::skip]
-static LISTS: LazyLock<[Box<dyn Table>; 4]> = LazyLock::new(|| [
+static LISTS: LazyLock<[Box<dyn Table>; 8]> = LazyLock::new(|| [
     Box::new(ListTable {
         name: "findings", row: "something wrong that a fixed rule shows", columns: findings(),
         list: |source, since| crate::findings::since(&source.view.lock(), since, source.now),
+    }),
+    Box::new(ListTable {
+        name: "problems", row: "the findings or errors that have one cause", columns: insights::problems(),
+        list: |source, _| {
+            let everything = ProblemFilter { all: true, ..ProblemFilter::default() };
+            problems::list(&source.view.lock(), &Triage::read(source.reader.folder())?, &everything, source.now)
+        },
+    }),
+    Box::new(ListTable {
+        name: "sessions", row: "one bot's part in a conversation", columns: insights::sessions(),
+        list: |source, _| sessions::list(&source.view.lock(), &SessionFilter::default()),
+    }),
+    Box::new(ListTable {
+        name: "bot_changes", row: "a change of a bot's model or system prompt", columns: insights::bot_changes(),
+        list: |source, _| bots::changes(&source.view.lock(), None),
+    }),
+    Box::new(ListTable {
+        name: "comparisons", row: "one measure, before and after: of the team's latest week, or of a bot's latest change", columns: insights::comparisons(),
+        list: |source, _| Ok(insights::compared(compare::usual(&source.view.lock(), source.now)?)),
     }),
     Box::new(ListTable {
         name: "routes", row: "a way of passing work: a sender, a tool and a receiver", columns: routes(),
@@ -164,6 +185,9 @@ macro_rules! totals {
         ])
     };
 }
+
+// It comes after the macros, so that it can use them.
+mod insights;
 
 #[rustfmt::skip]
 fn spans() -> Vec<Column<Tree>> {
@@ -308,6 +332,7 @@ fn findings() -> Vec<Column<Vec<Finding>>> {
         column("detail", "What happened.", Cell::Text(|row| text(&item(row).detail))),
         column("wasted_tokens", "The tokens that it wasted, where known.", Int(|row| item(row).wasted_tokens)),
         column("wasted_usd", "Their cost.", Float(|row| item(row).wasted_usd)),
+        column("problem_id", "The problem that it is part of.", Cell::Text(|row| shown(Signature::from(item::<Finding>(row)).id()))),
     ]
 }
 

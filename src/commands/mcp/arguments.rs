@@ -61,6 +61,9 @@ pub struct ReadSpan {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Findings {
+    /// Also what the operator has acknowledged, muted or resolved.
+    #[serde(default)]
+    pub all: bool,
     /// Only this bot's.
     pub bot: Option<String>,
     /// Only since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z.
@@ -80,6 +83,67 @@ pub struct Sql {
     pub query: Option<String>,
     /// The name of a saved query.
     pub saved: Option<String>,
+    #[serde(default)]
+    pub offset: usize,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Compare {
+    /// Only this bot's part of each request. With no time, its latest change divides the periods.
+    pub bot: Option<String>,
+    /// Compare before and after this: 2h, 2027-01-31 or 2027-01-31T09:00:00Z.
+    pub at: Option<String>,
+    /// How far to look on each side: 7d unless given.
+    pub window: Option<String>,
+    /// The two periods themselves, such as ["14d..7d", "7d.."].
+    pub periods: Option<[String; 2]>,
+    #[serde(default)]
+    pub offset: usize,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CompareTrees {
+    /// The id of a tree, in hex.
+    pub left: String,
+    /// That of another.
+    pub right: String,
+    #[serde(default)]
+    pub offset: usize,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListSessions {
+    /// Only this bot's.
+    pub bot: Option<String>,
+    /// Only since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z.
+    pub since: Option<String>,
+    #[serde(default)]
+    pub offset: usize,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadSession {
+    /// A `session_id`.
+    pub id: String,
+    /// Needed only where several bots use that id.
+    pub bot: Option<String>,
+    /// How many turns to leave out at the start.
+    #[serde(default)]
+    pub skip: usize,
+    #[serde(default)]
+    pub offset: usize,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadBot {
+    pub name: String,
+    /// Only its work since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z.
+    pub since: Option<String>,
     #[serde(default)]
     pub offset: usize,
 }

@@ -9,6 +9,7 @@ use swarm_model::messages::{Message, Payload};
 use swarm_model::text::clip;
 use swarm_model::{SpanId, time};
 use swarm_query::outline::Outline;
+use swarm_query::sessions::Entry;
 use swarm_stitcher::{Text, Tree, TurnId};
 
 /// How much `read_tree` gives of a message, and of a tool's arguments or result.
@@ -38,7 +39,6 @@ pub fn tools_query(tree: TurnId) -> String {
 }
 
 pub fn tree(tree: &Tree, tools: &[ToolCall]) -> String {
-    let said = |said: &Option<Text>| said.as_ref().map(|said| start_of(&said.text, MESSAGE_BYTES));
     let turns = tree.turns.iter().map(|turn| {
         json!({"turn_id": turn.turn_id, "bot": turn.bot, "message": said(&turn.message), "reply": said(&turn.reply)})
     });
@@ -136,15 +136,35 @@ fn short_attributes(json: &str) -> Map<String, Value> {
     all.into_iter().filter(fits).collect()
 }
 
-/// A summary or a finding with its instants as text, since a model cannot read nanoseconds.
+/// An item with its instants and durations as text, since a model cannot read nanoseconds.
 pub fn with_dates(item: impl Serialize) -> Value {
-    let mut object = json!(item);
-    for name in ["time", "start_time", "end_time"] {
-        if let Some(instant) = object[name].as_i64() {
-            object[name] = time::instant(instant).into();
+    let mut value = json!(item);
+    write_times(&mut value);
+    value
+}
+
+fn write_times(value: &mut Value) {
+    value.as_array_mut().into_iter().flatten().for_each(write_times);
+    for (name, field) in value.as_object_mut().into_iter().flatten() {
+        let is_instant = ["time", "_seen", "_heard"].iter().any(|end| name.ends_with(end));
+        match (field.as_i64(), name.as_str()) {
+            (Some(length), "duration" | "interval") => *field = time::duration(length).into(),
+            (Some(instant), _) if is_instant => *field = time::instant(instant).into(),
+            _ => write_times(field),
         }
     }
-    object
+}
+
+/// One turn of a session.
+pub fn entry(Entry { tree_id, turn, .. }: &Entry) -> Value {
+    with_dates(json!({
+        "tree_id": tree_id, "time": turn.start_time, "status": turn.status,
+        "message": said(&turn.message), "reply": said(&turn.reply),
+    }))
+}
+
+fn said(said: &Option<Text>) -> Option<String> {
+    said.as_ref().map(|said| start_of(&said.text, MESSAGE_BYTES))
 }
 
 pub fn lines(objects: impl IntoIterator<Item = Value>) -> String {

@@ -69,7 +69,15 @@ impl Steps {
     fn judge(&mut self, member: usize, span: &Span, exchange: &Exchange) -> Option<Verdict> {
         let (verdict, words) = Verdict::of(span, exchange.result.as_deref())?;
         let excerpt = clip(&words, FAULT_EXCERPT_BYTES).to_owned();
-        self.faults.push(Fault { member: member as u32, verdict, excerpt });
+        self.faults.push(Fault {
+            member: member as u32,
+            span_id: span.head.span_id,
+            time: span.head.start(),
+            site: span.head.kind.into(),
+            tool_name: span.head.tool_name.clone(),
+            verdict,
+            excerpt,
+        });
         Some(verdict)
     }
 }

@@ -3,6 +3,7 @@
 //! Findings are concluded again whenever a tree changes, so a late span that disproves one clears
 //! it. Those that depend on the clock or on the user's budget are decided when they are read.
 
+mod errors;
 mod of_handoffs;
 mod of_turns;
 mod silence;
@@ -14,6 +15,8 @@ use swarm_model::text::{count, counted, dollars, one_line};
 use swarm_model::time::{HOUR, MINUTE, Nanos};
 use swarm_model::{Bill, Prices, SpanId, named_enum};
 
+pub(crate) use self::errors::errors_beside;
+pub use self::errors::{Site, SpanError};
 pub(crate) use self::of_turns::{repeated_tool_call, retry_storm};
 pub use self::silence::{Rhythm, silent_bots};
 use crate::tree::Assembly;
@@ -53,6 +56,16 @@ pub struct Finding {
     pub detail: String,
     pub wasted_tokens: Option<i64>,
     pub wasted_usd: Option<f64>,
+    /// The receiver of the handoff, or the host that was refused.
+    pub target: Option<String>,
+    pub tool_name: Option<String>,
+    /// The start of the error that it rests on.
+    pub error: Option<String>,
+}
+
+/// Some wasted tokens and dollars, in words. Empty if neither is known.
+pub fn waste_in_words(tokens: Option<i64>, usd: Option<f64>) -> String {
+    tokens.map(|tokens| counted(tokens, "token")).into_iter().chain(usd.map(dollars)).join(", ")
 }
 
 /// The bot, the span and the instant that a finding concerns.
@@ -61,8 +74,7 @@ type Subject<'a> = (&'a str, SpanId, Nanos);
 impl Finding {
     /// The tokens and dollars that were wasted, in words. Empty if neither is known.
     pub fn waste(&self) -> String {
-        let tokens = self.wasted_tokens.map(|tokens| counted(tokens, "token"));
-        tokens.into_iter().chain(self.wasted_usd.map(dollars)).join(", ")
+        waste_in_words(self.wasted_tokens, self.wasted_usd)
     }
 
     fn new(rule: Rule, (bot, span_id, time): Subject<'_>, detail: &str) -> Self {
@@ -76,6 +88,9 @@ impl Finding {
             detail,
             wasted_tokens: None,
             wasted_usd: None,
+            target: None,
+            tool_name: None,
+            error: None,
         }
     }
 }
@@ -103,6 +118,17 @@ impl FindingFacts {
         (self.finding.wasted_tokens, self.finding.wasted_usd) =
             (totals.usage.total(), totals.cost_usd);
         Self { wasted: bill.clone(), ..self }
+    }
+
+    fn about(mut self, target: Option<&str>, tool_name: Option<&str>) -> Self {
+        self.finding.target = target.map(str::to_owned);
+        self.finding.tool_name = tool_name.map(str::to_owned);
+        self
+    }
+
+    fn resting_on(mut self, error: Option<&str>) -> Self {
+        self.finding.error = error.map(str::to_owned);
+        self
     }
 
     fn due_after(self, wait: Nanos) -> Self {
@@ -172,7 +198,12 @@ pub fn of_denials(denials: &[Denial]) -> Vec<Finding> {
             times.unwrap_or_default()
         );
         let subject = (first.bot.as_str(), first.span_id, first.time);
-        Finding { tree_id: first.tree_id, ..Finding::new(Rule::PolicyDenial, subject, &detail) }
+        Finding {
+            tree_id: first.tree_id,
+            target: first.host.clone(),
+            error: first.reason.clone(),
+            ..Finding::new(Rule::PolicyDenial, subject, &detail)
+        }
     });
     findings.sorted_by_key(|finding| (finding.time, finding.span_id)).collect()
 }

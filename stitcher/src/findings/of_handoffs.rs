@@ -7,7 +7,7 @@ use swarm_model::Bill;
 
 use super::{ANSWER_GRACE, FindingFacts, Rule, quote};
 use crate::tree::{Assembly, Paired};
-use crate::{Handoff, Link, Outcome, Totals, Turn, TurnStatus};
+use crate::{Handoff, Link, Outcome, Text, Totals, Turn, TurnStatus};
 
 /// How often one bot may pass work to one other along a chain: in all, and with the same words.
 const LOOP_ROUNDS: usize = 10;
@@ -70,11 +70,11 @@ impl<'c> Case<'c, '_> {
             _ => return None,
         };
         let (target, reply) = (target(handoff), quote(handoff.call.reply.as_ref()));
-        Some(self.wasted(
-            Rule::HandoffFailed,
-            handoff,
-            &format!("the handoff to {target} {what}: {reply}"),
-        ))
+        let detail = format!("the handoff to {target} {what}: {reply}");
+        // Any other reply is the receiver's own, which is worded differently each time.
+        let error = handoff.call.reply.as_ref().filter(|_| handoff.call.has_failed());
+        let finding = self.wasted(Rule::HandoffFailed, handoff, &detail);
+        Some(finding.resting_on(Some(error.map_or(what, Text::excerpt))))
     }
 
     fn lost_reply(&self, handoff: &Handoff) -> Option<FindingFacts> {
@@ -161,6 +161,7 @@ fn crossed_secret(Paired { handoff, masks, .. }: &Paired<'_>) -> Option<FindingF
 
 fn at_call(rule: Rule, Handoff { call, .. }: &Handoff, detail: &str) -> FindingFacts {
     FindingFacts::new(rule, (&call.from_bot, call.call_span_id, call.start_time), detail)
+        .about(call.to_bot.as_deref(), call.tool_name.as_deref())
 }
 
 fn target(handoff: &Handoff) -> &str {

@@ -21,7 +21,8 @@ pub(crate) fn repeated_tool_call(bot: &str, calls: &[&Head<&str>]) -> Option<Fin
         calls.len(),
         time::duration(took)
     );
-    Some(FindingFacts::new(Rule::RepeatedToolCall, (bot, first.span_id, first.start()), &detail))
+    let subject = (bot, first.span_id, first.start());
+    Some(FindingFacts::new(Rule::RepeatedToolCall, subject, &detail).about(None, first.tool_name))
 }
 
 /// `faults` are those of one turn, in order, each with its span.
@@ -38,6 +39,7 @@ pub(crate) fn retry_storm<'f>(
         let detail =
             format!("{} model calls failed in {took}: {}", failures.len(), words(Some(fault)));
         FindingFacts::new(Rule::RetryStorm, (bot, first.span_id, first.start()), &detail)
+            .resting_on(Some(&fault.excerpt))
     })
 }
 
@@ -50,15 +52,16 @@ pub(super) fn request_failed(assembly: &Assembly<'_>, summary: &Summary) -> Opti
     let faults = || failed.facts.faults.iter().rev();
     let own =
         faults().find(|it| Some(it.member) == failed.facts.own_span && !it.excerpt.is_empty());
-    let what = match summary.status {
-        TurnStatus::Interrupted => "was interrupted".to_owned(),
-        _ => format!("failed: {}", words(own.or(faults().find(|it| !it.excerpt.is_empty())))),
+    let fault = own.or(faults().find(|it| !it.excerpt.is_empty()));
+    let (what, error) = match summary.status {
+        TurnStatus::Interrupted => ("was interrupted".to_owned(), Some("interrupted")),
+        _ => (format!("failed: {}", words(fault)), fault.map(|it| it.excerpt.as_str())),
     };
     let detail = format!("{} {what}", quote(summary.message.as_ref()));
     let mut bill = Bill::default();
     assembly.turns.iter().for_each(|it| bill.add(&it.facts.bill));
     let finding = FindingFacts::new(Rule::RequestFailed, subject(&failed.turn), &detail);
-    let finding = finding.wasting(&(summary.totals, bill));
+    let finding = finding.resting_on(error).wasting(&(summary.totals, bill));
     // A root that names its cause is no request, unless that cause never arrives.
     Some(if root.turn.names_cause { finding.due_after(ANSWER_GRACE) } else { finding })
 }

@@ -11,7 +11,7 @@ use swarm_model::{Bill, Prices, Purpose, SpanId};
 use super::TurnParts;
 use super::assembly::Assembly;
 use super::handoffs::Paired;
-use crate::findings::{self, FindingFacts};
+use crate::findings::{self, FindingFacts, SpanError};
 use crate::{Call, Form, Handoff, Link, Outcome, Text, Totals, TurnId, TurnStatus};
 
 /// A tree in one row.
@@ -62,6 +62,8 @@ pub struct TreeFacts {
     pub passages: Vec<Passage>,
     /// Those that are not yet due are among them.
     pub findings: Vec<FindingFacts>,
+    /// Those that no finding tells of.
+    pub errors: Vec<SpanError>,
 }
 
 /// A handoff in brief.
@@ -108,12 +110,13 @@ impl TreeFacts {
         Summary { totals: self.summary.totals.priced(&self.bill, prices), ..self.summary.clone() }
     }
 
-    /// From the first to the last instant of its turns, its handoffs and its findings.
+    /// From the first to the last instant of its turns, its handoffs, its findings and its errors.
     pub fn active(&self) -> RangeInclusive<Nanos> {
         let Summary { start_time, end_time, .. } = self.summary;
         let handoffs = self.passages.iter().map(|passage| start_time + passage.offset);
         let instants = handoffs.chain(self.findings.iter().map(FindingFacts::instant));
         let (first, last) = instants
+            .chain(self.errors.iter().map(|error| error.fault.time))
             .fold((start_time, end_time), |(first, last), it| (first.min(it), last.max(it)));
         first..=last
     }
@@ -132,9 +135,11 @@ pub fn conclude(parts: &[TurnParts]) -> TreeFacts {
         offset: call.start_time - summary.start_time,
         duration: call.duration(),
     };
+    let findings = findings::of_tree(&assembly, &summary);
     TreeFacts {
         passages: assembly.handoffs.iter().map(passage).collect(),
-        findings: findings::of_tree(&assembly, &summary),
+        errors: findings::errors_beside(&assembly, &findings),
+        findings,
         summary: Summary { message: None, reply: None, ..summary },
         bill,
     }

@@ -1,7 +1,7 @@
 //! The team at a glance.
 
 mod graph;
-mod roster;
+pub(super) mod roster;
 
 use axum::extract::{Query, State};
 use axum::response::Html;

@@ -22,18 +22,21 @@ struct Doing {
 }
 
 pub fn draw(view: &View, now: Nanos) -> Result<Markup> {
-    let bots = swarm_query::roster(view, now)?;
+    Ok(cards(&swarm_query::roster(view, now)?, now))
+}
+
+pub fn cards(bots: &[BotState], now: Nanos) -> Markup {
     let roster = bots.iter().map(|bot| match &bot.activity {
         Some(work) if now - work.since < STILL_OPEN => (&bot.rhythm, Doing::open(work, now)),
         _ => (&bot.rhythm, Doing::last(bot, now - bot.rhythm.last_heard)),
     });
-    Ok(html! {
+    html! {
         div.roster {
             @for (rhythm, doing) in roster {
                 article.card.(parts::colour(&rhythm.bot)) {
                     span.avatar aria-hidden="true" { (parts::initial(&rhythm.bot)) }
                     header {
-                        a.cut href=(href("/trees", &[("bot", &rhythm.bot)])) { (one_line(&rhythm.bot, NAME_WIDTH)) }
+                        a.cut href=(href("/bot", &[("name", &rhythm.bot)])) { (one_line(&rhythm.bot, NAME_WIDTH)) }
                         (doing.state)
                     }
                     p.faint.cut { (doing.remark) " · " (counted(rhythm.turns, "turn")) }
@@ -41,7 +44,7 @@ pub fn draw(view: &View, now: Nanos) -> Result<Markup> {
                 }
             }
         }
-    })
+    }
 }
 
 impl Doing {

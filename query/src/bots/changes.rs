@@ -1,0 +1,186 @@
+//! When a bot's model or system prompt changed.
+//!
+//! To note each turn's prompt as it arrives would slow ingest, and to read them all would slow this.
+//! So turns are read at even intervals, and between two that differ, the change is found by halving.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use similar::TextDiff;
+use swarm_index::spans::{self, Bodies};
+use swarm_index::{StoredTurn, View};
+use swarm_model::messages::Message;
+use swarm_model::time::Nanos;
+use swarm_model::{Purpose, text};
+use swarm_stitcher::{Part, TurnId, TurnSpan};
+
+use crate::Result;
+
+/// Into how many intervals a bot's turns are divided at first.
+const INTERVALS: usize = 64;
+/// A prompt that differs on every turn would otherwise have every turn read.
+const MAX_TURNS_READ: usize = 256;
+const DIFF_PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BotChange {
+    pub bot: String,
+    /// When the first turn with the change began.
+    pub time: Nanos,
+    pub tree_id: TurnId,
+    pub turn_id: TurnId,
+    pub model_before: Option<String>,
+    pub model: Option<String>,
+    /// A unified diff of the system prompt, if that changed.
+    pub prompt_diff: Option<String>,
+}
+
+impl BotChange {
+    /// What changed, in words.
+    pub fn title(&self) -> String {
+        let [old, new] = [&self.model_before, &self.model].map(|it| it.as_deref().unwrap_or("?"));
+        let model = (old != new).then(|| format!("model {old} → {new}"));
+        let prompt = self.prompt_diff.as_ref().map(|_| "system prompt".to_owned());
+        model.into_iter().chain(prompt).join(" and ")
+    }
+}
+
+/// What the first model call of a turn was made with.
+struct Setup {
+    model: Option<String>,
+    prompt: String,
+    /// Identifies the prompt, apart from the dates and ids in it.
+    wording: u64,
+}
+
+/// The changes of one bot or of all, oldest first.
+pub(crate) fn changes(view: &View, bot: Option<&str>) -> Result<Vec<BotChange>> {
+    let mut turns_by_bot = BTreeMap::<String, Vec<TurnId>>::new();
+    view.each_turn_starting(0..Nanos::MAX, |stored| {
+        let turn = &stored.facts.turn;
+        let is_talk = turn.purpose == Purpose::Conversation && turn.totals.llm_calls > 0;
+        if is_talk && bot.is_none_or(|bot| bot == turn.bot) {
+            turns_by_bot.entry(turn.bot.clone()).or_default().push(turn.turn_id);
+        }
+    })?;
+    let mut changes = Vec::new();
+    for turns in turns_by_bot.values() {
+        changes.extend(changes_among(&sample(view, turns)?));
+    }
+    changes.sort_by_key(|change| change.time);
+    Ok(changes)
+}
+
+/// Some of a bot's turns, in order, with both turns around each change that was found.
+fn sample(view: &View, turns: &[TurnId]) -> Result<Vec<(StoredTurn, Setup)>> {
+    let mut read = BTreeMap::new();
+    let mut wanted =
+        Vec::from_iter((0..=INTERVALS).map(|it| it * (turns.len() - 1) / INTERVALS).dedup());
+    while !wanted.is_empty() {
+        let setups = setups(view, wanted.iter().map(|position| turns[*position]))?;
+        read.extend(wanted.into_iter().zip(setups));
+        let known = read.iter().filter_map(|(at, it)| Some((*at, it.as_ref()?.1.version())));
+        let gaps = known.tuple_windows().filter(|((_, old), (_, new))| old != new);
+        let middles = gaps.filter_map(|((from, _), (to, _))| {
+            (from.midpoint(to)..to).chain(from..to).find(|at| !read.contains_key(at))
+        });
+        wanted = middles.collect();
+        wanted.drain(..wanted.len().saturating_sub(MAX_TURNS_READ - read.len()));
+    }
+    Ok(read.into_values().flatten().collect())
+}
+
+/// Nothing, for a turn with no model call of its conversation.
+fn setups(
+    view: &View,
+    ids: impl Iterator<Item = TurnId>,
+) -> Result<Vec<Option<(StoredTurn, Setup)>>> {
+    let turns: Vec<_> = ids.map(|id| view.turn(id)).try_collect()?;
+    // A title or a summary may be asked for first, but not many of them.
+    let first_calls = |turn: &Option<StoredTurn>| {
+        let members = turn.iter().flat_map(StoredTurn::members);
+        members.filter(|it| it.part == Part::ModelCall).take(3).collect()
+    };
+    let calls = spans::turn_spans(view.snapshot(), turns.iter().map(first_calls).collect())?;
+    let is_talk = |call: &TurnSpan| call.head.purpose == Purpose::Conversation;
+    let calls = Vec::from_iter(calls.into_iter().map(|calls| calls.into_iter().find(is_talk)));
+    let records = calls.iter().flatten().flat_map(|call| call.records.iter().copied());
+    let bodies = Bodies::expecting(view.snapshot(), records)?;
+    let setups = turns.into_iter().zip(calls).map(|(turn, call)| {
+        let (turn, call) = turn.zip(call)?;
+        let input = bodies.bare(&call.records).input();
+        let messages = input.iter().flat_map(|input| input.messages());
+        let instructions = messages.take_while(|it| matches!(&*it.role, "system" | "developer"));
+        let prompt = instructions.filter_map(Message::text).join("\n");
+        let model = call.head.model.or_else(|| turn.facts.model.clone());
+        Some((turn, Setup { model, wording: wording(&prompt), prompt }))
+    });
+    let setups = setups.collect();
+    bodies.check()?;
+    Ok(setups)
+}
+
+/// Many prompts state the date or a session's id, which is no change. Any other number may be one.
+fn wording(prompt: &str) -> u64 {
+    let is_stamp = |word: &str| {
+        let digits = word.bytes().filter(u8::is_ascii_digit).count();
+        let number = word.trim_matches(|it: char| !it.is_alphanumeric()).parse::<u32>();
+        let is_year = number.as_ref().is_ok_and(|it| (2020..2100).contains(it));
+        let is_time = digits >= 3 && word.trim_end_matches(':').contains(':');
+        is_year || is_time || digits >= 6 || digits > 0 && word.len() >= 16
+    };
+    let kept = text::before_cut_mark(prompt).unwrap_or(prompt).lines();
+    text::digest(&kept.filter(|line| !line.split_whitespace().any(is_stamp)).join("\n"))
+}
+
+impl Setup {
+    fn version(&self) -> (Option<&str>, u64) {
+        (self.model.as_deref(), self.wording)
+    }
+}
+
+/// A bot may have several setups side by side, such as one for chats and one for routines. So a
+/// return to an earlier one counts only if it ends the single run of another.
+fn changes_among(turns: &[(StoredTurn, Setup)]) -> Vec<BotChange> {
+    let runs = Vec::from_iter(turns.chunk_by(|a, b| a.1.version() == b.1.version()));
+    let version = |run: usize| runs[run][0].1.version();
+    let mut runs_by_version = HashMap::<_, Vec<usize>>::default();
+    (0..runs.len()).for_each(|run| runs_by_version.entry(version(run)).or_default().push(run));
+    let is_change = |run: &usize| {
+        runs_by_version[&version(*run)][0] == *run || runs_by_version[&version(run - 1)].len() == 1
+    };
+    let changes = (1..runs.len()).filter(is_change).filter_map(|run| {
+        let ((_, old), (stored, new)) = runs[run - 1].last().zip(runs[run].first())?;
+        let diff = || {
+            let [old, new] = [old, new].map(|it| format!("{}\n", it.prompt));
+            let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&old, &new);
+            diff.unified_diff().context_radius(1).to_string()
+        };
+        Some(BotChange {
+            bot: stored.facts.turn.bot.clone(),
+            time: stored.facts.turn.start_time,
+            tree_id: stored.tree_id,
+            turn_id: stored.id(),
+            model_before: old.model.clone(),
+            model: new.model.clone(),
+            prompt_diff: (old.wording != new.wording).then(diff),
+        })
+    });
+    changes.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::wording;
+
+    #[test]
+    fn a_date_or_an_id_in_a_prompt_is_no_change_but_another_number_is() {
+        let prompt = |limit, stamp| wording(&format!("Ask at most {limit} times.\nNow: {stamp}"));
+        assert_eq!(prompt(3, "Friday, January 1, 2027"), prompt(3, "Monday, March 8, 2027"));
+        assert_eq!(prompt(3, "2027-01-01"), prompt(3, "9:14 AM"));
+        assert_ne!(prompt(3, "2027-01-01"), prompt(5, "2027-01-01"));
+    }
+}

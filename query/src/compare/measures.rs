@@ -1,0 +1,123 @@
+//! What is measured of each request, and how two sets of requests are told apart by it.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use itertools::Itertools;
+use swarm_index::View;
+use swarm_model::time::{Nanos, as_millis};
+use swarm_stitcher::{Totals, TreeFacts, Turn, TurnId};
+
+use super::{Difference, Unit};
+use crate::Result;
+use crate::chance::{self, Share};
+
+/// A tree, or one bot's part of it. The turns of a tree fail together, so to count each of them
+/// would make one bad request look like many.
+pub(super) struct Request {
+    has_failed: bool,
+    duration_ms: Option<f64>,
+    totals: Totals,
+}
+
+impl Request {
+    /// Those that began in a period, but for those that are still running.
+    pub fn all(view: &View, bot: Option<&str>, period: &Range<Nanos>) -> Result<Vec<Self>> {
+        let prices = &view.rules().prices;
+        let Some(bot) = bot else {
+            let request = |tree: &TreeFacts| {
+                (!tree.summary.is_open).then(|| Self {
+                    has_failed: tree.summary.status.is_failure(),
+                    duration_ms: tree.summary.duration_ms,
+                    totals: tree.summary.totals.priced(&tree.bill, prices),
+                })
+            };
+            return Ok(view.trees(period.clone(), request).try_collect()?);
+        };
+        let mut by_tree = HashMap::<TurnId, Vec<Turn>>::default();
+        view.each_turn_starting(period.clone(), |stored| {
+            if stored.facts.turn.bot == bot && !stored.facts.is_open {
+                by_tree.entry(stored.tree_id).or_default().push(stored.facts.priced(prices));
+            }
+        })?;
+        Ok(by_tree.values().map(|turns| Self::of_turns(turns)).collect())
+    }
+
+    fn of_turns(turns: &[Turn]) -> Self {
+        Self {
+            has_failed: turns.iter().any(|turn| turn.status.is_failure()),
+            duration_ms: turns.iter().map(|turn| turn.duration().map(as_millis)).sum(),
+            totals: turns.iter().map(|turn| turn.totals).sum(),
+        }
+    }
+
+    /// A total that lacks some calls would pass for a cheap request, so it counts as unknown.
+    fn tokens(&self) -> Option<f64> {
+        Some(self.totals.usage.total().filter(|_| self.totals.calls_without_usage == 0)? as f64)
+    }
+
+    fn cost_usd(&self) -> Option<f64> {
+        self.totals.cost_usd.filter(|_| self.totals.calls_without_cost == 0)
+    }
+}
+
+pub(super) fn differences(sides: &[Vec<Request>; 2]) -> Vec<Difference> {
+    let share = |measure, holds: fn(&Request) -> bool| {
+        let of_side =
+            |all: &Vec<Request>| Share::new(all.iter().filter(|it| holds(it)).count(), all.len());
+        Difference::of_shares(measure, sides.each_ref().map(of_side))
+    };
+    let values = |value: fn(&Request) -> Option<f64>| {
+        sides.each_ref().map(|all| ascending(all.iter().filter_map(value)))
+    };
+    let average = |measure, unit, value| shift(measure, unit, &values(value), mean);
+    let durations = values(|it| it.duration_ms);
+    vec![
+        share("requests that failed", |it| it.has_failed),
+        share("requests with an error", |it| it.totals.errors > 0),
+        shift("median duration", Unit::Milliseconds, &durations, |all| quantile(all, 0.5)),
+        slowest(&durations),
+        average("steps per request", Unit::Count, |it| Some(it.totals.spans as f64)),
+        average("model calls per request", Unit::Count, |it| Some(it.totals.llm_calls as f64)),
+        average("tokens per request", Unit::Count, Request::tokens),
+        average("cost per request", Unit::Dollars, Request::cost_usd),
+    ]
+}
+
+fn shift(
+    measure: &str,
+    unit: Unit,
+    sides: &[Vec<f64>; 2],
+    typical: fn(&[f64]) -> Option<f64>,
+) -> Difference {
+    let [before, after] = sides.each_ref().map(|values| typical(values));
+    let p_value = chance::of_values(&sides[0], &sides[1], after > before);
+    Difference::new(measure, unit, [before, after], p_value)
+}
+
+/// A slow tail hardly moves the ranks. It shows as more than one side's share of the slowest.
+fn slowest(sides: &[Vec<f64>; 2]) -> Difference {
+    const TAIL: f64 = 0.95;
+    let limit = quantile(&ascending(sides.iter().flatten().copied()), TAIL);
+    let [before, after] = sides
+        .each_ref()
+        .map(|all| Share::new(all.iter().filter(|it| Some(**it) > limit).count(), all.len()));
+    let values = sides.each_ref().map(|all| quantile(all, TAIL));
+    let p_value = chance::of_shares(before, after);
+    Difference::new("95th percentile duration", Unit::Milliseconds, values, p_value)
+}
+
+fn ascending(values: impl Iterator<Item = f64>) -> Vec<f64> {
+    values.sorted_unstable_by(f64::total_cmp).collect()
+}
+
+fn quantile(ascending: &[f64], share: f64) -> Option<f64> {
+    let rank = (share * ascending.len() as f64).ceil() as usize;
+    ascending.get(rank.checked_sub(1)?).copied()
+}
+
+/// It is rounded, so that equal values have the same mean however many they are.
+fn mean(values: &[f64]) -> Option<f64> {
+    let mean = values.iter().sum1::<f64>()? / values.len() as f64;
+    Some((mean * 1e9).round() / 1e9)
+}

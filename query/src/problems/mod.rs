@@ -1,0 +1,240 @@
+//! Findings and errors, grouped by cause.
+
+mod signature;
+mod tally;
+mod triage;
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use itertools::Itertools;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use swarm_index::View;
+use swarm_model::error::{ErrorKind, Problem};
+use swarm_model::text::one_line;
+use swarm_model::time::{LATEST, Nanos};
+use swarm_model::{SpanId, named_enum};
+use swarm_stitcher::TurnId;
+use swarm_stitcher::findings::{Rule, waste_in_words};
+
+pub use self::signature::Signature;
+pub(crate) use self::tally::Tallies;
+use self::tally::Tally;
+pub use self::triage::State;
+pub(crate) use self::triage::Triage;
+use crate::chance::{self, Share};
+use crate::{Reader, Result, denials};
+
+/// Into how many equal parts a problem's history is divided.
+const HISTORY_STEPS: usize = 12;
+
+/// Held while the decisions are read, changed and written. Only one process has the store open.
+static DECIDING: Mutex<()> = Mutex::new(());
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProblemFilter {
+    /// The start of an id. It selects a problem in any state.
+    pub id: Option<String>,
+    /// The bot that has the problem, or the receiver of its handoffs.
+    pub bot: Option<String>,
+    pub since: Option<Nanos>,
+    pub until: Option<Nanos>,
+    /// Also those that are muted or resolved.
+    pub all: bool,
+}
+
+/// The findings or errors that have one cause, within some period.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProblemGroup {
+    pub problem_id: String,
+    pub state: State,
+    #[serde(flatten)]
+    pub signature: Signature,
+    pub count: i64,
+    /// How many trees it happened in. Unknown for denials and silence.
+    pub trees: Option<i64>,
+    pub first_seen: Nanos,
+    pub last_seen: Nanos,
+    pub trend: Trend,
+    /// How often it happened in each of some equal parts of the period, oldest first.
+    pub history: Vec<i64>,
+    pub wasted_tokens: Option<i64>,
+    pub wasted_usd: Option<f64>,
+    pub examples: Vec<Example>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Example {
+    pub time: Nanos,
+    pub tree_id: Option<TurnId>,
+    pub span_id: SpanId,
+    pub detail: String,
+}
+
+named_enum! {
+    /// How the last quarter of the period differs from the rest, for each request.
+    Trend {
+        New = "new",
+        Rising = "rising",
+        Steady = "steady",
+        Falling = "falling",
+    }
+}
+
+impl Reader {
+    /// The problems that need attention come first, then those that came about most often.
+    pub fn problems(&self, filter: &ProblemFilter, now: Nanos) -> Result<Vec<ProblemGroup>> {
+        list(&self.view()?, &Triage::read(self.folder())?, filter, now)
+    }
+
+    /// Gives some problems a state, or none of them if an id is wrong. Returns them as they now are.
+    pub fn decide(&self, ids: &[String], state: State, now: Nanos) -> Result<Vec<ProblemGroup>> {
+        let _deciding = DECIDING.lock();
+        let mut triage = Triage::read(self.folder())?;
+        let everything = ProblemFilter { all: true, ..ProblemFilter::default() };
+        let problems = list(&self.view()?, &triage, &everything, now)?;
+        let mut decided: Vec<_> = ids.iter().map(|id| named(&problems, id)).try_collect()?;
+        for problem in &mut decided {
+            triage.decide(&problem.problem_id, state, problem.last_seen);
+            problem.state = triage.state(&problem.problem_id, problem.last_seen);
+        }
+        triage.forget_unless(|id| problems.iter().any(|it| it.problem_id == id));
+        triage.write(self.folder())?;
+        Ok(decided)
+    }
+}
+
+pub(crate) fn list(
+    view: &View,
+    triage: &Triage,
+    filter: &ProblemFilter,
+    now: Nanos,
+) -> Result<Vec<ProblemGroup>> {
+    let period = filter.since.unwrap_or(0)..filter.until.unwrap_or(LATEST + 1);
+    let tallies = Tallies::of(view, &period, now)?;
+    let timeline = Timeline::of(&tallies, &period, now);
+    let wanted = tallies
+        .by_signature
+        .into_iter()
+        .filter(|(signature, _)| filter.bot.as_ref().is_none_or(|bot| signature.concerns(bot)));
+    let mut problems = Vec::from_iter(
+        wanted.map(|(signature, tally)| ProblemGroup::new(signature, tally, &timeline, triage)),
+    );
+    if let Some(id) = &filter.id {
+        problems = vec![named(&problems, id)?];
+    } else if !filter.all {
+        problems.retain(|it| !matches!(it.state, State::Muted | State::Resolved));
+    }
+    problems.sort_by_cached_key(|it| {
+        let reach = (it.state.needs_attention(), it.trees.unwrap_or(it.count), it.last_seen);
+        (Reverse(reach), it.problem_id.clone())
+    });
+    problems.iter_mut().try_for_each(|problem| problem.place_denials(view))?;
+    Ok(problems)
+}
+
+fn named(problems: &[ProblemGroup], id: &str) -> Result<ProblemGroup> {
+    let (start, shown) = (id.trim().to_lowercase(), one_line(id, 64));
+    let found = problems.iter().filter(|it| !start.is_empty() && it.problem_id.starts_with(&start));
+    let failure = match found.at_most_one() {
+        Ok(Some(problem)) => return Ok(problem.clone()),
+        Ok(None) => Problem::new(ErrorKind::NotFound, format!("no problem has the id {shown:?}")),
+        Err(_) => Problem::input(format!("the ids of several problems start with {shown:?}")),
+    };
+    Err(failure.hint("`swarm problems --all` lists them").into())
+}
+
+impl ProblemGroup {
+    fn new(signature: Signature, tally: Tally, timeline: &Timeline, triage: &Triage) -> Self {
+        let problem_id = signature.id();
+        let (first_seen, last_seen) =
+            tally.times.iter().copied().minmax().into_option().unwrap_or_default();
+        // The order is fixed so that the same dollars always add up to the same sum.
+        let trees = Vec::from_iter(tally.trees.values().sorted_by_key(|it| it.start_time));
+        Self {
+            state: triage.state(&problem_id, last_seen),
+            problem_id,
+            signature,
+            count: tally.times.len() as i64,
+            trees: (!trees.is_empty()).then_some(trees.len() as i64),
+            first_seen,
+            last_seen,
+            trend: timeline.trend(&tally.episodes()),
+            history: timeline.history(&tally.times),
+            wasted_tokens: trees.iter().filter_map(|it| it.wasted_tokens).sum1(),
+            wasted_usd: trees.iter().filter_map(|it| it.wasted_usd).sum1(),
+            examples: tally.examples,
+        }
+    }
+
+    /// The tokens and dollars that were wasted, in words. Empty if neither is known.
+    pub fn waste(&self) -> String {
+        waste_in_words(self.wasted_tokens, self.wasted_usd)
+    }
+
+    /// To find the tree of a denial takes a read of its spans, so only the examples get one.
+    fn place_denials(&mut self, view: &View) -> Result<()> {
+        if self.signature.rule == Rule::PolicyDenial.name() {
+            let bot = std::slice::from_ref(&self.signature.bot);
+            for example in &mut self.examples {
+                let placed = denials::between(view, example.time..example.time + 1, Some(bot))?;
+                example.tree_id = placed.first().and_then(|denial| denial.tree_id);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The part of a period in which anything happened.
+struct Timeline {
+    start: Nanos,
+    step: Nanos,
+    /// When its last quarter begins.
+    lately: Nanos,
+    /// How many trees began before then, and since.
+    trees: [usize; 2],
+}
+
+impl Timeline {
+    fn of(tallies: &Tallies, period: &Range<Nanos>, now: Nanos) -> Self {
+        let occurrences = tallies.by_signature.values().flat_map(|tally| &tally.times);
+        // Neither an undated recording nor a wrong clock may stretch it.
+        let plausible = period.start.max(365 * swarm_model::time::DAY)..=now;
+        let times = tallies.tree_starts.iter().chain(occurrences).copied();
+        let (start, end) =
+            times.filter(|it| plausible.contains(it)).minmax().into_option().unwrap_or_default();
+        let lately = end - (end - start) / 4;
+        let step = (end - start) / HISTORY_STEPS as i64 + 1;
+        Self { start, step, lately, trees: split(&tallies.tree_starts, lately) }
+    }
+
+    fn history(&self, times: &[Nanos]) -> Vec<i64> {
+        let mut counts = vec![0; HISTORY_STEPS];
+        for time in times {
+            counts[(((time - self.start).max(0) / self.step) as usize).min(HISTORY_STEPS - 1)] += 1;
+        }
+        counts
+    }
+
+    fn trend(&self, episodes: &[Nanos]) -> Trend {
+        let counts = split(episodes, self.lately);
+        let [before, lately] = [0, 1].map(|side| Share::new(counts[side], self.trees[side]));
+        if counts[0] == 0 {
+            Trend::New
+        } else if chance::of_shares(before, lately) >= chance::LIMIT {
+            Trend::Steady
+        } else if lately.value() > before.value() {
+            Trend::Rising
+        } else {
+            Trend::Falling
+        }
+    }
+}
+
+/// How many times are before an instant, and how many are not.
+fn split(times: &[Nanos], instant: Nanos) -> [usize; 2] {
+    let before = times.iter().filter(|time| **time < instant).count();
+    [before, times.len() - before]
+}

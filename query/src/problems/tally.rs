@@ -1,0 +1,114 @@
+//! Goes through the trees' rows once, and sorts their findings and errors by signature.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use itertools::Itertools;
+use swarm_index::View;
+use swarm_model::SpanId;
+use swarm_model::time::Nanos;
+use swarm_stitcher::TurnId;
+use swarm_stitcher::findings::{Finding, due_in, silent_bots};
+
+use super::{Example, Signature};
+use crate::{Result, findings};
+
+const EXAMPLES: usize = 3;
+
+/// Everything of one signature.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub times: Vec<Nanos>,
+    /// The trees that it happened in. Denials and silence belong to none.
+    pub trees: HashMap<TurnId, InTree>,
+    /// The latest few, each from another tree, newest first.
+    pub examples: Vec<Example>,
+}
+
+/// One finding's waste can include another's, as along a chain of handoffs that all fail. So a tree
+/// counts only the largest.
+pub(crate) struct InTree {
+    pub start_time: Nanos,
+    pub wasted_tokens: Option<i64>,
+    pub wasted_usd: Option<f64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Tallies {
+    pub by_signature: HashMap<Signature, Tally>,
+    /// The start of every tree that was at work in the period.
+    pub tree_starts: Vec<Nanos>,
+}
+
+impl Tallies {
+    pub fn of(view: &View, period: &Range<Nanos>, now: Nanos) -> Result<Self> {
+        let mut all = Self::default();
+        view.each_tree(period.clone(), |tree| {
+            let (tree_id, start_time) = (tree.summary.tree_id, tree.summary.start_time);
+            all.tree_starts.push(start_time);
+            let due = due_in(tree, view.rules(), period.start, now);
+            for finding in due.filter(|it| it.time < period.end) {
+                all.add_finding(&finding).waste(tree_id, start_time, Some(&finding));
+            }
+            for error in tree.errors.iter().filter(|it| period.contains(&it.fault.time)) {
+                let (tally, fault) = (all.tally(error), &error.fault);
+                tally.add(fault.time, Some(tree_id), fault.span_id, &fault.excerpt);
+                tally.waste(tree_id, start_time, None);
+            }
+        })?;
+        for denial in view.denials_between(period.clone())? {
+            let request = [&denial.method, &denial.host, &denial.path].into_iter().flatten();
+            let detail = format!("refused {}", request.format(" "));
+            all.tally(&denial).add(denial.time, None, denial.span_id, &detail);
+        }
+        // Silence is a fact about the present, whenever it began.
+        if period.contains(&now) {
+            for finding in silent_bots(&findings::recent_rhythms(view, now)?, now) {
+                all.add_finding(&finding);
+            }
+        }
+        Ok(all)
+    }
+
+    fn tally(&mut self, occurrence: impl Into<Signature>) -> &mut Tally {
+        self.by_signature.entry(occurrence.into()).or_default()
+    }
+
+    fn add_finding(&mut self, finding: &Finding) -> &mut Tally {
+        let tally = self.tally(finding);
+        tally.add(finding.time, finding.tree_id, finding.span_id, &finding.detail);
+        tally
+    }
+}
+
+impl Tally {
+    fn add(&mut self, time: Nanos, tree_id: Option<TurnId>, span_id: SpanId, detail: &str) {
+        self.times.push(time);
+        if tree_id.is_none() || self.examples.iter().all(|it| it.tree_id != tree_id) {
+            let position = self.examples.partition_point(|it| it.time > time);
+            self.examples
+                .insert(position, Example { time, tree_id, span_id, detail: detail.into() });
+            self.examples.truncate(EXAMPLES);
+        }
+    }
+
+    fn waste(&mut self, tree_id: TurnId, start_time: Nanos, finding: Option<&Finding>) {
+        let none = InTree { start_time, wasted_tokens: None, wasted_usd: None };
+        let tree = self.trees.entry(tree_id).or_insert(none);
+        if let Some(finding) = finding {
+            tree.wasted_tokens = tree.wasted_tokens.max(finding.wasted_tokens);
+            tree.wasted_usd =
+                tree.wasted_usd.into_iter().chain(finding.wasted_usd).reduce(f64::max);
+        }
+    }
+
+    /// An instant for each time that it came about independently: once in a tree, and for denials,
+    /// which come in bursts, once in a minute.
+    pub fn episodes(&self) -> Vec<Nanos> {
+        if self.trees.is_empty() {
+            let minute = |time: &Nanos| time / swarm_model::time::MINUTE;
+            return self.times.iter().copied().unique_by(minute).collect();
+        }
+        self.trees.values().map(|tree| tree.start_time).collect()
+    }
+}

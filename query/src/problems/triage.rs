@@ -1,0 +1,108 @@
+//! What the operator has decided about problems. The file holds ids and times, and no trace text.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use swarm_model::error::{ErrorKind, Problem};
+use swarm_model::named_enum;
+use swarm_model::time::Nanos;
+use swarm_store::files;
+
+use super::Signature;
+use crate::Result;
+
+const FILE_NAME: &str = "problems.json";
+const VERSION: u64 = 1;
+
+named_enum! {
+    State {
+        Open = "open",
+        /// It was resolved, and has happened again.
+        Reopened = "reopened",
+        /// It stays on the list of problems, and raises no alarm.
+        Acknowledged = "acknowledged",
+        /// It is not listed either.
+        Muted = "muted",
+        Resolved = "resolved",
+    }
+}
+
+impl State {
+    pub fn needs_attention(self) -> bool {
+        matches!(self, Self::Open | Self::Reopened)
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Decision {
+    state: State,
+    /// When the problem had last happened, by its bot's clock. The operator's clock would hide a
+    /// return that was already on its way, or that a slow clock dates too early.
+    last_seen: Nanos,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Triage {
+    version: u64,
+    problems: BTreeMap<String, Decision>,
+}
+
+impl Triage {
+    /// A damaged file is set aside, which opens every problem again and so hides nothing.
+    pub fn read(store: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Stamp {
+            version: u64,
+        }
+        let path = store.join(FILE_NAME);
+        let Some(json) = files::read_if_present(&path).map_err(failure(&path))? else {
+            return Ok(Self::default());
+        };
+        if serde_json::from_slice(&json).is_ok_and(|it: Stamp| it.version > VERSION) {
+            return Err(failure(&path)("a newer swarm wrote it").hint("upgrade swarm").into());
+        }
+        serde_json::from_slice(&json).or_else(|_| {
+            files::if_present(files::set_aside(store, &path)).map_err(failure(&path))?;
+            Ok(Self::default())
+        })
+    }
+
+    /// Once this returns, the decisions survive power loss.
+    pub fn write(mut self, store: &Path) -> Result<()> {
+        self.version = VERSION;
+        let path = store.join(FILE_NAME);
+        let json = serde_json::to_vec_pretty(&self).map_err(failure(&path))?;
+        Ok(files::replace(&path, &json).map_err(failure(&path))?)
+    }
+
+    /// The state of a problem that last happened at `last_seen`.
+    pub fn state(&self, id: &str, last_seen: Nanos) -> State {
+        match self.problems.get(id) {
+            Some(it) if it.state == State::Resolved && last_seen > it.last_seen => State::Reopened,
+            Some(decision) => decision.state,
+            None => State::Open,
+        }
+    }
+
+    /// Whether no decision covers what happened at an instant.
+    pub fn leaves_open(&self, occurrence: impl Into<Signature>, time: Nanos) -> bool {
+        self.problems.is_empty() || self.state(&occurrence.into().id(), time).needs_attention()
+    }
+
+    pub fn decide(&mut self, id: &str, state: State, last_seen: Nanos) {
+        match state.needs_attention() {
+            true => self.problems.remove(id),
+            false => self.problems.insert(id.to_owned(), Decision { state, last_seen }),
+        };
+    }
+
+    /// Forgets the resolved problems of which nothing is stored any more.
+    pub fn forget_unless(&mut self, is_stored: impl Fn(&str) -> bool) {
+        self.problems.retain(|id, decision| decision.state != State::Resolved || is_stored(id));
+    }
+}
+
+fn failure<E: std::fmt::Display>(path: &Path) -> impl Fn(E) -> Problem {
+    move |cause| Problem::new(ErrorKind::Storage, format!("cannot use {}: {cause}", path.display()))
+}

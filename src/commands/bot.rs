@@ -1,0 +1,91 @@
+//! `swarm bot`
+
+use std::io;
+use std::process::ExitCode;
+
+use swarm_model::text::{count, dollars, inert, one_line};
+use swarm_model::time::{self, Nanos};
+use swarm_query::bots::Profile;
+use swarm_server::Client;
+
+use crate::settings::{Spans, instant};
+use crate::terminal::{self, partial_sum};
+
+/// Shows a bot's work: its cost, routines, tools, teammates, and changes of model or system prompt
+#[derive(clap::Args)]
+pub struct Bot {
+    name: String,
+    /// Only its work since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    since: Option<Nanos>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    spans: Spans,
+}
+
+impl Bot {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let (place, since) = (self.spans.to_show()?, self.since.unwrap_or(0));
+        let profile = Client::connect(&place).await?.profile(self.name, since).await?;
+        match self.json {
+            true => terminal::print_json(&profile)?,
+            false => print_profile(&profile)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn print_profile(profile: &Profile) -> io::Result<()> {
+    let totals = profile.totals;
+    let overview = [
+        profile.bot.clone(),
+        profile.last_heard.map(time::instant).unwrap_or_default(),
+        count(profile.turns),
+        count(profile.failed_turns),
+        partial_sum(totals.usage.total().map(count), totals.calls_without_usage),
+        profile.cached_percent().map(|it| format!("{it:.0}%")).unwrap_or_default(),
+        partial_sum(totals.cost_usd.map(dollars), totals.calls_without_cost),
+    ];
+    let titles = ["BOT", "LAST HEARD", "TURNS", "FAILED", "TOKENS", "CACHED", "COST"];
+    terminal::print_table(titles, [overview])?;
+    let routines = profile.routines.iter().map(|it| {
+        [
+            one_line(&it.message.text, 60),
+            time::duration(it.interval),
+            count(it.runs),
+            count(it.failed_runs),
+            format!("{} {}", time::instant(it.last_time), it.last_status),
+            partial_sum(it.totals.cost_usd.map(dollars), it.totals.calls_without_cost),
+        ]
+    });
+    print_section(["ROUTINE", "EVERY", "RUNS", "FAILED", "LAST", "COST"], routines)?;
+    let tools = profile.tools.iter().map(|it| {
+        let duration = it.duration.map(time::duration).unwrap_or_default();
+        [it.tool_name.clone(), count(it.calls), count(it.errors), duration]
+    });
+    print_section(["TOOL", "CALLS", "ERRORS", "TIME"], tools)?;
+    let routes = profile.routes.iter().map(|it| {
+        let receiver = it.to_bot.as_deref().unwrap_or("?");
+        [format!("{} → {receiver}", it.from_bot), count(it.handoffs), count(it.failed)]
+    });
+    print_section(["TEAMMATES", "HANDOFFS", "FAILED"], routes)?;
+    for change in &profile.changes {
+        let (time, title) = (time::instant(change.time), one_line(&change.title(), 200));
+        terminal::print(format_args!("\n{time}  {}  changed its {title}", change.tree_id))?;
+        change.prompt_diff.iter().try_for_each(|diff| terminal::print(inert(diff.trim_end())))?;
+    }
+    Ok(())
+}
+
+fn print_section<const N: usize>(
+    titles: [&str; N],
+    rows: impl ExactSizeIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    if rows.len() == 0 {
+        return Ok(());
+    }
+    terminal::print("")?;
+    terminal::print_table(titles, rows)
+}

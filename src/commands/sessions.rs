@@ -1,0 +1,108 @@
+//! `swarm sessions`
+
+use std::io;
+use std::process::ExitCode;
+
+use swarm_model::text::{count, dollars, inert, one_line};
+use swarm_model::time::{self, Nanos};
+use swarm_query::sessions::{Entry, Session, SessionFilter, TranscriptRequest};
+use swarm_server::Client;
+use swarm_stitcher::Text;
+
+use crate::settings::{Spans, instant};
+use crate::terminal;
+
+const NAME_WIDTH: usize = 60;
+
+/// Lists conversations, the most recently active first, or prints one from start to end
+#[derive(clap::Args)]
+pub struct Sessions {
+    /// The session to print
+    #[arg(conflicts_with_all = ["since", "limit"])]
+    id: Option<String>,
+    /// Only this bot's
+    #[arg(long)]
+    bot: Option<String>,
+    /// Only the turns since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = instant)]
+    since: Option<Nanos>,
+    /// How many to list
+    #[arg(long, default_value_t = 20)]
+    limit: usize,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    spans: Spans,
+}
+
+impl Sessions {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let Self { id, bot, since, limit, json, spans } = self;
+        let place = spans.to_show()?;
+        let client = Client::connect(&place).await?;
+        if let Some(id) = id {
+            let entries = read_all(client, TranscriptRequest { id, bot, skip: 0 }).await?;
+            match json {
+                true => terminal::print_json(&entries)?,
+                false => entries.iter().try_for_each(print_entry)?,
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
+        let sessions = client.sessions(&SessionFilter { bot, since, limit: Some(limit) }).await?;
+        drop(client);
+        if json {
+            terminal::print_json(&sessions)?;
+        } else if sessions.is_empty() {
+            terminal::note(format_args!("no sessions in {place}"));
+        } else {
+            print_list(sessions)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn read_all(client: Client, mut wanted: TranscriptRequest) -> anyhow::Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    loop {
+        let transcript = client.transcript(&wanted).await?;
+        entries.extend(transcript.entries);
+        let Some(next) = transcript.next else { return Ok(entries) };
+        wanted.skip = next;
+    }
+}
+
+fn print_list(sessions: Vec<Session>) -> io::Result<()> {
+    let rows = sessions.into_iter().map(|session| {
+        let totals = session.totals;
+        [
+            session.session_id,
+            session.bot,
+            time::instant(session.end_time),
+            count(session.turns),
+            count(session.failed_turns),
+            terminal::partial_sum(totals.usage.total().map(count), totals.calls_without_usage),
+            terminal::partial_sum(totals.cost_usd.map(dollars), totals.calls_without_cost),
+            session.message.map(|it| one_line(&it.text, NAME_WIDTH)).unwrap_or_default(),
+        ]
+    });
+    let titles = ["SESSION", "BOT", "LAST", "TURNS", "FAILED", "TOKENS", "COST", "FIRST MESSAGE"];
+    terminal::print_table(titles, rows)
+}
+
+fn print_entry(Entry { tree_id, turn, handoffs }: &Entry) -> io::Result<()> {
+    // Each line of a text is marked, so that none can pass for a heading or for the other speaker.
+    let print_said = |mark: &str, said: &Option<Text>| {
+        let text = inert(said.as_ref().map_or("(no text was recorded)", |it| &it.text));
+        text.lines().try_for_each(|line| terminal::print(format_args!("{mark} {line}")))
+    };
+    let time = time::instant(turn.start_time);
+    terminal::print(format_args!("{time}  {tree_id}  {}", turn.status))?;
+    print_said(">", &turn.message)?;
+    for call in handoffs.iter().map(|handoff| &handoff.call) {
+        let receiver = one_line(call.to_bot.as_deref().unwrap_or("?"), NAME_WIDTH);
+        terminal::print(format_args!("→ {receiver}: {}", call.outcome))?;
+    }
+    print_said("<", &turn.reply)?;
+    terminal::print("")
+}
