@@ -14,6 +14,7 @@ pub mod json;
 pub mod messages;
 mod prices;
 mod producers;
+mod python;
 mod span;
 pub mod text;
 pub mod time;

@@ -95,12 +95,18 @@ impl Usage {
             cache_read_tokens: count(&[
                 "/prompt_tokens_details/cached_tokens",
                 "/input_tokens_details/cached_tokens",
+                "/input_token_details/cache_read",
                 "/cache_read_tokens",
             ]),
-            cache_write_tokens: count(&["/cache_write_tokens"]),
+            cache_write_tokens: count(&[
+                "/prompt_tokens_details/cache_write_tokens",
+                "/input_token_details/cache_creation",
+                "/cache_write_tokens",
+            ]),
             reasoning_tokens: count(&[
                 "/completion_tokens_details/reasoning_tokens",
                 "/output_tokens_details/reasoning_tokens",
+                "/output_token_details/reasoning",
                 "/reasoning_tokens",
             ])
             .or(reasoning_apart),

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::text::clip;
-use crate::{Role, Span, Status, json, named_enum};
+use crate::{Role, Span, Status, json, named_enum, producers, python};
 
 /// How much of an error's words is searched for its cause.
 const TELLING_BYTES: usize = 400;
@@ -40,7 +40,8 @@ impl Verdict {
         }
         let error_type = span.body.attributes.get("error.type").and_then(Value::as_str);
         let words = span.error().or(result.or(error_type).map(str::to_owned)).unwrap_or_default();
-        let stated = error_type.and_then(Self::from_name);
+        let stated = producers::every(|producer| producer.verdict_keys)
+            .find_map(|key| Self::from_name(span.body.attributes.get(*key)?.as_str()?));
         Some((stated.unwrap_or_else(|| Self::by_words(&words)), words))
     }
 
@@ -57,6 +58,9 @@ impl Verdict {
     }
 
     fn of_result(result: &str) -> Option<(Self, String)> {
+        if result.starts_with("{'") {
+            return Self::of_result(&python::value(result)?.to_string());
+        }
         let is_object = result.trim_start().starts_with('{');
         if let Some(flags) = is_object.then(|| serde_json::from_str::<Flags>(result).ok()).flatten()
         {
@@ -156,6 +160,7 @@ mod tests {
         );
         check(r#"{"content": "No such table", "is_error": true}"#, failed);
         check(r#"{"success": false, "message": "No such table"}"#, failed);
+        check("{'success': False, 'message': 'No such table'}", failed);
         check(r#"{"error": {"message": "No such table"}}"#, failed);
         check(r#"{"output": "0 errors, no timeout", "error": null, "success": true}"#, None);
         check(r#"[{"error": "a row of data"}]"#, None);

@@ -61,6 +61,19 @@ impl<'s, 'a> Draft<'s, 'a> {
         }
     }
 
+    pub fn event_text(&self, event: &str, key: &str) -> Option<&'a str> {
+        text(self.in_event(event, key)?)
+    }
+
+    pub fn event_count(&self, event: &str, key: &str) -> Option<i64> {
+        number(self.in_event(event, key)?).map(|number| number as i64)
+    }
+
+    fn in_event(&self, name: &str, wanted: &str) -> Option<&'s Value<'a>> {
+        let event = self.span.events.iter().find(|event| event.name == name)?;
+        event.attributes.iter().rfind(|(key, _)| *key == wanted).map(|(_, value)| value)
+    }
+
     fn get(&self, wanted: &str) -> Option<&'s Value<'a>> {
         self.span.attributes.iter().rfind(|(key, _)| *key == wanted).map(|(_, value)| value)
     }

@@ -182,9 +182,7 @@ impl<'s, 'a> Found<'s, 'a> {
             Some(Value::Array(reasons)) => reasons.first().and_then(text),
             other => other.and_then(text),
         };
-        // Some producers write the list as JSON.
-        let reason = reason.unwrap_or_default().trim_matches(['[', ']', '"']);
-        TOKEN_LIMIT_REASONS.iter().any(|known| known.eq_ignore_ascii_case(reason))
+        reason.is_some_and(is_token_limit)
     }
 
     pub fn usage(&self) -> Usage {
@@ -211,6 +209,13 @@ impl<'s, 'a> Found<'s, 'a> {
             service_tier: self.text(Field::ServiceTier).and_then(ServiceTier::from_name),
         }
     }
+}
+
+/// Whether a finish reason says that the reply reached the token limit.
+pub(crate) fn is_token_limit(reason: &str) -> bool {
+    // Some producers write a list as JSON, and some a Python enum's member with its class.
+    let reason = reason.trim_matches(['[', ']', '"']).trim_start_matches("FinishReason.");
+    TOKEN_LIMIT_REASONS.iter().any(|known| known.eq_ignore_ascii_case(reason))
 }
 
 pub(super) fn text<'a>(value: &Value<'a>) -> Option<&'a str> {

@@ -10,7 +10,7 @@ mod tests;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) use self::draft::Draft;
-pub(crate) use self::fields::Field;
+pub(crate) use self::fields::{Field, is_token_limit};
 use self::fields::{Found, text};
 use crate::text::clip;
 use crate::time::{LATEST, Nanos};

@@ -24,7 +24,9 @@ pub(crate) fn input(span: &Span) -> Option<Payload> {
     let instructions = attribute(&span.body, "gen_ai.system_instructions");
     if let (Payload::Messages(messages), Some(instructions)) = (&mut input, instructions) {
         let parts = parse::parts(json::parsed(instructions));
-        messages.insert(0, Message { role: "system".into(), parts });
+        if !parts.is_empty() {
+            messages.insert(0, Message { role: "system".into(), parts });
+        }
     }
     Some(input)
 }
@@ -62,8 +64,8 @@ impl Side {
             }
             Kind::Tool => {
                 let said = value().or_else(|| self.in_tool_event(body));
-                let said = said.or_else(|| parse::tool_text(self.messages(body)?))?;
-                Some(as_text(parse::unwrapped(said)))
+                let said = said.or_else(|| self.in_tool_messages(body))?;
+                Some(as_text(self.unwrapped(body, said)))
             }
             Kind::Llm => self.messages(body).map(Payload::Messages).or_else(|| {
                 let value = value()?;
@@ -95,11 +97,12 @@ impl Side {
     }
 
     fn messages(self, body: &Body) -> Option<Vec<Message>> {
+        let assembled = producers::ALL.iter().filter_map(|it| ((self.keys)(it).assemble)(body));
         let whole = self.attributes(body, |keys| keys.messages).map(json::parsed);
         let prefixes = self.every(|keys| keys.flattened);
         let flattened = prefixes.map(|prefix| unflatten(&body.attributes, prefix));
         let events = std::iter::once_with(|| self.event_messages(body));
-        let found = whole.chain(flattened).chain(events);
+        let found = assembled.chain(whole).chain(flattened).chain(events);
         found.map(|value| parse::conversation(value, self.role)).find(|it| !it.is_empty())
     }
 
@@ -122,18 +125,54 @@ impl Side {
         })
     }
 
+    /// Some producers put a tool's arguments or result, just as they are, where messages belong.
+    fn in_tool_messages(self, body: &Body) -> Option<String> {
+        match self.messages(body) {
+            Some(messages) => parse::tool_text(messages),
+            None => self.attributes(body, |keys| keys.messages).next().map(json::plain),
+        }
+    }
+
+    fn unwrapped(self, body: &Body, sent: String) -> String {
+        let inner = producers::ALL.iter().fold(sent, |sent, producer| {
+            let inner = ((self.keys)(producer).unwrap)(&body.attributes, &sent);
+            inner.as_ref().map_or(sent, json::plain)
+        });
+        parse::text_if_blocks(inner)
+    }
+
     fn event_messages(self, body: &Body) -> Value {
         let messages = body.events.iter().filter_map(|event| {
             let (_, role) = self.every(|keys| keys.events).find(|(name, _)| *name == event.name)?;
-            let content = ["content", "message"].iter().find_map(|key| event.attributes.get(*key));
-            let mut message = event.attributes.clone();
-            message.remove("message");
-            message.insert("content".into(), content.map(json::parsed).unwrap_or_default());
+            let mut message = message_of_event(&event.attributes);
             message.entry("role").or_insert_with(|| (*role).into());
             Some(Value::Object(message))
         });
-        Value::Array(messages.collect())
+        messages.collect()
     }
+}
+
+/// An event's attributes are the fields of its message, unless one of them holds all of it.
+fn message_of_event(fields: &Attributes) -> Attributes {
+    let sent = ["content", "message"].iter().find_map(|key| fields.get(*key));
+    let sent = sent.unwrap_or(&Value::Null);
+    let has_role = |it: &Attributes| {
+        let wrapped = it.get("message").and_then(|message| message.get("role"));
+        it.get("role").or(wrapped).is_some()
+    };
+    let content = match json::parsed(sent) {
+        Value::Object(whole) if has_role(&whole) => return whole,
+        Value::Object(_) if fields.get("message").is_some_and(Value::is_object) => {
+            return fields.clone();
+        }
+        Value::Array(parts) if parts.iter().all(Value::is_object) => Value::Array(parts),
+        // Any other JSON is what somebody said.
+        _ => sent.clone(),
+    };
+    let mut message = fields.clone();
+    message.remove("message");
+    message.insert("content".into(), content);
+    message
 }
 
 fn is_placeholder(value: &str) -> bool {

@@ -1,13 +1,15 @@
 //! Reads messages in the shapes that model providers and frameworks give them.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Message, Part};
 use crate::json;
 
 /// The members under which a request or a reply holds its messages.
-const MESSAGE_LISTS: [&str; 6] =
-    ["messages", "contents", "choices", "candidates", "replies", "output"];
+const MESSAGE_LISTS: [&str; 7] =
+    ["messages", "contents", "choices", "candidates", "replies", "generations", "output"];
+/// The types of LangChain's messages, which it gives in place of roles.
+const MESSAGE_TYPES: [&str; 5] = ["system", "human", "ai", "AIMessageChunk", "tool"];
 
 /// `role` is who speaks when a message does not say.
 pub(super) fn conversation(mut value: Value, role: &str) -> Vec<Message> {
@@ -17,7 +19,7 @@ pub(super) fn conversation(mut value: Value, role: &str) -> Vec<Message> {
     };
     let mut messages = Vec::<Message>::new();
     let mut follows_chunk = false;
-    for item in items {
+    for item in items.into_iter().flat_map(listed_messages) {
         let is_chunk = is_streamed_chunk(&item);
         let Some(message) = message(item, role) else { continue };
         match messages.last_mut().filter(|_| is_chunk && follows_chunk) {
@@ -27,6 +29,26 @@ pub(super) fn conversation(mut value: Value, role: &str) -> Vec<Message> {
         follows_chunk = is_chunk;
     }
     messages
+}
+
+/// LangChain has a list of messages for each prompt, and takes a role and a text as a message.
+fn listed_messages(item: Value) -> Vec<Value> {
+    match item {
+        pair if is_role_and_text(&pair) => vec![json!({"role": pair[0], "content": pair[1]})],
+        Value::Array(messages) => messages,
+        single => vec![single],
+    }
+}
+
+fn is_role_and_text(item: &Value) -> bool {
+    let Some([Value::String(role), Value::String(_)]) = item.as_array().map(Vec::as_slice) else {
+        return false;
+    };
+    matches!(usual_role(role), "system" | "user" | "assistant")
+}
+
+fn has_message_type(item: &Value) -> bool {
+    item.get("content").is_some() && MESSAGE_TYPES.iter().any(|kind| item["type"] == *kind)
 }
 
 /// Gemini's replies are recorded as one message for each chunk, and OpenAI's as deltas.
@@ -48,7 +70,12 @@ fn continue_message(message: &mut Message, chunk: Message) {
 
 /// Whether a value holds messages and nothing else, unlike most of a framework's state.
 pub(super) fn is_only_messages(state: &Value) -> bool {
-    let is_message = |item: &Value| item["role"].is_string() || item["data"].is_object();
+    let is_message = |item: &Value| {
+        item["role"].is_string()
+            || item["data"].is_object()
+            || has_message_type(item)
+            || is_role_and_text(item)
+    };
     let messages = match state {
         Value::Object(members) if members.values().filter(|it| !it.is_null()).count() == 1 => {
             &state["messages"]
@@ -81,8 +108,13 @@ fn message(mut value: Value, default_role: &str) -> Option<Message> {
             let mut wrapper = std::mem::replace(&mut value, inner);
             take_text(&mut value, &["type"]).or_else(|| take_text(&mut wrapper, &["type"]))
         }
+        None if has_message_type(&value) => take_text(&mut value, &["role", "type"]),
         None => take_text(&mut value, &["role"]),
     };
+    // Langfuse lists the definitions of the tools among the messages.
+    if role.as_deref() == Some("tool") && value["content"]["type"] == "function" {
+        return None;
+    }
     let reasoning = take_text(&mut value, &["reasoning_content", "reasoning"]);
     let content = take(&mut value, &["parts", "content", "contents", "refusal"]);
     let calls = take(&mut value, &["tool_calls"]);
@@ -116,11 +148,12 @@ fn usual_role(role: &str) -> &str {
 }
 
 pub(super) fn parts(content: Value) -> Vec<Part> {
-    match content {
+    let mut parts = match content {
         Value::Array(items) => items.into_iter().map(part).collect(),
-        Value::String(text) if text.is_empty() => Vec::new(),
         single => vec![part(single)],
-    }
+    };
+    parts.retain(|part| !matches!(part, Part::Text { content } if content.is_empty()));
+    parts
 }
 
 fn part(mut value: Value) -> Part {
@@ -164,6 +197,9 @@ fn text_part(value: &mut Value) -> Option<Part> {
 }
 
 fn reasoning_part(value: &Value) -> Option<Part> {
+    // OpenLLMetry writes the summaries of the Responses API as JSON.
+    let summaries = value["content"].as_str().and_then(json::container);
+    let value = summaries.as_ref().filter(|it| it[0]["type"] == "summary_text").unwrap_or(value);
     let paths = ["content.text", "summary.text", "content", "text", "thinking", "reasoning_text"];
     let texts = paths.iter().map(|path| json::select(value, path)).find(|it| !it.is_empty())?;
     let lines = Vec::from_iter(texts.into_iter().filter_map(Value::as_str));
@@ -201,7 +237,7 @@ pub(super) fn tool_text(messages: Vec<Message>) -> Option<String> {
 }
 
 /// The text of a result that is nothing but blocks of text. Any other result stays as it is.
-pub(super) fn unwrapped(result: String) -> String {
+pub(super) fn text_if_blocks(result: String) -> String {
     let starts = [r#"[{"text""#, r#"[{"type""#];
     let may_be_blocks = starts.iter().any(|start| result.starts_with(start));
     let blocks = may_be_blocks.then(|| json::container(&result)).flatten();

@@ -18,8 +18,14 @@ pub(super) const PRODUCER: Producer = Producer {
         (Field::Model, &["gen_ai.response.model", "gen_ai.request.model"]),
         (Field::Provider, &["gen_ai.provider.name", "gen_ai.system"]),
         (Field::ResponseId, &["gen_ai.response.id"]),
-        (Field::FinishReason, &["gen_ai.response.finish_reasons", "gen_ai.response.finish_reason"]),
-        (Field::ServiceTier, &["openai.response.service_tier", "gen_ai.openai.response.service_tier"]),
+        (Field::FinishReason, &[
+            "gen_ai.response.finish_reasons", "gen_ai.response.finish_reason",
+            "anthropic.message.stop_reason",
+        ]),
+        (Field::ServiceTier, &[
+            "openai.response.service_tier", "gen_ai.openai.response.service_tier",
+            "gen_ai.response.service_tier",
+        ]),
         (Field::InputTokens, &["gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"]),
         (Field::OutputTokens, &["gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"]),
         (Field::CacheReadTokens, &[
@@ -68,6 +74,7 @@ pub(super) const PRODUCER: Producer = Producer {
         ..TextKeys::EMPTY
     },
     error_keys: &["error.message"],
+    verdict_keys: &["error.type"],
     oddities: Some(Oddities { keys: &[TRANSFER_TARGET], name_prefixes: &["invoke_agent "], correct }),
     handoff_tools: &[KnownTool::new(KnownTool::ANY_TRANSFER, Style::Transfer).to(TRANSFER_TARGET)],
     ..Producer::EMPTY

@@ -13,6 +13,7 @@ pub(super) const PRODUCER: Producer = Producer {
         (Field::Kind, &["langfuse.observation.type"]),
         (Field::Session, &["langfuse.session.id"]),
         (Field::Model, &["langfuse.observation.model.name"]),
+        (Field::FinishReason, &["langfuse.observation.metadata.finish_reason"]),
         (Field::UsageJson, &["langfuse.observation.usage_details"]),
     ],
     kinds: &[(Kind::Llm, &["generation"])],

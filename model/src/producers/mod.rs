@@ -7,6 +7,7 @@ mod ag2;
 mod claude_code;
 mod codex;
 mod crewai;
+mod dspy;
 mod gemini_cli;
 mod gen_ai;
 mod google_adk;
@@ -17,6 +18,7 @@ mod langfuse;
 mod langsmith;
 mod litellm;
 mod llamaindex;
+mod monocle;
 mod openai_agents;
 mod openclaw;
 mod openinference;
@@ -26,18 +28,20 @@ mod relay;
 mod smolagents;
 mod strands;
 mod swarm;
+#[cfg(test)]
+mod tests;
 mod vercel;
 
 use serde_json::Value;
 
-use crate::Kind;
 use crate::dialect::{Draft, Field};
 use crate::handoff::{KnownTool, Opening};
+use crate::{Attributes, Body, Kind};
 
 pub use self::hermes::message_digest_of_session;
 
 /// Where two producers have a key for one field, the earlier one's wins.
-pub(crate) static ALL: [Producer; 24] = [
+pub(crate) static ALL: [Producer; 26] = [
     swarm::PRODUCER,
     gen_ai::PRODUCER,
     vercel::PRODUCER,
@@ -58,10 +62,12 @@ pub(crate) static ALL: [Producer; 24] = [
     smolagents::PRODUCER,
     llamaindex::PRODUCER,
     haystack::PRODUCER,
+    dspy::PRODUCER,
     claude_code::PRODUCER,
     codex::PRODUCER,
     gemini_cli::PRODUCER,
     openclaw::PRODUCER,
+    monocle::PRODUCER,
 ];
 
 type Names = &'static [&'static str];
@@ -77,6 +83,8 @@ pub(crate) struct Producer {
     pub placeholders: Names,
     /// Attributes that say what went wrong, as text or as JSON with a `message`.
     pub error_keys: Names,
+    /// Attributes that may name the [`Verdict`](crate::Verdict) on a span that did not succeed.
+    pub verdict_keys: Names,
     /// Exceptions that it raises to hand over or to pause, and that are no failures.
     pub control_flow: Names,
     pub oddities: Option<Oddities>,
@@ -100,6 +108,8 @@ pub(crate) struct Oddities {
 
 /// Where a producer puts what went into a span, or what came out. Earlier keys win.
 pub(crate) struct TextKeys {
+    /// Puts together messages whose pieces are in several places. It is tried before any key.
+    pub assemble: fn(&Body) -> Option<Value>,
     /// Keys that hold messages as JSON, or a provider's request or reply around them.
     pub messages: Names,
     /// Prefixes of messages that were flattened into numbered keys.
@@ -112,6 +122,9 @@ pub(crate) struct TextKeys {
     pub values: Names,
     /// Prefixes under which an object's members are spread, one to a key.
     pub spread: Names,
+    /// Takes a tool's arguments or result out of what the producer wrapped them in. Each producer
+    /// is given what the one before it left.
+    pub unwrap: fn(&Attributes, sent: &str) -> Option<Value>,
 }
 
 impl Producer {
@@ -122,6 +135,7 @@ impl Producer {
         output: TextKeys::EMPTY,
         placeholders: &[],
         error_keys: &[],
+        verdict_keys: &[],
         control_flow: &[],
         oddities: None,
         handoff_tools: &[],
@@ -133,12 +147,14 @@ impl Producer {
 
 impl TextKeys {
     const EMPTY: Self = Self {
+        assemble: |_| None,
         messages: &[],
         flattened: &[],
         events: &[],
         tool_events: &[],
         values: &[],
         spread: &[],
+        unwrap: |_, _| None,
     };
 }
 

@@ -1,8 +1,12 @@
-//! OpenInference's instrumentors. Agno and DSPy need nothing beyond these.
+//! OpenInference's instrumentors. Agno needs nothing beyond these.
+
+use serde_json::Value;
 
 use super::{Producer, TextKeys};
-use crate::Kind;
 use crate::dialect::Field;
+use crate::{Body, Kind};
+
+const OUTPUT: &str = "output.value";
 
 #[rustfmt::skip]
 pub(super) const PRODUCER: Producer = Producer {
@@ -32,7 +36,21 @@ pub(super) const PRODUCER: Producer = Producer {
         (Kind::Embedding, &["embedding"]),
     ],
     input: TextKeys { flattened: &["llm.input_messages."], values: &["input.value"], ..TextKeys::EMPTY },
-    output: TextKeys { flattened: &["llm.output_messages."], values: &["output.value"], ..TextKeys::EMPTY },
+    output: TextKeys {
+        assemble: reply_with_reasoning,
+        flattened: &["llm.output_messages."],
+        values: &[OUTPUT],
+        ..TextKeys::EMPTY
+    },
     placeholders: &["__REDACTED__"],
     ..Producer::EMPTY
 };
+
+/// The flattened messages of a chat completion lack its reasoning, which the raw reply has.
+fn reply_with_reasoning(body: &Body) -> Option<Value> {
+    let reply = body.attributes.get(OUTPUT)?.as_str()?;
+    let has_reasoning =
+        [r#""reasoning_content""#, r#""reasoning""#].iter().any(|it| reply.contains(it));
+    let mut reply: Value = has_reasoning.then(|| serde_json::from_str(reply).ok())??;
+    reply.get_mut("choices").map(Value::take)
+}

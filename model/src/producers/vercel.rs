@@ -1,8 +1,14 @@
 //! The Vercel AI SDK's own attributes. From version 7 it can send the GenAI conventions instead.
 
+use serde_json::{Value, json};
+
 use super::{Producer, TextKeys};
-use crate::Kind;
 use crate::dialect::Field;
+use crate::{Body, Kind};
+
+const TEXT: &str = "ai.response.text";
+const OBJECT: &str = "ai.response.object";
+const TOOL_CALLS: &str = "ai.response.toolCalls";
 
 #[rustfmt::skip]
 pub(super) const PRODUCER: Producer = Producer {
@@ -37,8 +43,17 @@ pub(super) const PRODUCER: Producer = Producer {
         ..TextKeys::EMPTY
     },
     output: TextKeys {
-        values: &["ai.toolCall.result", "ai.response.text", "ai.response.object", "ai.response.toolCalls"],
+        assemble: reply,
+        values: &["ai.toolCall.result", TEXT, OBJECT, TOOL_CALLS],
         ..TextKeys::EMPTY
     },
     ..Producer::EMPTY
 };
+
+/// A reply's reasoning, text and tool calls are an attribute each.
+fn reply(body: &Body) -> Option<Value> {
+    let get = |key| body.attributes.get(key);
+    let (text, calls) = (get(TEXT).or(get(OBJECT)), get(TOOL_CALLS));
+    text.or(calls)?;
+    Some(json!({"reasoning": get("ai.response.reasoning"), "content": text, "tool_calls": calls}))
+}
