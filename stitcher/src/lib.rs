@@ -9,6 +9,7 @@
 //! to one is in `swarm_model`.
 
 mod call;
+mod call_mark;
 pub mod claims;
 mod copies;
 mod denial;
@@ -35,6 +36,7 @@ pub use swarm_model::Verdict;
 pub use crate::call::{
     Call, CallFacts, CallId, CallKind, CallName, Discovery, Handoff, Link, Outcome,
 };
+pub use crate::call_mark::CallMark;
 pub use crate::copies::{Copies, Merged, merge};
 pub use crate::denial::Denial;
 pub use crate::describe::{Description, describe, describe_discovered, restore_texts};

@@ -8,7 +8,7 @@ use swarm_model::{Bill, Prices, Purpose, SpanId, TraceId, Verdict, named_enum};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::findings::{FindingFacts, Site};
-use crate::{CallName, Link, Text, Totals};
+use crate::{CallMark, CallName, Link, Text, Totals};
 
 /// The id of the turn's own span, or of its first span if it has none.
 pub type TurnId = SpanId;
@@ -113,8 +113,8 @@ pub struct TurnFacts {
     pub is_replaced: bool,
     /// The model of those of its calls that name none.
     pub model: Option<String>,
-    /// A hash of the response id and the tokens of each model call that has both.
-    pub responses: Vec<u32>,
+    /// What its model calls are known by.
+    pub responses: Vec<CallMark>,
     /// Where the turn is nothing but one such call, a hash of the service and the span's name.
     pub lone_recorder: Option<u32>,
     /// Some of the masked secrets in its whole message and reply.

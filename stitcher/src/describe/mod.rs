@@ -8,11 +8,12 @@ mod steps;
 
 use swarm_model::handoff::{HandoffToken, Opening};
 use swarm_model::{Bill, Head, Kind, Purpose, Role, Span, Status};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64;
 
 use self::calls::CallingTurn;
 use self::conversation::Conversation;
 use self::steps::Steps;
+use crate::call_mark::{CallMark, recorder};
 use crate::exchange::Exchanges;
 use crate::sketch::Heard;
 use crate::{
@@ -135,12 +136,12 @@ fn turn_facts(spans: Spans<'_, '_, '_>) -> TurnFacts {
     let timed = || group.heads().filter(move |_| !is_timed_by_own_span).chain([first]);
     let (totals, bill) = totals(group, conversation.status);
     let model_calls = || group.members.iter().filter(|it| it.part == Part::ModelCall);
-    let responses = Vec::from_iter(model_calls().filter_map(|it| response(&it.span.head)));
     let is_lone_call = group.form == Form::Span
         && group.cause.is_none()
-        && responses.len() == 1
         && group.heads().filter(|head| head.is_work()).count() == 1;
-    let recorder = || xxh3_64_with_seed(first.name.as_bytes(), xxh3_64(first.service.as_bytes()));
+    let marks = model_calls().flat_map(|it| call_marks(&it.span.head, group.form, is_lone_call));
+    let responses = Vec::from_iter(marks.flatten());
+    let lone_recorder = (is_lone_call && !responses.is_empty()).then(|| recorder(first));
     let wrapper = group.members.iter().find(|member| member.part == Part::Wrapper);
     let turn = Turn {
         turn_id: group.id,
@@ -182,7 +183,7 @@ fn turn_facts(spans: Spans<'_, '_, '_>) -> TurnFacts {
             .filter(|_| model_calls().any(|it| it.span.head.model.is_none()))
             .map(str::to_owned),
         responses,
-        lone_recorder: is_lone_call.then(|| recorder() as u32),
+        lone_recorder,
         masks: Text::masks(turn.message.iter().chain(&turn.reply)),
         faults: Vec::new(),
         findings: Vec::new(),
@@ -229,7 +230,10 @@ fn totals(group: &Group<'_, '_>, status: TurnStatus) -> (Totals, Bill) {
     (totals.plus(Totals::of_unseen_calls(is_untraced.into())), bill)
 }
 
-fn response(call: &Head<&str>) -> Option<u32> {
-    let tokens = call.usage.total()?.cast_unsigned();
-    Some(xxh3_64_with_seed(call.response_id?.as_bytes(), tokens) as u32)
+/// A lone call has both of its marks, since the other record of it may or may not have an id.
+fn call_marks(call: &Head<&str>, form: Form, is_lone_call: bool) -> [Option<CallMark>; 2] {
+    let by_response = CallMark::by_response(call);
+    // A producer that declares its turns is the only instrumentor of its process.
+    let needs_usage = is_lone_call || by_response.is_none() && form != Form::Declared;
+    [by_response, needs_usage.then(|| CallMark::by_usage(call)).flatten()]
 }

@@ -59,10 +59,11 @@ fn is_one_call(first: &Head<&str>, second: &Head<&str>) -> bool {
     if !is_comparable || !(second.start() < first.end() || is_report) {
         return false;
     }
-    let is_same_usage = counts(first.usage) == counts(second.usage);
     if let Some((id, other_id)) = first.response_id.zip(second.response_id) {
         let lacks_usage = !first.usage.is_known() || !second.usage.is_known();
-        return id == other_id && (is_same_usage || lacks_usage);
+        // Instrumentors add up the output tokens of a stream differently.
+        let is_same_prompt = first.usage.input_tokens == second.usage.input_tokens;
+        return id == other_id && (is_same_prompt || lacks_usage);
     }
     // One of them may name the model that was asked for, and the other its dated version.
     let models = first.model.zip(second.model);
@@ -70,7 +71,7 @@ fn is_one_call(first: &Head<&str>, second: &Head<&str>) -> bool {
         models.is_none_or(|(one, other)| one.contains(other) || other.contains(one));
     let is_inside = second.end() <= first.end() || second.start() == first.start();
     first.usage.is_known()
-        && is_same_usage
+        && counts(first.usage) == counts(second.usage)
         && is_same_model
         && first.service == second.service
         && first.name != second.name

@@ -9,8 +9,8 @@ use crate::{Cause, TurnFacts, TurnId};
 
 /// How far apart in time two records of one call may seem.
 const SLACK: Nanos = SECOND;
-/// A scripted model may give every reply one id. Of the turns that have it, only this many that
-/// begin on each side of a call are compared with it.
+/// A scripted model may give every reply one id. Of the calls that have it, only this many whose
+/// turns begin on each side of a call are compared with it.
 const NEIGHBOURS: usize = 8;
 
 /// The turns that are nothing but such a record, each with its place in the turn that made the call.
@@ -18,17 +18,21 @@ const NEIGHBOURS: usize = 8;
 pub(super) fn find(turns: &[&TurnFacts]) -> HashMap<TurnId, Cause> {
     let lone_calls =
         || turns.iter().filter(|it| it.lone_recorder.is_some() && it.is_left_to_inference());
-    let mut by_response = HashMap::from_iter(lone_calls().map(|it| (it.responses[0], Vec::new())));
+    let lone_marks = lone_calls().flat_map(|it| &it.responses);
+    let mut by_key = HashMap::from_iter(lone_marks.map(|mark| (mark.key, Vec::new())));
     for facts in turns {
-        for response in &facts.responses {
-            by_response.get_mut(response).into_iter().for_each(|alike| alike.push(*facts));
+        for mark in &facts.responses {
+            by_key.get_mut(&mark.key).into_iter().for_each(|alike| alike.push((*facts, mark)));
         }
     }
     let repeats = lone_calls().filter_map(|lone| {
-        let alike = &by_response[&lone.responses[0]];
-        let middle = alike.partition_point(|it| it.turn.start_time < lone.turn.start_time);
-        let near = alike.iter().skip(middle.saturating_sub(NEIGHBOURS)).take(2 * NEIGHBOURS);
-        let maker = near.filter(|other| repeats(lone, other)).min_by_key(|other| rank(other))?;
+        let makers = lone.responses.iter().flat_map(|mark| {
+            let alike = &by_key[&mark.key];
+            let middle = alike.partition_point(|(it, _)| it.turn.start_time < lone.turn.start_time);
+            let near = alike.iter().skip(middle.saturating_sub(NEIGHBOURS)).take(2 * NEIGHBOURS);
+            near.filter(|(_, other)| mark.repeats(other)).map(|(maker, _)| *maker)
+        });
+        let maker = makers.filter(|other| repeats(lone, other)).min_by_key(|other| rank(other))?;
         let turn_id = maker.turn.turn_id;
         Some((
             lone.turn.turn_id,

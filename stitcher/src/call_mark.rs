@@ -1,0 +1,61 @@
+//! What a model call is known by, so that a second record of it is found in another trace.
+
+use bitcode::{Decode, Encode};
+use serde::{Deserialize, Serialize};
+use swarm_model::Head;
+use swarm_model::time::Nanos;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
+pub struct CallMark {
+    /// Two records of one call have the same key.
+    pub(crate) key: u32,
+    /// Set where the key is made of tokens alone, which two calls may well share.
+    setting: Option<Setting>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
+struct Setting {
+    recorder: u32,
+    start: Nanos,
+    end: Nanos,
+    has_response_id: bool,
+}
+
+impl CallMark {
+    /// The output tokens are left out, since instrumentors add up a stream's differently.
+    pub(crate) fn by_response(call: &Head<&str>) -> Option<Self> {
+        let tokens = call.usage.input_tokens.or(call.usage.output_tokens)?.cast_unsigned();
+        let key = xxh3_64_with_seed(call.response_id?.as_bytes(), tokens) as u32;
+        Some(Self { key, setting: None })
+    }
+
+    pub(crate) fn by_usage(call: &Head<&str>) -> Option<Self> {
+        let (input, output) = call.usage.input_tokens.zip(call.usage.output_tokens)?;
+        let tokens = (input.rotate_left(32) ^ output).cast_unsigned();
+        let setting = Setting {
+            recorder: recorder(call),
+            start: call.start(),
+            end: call.end(),
+            has_response_id: call.response_id.is_some(),
+        };
+        let key = xxh3_64_with_seed(call.service.as_bytes(), tokens) as u32;
+        call.duration().map(|_| Self { key, setting: Some(setting) })
+    }
+
+    /// Whether this is a second record of the call that `first` records.
+    pub(crate) fn repeats(&self, first: &Self) -> bool {
+        self.key == first.key
+            && self.setting.zip(first.setting).is_none_or(|(inner, outer)| {
+                // Both are of one process, so their clocks agree.
+                let is_inside = outer.start <= inner.start && inner.end <= outer.end;
+                let ids_decide = inner.has_response_id && outer.has_response_id;
+                is_inside && inner.recorder != outer.recorder && !ids_decide
+            })
+    }
+}
+
+/// Stands for the instrumentor that made a span.
+pub(crate) fn recorder(span: &Head<&str>) -> u32 {
+    xxh3_64_with_seed(span.name.as_bytes(), xxh3_64(span.service.as_bytes())) as u32
+}
