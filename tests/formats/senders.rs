@@ -105,3 +105,17 @@ fn relays_stream_of_events_shows_work_while_it_is_open() {
         assert_relays_run(&store);
     }
 }
+
+#[test]
+#[ignore = "needs SWARM_FRAMEWORKS_PYTHON"]
+fn a_langgraph_run_with_a_failed_tool_reads_the_same_under_either_tracer() {
+    for tracer in ["openinference", "langsmith"] {
+        let store = Store::new();
+        let collector = store.collect();
+        stdout_of(program("failing_tool.py", &store, &collector).arg(tracer).output().unwrap());
+        let tree = rows(&store, "SELECT message, reply, llm_calls, input_tokens FROM trees");
+        assert_eq!(tree, json!([[QUESTION, ANSWER, 2, 600]]), "{tracer}");
+        let faults = rows(&store, "SELECT tool_name, error FROM spans WHERE verdict = 'failed'");
+        assert_eq!(faults, json!([["refund", "Заказа 17 нет"]]), "{tracer}");
+    }
+}

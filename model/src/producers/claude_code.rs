@@ -7,7 +7,8 @@ use crate::{Kind, Status, Usage};
 
 #[rustfmt::skip]
 pub(super) const PRODUCER: Producer = Producer {
-    input: TextKeys { values: &["user_prompt"], ..TextKeys::EMPTY },
+    input: TextKeys { values: &["user_prompt", "full_command"], ..TextKeys::EMPTY },
+    output: TextKeys { tool_events: &[("tool.output", "output"), ("tool.output", "content")], ..TextKeys::EMPTY },
     placeholders: &["<REDACTED>"],
     oddities: Some(Oddities { keys: &[], name_prefixes: &["claude_code."], correct }),
     handoff_tools: &[

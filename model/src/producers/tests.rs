@@ -363,3 +363,10 @@ fn dspys_module_has_a_message_and_a_reply_and_its_tool_a_plain_name() {
     let tool = span("look.__call__", json!({"openinference.span.kind": "TOOL"}));
     assert_eq!(tool.head.tool_name.unwrap(), "look");
 }
+
+#[test]
+fn claude_codes_command_has_its_text_and_its_output() {
+    let events = [("tool.output", json!({"output": ANSWER}))];
+    let tool = span_with_events("claude_code.tool", json!({"full_command": "date"}), &events);
+    assert_eq!([text(tool.input()), text(tool.output())], ["date", ANSWER]);
+}
