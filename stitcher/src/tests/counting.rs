@@ -29,3 +29,34 @@ fn a_gateways_own_trace_of_a_call_is_folded_into_the_turn_that_made_it() {
         assert_eq!(tokens(&[spans.clone(), vec![seen]].concat()), expected);
     }
 }
+
+/// A turn whose call takes the first 0.1 s, and a call in a trace of its own of the same service.
+fn tokens_beside(name: &str, (start, end): (f64, f64)) -> Vec<Option<i64>> {
+    let mut spans = turn(1, "planner", ("Go.", "Done."), (0.0, 1.0));
+    spans.push(chat(2).of("planner").with(|head| head.name = name.into()).during(start, end));
+    tokens(&spans)
+}
+
+#[test]
+fn a_second_instrumentors_own_trace_of_a_call_is_folded_with_no_response_id() {
+    assert_eq!(tokens_beside("ChatCompletion", (0.01, 0.09)), [Some(100)]);
+}
+
+#[test]
+fn equal_tokens_alone_do_not_make_two_calls_one() {
+    assert_eq!(tokens_beside("chat", (0.01, 0.09)), [Some(100); 2]);
+    assert_eq!(tokens_beside("ChatCompletion", (0.2, 0.3)), [Some(100); 2]);
+}
+
+#[test]
+fn records_of_one_response_count_once_though_their_output_tokens_differ() {
+    let outer = chat(1).with(|head| head.response_id = Some("reply-1".into()));
+    let inner = outer.clone().during(0.1, 0.9).with(|head| {
+        (head.span_id, head.name) = (SpanId(2), "create".into());
+        head.usage.output_tokens = Some(9);
+    });
+    let apart = inner.clone().with(|head| head.trace_id = TraceId(2));
+    for second in [inner, apart] {
+        assert_eq!(tokens(&[outer.clone(), second]).into_iter().flatten().sum::<i64>(), 100);
+    }
+}
