@@ -20,11 +20,13 @@ pub fn digest(message: &str) -> u64 {
 }
 
 /// What senders put at the end of a text that they cut.
-const CUT_MARKS: [&str; 4] = ["...[truncated", "…[truncated", "... [truncated", "... (truncated"];
+const CUT_MARKS: [&str; 5] =
+    ["...[truncated", "...[TRUNCATED", "…[truncated", "... [truncated", "... (truncated"];
 
 /// Whether a sender marked a text, or a string inside it, as cut.
 pub fn holds_cut_mark(text: &str) -> bool {
-    text.contains("truncated") && CUT_MARKS.iter().any(|mark| text.contains(mark))
+    let may_hold = text.contains("truncated") || text.contains("TRUNCATED");
+    may_hold && CUT_MARKS.iter().any(|mark| text.contains(mark))
 }
 
 /// The text before the mark that a sender put at its end to say that it was cut.

@@ -65,6 +65,8 @@ fn text_that_the_sender_cut_or_dropped_is_known_as_such() {
     let marked = span(Kind::Llm, json!({"input.value": "Do I...[truncated 710 chars]"}));
     let dropped = span(Kind::Llm, json!({"input.value": r#"{"content":null}"#}));
     assert_eq!(dropped.input(), None);
-    assert!([cut, marked, dropped].iter().all(Span::lacks_text));
+    let shouted =
+        span(Kind::Llm, json!({"input.value": "Do I...[TRUNCATED: original length 710]"}));
+    assert!([cut, marked, shouted, dropped].iter().all(Span::lacks_text));
     assert!(!span(Kind::Llm, json!({"input.value": "Do I need it?"})).lacks_text());
 }

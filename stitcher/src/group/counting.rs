@@ -27,7 +27,7 @@ pub(super) fn repeats(forest: &Forest<'_, '_>) -> Vec<bool> {
                 // A gateway or a model server sees the call that its client has recorded.
                 let is_served = head.service != outer.service && outer.usage.is_known();
                 repeats[span] = repeats[above] || is_served;
-                holds_call[above] |= !repeats[span];
+                holds_call[above] |= !repeats[span] && may_replace(head, outer);
             }
             _ => {}
         }
@@ -48,6 +48,12 @@ pub(super) fn repeats(forest: &Forest<'_, '_>) -> Vec<bool> {
         }
     }
     repeats
+}
+
+/// Whether what a span counts may stand in for what a span above it counts. Any sender can name any
+/// parent, so a verified bot's tokens give way only to its own.
+fn may_replace(inner: &Head<&str>, outer: &Head<&str>) -> bool {
+    outer.sender.is_none() || outer.sender == inner.sender
 }
 
 /// Whether two instrumentors recorded one call. `first` starts no later than `second`.
@@ -112,7 +118,8 @@ pub(super) fn parts(
             false => held.usage.is_known(),
         };
         counted[span] = is_metered[span] && !is_hidden;
-        let Some(parent) = parents[span] else { continue };
+        let parent = parents[span].filter(|parent| may_replace(head, forest.head(*parent)));
+        let Some(parent) = parent else { continue };
         let above = &mut below[parent];
         above.usage = above.usage.plus(held.usage);
         if counted[span] {

@@ -60,3 +60,12 @@ fn records_of_one_response_count_once_though_their_output_tokens_differ() {
         assert_eq!(tokens(&[outer.clone(), second]).into_iter().flatten().sum::<i64>(), 100);
     }
 }
+
+#[test]
+fn a_span_below_a_verified_bots_call_does_not_hide_its_tokens() {
+    let call = chat(1).of("planner").verified();
+    let usage = Usage { input_tokens: Some(1), ..Usage::default() };
+    let below = span(Kind::Agent, 2, "other").under(&call).of("other").verified();
+    let spans = [call, below.with(|head| head.usage = usage)];
+    assert_eq!(tokens(&spans).into_iter().flatten().sum::<i64>(), 101);
+}
