@@ -50,8 +50,23 @@ pub(super) fn cost_usd(model: &str, call: &Head<&str>) -> Option<f64> {
 /// prefix that was just before it.
 pub(super) fn spellings(model: &str) -> impl Iterator<Item = (Option<&str>, &str)> {
     std::iter::successors(Some((None, model)), |(_, name)| {
-        name.split_once('/').map(|(router, name)| (Some(router), name))
+        let split = name.split_once(':').filter(|(before, _)| is_provider(before));
+        split.or_else(|| name.split_once('/')).map(|(router, name)| (Some(router), name))
     })
+}
+
+/// Frameworks write `provider:model`, but a colon also starts a tag or a version, and `ft:` marks a
+/// fine-tuned model, which does not cost what its base does.
+fn is_provider(prefix: &str) -> bool {
+    let is_of_word = |it: char| it.is_ascii_alphabetic() || "-_".contains(it);
+    prefix != "ft" && prefix.chars().all(is_of_word)
+}
+
+/// Ollama's names end in a tag, as in `deepseek-r1:7b`, whichever client they are sent with.
+fn has_ollama_tag(model: &str) -> bool {
+    let Some((_, tag)) = model.rsplit_once(':') else { return false };
+    let size = tag.split('-').next().and_then(|first| first.strip_suffix('b'));
+    tag == "latest" || size.is_some_and(|billions| billions.parse::<f32>().is_ok())
 }
 
 /// A model as the table knew it at one time.
@@ -129,8 +144,11 @@ impl Lookup<'_> {
 
     fn is_served_by_user(&self) -> bool {
         let routers = spellings(self.model).filter_map(|(router, _)| router);
-        let mut servers = routers.chain(self.provider);
-        servers.any(|server| OWN_SERVERS.iter().any(|own| own.eq_ignore_ascii_case(server)))
+        // A provider may be followed by its API, as in `ollama.chat`.
+        let without_api = self.provider.and_then(|provider| Some(provider.rsplit_once('.')?.0));
+        let mut servers = routers.chain(self.provider).chain(without_api);
+        has_ollama_tag(self.model)
+            || servers.any(|server| OWN_SERVERS.iter().any(|own| own.eq_ignore_ascii_case(server)))
     }
 }
 

@@ -51,6 +51,10 @@ fn a_routers_or_a_clouds_spelling_finds_the_price() {
     let spellings = [
         "openrouter/openai/gpt-4o",
         "azure/gpt-4o",
+        "openai:gpt-4o",
+        "google-gla:gemini-2.5-flash",
+        "bedrock:us.amazon.nova-premier-v1:0",
+        "arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-sonnet-4-20250514-v1:0",
         "models/gemini-2.5-flash",
         "claude-haiku-4-5@20251001",
         "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
@@ -61,9 +65,25 @@ fn a_routers_or_a_clouds_spelling_finds_the_price() {
 
 #[test]
 fn an_unknown_model_and_one_that_the_user_serves_have_no_listed_price() {
-    let served = Head { provider: Some("vllm"), ..call("deepseek-chat", [9, 9, 0, 0]) };
-    let calls = [call("no-such-model", [9, 9, 0, 0]), call("ollama/gpt-4o", [9, 9, 0, 0]), served];
-    assert_eq!(calls.each_ref().map(listed), [None; 3]);
+    let models = [
+        (None, "no-such-model"),
+        (None, "ft:gpt-4o-mini-2024-07-18:acme::1"),
+        (None, "ollama/gpt-4o"),
+        (None, "ollama:deepseek-r1"),
+        (Some("openai"), "deepseek-r1:1.5b-qwen-distill-q8_0"),
+        (Some("vllm"), "deepseek-chat"),
+        (Some("ollama.chat"), "deepseek-r1"),
+    ];
+    let costs =
+        models.map(|(provider, model)| listed(&Head { provider, ..call(model, [9, 9, 0, 0]) }));
+    assert_eq!(costs, [None; 7]);
+}
+
+#[test]
+fn audio_has_its_own_rate() {
+    let billing = Billing { audio_input_tokens: Some(4_000), ..Billing::default() };
+    let spoken = Head { billing, ..call("gemini-2.5-flash", [10_000, 0, 0, 0]) };
+    assert_close(listed(&spoken), (6_000.0 * 0.3 + 4_000.0 * 1.0) / 1e6);
 }
 
 #[test]

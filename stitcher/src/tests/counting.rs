@@ -1,5 +1,7 @@
 //! Each model call counts once.
 
+use swarm_model::Role;
+
 use super::*;
 
 fn tokens(spans: &[Made]) -> Vec<Option<i64>> {
@@ -68,4 +70,30 @@ fn a_span_below_a_verified_bots_call_does_not_hide_its_tokens() {
     let below = span(Kind::Agent, 2, "other").under(&call).of("other").verified();
     let spans = [call, below.with(|head| head.usage = usage)];
     assert_eq!(tokens(&spans).into_iter().flatten().sum::<i64>(), 101);
+}
+
+#[test]
+fn a_model_servers_span_below_its_clients_is_the_same_call() {
+    let mut spans = turn(1, "planner", ("Go.", "Done."), (0.0, 1.0));
+    spans.push(chat(2).under(&spans[1]).of("server").during(0.01, 0.09));
+    assert_eq!(tokens(&spans), [Some(100)]);
+}
+
+#[test]
+fn a_usage_report_counts_only_where_no_call_has_tokens() {
+    let mut spans = turn(1, "planner", ("Go.", "Done."), (0.0, 1.0));
+    let report = chat(2).under(&spans[0]).during(0.9, 0.9);
+    spans.push(report.with(|head| (head.kind, head.role) = (Kind::Other, Some(Role::UsageReport))));
+    assert_eq!(tokens(&spans), [Some(100)]);
+    spans.remove(1);
+    assert_eq!(tokens(&spans), [Some(100)]);
+}
+
+#[test]
+fn a_subagents_calls_do_not_hide_its_callers_own_total() {
+    let usage = Usage { input_tokens: Some(500), ..Usage::default() };
+    let caller = span(Kind::Agent, 1, "planner").named("planner").with(|head| head.usage = usage);
+    let subagent = span(Kind::Agent, 2, "scout").under(&caller).named("scout").during(0.1, 0.9);
+    let call = chat(3).under(&subagent).during(0.2, 0.8);
+    assert_eq!(tokens(&[caller, subagent, call]), [Some(600)]);
 }
