@@ -46,6 +46,16 @@ fn a_change_and_its_undoing_are_found_but_prompts_that_alternate_are_one_change(
 }
 
 #[test]
+fn a_prompt_that_was_cut_or_left_out_is_no_change() {
+    let store = Store::new();
+    let prompts = ["", "Be br...[truncated 4 chars]", "Be brief.", "", "Be brief.", "", "Be kind."];
+    let turns = prompts.iter().zip(0..).flat_map(|(prompt, at)| turn(at, "Report.", prompt));
+    import(&store, &Vec::from_iter(turns));
+    let diff = "@@ -1 +1 @@\n-Be brief.\n+Be kind.\n";
+    assert_eq!(store.value("SELECT prompt_diff FROM bot_changes"), diff);
+}
+
+#[test]
 fn two_trees_are_aligned_around_the_steps_that_differ() {
     let run = |id: u64, tools: &[(&str, &str)]| {
         let root = agent(id, "Fix it.", "Fixed.").in_trace(id.into()).during(0.0, 10.0);

@@ -147,7 +147,7 @@ fn history(counts: &[i64]) -> Markup {
 fn trend(trend: Trend) -> Markup {
     let tone = match trend {
         Trend::New | Trend::Rising => Tone::Bad,
-        Trend::Steady => Tone::Plain,
+        Trend::Steady | Trend::Quiet => Tone::Plain,
         Trend::Falling => Tone::Good,
     };
     tone.badge(trend.name())

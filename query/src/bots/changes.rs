@@ -49,11 +49,14 @@ impl BotChange {
 }
 
 /// What the first model call of a turn was made with.
+#[derive(Clone)]
 struct Setup {
     model: Option<String>,
     prompt: String,
-    /// Identifies the prompt, apart from the dates and ids in it.
-    wording: u64,
+    /// The prompt, apart from the dates and ids in it.
+    wording: String,
+    /// Whether the sender cut the prompt short, or left it out.
+    is_partial: bool,
 }
 
 /// The changes of one bot or of all, oldest first.
@@ -82,15 +85,32 @@ fn sample(view: &View, turns: &[TurnId]) -> Result<Vec<(StoredTurn, Setup)>> {
     while !wanted.is_empty() {
         let setups = setups(view, wanted.iter().map(|position| turns[*position]))?;
         read.extend(wanted.into_iter().zip(setups));
-        let known = read.iter().filter_map(|(at, it)| Some((*at, it.as_ref()?.1.version())));
-        let gaps = known.tuple_windows().filter(|((_, old), (_, new))| old != new);
+        let known = read.iter().filter_map(|(at, it)| Some((*at, &it.as_ref()?.1)));
+        let gaps =
+            known.tuple_windows().filter(|((_, old), (_, new))| old.version() != new.version());
         let middles = gaps.filter_map(|((from, _), (to, _))| {
             (from.midpoint(to)..to).chain(from..to).find(|at| !read.contains_key(at))
         });
         wanted = middles.collect();
         wanted.drain(..wanted.len().saturating_sub(MAX_TURNS_READ - read.len()));
     }
-    Ok(read.into_values().flatten().collect())
+    let mut sample = Vec::from_iter(read.into_values().flatten());
+    complete_prompts(sample.iter_mut().map(|(_, setup)| setup));
+    complete_prompts(sample.iter_mut().map(|(_, setup)| setup).rev());
+    Ok(sample)
+}
+
+/// Takes a prompt that was recorded only in part for that of the turn before it, if they agree.
+fn complete_prompts<'s>(setups: impl Iterator<Item = &'s mut Setup>) {
+    let mut previous = None::<&Setup>;
+    for setup in setups {
+        let fuller =
+            previous.filter(|it| setup.is_partial && it.wording.starts_with(&setup.wording));
+        if let Some(fuller) = fuller {
+            *setup = Setup { model: setup.model.take(), ..fuller.clone() };
+        }
+        previous = Some(setup);
+    }
 }
 
 /// Nothing, for a turn with no model call of its conversation.
@@ -116,7 +136,8 @@ fn setups(
         let instructions = messages.take_while(|it| matches!(&*it.role, "system" | "developer"));
         let prompt = instructions.filter_map(Message::text).join("\n");
         let model = call.head.model.or_else(|| turn.facts.model.clone());
-        Some((turn, Setup { model, wording: wording(&prompt), prompt }))
+        let is_partial = prompt.is_empty() || text::before_cut_mark(&prompt).is_some();
+        Some((turn, Setup { model, wording: wording(&prompt), is_partial, prompt }))
     });
     let setups = setups.collect();
     bodies.check()?;
@@ -124,7 +145,7 @@ fn setups(
 }
 
 /// Many prompts state the date or a session's id, which is no change. Any other number may be one.
-fn wording(prompt: &str) -> u64 {
+fn wording(prompt: &str) -> String {
     let is_stamp = |word: &str| {
         let digits = word.bytes().filter(u8::is_ascii_digit).count();
         let number = word.trim_matches(|it: char| !it.is_alphanumeric()).parse::<u32>();
@@ -133,12 +154,12 @@ fn wording(prompt: &str) -> u64 {
         is_year || is_time || digits >= 6 || digits > 0 && word.len() >= 16
     };
     let kept = text::before_cut_mark(prompt).unwrap_or(prompt).lines();
-    text::digest(&kept.filter(|line| !line.split_whitespace().any(is_stamp)).join("\n"))
+    kept.filter(|line| !line.split_whitespace().any(is_stamp)).join("\n").trim().to_owned()
 }
 
 impl Setup {
-    fn version(&self) -> (Option<&str>, u64) {
-        (self.model.as_deref(), self.wording)
+    fn version(&self) -> (Option<&str>, &str) {
+        (self.model.as_deref(), &self.wording)
     }
 }
 

@@ -80,6 +80,7 @@ named_enum! {
         Rising = "rising",
         Steady = "steady",
         Falling = "falling",
+        Quiet = "quiet",
     }
 }
 
@@ -223,6 +224,8 @@ impl Timeline {
         let [before, lately] = [0, 1].map(|side| Share::new(counts[side], self.trees[side]));
         if counts[0] == 0 {
             Trend::New
+        } else if counts[1] == 0 {
+            Trend::Quiet
         } else if chance::of_shares(before, lately) >= chance::LIMIT {
             Trend::Steady
         } else if lately.value() > before.value() {

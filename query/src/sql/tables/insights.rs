@@ -24,7 +24,7 @@ pub(super) fn problems() -> Vec<Column<Vec<ProblemGroup>>> {
         column("trees", "In how many trees. NULL for denials and silence.", Int(|row| item(row).trees)),
         column("first_seen", "In UTC.", Time(|row| Some(item(row).first_seen))),
         column("last_seen", "In UTC.", Time(|row| Some(item(row).last_seen))),
-        column("trend", "`new`, `rising`, `steady` or `falling`.", Cell::Text(|row| text(item(row).trend.name()))),
+        column("trend", "`new`, `rising`, `steady`, `falling` or `quiet`.", Cell::Text(|row| text(item(row).trend.name()))),
         column("wasted_tokens", "The sum of its largest waste in each tree.", Int(|row| item(row).wasted_tokens)),
         column("wasted_usd", "Their cost.", Float(|row| item(row).wasted_usd)),
         column("tree_id", "The tree of the latest example.", Cell::Text(|row| shown(item(row).examples.first()?.tree_id?))),
