@@ -53,9 +53,9 @@ fn each_hard_case_gives_the_expected_answers() {
 fn each_recorded_team_has_its_true_requests_calls_and_tokens() {
     let query = "SELECT (SELECT count(*) FROM trees) AS trees, count(*) AS calls, sum(input_tokens) AS tokens FROM llm_calls";
     for recording in entries(&corpus().join("teams")).into_iter().filter(|it| it.is_dir()) {
+        let is_wanted = |name: &str| name.ends_with(".traces.pb") || name.ends_with("transcripts");
         let files = entries(&recording).into_iter();
-        let traces =
-            Vec::from_iter(files.filter(|file| file.to_string_lossy().ends_with(".traces.pb")));
+        let traces = Vec::from_iter(files.filter(|file| is_wanted(&file.to_string_lossy())));
         if traces.is_empty() {
             continue;
         }

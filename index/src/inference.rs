@@ -36,11 +36,11 @@ impl Update<'_> {
         let sketches = Vec::from_iter(sketches.iter().flat_map(Row::sketches));
         let has_candidate =
             sketches.iter().any(|it| it.is_candidate() && window.period.contains(&it.start_time()));
-        if !has_candidate && !self.rows.has(Key::Marked(Mark::Inferable), window.period.clone())? {
+        if !has_candidate && !self.rows.has(Key::Marked(Mark::Inferable), window.turns.clone())? {
             return Ok(());
         }
         let rows = self.rows.starting(window.turns.clone(), |row| match row {
-            Row::Turn(it) => it.facts.is_left_to_inference() || !it.facts.responses.is_empty(),
+            Row::Turn(it) => it.facts.is_left_to_inference() || it.facts.turn.totals.llm_calls > 0,
             Row::Call(it) => it.is_left_to_inference() || it.is_discovered(),
             _ => false,
         })?;
@@ -130,15 +130,17 @@ impl Update<'_> {
         repeats: &HashMap<TurnId, Cause>,
         turns: impl Iterator<Item = &'t StoredTurn>,
     ) -> Result<()> {
-        for stored in turns.filter(|it| it.facts.lone_recorder.is_some()) {
-            let cause = repeats.get(&stored.id()).copied();
-            let was = stored.facts.turn.cause.filter(|_| stored.facts.basis == Some(Basis::Repeat));
+        for StoredTurn { facts, .. } in turns {
+            let original = repeats.get(&facts.turn.turn_id).copied();
+            let cause = facts.cause_as_repeat(original);
+            let is_as_before =
+                facts.is_repeat == original.is_some() && cause == facts.turn.cause.zip(facts.basis);
             // It is read again, since the decisions may have touched it.
-            if cause != was
-                && let Some(stored) = self.rows.turn(stored.id())?
-            {
+            if !is_as_before && let Some(mut stored) = self.rows.turn(facts.turn.turn_id)? {
+                stored.facts.is_repeat = original.is_some();
                 self.stale.inferred.insert(stored.id());
-                self.set_cause(stored, cause.map(|cause| (cause, Basis::Repeat)))?;
+                self.revise(stored.clone());
+                self.set_cause(stored, cause)?;
             }
         }
         Ok(())

@@ -56,7 +56,7 @@ pub(crate) enum Mark {
     Linking,
     /// A turn whose cause is the turn before it.
     Following,
-    /// A row that the inference of its period may change.
+    /// A row that gives the inference of its window something to do.
     Inferable,
 }
 
@@ -135,7 +135,10 @@ fn keys_of_turn(stored: &StoredTurn) -> Vec<Key> {
         mark(!stored.denials.is_empty(), Mark::Refused),
         mark(linked_trace.is_some(), Mark::Linking),
         mark(is_following, Mark::Following),
-        mark(facts.lone_recorder.is_some(), Mark::Inferable),
+        mark(
+            facts.lone_recorder.is_some() || facts.is_transcribed || facts.is_repeat,
+            Mark::Inferable,
+        ),
     ];
     keys.into_iter().flatten().collect()
 }

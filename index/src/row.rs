@@ -257,7 +257,12 @@ impl StoredTurn {
 
     /// Whether the stored columns alone would give its model calls wrong.
     pub(crate) fn needs_rulings(&self) -> bool {
-        !self.has_plain_calls || self.facts.is_folded()
+        !self.has_plain_calls || self.is_folded()
+    }
+
+    /// Whether it is shown as part of another turn, so that its model calls do not count.
+    pub(crate) fn is_folded(&self) -> bool {
+        self.facts.is_folded() && !self.is_root()
     }
 
     /// Whether the spans of its trace give its cause.

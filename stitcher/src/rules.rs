@@ -102,9 +102,11 @@ impl Rules {
         matching.map(|rule| rule.is_pinned).min()
     }
 
-    /// Whether the user pinned a route from this tool to any bot.
+    /// Whether the user pinned a route from this tool to some bot, and did not forbid them all.
     pub(crate) fn pins_tool(&self, sender: &str, tool: &str) -> bool {
-        self.routes.iter().any(|rule| rule.is_pinned && rule.starts_with(sender, tool))
+        let own = || self.routes.iter().filter(|rule| rule.starts_with(sender, tool));
+        own().any(|rule| rule.is_pinned)
+            && !own().any(|rule| !rule.is_pinned && rule.receiver.is_none())
     }
 }
 

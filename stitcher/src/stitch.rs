@@ -126,7 +126,9 @@ impl Team<'_, '_, '_> {
             self.turns[self.positions[&turn_id]].turn.set_cause(link::inferred_cause(&calls));
         }
         for (turn_id, cause) in repeats.into_iter().flatten() {
-            self.turns[self.positions[&turn_id]].turn.set_cause(Some((cause, Basis::Repeat)));
+            let facts = &mut self.turns[self.positions[&turn_id]].turn;
+            facts.is_repeat = true;
+            facts.set_cause(facts.cause_as_repeat(Some(cause)));
         }
     }
 

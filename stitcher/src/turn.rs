@@ -111,6 +111,10 @@ pub struct TurnFacts {
     pub may_stand_in: bool,
     /// Whether that agent's own turn was found.
     pub is_replaced: bool,
+    /// Whether it was read from a transcript.
+    pub is_transcribed: bool,
+    /// Whether it is only a second record of another turn's work.
+    pub is_repeat: bool,
     /// The model of those of its calls that name none.
     pub model: Option<String>,
     /// What its model calls are known by.
@@ -134,7 +138,7 @@ impl TurnFacts {
 
     /// Whether it only repeats the work of another turn, and so is shown as part of that one.
     pub fn is_folded(&self) -> bool {
-        self.is_replaced || self.basis == Some(Basis::Repeat)
+        self.is_replaced || self.is_repeat
     }
 
     /// The id that it has unless that is contested.
@@ -173,6 +177,15 @@ impl TurnFacts {
         self.turn.message.iter_mut().chain(&mut self.turn.reply).for_each(Text::keep_only_excerpt);
     }
 
+    /// The cause that it has for repeating another turn. What it names or is nested in comes first.
+    pub fn cause_as_repeat(&self, original: Option<Cause>) -> Option<(Cause, Basis)> {
+        let own = self.turn.cause.zip(self.basis);
+        match original {
+            Some(cause) if self.is_left_to_inference() => Some((cause, Basis::Repeat)),
+            _ => own.filter(|(_, basis)| *basis != Basis::Repeat),
+        }
+    }
+
     pub fn set_cause(&mut self, cause: Option<(Cause, Basis)>) {
         (self.turn.cause, self.basis) = cause.unzip();
     }
@@ -200,7 +213,7 @@ pub enum Basis {
     Parent,
     Claim,
     Inference,
-    /// It is a second record of a model call that the other turn made.
+    /// It is a second record of the other turn's work.
     Repeat,
 }
 

@@ -46,7 +46,7 @@ impl View {
                 });
                 for record in members::records(&stored.packed_members) {
                     match record.part() {
-                        Some(Part::ModelCall) if !stored.facts.is_folded() => {
+                        Some(Part::ModelCall) if !stored.is_folded() => {
                             rulings.push((record.seq, Some(caller.clone())))
                         }
                         Some(_) if !all => rulings.push((record.seq, None)),

@@ -178,6 +178,8 @@ fn turn_facts(spans: Spans<'_, '_, '_>) -> TurnFacts {
         wrapper_failed: wrapper.map(|member| member.span.head.status == Status::Error),
         may_stand_in: group.may_stand_in,
         is_replaced: false,
+        is_transcribed: first.source == swarm_model::Source::Transcript,
+        is_repeat: false,
         model: first
             .model
             .filter(|_| model_calls().any(|it| it.span.head.model.is_none()))

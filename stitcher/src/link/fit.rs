@@ -33,7 +33,7 @@ pub(super) struct Fit {
     /// Whether the call ended because the turn did.
     pub waited: bool,
     /// From the turn's end to the call's; or, where the call did not wait, from start to start.
-    lag: Nanos,
+    pub lag: Nanos,
     /// The error in time, plus a price in time for each weakness of the text.
     pub cost: Nanos,
     pub margin: Nanos,

@@ -14,6 +14,7 @@ mod matching;
 mod repeats;
 mod routes;
 mod senders;
+mod transcribed;
 
 use std::ops::{Range, RangeInclusive};
 
@@ -68,7 +69,7 @@ impl Window {
 pub struct Inferred {
     /// For each known call that is left to inference, and each other call that is a handoff.
     pub decisions: Vec<Decision>,
-    /// The turns that only repeat a model call, each with the turn that made it.
+    /// The turns that are only a second record of some work, each with the turn that did it.
     pub repeats: HashMap<TurnId, Cause>,
 }
 
@@ -114,6 +115,7 @@ pub fn infer<'a>(
     let turns = turns.filter(|it| window.turns.contains(&it.turn.start_time) && !it.is_plumbing());
     let turns = Vec::from_iter(turns.sorted_by_key(|it| (it.turn.start_time, it.turn.turn_id)));
     let mut repeats = repeats::find(&turns);
+    repeats.extend(transcribed::find(&turns));
     let is_free =
         |it: &&&TurnFacts| it.is_left_to_inference() && !repeats.contains_key(&it.turn.turn_id);
     let receivers = Receiver::all(turns.iter().filter(is_free).copied(), sketches);
@@ -131,8 +133,7 @@ pub fn infer<'a>(
     });
 
     let own = turns.iter().filter(|it| window.period.contains(&it.turn.start_time));
-    let own =
-        HashSet::from_iter(own.filter(|it| it.lone_recorder.is_some()).map(|it| it.turn.turn_id));
+    let own = HashSet::from_iter(own.map(|it| it.turn.turn_id));
     repeats.retain(|turn_id, _| own.contains(turn_id));
     Inferred { decisions: decisions.collect(), repeats }
 }

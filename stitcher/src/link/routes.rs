@@ -16,8 +16,11 @@ use crate::{Discovery, Link, Outcome, Rules};
 /// The share of a tool's calls that must be followed by a turn that fits.
 const MIN_SHARE: f64 = 0.6;
 /// With this share and this many links, a call that reached nobody is a handoff too.
-const SURE_SHARE: f64 = 0.8;
-const SURE_LINKS: usize = 4;
+const SURE_SHARE: f64 = 0.75;
+const SURE_LINKS: usize = 3;
+/// People ask several bots the same thing. So until a tool has that many fits, a call that only
+/// repeats its own turn's message fits no turn that began later than this.
+const ECHO_DELAY: Nanos = 10 * SECOND;
 /// What a fit costs for resting on its tool's other calls, so that a known tool's call wins.
 const UNKNOWN_TOOL_PRICE: Nanos = START_MARGIN + 2 * SECOND;
 /// What it costs if none of those fitted, so that the better of two tools wins.
@@ -29,6 +32,8 @@ type Key<'a> = (&'a str, &'a str, u16);
 #[derive(Default)]
 struct Route<'a> {
     calls: usize,
+    /// How many of the last of them only filed something that no turn took up.
+    unheard: usize,
     /// How many of them some turn fits, and in how many of those the call waited for it.
     fitted: usize,
     waited: usize,
@@ -39,7 +44,10 @@ struct Route<'a> {
 
 impl Route<'_> {
     fn share(&self) -> f64 {
-        self.fitted.min(self.turns.len()) as f64 / self.calls as f64
+        // A worker that has stopped does not disprove the queue that it used to read.
+        let has_stopped = self.fitted >= SURE_LINKS && !self.waits();
+        let calls = self.calls - if has_stopped { self.unheard } else { 0 };
+        self.fitted.min(self.turns.len()) as f64 / calls as f64
     }
 
     fn waits(&self) -> bool {
@@ -70,7 +78,13 @@ impl<'r, 'a> Routes<'r, 'a> {
             });
             let route = routes.entry(key).or_default();
             let convincing = || fits.iter().filter(|(_, fit)| fit.is_convincing);
+            let is_receipt = sender.candidate.is_some_and(|call| !call.has_long_result);
             route.calls += 1;
+            route.unheard = if convincing().next().is_some() {
+                0
+            } else {
+                route.unheard + usize::from(is_receipt)
+            };
             route.fitted += usize::from(convincing().next().is_some());
             route.waited += usize::from(convincing().any(|(_, fit)| fit.waited));
             route.turns.extend(convincing().map(|(turn, _)| *turn));
@@ -90,7 +104,10 @@ impl<'r, 'a> Routes<'r, 'a> {
                 }
                 let share = if is_pinned { 1.0 } else { route.share() };
                 fit.cost += UNKNOWN_TOOL_PRICE + ((1.0 - share) * MISS_PRICE as f64) as Nanos;
-                let is_borne_out = share >= MIN_SHARE && route.receivers.contains(bot(*turn));
+                let is_echo = sender.candidate.is_some_and(|call| call.is_echo) && !fit.waited;
+                let may_be_chance = is_echo && fit.lag > ECHO_DELAY && route.fitted < SURE_LINKS;
+                let is_borne_out =
+                    share >= MIN_SHARE && route.receivers.contains(bot(*turn)) && !may_be_chance;
                 (is_pinned || is_borne_out) && (fit.waited || gave_up || !route.waits())
             });
         }
@@ -116,7 +133,9 @@ impl<'r, 'a> Routes<'r, 'a> {
                 _ => true,
             };
             decision.discovery.get_or_insert(Discovery { phrase: 0, waited: route.waits() });
-            if decision.to_turn_id.is_some() && route.calls > 1 {
+            if decision.to_turn_id.is_some()
+                && (route.calls > 1 || decision.discovery.is_some_and(|it| !it.waited))
+            {
                 let (fitted, calls) = (route.fitted, route.calls);
                 decision.evidence +=
                     &format!("; a turn fits {fitted} of this tool's {calls} calls nearby");

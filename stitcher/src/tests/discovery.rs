@@ -135,3 +135,20 @@ fn a_later_turn_that_quotes_the_call_does_not_put_it_in_doubt() {
     spans.extend(turn(5, "writer", (&history, "Written."), (6.0, 7.0)));
     assert_eq!(teams(&trees(&spans)), ["planner checker", "writer"]);
 }
+
+#[test]
+fn a_worker_that_stops_keeps_its_links_and_leaves_the_later_jobs_unanswered() {
+    let found = handoffs(&trees(&filing("push", 8, |number| number <= 3)));
+    assert_eq!(found, [["push → worker content"; 3].as_slice(), &["push → ? none"; 5]].concat());
+}
+
+#[test]
+fn two_bots_that_a_person_asks_one_question_are_not_linked() {
+    for (heard_at, expected) in [(2.0, &["alpha beta"][..]), (60.0, &["alpha", "beta"])] {
+        let mut spans = turn(1, "alpha", (ASKED, "Yes."), (0.0, 1.0));
+        spans
+            .push(tool(2, "screen", json!({ "q": ASKED }), "ok").under(&spans[0]).during(0.5, 0.6));
+        spans.extend(turn(3, "beta", (ASKED, ANSWERED), (heard_at, heard_at + 1.0)));
+        assert_eq!(teams(&trees(&spans)), expected);
+    }
+}
