@@ -4,9 +4,12 @@
 const POLL_MS = 1000;
 // "5 min ago" and the findings that fall due change with the clock alone.
 const STALE_MS = 30_000;
+// A duration that is still counting up is fetched more often.
+const COUNTING_MS = 2000;
 // A panel rests for this many times as long as it took, so that a page cannot hog the collector.
 const REST_FACTOR = 5;
 const STEPS = "a[data-depth]";
+const LIST_ROWS = "main :is(a.whole, .findings a)";
 
 const root = document.documentElement;
 const one = (selector) => document.querySelector(selector);
@@ -17,6 +20,9 @@ const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 navigator.serviceWorker?.register("/sign-in.js").catch(() => {});
 
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
+root.toggleAttribute("data-wide", localStorage.wide === "true");
+// A page that came over plain HTTP from another host has no clipboard.
+root.toggleAttribute("data-no-clipboard", !navigator.clipboard);
 
 // Panels
 
@@ -59,10 +65,12 @@ function show(panel, holder) {
   shown.set(panel, holder.innerHTML);
   const focused = panel.contains(document.activeElement) && document.activeElement.href;
   const scrolled = panel.querySelector(".scroll")?.scrollTop;
+  showLocalTimes(holder.content);
   panel.replaceChildren(holder.content);
   panel.querySelector(".scroll")?.scrollTo({ top: scrolled });
   [...panel.querySelectorAll("a")].find((link) => link.href === focused)?.focus({ preventScroll: true });
   markChosenStep();
+  watchBlocks(panel);
   unpackRows();
 }
 
@@ -70,7 +78,8 @@ async function keepCurrent(panel) {
   let [seen, loaded] = [revision, panel.ariaBusy ? -Infinity : performance.now()];
   for (;;) {
     const began = performance.now();
-    const isDue = seen !== revision || began - loaded > STALE_MS;
+    const patience = panel.querySelector(".counting") ? COUNTING_MS : STALE_MS;
+    const isDue = seen !== revision || began - loaded > patience;
     const isBeingRead = !getSelection().isCollapsed && getSelection().containsNode(panel, true);
     if (panel.ariaBusy || (isDue && !document.hidden && !isBeingRead)) {
       [seen, loaded] = [revision, began];
@@ -84,12 +93,25 @@ async function watchRevision() {
   for (const status = one("#connection"); ; await sleep(POLL_MS)) {
     if (document.hidden) continue;
     const response = await fetch("/revision").catch(() => null);
-    const latest = response?.ok ? await response.text().catch(() => null) : null;
-    const [tone, label] = latest ? ["good", "Live"] : ["bad", "Not connected"];
+    const latest = response?.ok ? await response.json().catch(() => null) : null;
+    const [tone, label] = connection(latest);
     if (status.className !== tone) Object.assign(status, { className: tone, textContent: label });
-    if (latest && latest !== revision && one("#welcome")) return location.reload();
-    revision = latest ?? revision;
+    if (latest && latest.revision !== revision && one("#welcome")) return location.reload();
+    revision = latest?.revision ?? revision;
   }
+}
+
+function connection(latest) {
+  if (!latest) return ["bad", "Not connected"];
+  return latest.is_stale ? ["odd", "Stale: cannot read the shared store"] : ["good", "Live"];
+}
+
+function loadFolded(details) {
+  const panel = details.querySelector(":scope > [data-folded]");
+  if (!panel || panel.dataset.source) return;
+  panel.dataset.source = panel.dataset.folded;
+  panel.ariaBusy = "true";
+  load(panel);
 }
 
 // The steps of a tree
@@ -110,8 +132,23 @@ async function unpackRows() {
     const block = packed.parentElement;
     if (!block?.isConnected) return;
     block.innerHTML = packed.innerHTML;
+    blocksInSight.observe(block);
     if (!one(".chosen")) markChosenStep()?.scrollIntoView({ block: "center" });
   }
+}
+
+// Each brief takes the reading of a body, so a block's are fetched only when it comes into sight.
+const blocksInSight = new IntersectionObserver(async (entries) => {
+  for (const { target: block } of entries.filter((entry) => entry.isIntersecting)) {
+    blocksInSight.unobserve(block);
+    const holder = await fetchPanel(block.dataset.briefs).catch(() => null);
+    const briefs = [...(holder?.content.children ?? [])];
+    block.querySelectorAll(".brief").forEach((empty, row) => empty.replaceWith(briefs[row] ?? empty));
+  }
+});
+
+function watchBlocks(within) {
+  for (const block of within.querySelectorAll("[data-briefs]:not(:has(noscript))")) blocksInSight.observe(block);
 }
 
 function choose(step) {
@@ -120,8 +157,9 @@ function choose(step) {
   load(panel).then(() => one("#step").scrollTo(0, 0));
   all(".chosen").forEach((other) => other.classList.remove("chosen"));
   step.classList.add("chosen");
-  const view = new URLSearchParams(location.search).get("view");
-  if (view) url.searchParams.set("view", view);
+  for (const [name, value] of new URLSearchParams(location.search)) {
+    if (name !== "turn" && name !== "span") url.searchParams.set(name, value);
+  }
   history.replaceState(null, "", url);
 }
 
@@ -145,11 +183,27 @@ function move(from, by) {
   choose(next);
 }
 
+// Lists
+
+function moveInList(from, by) {
+  const rows = all(LIST_ROWS);
+  const next = rows[from ? rows.indexOf(from) + by : 0];
+  next?.focus({ preventScroll: true });
+  next?.scrollIntoView({ block: "nearest" });
+}
+
 // Events
 
 function switchTheme() {
   const usual = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   localStorage.theme = root.dataset.theme = (root.dataset.theme ?? usual) === "dark" ? "light" : "dark";
+}
+
+async function copy(button) {
+  await navigator.clipboard.writeText(button.dataset.copy);
+  button.textContent = "Copied";
+  await sleep(POLL_MS);
+  button.textContent = "Copy";
 }
 
 function insert(text) {
@@ -162,6 +216,8 @@ addEventListener("click", (event) => {
   const hit = (selector) => event.target.closest(selector);
   if (event.ctrlKey || event.metaKey || event.shiftKey) return;
   if (hit("#theme")) switchTheme();
+  if (hit("#widen")) localStorage.wide = root.toggleAttribute("data-wide");
+  if (hit("[data-copy]")) copy(hit("[data-copy]"));
   if (hit("[data-insert]")) insert(hit("[data-insert]").dataset.insert);
   const step = hit(STEPS);
   if (!step || !one("#step")) return;
@@ -171,6 +227,8 @@ addEventListener("click", (event) => {
   const isByKeyboard = event.detail === 0;
   if (isByKeyboard) one("#step").focus({ preventScroll: true });
 });
+
+addEventListener("toggle", ({ target }) => loadFolded(target), { capture: true });
 
 addEventListener("keydown", (event) => {
   const { key, target } = event;
@@ -184,8 +242,13 @@ addEventListener("keydown", (event) => {
     ArrowLeft: () => fold(step, false),
     ArrowRight: () => fold(step, true),
   };
+  const row = target.closest(LIST_ROWS);
+  const listKeys = (row || (target === document.body && one(LIST_ROWS))) && {
+    ArrowDown: () => moveInList(row, 1),
+    ArrowUp: () => moveInList(row, -1),
+  };
   const pageKeys = { "/": () => one("#search").focus(), Escape: () => one(".chosen")?.focus() };
-  const action = { ...pageKeys, ...stepKeys }[key];
+  const action = { ...pageKeys, ...listKeys, ...stepKeys }[key];
   if (!action) return;
   event.preventDefault();
   action();
@@ -197,7 +260,9 @@ addEventListener("DOMContentLoaded", () => {
     if (!panel.ariaBusy) shown.set(panel, panel.innerHTML);
     ("live" in panel.dataset ? keepCurrent : load)(panel);
   }
+  showLocalTimes(document);
   markChosenStep()?.scrollIntoView({ block: "nearest" });
+  watchBlocks(document);
   unpackRows();
   if (revision) watchRevision();
 });

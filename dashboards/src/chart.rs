@@ -1,16 +1,25 @@
 //! Bar charts. Lengths are percentages, so that a chart stretches and its text does not.
 
+use std::ops::Range;
+
 use itertools::Itertools;
 use maud::{Markup, html};
 use swarm_model::text::one_line;
 use swarm_model::time::{DAY, MINUTE, Nanos};
 
-use crate::parts::{self, NAME_WIDTH, clock};
+use crate::parts::{self, NAME_WIDTH};
 use crate::rows::{Column, Kind, Rows};
 
 const MAX_BARS: usize = 30;
 /// A short history is drawn this many steps long, so that one bar does not fill a chart.
 const MIN_STEPS: f64 = 12.0;
+
+/// The time that a chart covers, and where each of its bars leads.
+pub struct Axis<'a> {
+    pub period: Range<Nanos>,
+    pub step: Nanos,
+    pub href: &'a dyn Fn(Range<Nanos>) -> String,
+}
 
 pub fn percent(share: f64) -> String {
     format!("{:.2}%", 100.0 * share)
@@ -42,15 +51,18 @@ pub fn of_answer(rows: &Rows) -> Markup {
     }
 }
 
-/// Upright bars along a time axis. A step that is not given is the least between two rows.
-pub fn over_time(rows: &Rows, times: &Column, values: &Column, step: Option<Nanos>) -> Markup {
+/// Upright bars along a time axis. With no axis given, it fits the rows.
+pub fn over_time(rows: &Rows, times: &Column, values: &Column, axis: Option<&Axis<'_>>) -> Markup {
     let points = (0..rows.shown).filter_map(|row| Some((times.time(row)?, values.number(row))));
     let points = Vec::from_iter(points.sorted_by_key(|(time, _)| *time));
     let Some(((first, _), (last, _))) = points.first().zip(points.last()) else { return html! {} };
     let gaps = points.windows(2).map(|pair| pair[1].0.saturating_sub(pair[0].0));
-    let step = step.or(gaps.filter(|gap| *gap > 0).min()).unwrap_or(MINUTE) as f64;
-    let end = *last as f64 + step;
-    let length = (end - *first as f64).max(MIN_STEPS * step);
+    let step =
+        axis.map(|axis| axis.step).or(gaps.filter(|gap| *gap > 0).min()).unwrap_or(MINUTE) as f64;
+    let (start, end) =
+        axis.map_or((*first, *last), |axis| (axis.period.start.min(*first), axis.period.end));
+    let end = (end as f64).max(*last as f64 + step);
+    let length = (end - start as f64).max(if axis.is_some() { step } else { MIN_STEPS * step });
     let pattern = match (step as Nanos, length as Nanos) {
         (..MINUTE, _) => "%H:%M:%S",
         (_, ..DAY) => "%H:%M",
@@ -60,16 +72,18 @@ pub fn over_time(rows: &Rows, times: &Column, values: &Column, step: Option<Nano
     let scale = Scale::of(values.numbers());
     html! {
         div.peak { @if let Some(peak) = values.numbers().reduce(f64::max) { (values.quantity(peak)) } @else { "no values" } }
-        svg.columns role="img" aria-label={ (values.name) " over time" } {
+        svg.columns role="group" aria-label={ (values.name) " over time" } {
             @for (time, value) in points.iter().filter_map(|(time, value)| Some((*time, (*value)?))) {
                 @let (from, size) = scale.bar(value);
-                rect x=(percent(1.0 - (end - time as f64) / length)) width=(percent((0.8 * step / length).max(0.002)))
-                    y=(percent(1.0 - from - size)) height=(percent(size)) rx="1" {
-                    title { (clock(time, pattern)) " UTC: " (values.quantity(value)) }
+                @let (x, width) = (percent(1.0 - (end - time as f64) / length), percent((0.8 * step / length).max(0.002)));
+                a href=[axis.map(|axis| (axis.href)(time..time + axis.step))] tabindex="-1" {
+                    title { (parts::local_time(time, pattern)) ": " (values.quantity(value)) }
+                    rect.target x=(x) width=(width) height="100%" {}
+                    rect x=(x) width=(width) y=(percent(1.0 - from - size)) height=(percent(size)) rx="1" {}
                 }
             }
         }
-        div.ends { span { (clock((end - length) as Nanos, pattern)) } span { (clock(end as Nanos, pattern)) } }
+        div.ends { (parts::local_time((end - length) as Nanos, pattern)) (parts::local_time(end as Nanos, pattern)) }
     }
 }
 

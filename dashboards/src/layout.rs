@@ -95,6 +95,11 @@ pub fn deferred(source: &str) -> Markup {
     html! { div data-source=(source) aria-busy="true" {} }
 }
 
+/// A part of a page that is folded away, and fetched when it is first opened.
+pub fn folded(summary: Markup, source: &str) -> Markup {
+    html! { details.part { summary { (summary) } div data-folded=(source) aria-live="polite" {} } }
+}
+
 fn welcome() -> Markup {
     let ways = [
         ("Start a team of Hermes bots", "They are traced from their first message.", "swarm up"),

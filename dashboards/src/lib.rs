@@ -12,9 +12,11 @@ mod pages;
 mod paging;
 mod parts;
 mod period;
+mod rich;
 mod rows;
 pub mod saved;
 mod site;
+mod time_range;
 
 use axum::http::HeaderName;
 use axum::http::header::{
@@ -24,6 +26,7 @@ use axum::response::Response;
 use axum::routing::{MethodRouter, get};
 use axum::{Router, middleware};
 use swarm_query::Reader;
+use tokio::sync::watch;
 
 use crate::pages::{bot, compare, findings, handoffs, problems, sessions, sql, team, tree, trees};
 use crate::site::Site;
@@ -33,7 +36,11 @@ const STYLE: &str = concat!(
     include_str!("../assets/pages.css"),
     include_str!("../assets/tree.css"),
     include_str!("../assets/insights.css"),
+    include_str!("../assets/rich.css"),
 );
+
+const SCRIPT: &str =
+    concat!(include_str!("../assets/script.js"), include_str!("../assets/times.js"));
 
 const HEADERS: [(HeaderName, &str); 4] = [
     (
@@ -48,7 +55,9 @@ const HEADERS: [(HeaderName, &str); 4] = [
 ];
 
 /// The pages. The server lets only the operator reach them.
-pub fn routes(reader: Reader) -> Router {
+///
+/// A view of a shared store gives `is_stale`, which is true while it cannot fetch what is new.
+pub fn routes(reader: Reader, is_stale: Option<watch::Receiver<bool>>) -> Router {
     Router::new()
         .route("/", get(team::page))
         .route("/trees", get(trees::page))
@@ -68,6 +77,7 @@ pub fn routes(reader: Reader) -> Router {
         .route("/panels/findings", get(findings::panel))
         .route("/panels/trees", get(trees::panel))
         .route("/panels/trees/{id}", get(tree::panel))
+        .route("/panels/briefs/{id}", get(tree::briefs))
         .route("/panels/step", get(tree::step::panel))
         .route("/panels/handoffs", get(handoffs::panel))
         .route("/panels/problems", get(problems::panel))
@@ -78,11 +88,11 @@ pub fn routes(reader: Reader) -> Router {
         .route("/panels/sql", get(sql::panel))
         .route("/revision", get(site::revision))
         .route("/style.css", asset("text/css; charset=utf-8", STYLE))
-        .route("/script.js", asset("text/javascript", include_str!("../assets/script.js")))
+        .route("/script.js", asset("text/javascript", SCRIPT))
         .route("/icon.svg", asset("image/svg+xml", include_str!("../assets/icon.svg")))
         .fallback(async || site::Error::NoSuchPage)
         .layer(middleware::map_response(async |response: Response| (HEADERS, response)))
-        .with_state(Site::new(reader))
+        .with_state(Site::new(reader, is_stale))
 }
 
 fn asset(content_type: &'static str, text: &'static str) -> MethodRouter<Site> {

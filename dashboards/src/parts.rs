@@ -6,12 +6,16 @@ use maud::{Markup, html};
 use parking_lot::Mutex;
 use swarm_model::text::{self, count, counted, dollars, inert, one_line};
 use swarm_model::time::{self, MILLISECOND, Nanos};
-use swarm_stitcher::{Call, Link, Outcome, Text, Totals, TurnStatus};
+use swarm_model::{Purpose, Verdict};
+use swarm_query::outline::is_dated;
+use swarm_stitcher::{Call, Link, Outcome, Summary, Text, Totals, TurnStatus};
+
+use crate::rich;
 
 pub const NAME_WIDTH: usize = 60;
 const EXCERPT_WIDTH: usize = 200;
 /// More of one text than this is left to `swarm sql`.
-const MAX_TEXT_BYTES: usize = 200_000;
+pub const MAX_TEXT_BYTES: usize = 200_000;
 /// As many as `base.css` has.
 const COLOURS: usize = 10;
 
@@ -94,6 +98,35 @@ pub fn status(status: TurnStatus, errors: i64) -> Markup {
     }
 }
 
+pub fn tree_status(tree: &Summary) -> Markup {
+    if tree.is_open { Tone::Odd.badge("running") } else { status(tree.status, tree.totals.errors) }
+}
+
+pub fn verdict(verdict: Verdict) -> Markup {
+    Tone::Bad.badge(if verdict == Verdict::Cut { "hit the token limit" } else { verdict.name() })
+}
+
+/// Marks work that a bot does for itself.
+pub fn purpose(purpose: Purpose) -> Markup {
+    Tone::Plain.badge(match purpose {
+        Purpose::Conversation => return html! {},
+        Purpose::Title => "writing a title",
+        Purpose::Compression => "summarising the history",
+        Purpose::Approval => "judging a command",
+        Purpose::Review => "learning from the turn",
+        Purpose::Auxiliary => "background work",
+    })
+}
+
+/// Marks a text that did not reach swarm whole.
+pub fn lacking_text(lacks_text: bool) -> Markup {
+    html! {
+        @if lacks_text {
+            span title="The sender cut some of this text short, or left it out" { (Tone::Odd.badge("text cut by sender")) }
+        }
+    }
+}
+
 pub fn outcome(call: &Call) -> Markup {
     match call.outcome {
         Outcome::Answered => Tone::Good.badge("answered"),
@@ -108,9 +141,11 @@ pub fn outcome(call: &Call) -> Markup {
 pub fn link(call: &Call) -> Markup {
     let badge = match call.link {
         Link::None if call.outcome == Outcome::Failed => Tone::Plain.badge("not received"),
-        Link::None => Tone::Odd.badge("no turn seen"),
-        Link::Ambiguous => Tone::Odd.badge("ambiguous"),
-        link => Tone::Plain.badge(format!("by {link}")),
+        Link::None => Tone::Odd.badge("receiver not seen"),
+        Link::Ambiguous => Tone::Odd.badge("receiver unclear"),
+        Link::Context | Link::Token => Tone::Plain.badge("matched by id"),
+        Link::Content => Tone::Plain.badge("matched by text"),
+        Link::Timing => Tone::Plain.badge("matched by time"),
     };
     html! { span title=(inert(&call.evidence)) { (badge) } }
 }
@@ -121,6 +156,15 @@ pub fn unknown() -> Markup {
 
 pub fn duration(length: Option<Nanos>) -> Markup {
     length.map_or_else(unknown, |length| html! { (time::duration(length)) })
+}
+
+/// How long some work has been open. The script fetches a panel that has one more often.
+pub fn counting(length: Nanos) -> Markup {
+    html! { span.counting { (time::duration(length.max(0))) " so far" } }
+}
+
+pub fn tree_duration(tree: &Summary) -> Markup {
+    tree.duration().filter(|_| tree.is_open).map_or_else(|| duration(tree.duration()), counting)
 }
 
 pub fn from_millis(millis: f64) -> Nanos {
@@ -152,14 +196,17 @@ pub fn clock(instant: Nanos, pattern: &str) -> String {
 }
 
 pub fn instant(instant: Nanos) -> Markup {
-    // A recording with no times at all is laid out from the epoch.
-    if instant < 365 * time::DAY {
+    if !is_dated(instant) {
         return html! { span.faint { "undated" } };
     }
-    let exact = time::instant(instant);
     let is_this_year = clock(instant, "%Y") == clock(time::now(), "%Y");
-    let pattern = if is_this_year { "%b %-d, %H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" };
-    html! { time datetime=(exact) title=(exact) { (clock(instant, pattern)) } }
+    local_time(instant, if is_this_year { "%b %-d, %H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" })
+}
+
+/// An instant in UTC, which `times.js` writes again by the same pattern in the browser's zone.
+pub fn local_time(instant: Nanos, pattern: &str) -> Markup {
+    let exact = time::instant(instant);
+    html! { time datetime=(exact) title=(exact) data-pattern=(pattern) { (clock(instant, pattern)) } }
 }
 
 /// Trace text, with each masked secret marked.
@@ -182,7 +229,7 @@ pub fn prose(whole: &str) -> Markup {
 }
 
 pub fn said(said: Option<&Text>) -> Markup {
-    said.map_or_else(no_text, |said| prose(&said.text))
+    said.map_or_else(|| html! { div.text { (no_text()) } }, |said| rich::markdown(&said.text))
 }
 
 /// The start of a text, on one line.
@@ -209,6 +256,19 @@ pub fn nothing(message: &str) -> Markup {
 
 pub fn tab(label: &str, href: &str, is_current: bool) -> Markup {
     html! { a href=(href) aria-current=[is_current.then_some("true")] { (label) } }
+}
+
+pub fn hidden_field(name: &str, value: &str) -> Markup {
+    html! { @if !value.is_empty() { input type="hidden" name=(name) value=(value); } }
+}
+
+/// A parameter's value for a choice that is on or off.
+pub fn flag(is_on: bool) -> &'static str {
+    if is_on { "true" } else { "" }
+}
+
+pub fn checkbox(label: &str, name: &str, is_on: bool) -> Markup {
+    html! { label.check { input type="checkbox" name=(name) value=(flag(true)) checked[is_on]; (label) } }
 }
 
 pub fn select<'a>(

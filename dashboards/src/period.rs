@@ -55,18 +55,13 @@ impl Period {
         }
     }
 
-    /// The field of a form.
-    pub fn select(self) -> Markup {
-        let options = PERIODS.map(|(period, label)| (period.name(), label.to_owned()));
-        parts::select("Time", "since", self.name(), options)
-    }
-
     /// Links to a page over each period.
-    pub fn tabs(self, path: &str) -> Markup {
+    pub fn links(current: Option<Self>, path: &str, kept: &[(&str, &str)]) -> Markup {
         html! {
             nav.tabs aria-label="Period" {
                 @for (period, label) in PERIODS {
-                    (parts::tab(label, &format!("{path}?since={period}"), period == self))
+                    @let parameters = [&[("since", period.name())], kept].concat();
+                    (parts::tab(label, &parts::href(path, &parameters), Some(period) == current))
                 }
             }
         }

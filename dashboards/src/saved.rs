@@ -3,13 +3,14 @@
 //! A file is plain SQL. Its first comment line is its title, and the next ones describe it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{fs, io};
 
 use regex::Regex;
 use serde::Serialize;
-use swarm_model::time::{self, Nanos, SECOND};
+use swarm_model::time::{self, LATEST, Nanos, SECOND};
 
 const FOLDER: &str = "queries";
 
@@ -73,6 +74,15 @@ impl Saved {
         }
         let start = format!("TIMESTAMP '{}'", time::instant(instant));
         Ok(Self { sql: PERIOD.replace_all(&self.sql, start).into(), ..self })
+    }
+
+    /// Bounds one of our own queries, whose period is a condition on `start_time`, at both ends.
+    pub(crate) fn between(self, period: Range<Nanos>) -> Result<Self, Error> {
+        if period.end > LATEST {
+            return self.since(period.start);
+        }
+        let bounded = format!("$0 AND start_time < TIMESTAMP '{}'", time::instant(period.end));
+        Self { sql: PERIOD.replace_all(&self.sql, bounded).into(), ..self }.since(period.start)
     }
 
     /// Groups time into steps of another length.

@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{Markup, html};
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use swarm_model::error::{Diagnosis, ErrorKind};
 use swarm_model::text::inert;
 use swarm_model::time::now;
 use swarm_query::{Reader, View};
+use tokio::sync::watch;
 
 use crate::rows::Rows;
 use crate::{layout, saved};
@@ -31,7 +34,7 @@ pub enum Error {
     #[error(transparent)]
     Query(#[from] swarm_query::Error),
     #[error(transparent)]
-    Index(#[from] swarm_index::Error),
+    Index(#[from] swarm_query::IndexError),
     #[error("the result cannot be shown: {0}")]
     Arrow(#[from] arrow::error::ArrowError),
     #[error("the page could not be made: {0}")]
@@ -64,6 +67,7 @@ impl IntoResponse for Error {
 #[derive(Clone)]
 pub struct Site {
     pub reader: Reader,
+    is_stale: Option<watch::Receiver<bool>>,
     answers: Arc<Mutex<Answers>>,
 }
 
@@ -81,8 +85,8 @@ impl Answers {
 }
 
 impl Site {
-    pub fn new(reader: Reader) -> Self {
-        Self { reader, answers: Arc::default() }
+    pub fn new(reader: Reader, is_stale: Option<watch::Receiver<bool>>) -> Self {
+        Self { reader, is_stale, answers: Arc::default() }
     }
 
     /// Reads off the async threads.
@@ -105,9 +109,13 @@ impl Site {
         Ok(Rows::new(&self.reader.sql(query, now()).await?)?)
     }
 
+    async fn revision(&self) -> Result<String> {
+        self.read(|reader| Ok(revision_of(&reader.view()?))).await
+    }
+
     /// Answers a query that does not depend on the clock, and runs it only if the store changed.
     pub async fn remembered_rows(&self, query: &str) -> Result<Arc<Rows>> {
-        let revision = revision(State(self.clone())).await?;
+        let revision = self.revision().await?;
         if let Some(rows) = self.answers.lock().get(&revision, query) {
             return Ok(rows);
         }
@@ -126,6 +134,7 @@ pub fn revision_of(view: &View) -> String {
     format!("{}.{}", view.snapshot().epoch(), view.revision())
 }
 
-pub async fn revision(State(site): State<Site>) -> Result<String> {
-    site.read(|reader| Ok(revision_of(&reader.view()?))).await
+pub async fn revision(State(site): State<Site>) -> Result<Json<Value>> {
+    let is_stale = site.is_stale.as_ref().is_some_and(|is_stale| *is_stale.borrow());
+    Ok(Json(json!({"revision": site.revision().await?, "is_stale": is_stale})))
 }

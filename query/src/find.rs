@@ -1,15 +1,42 @@
-//! Finds the tree that holds a turn, a trace or a span.
+//! Finds the tree that holds a turn, a trace or a span, from its id or the start of it.
+
+use std::ops::RangeInclusive;
 
 use arrow::array::AsArray;
 use arrow::datatypes::UInt64Type;
 use itertools::Itertools;
 use swarm_index::View;
+use swarm_model::error::Problem;
+use swarm_model::time::LATEST;
 use swarm_model::{SpanId, TraceId};
 use swarm_stitcher::TurnId;
 use swarm_store::rows::{self, SCHEMA};
 use swarm_store::{Part, Seq};
 
 use crate::{Error, Result};
+
+const MIN_PREFIX_DIGITS: usize = 4;
+/// How many of the trees that an ambiguous prefix could mean are named.
+const TREES_NAMED: usize = 5;
+
+/// The ids that begin with some digits. Ids of both lengths are compared as a trace's is.
+struct Prefix(RangeInclusive<u128>);
+
+impl Prefix {
+    fn parse(digits: &str) -> Option<Self> {
+        let padded = |digits: String| digits.parse::<TraceId>().ok();
+        let (first, last) = (padded(format!("{digits:0<32}"))?, padded(format!("{digits:f<32}"))?);
+        (digits.len() >= MIN_PREFIX_DIGITS).then_some(Self(first.0..=last.0))
+    }
+
+    fn begins_span_id(&self, id: u64) -> bool {
+        self.0.contains(&(u128::from(id) << 64))
+    }
+
+    fn begins_trace_id(&self, id: &[u8]) -> bool {
+        TraceId::from_bytes(id).is_some_and(|id| self.0.contains(&id.0))
+    }
+}
 
 pub(crate) fn tree_of(view: &View, id: &str) -> Result<TurnId> {
     let digits = id.trim().replace('-', "");
@@ -19,10 +46,46 @@ pub(crate) fn tree_of(view: &View, id: &str) -> Result<TurnId> {
         work.or(turns.first()).map(|latest| latest.tree_id)
     } else if let Ok(span) = digits.parse() {
         tree_of_short_id(view, span)?
+    } else if let Some(prefix) = Prefix::parse(&digits) {
+        trees_with_prefix(view, &prefix)?.into_iter().at_most_one().map_err(|trees| {
+            Problem::input(format!("more than one id begins with {digits}")).hint(format!(
+                "give more digits; it fits the trees {}",
+                trees.take(TREES_NAMED).join(", ")
+            ))
+        })?
     } else {
         None
     };
     found.ok_or_else(|| Error::NotFound(swarm_model::text::one_line(id, 64)))
+}
+
+/// Trees' own ids are the ones that people see most, so other ids count only if none of those fits.
+fn trees_with_prefix(view: &View, prefix: &Prefix) -> Result<Vec<TurnId>> {
+    let roots = view.trees(0..LATEST + 1, |tree| {
+        Some(tree.summary.tree_id).filter(|id| prefix.begins_span_id(id.0))
+    });
+    let mut trees: Vec<_> = roots.take(TREES_NAMED).try_collect()?;
+    if !trees.is_empty() {
+        return Ok(trees);
+    }
+    let columns = [0, SCHEMA.index_of("trace_id")?, SCHEMA.index_of("span_id")?];
+    for part in view.snapshot().parts() {
+        for batch in part.scan(&columns)? {
+            let batch = batch?;
+            let traces = batch.column(1).as_binary::<i32>().iter();
+            let spans = batch.column(2).as_primitive::<UInt64Type>().iter();
+            let fitting = traces.zip(spans).positions(|(trace, span)| {
+                trace.is_some_and(|id| prefix.begins_trace_id(id))
+                    || span.is_some_and(|id| prefix.begins_span_id(id))
+            });
+            let seqs = Vec::from_iter(fitting.map(|row| rows::seqs(&batch)[row]));
+            trees = trees.into_iter().chain(trees_of_records(view, &seqs)?).unique().collect();
+            if trees.len() > 1 {
+                return Ok(trees);
+            }
+        }
+    }
+    Ok(trees)
 }
 
 /// An id that was ever shown keeps finding its tree, even if its turn has another now.

@@ -6,6 +6,7 @@ mod activity;
 pub mod bots;
 mod chance;
 pub mod compare;
+pub mod brief;
 mod denials;
 mod find;
 mod findings;
@@ -25,7 +26,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use swarm_index::Index;
-pub use swarm_index::{Revision, StoredTurn, View};
+pub use swarm_index::{Error as IndexError, Revision, StoredTurn, View};
 use swarm_model::error::{Diagnosis, ErrorKind, Problem};
 use swarm_model::time::{LATEST, Nanos};
 use swarm_stitcher::findings::{Finding, due_in, of_denials};
@@ -33,10 +34,11 @@ use swarm_stitcher::{Summary, Tree, TreeFacts, TurnId};
 
 pub use crate::activity::Activity;
 pub use crate::handoffs::{HandoffFilter, ListedHandoff};
-pub use crate::list::TreeFilter;
+pub use crate::list::{ListedTree, Order, TreeFilter};
 pub use crate::load::{Detail, TreeBodies, load};
 pub use crate::roster::{BotState, roster};
 pub use crate::routes::Route;
+pub use crate::search::Match;
 pub use crate::step::Step;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -100,7 +102,7 @@ impl Reader {
         Ok(self.index.view()?)
     }
 
-    /// The newest trees that pass a filter, newest first, with excerpts of their texts.
+    /// The first trees that pass a filter, in its order, with excerpts of their texts.
     pub fn trees(&self, filter: &TreeFilter, now: Nanos) -> Result<Vec<Summary>> {
         list::trees(&self.view()?, filter, now)
     }
@@ -116,16 +118,6 @@ impl Reader {
         let detail = if with_bodies { Detail::Whole } else { Detail::Outline };
         let found = load_with_findings(&view, &[find::tree_of(&view, id)?], detail, now)?.pop();
         found.ok_or_else(|| Error::NotFound(id.to_owned()))
-    }
-
-    /// The same, with no bodies, for many roots at once. One that is no longer a root is left out.
-    pub fn outlines(&self, roots: &[TurnId], now: Nanos) -> Result<Vec<Tree>> {
-        let view = self.view()?;
-        let batches = roots.chunks(Detail::Outline.trees_at_once());
-        batches
-            .map(|roots| load_with_findings(&view, roots, Detail::Outline, now))
-            .flatten_ok()
-            .collect()
     }
 
     /// What is wrong now with the work since an instant, newest first.

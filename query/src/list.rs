@@ -1,20 +1,56 @@
-//! Lists trees, newest first.
+//! Lists trees.
 
-use foldhash::HashSet;
+use std::ops::Range;
+
+use foldhash::{HashMap, HashSet};
 use itertools::{Either, Itertools};
 use serde::{Deserialize, Serialize};
 use swarm_index::View;
-use swarm_model::bot;
-use swarm_model::error::Problem;
 use swarm_model::time::{LATEST, Nanos};
+use swarm_model::{bot, named_enum};
 use swarm_stitcher::findings::Rule;
 use swarm_stitcher::{Summary, TreeFacts, TurnId};
-use swarm_store::Needle;
 
-use crate::search::Search;
-use crate::{Detail, Result, findings, load};
+use crate::search::{Match, Search};
+use crate::{Detail, Reader, Result, findings, load};
 
 const MAX_LIMIT: usize = 10_000;
+
+named_enum! {
+    /// Which trees come first.
+    #[derive(Default)]
+    Order {
+        #[default]
+        Newest = "newest",
+        Oldest = "oldest",
+        Duration = "duration",
+        Handoffs = "handoffs",
+        Tokens = "tokens",
+        Cost = "cost",
+        Errors = "errors",
+    }
+}
+
+impl Order {
+    /// The tree with the greatest comes first, and one with none comes last.
+    fn measure(self, tree: &Summary) -> Option<f64> {
+        match self {
+            Self::Newest | Self::Oldest => None,
+            Self::Duration => tree.duration_ms,
+            Self::Handoffs => Some(tree.handoffs as f64),
+            Self::Tokens => tree.totals.usage.total().map(|tokens| tokens as f64),
+            Self::Cost => tree.totals.cost_usd,
+            Self::Errors => Some(tree.totals.errors.max(tree.has_failure().into()) as f64),
+        }
+    }
+}
+
+/// A tree, with excerpts of its texts, and where a search found its text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListedTree {
+    pub summary: Summary,
+    pub matched: Option<Match>,
+}
 
 /// Selects the trees that meet every condition that is given.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,12 +63,15 @@ pub struct TreeFilter {
     pub until: Option<Nanos>,
     /// Text in a span's name, input, output or error, in any letter case.
     pub search: Option<String>,
+    /// Whether `search` also looks in system prompts.
+    pub system_prompts: bool,
     pub failed: bool,
     pub finding: Option<Rule>,
     /// Only the trees that changed after this revision.
     pub changed_since: Option<i64>,
     /// Also the traces that have no agent, model call or tool.
     pub all: bool,
+    pub order: Order,
     pub limit: usize,
 }
 
@@ -43,28 +82,53 @@ impl Default for TreeFilter {
             since: None,
             until: None,
             search: None,
+            system_prompts: false,
             failed: false,
             finding: None,
             changed_since: None,
             all: false,
+            order: Order::Newest,
             limit: 20,
         }
     }
 }
 
 impl TreeFilter {
+    fn period(&self) -> Range<Nanos> {
+        self.since.unwrap_or(0)..self.until.unwrap_or(LATEST + 1)
+    }
+
     fn admits(&self, tree: &Summary) -> bool {
         let has_bot = |wanted: &String| tree.bots.iter().any(|name| bot::is_same(name, wanted));
         self.bot.as_ref().is_none_or(has_bot) && (!self.failed || tree.has_failure())
     }
 }
 
+impl Reader {
+    /// As [`Reader::trees`], with where the search matched in each.
+    pub fn listed_trees(&self, filter: &TreeFilter, now: Nanos) -> Result<Vec<ListedTree>> {
+        listed(&self.view()?, filter, now)
+    }
+}
+
 pub(crate) fn trees(view: &View, filter: &TreeFilter, now: Nanos) -> Result<Vec<Summary>> {
-    let needle =
-        filter.search.as_deref().filter(|text| !text.is_empty()).map(Needle::new).transpose();
-    let needle = needle.map_err(|_| Problem::input("the text is too long to search for"))?;
-    let search = needle.map(|it| Search::new(view, it, filter.since.unwrap_or(0))).transpose()?;
-    let mut roots = candidates(view, filter, search.as_ref(), now)?;
+    Ok(listed(view, filter, now)?.into_iter().map(|listed| listed.summary).collect())
+}
+
+fn listed(view: &View, filter: &TreeFilter, now: Nanos) -> Result<Vec<ListedTree>> {
+    let text = filter.search.as_deref().filter(|text| !text.is_empty());
+    let search =
+        text.map(|text| Search::new(view, text, filter.system_prompts, filter.period().start));
+    let search = search.transpose()?;
+    let newest_first = candidates(view, filter, search.as_ref(), now)?;
+    let mut roots = match filter.order {
+        Order::Newest => Either::Left(newest_first),
+        _ => Either::Right(
+            sorted(view, filter, newest_first.collect::<swarm_index::Result<_>>()?, now)?
+                .into_iter()
+                .map(Ok),
+        ),
+    };
     let (limit, mut found) = (filter.limit.min(MAX_LIMIT), Vec::new());
     while found.len() < limit {
         let count = Detail::Totals.trees_at_once().min(limit - found.len());
@@ -74,15 +138,42 @@ pub(crate) fn trees(view: &View, filter: &TreeFilter, now: Nanos) -> Result<Vec<
         }
         let trees = load(view, &batch, Detail::Totals)?.into_iter();
         let trees = trees.filter(|tree| filter.all || !tree.is_plumbing()).map(|tree| tree.summary);
-        let mut passing = Vec::from_iter(trees.filter(|summary| filter.admits(summary)));
-        if let Some(search) = &search {
-            let saying = search.confirm(view, passing.iter().map(|it| it.tree_id))?;
-            passing.retain(|summary| saying.contains(&summary.tree_id));
+        let passing = Vec::from_iter(trees.filter(|summary| filter.admits(summary)));
+        let mut matches = match &search {
+            Some(search) => search.confirm(view, passing.iter().map(|it| it.tree_id))?,
+            None => HashMap::default(),
+        };
+        for mut summary in passing {
+            summary.count_until(now);
+            let matched = matches.remove(&summary.tree_id);
+            if search.is_none() || matched.is_some() {
+                found.push(ListedTree { summary, matched });
+            }
         }
-        found.extend(passing);
     }
-    found.iter_mut().for_each(|summary| summary.count_until(now));
     Ok(found)
+}
+
+/// Puts roots that are newest first into a filter's order, from the trees' own rows alone.
+fn sorted(
+    view: &View,
+    filter: &TreeFilter,
+    mut roots: Vec<TurnId>,
+    now: Nanos,
+) -> Result<Vec<TurnId>> {
+    if filter.order == Order::Oldest {
+        roots.reverse();
+        return Ok(roots);
+    }
+    let measured = view.trees(filter.period(), |tree| {
+        let mut summary = tree.priced(&view.rules().prices);
+        summary.count_until(now);
+        Some((summary.tree_id, filter.order.measure(&summary)?))
+    });
+    let measures: HashMap<_, _> = measured.try_collect()?;
+    let measure = |root: &TurnId| measures.get(root).copied().unwrap_or(f64::NEG_INFINITY);
+    roots.sort_by(|left, right| measure(right).total_cmp(&measure(left)));
+    Ok(roots)
 }
 
 /// The roots of the trees that may pass a filter, newest first.
@@ -92,7 +183,7 @@ fn candidates<'v>(
     search: Option<&Search>,
     now: Nanos,
 ) -> Result<impl Iterator<Item = swarm_index::Result<TurnId>> + use<'v>> {
-    let period = filter.since.unwrap_or(0)..filter.until.unwrap_or(LATEST + 1);
+    let period = filter.period();
     let mut shortlists = Vec::from_iter(search.map(|it| it.trees(view)).transpose()?);
     if let Some(rule) = filter.finding {
         let found = findings::since(view, period.start, now)?.into_iter();

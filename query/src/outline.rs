@@ -5,13 +5,15 @@ use std::fmt::{self, Display, Formatter};
 use anstyle::{AnsiColor, Style};
 use foldhash::HashMap;
 use itertools::Itertools;
-use swarm_model::text::{count, counted, dollars, one_line};
+use swarm_model::text::{count, counted, dollars, inert, one_line};
 use swarm_model::time::{self, Nanos};
 use swarm_model::{Kind, Purpose, SpanId};
 use swarm_stitcher::{
     Denial, Form, Handoff, Line, Link, Outcome, Placed, Text, Totals, Tree, Turn, TurnId,
     TurnStatus,
 };
+
+use crate::Match;
 
 const QUOTE_WIDTH: usize = 60;
 const NAME_WIDTH: usize = 60;
@@ -24,17 +26,24 @@ const FAINT: Style = Style::new().dimmed();
 const BAD: Style = AnsiColor::Red.on_default();
 const ODD: Style = AnsiColor::Yellow.on_default();
 
-/// Displays a tree with ANSI styles, which `anstream` removes where they are unwanted.
+/// Displays a tree with ANSI styles, which `anstream` removes where they are unwanted. Its steps
+/// have their arguments and results if it came from [`Reader::outlines`](crate::Reader::outlines).
 pub struct Outline<'t> {
     tree: &'t Tree,
     /// Whether to give each link's evidence, and where the time went.
     explains: bool,
+    start: Option<String>,
     handoffs: HashMap<(TurnId, SpanId), &'t Handoff>,
 }
 
 impl<'t> Outline<'t> {
     pub fn new(tree: &'t Tree, explains: bool) -> Self {
-        Self { tree, explains, handoffs: tree.handoffs_by_call() }
+        Self { tree, explains, start: None, handoffs: tree.handoffs_by_call() }
+    }
+
+    /// Ends the heading with the tree's start, as the reader's own clock gave it.
+    pub fn beginning_at(self, start: String) -> Self {
+        Self { start: Some(start), ..self }
     }
 
     fn heading(&self) -> String {
@@ -54,6 +63,7 @@ impl<'t> Outline<'t> {
             Some(paint(Style::new().bold(), summary.tree_id)),
             summary.message.as_ref().map(quote),
             Some(facts),
+            self.start.as_ref().map(|start| paint(FAINT, start)),
         ])
     }
 
@@ -96,6 +106,11 @@ impl<'t> Outline<'t> {
         spaced([
             placed.follows_gap.then(|| paint(ODD, "(gap)")),
             Some(one_line(&head.label(), NAME_WIDTH) + &target.unwrap_or_default()),
+            placed
+                .arguments
+                .as_ref()
+                .filter(|_| handoff.is_none())
+                .map(|it| one_line(it, QUOTE_WIDTH)),
             purpose(head.purpose).filter(|_| head.purpose != turn.purpose),
             if head.is_open() {
                 Some(paint(ODD, if turn.is_complete() { "never ended" } else { "running" }))
@@ -104,6 +119,7 @@ impl<'t> Outline<'t> {
             },
             tokens.filter(|_| placed.verdict.is_none() || head.usage.is_known()),
             handoff.and_then(link),
+            outcome(placed).filter(|_| handoff.is_none()),
             placed
                 .verdict
                 .map(|verdict| paint(BAD, format_args!("{verdict}{}", error.unwrap_or_default()))),
@@ -146,12 +162,7 @@ impl<'t> Outline<'t> {
                 .join(" · ");
             write!(formatter, "\n{}: {facts}", one_line(bot, NAME_WIDTH))?;
         }
-        let unpriced = self
-            .tree
-            .spans
-            .iter()
-            .filter(|it| it.cost_usd.is_none() && it.span.head.usage.is_known());
-        for model in unpriced.filter_map(|placed| placed.model_called.as_deref()).unique() {
+        for model in unpriced_models(self.tree) {
             let hint = format!(
                 "{} has no known price; SWARM_PRICES can give it one",
                 one_line(model, NAME_WIDTH)
@@ -210,6 +221,36 @@ impl Display for Outline<'_> {
         }
         if self.explains { self.write_costs(formatter) } else { Ok(()) }
     }
+}
+
+/// A recording with no times at all is laid out from the epoch.
+pub fn is_dated(instant: Nanos) -> bool {
+    instant >= 365 * time::DAY
+}
+
+/// A line that says where a search found its text.
+pub fn matched(Match { bot, field, before, found, after, .. }: &Match) -> String {
+    let [before, found, after] =
+        [before, found, after].map(|text| inert(text).replace(['\n', '\t'], " "));
+    let place =
+        format!("found in {} ({}):", one_line(field, DETAIL_WIDTH), one_line(bot, NAME_WIDTH));
+    format!("{} {before}{}{after}", paint(FAINT, place), paint(ODD.bold(), found))
+}
+
+/// The models whose tokens are known and whose price is not.
+pub fn unpriced_models(tree: &Tree) -> impl Iterator<Item = &str> {
+    let unpriced =
+        tree.spans.iter().filter(|it| it.cost_usd.is_none() && it.span.head.usage.is_known());
+    unpriced.filter_map(|placed| placed.model_called.as_deref()).unique()
+}
+
+/// A tool's result, unless its error says more; or what a bot said while it called tools.
+fn outcome(placed: &Placed) -> Option<String> {
+    let text = one_line(placed.result.as_ref().filter(|_| placed.error.is_none())?, QUOTE_WIDTH);
+    Some(match placed.span.head.kind {
+        Kind::Tool => paint(FAINT, format_args!("⇒ {text}")),
+        _ => format!("\"{text}\""),
+    })
 }
 
 fn have_next_sibling(lines: &[Line]) -> Vec<bool> {

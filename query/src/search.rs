@@ -2,25 +2,57 @@
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
+use regex::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
 use swarm_index::{StoredTurn, View};
-use swarm_model::Span;
+use swarm_model::error::Problem;
 use swarm_model::messages::Payload;
 use swarm_model::time::{LATEST, Nanos};
+use swarm_model::{Kind, Span, SpanId};
 use swarm_stitcher::TurnId;
 use swarm_store::{Needle, Seq};
 
-use crate::{Result, find};
+use crate::{Result, brief, find};
 
 const SPANS_AT_ONCE: usize = 1024;
+const BYTES_BEFORE: usize = 40;
+const BYTES_AFTER: usize = 100;
+
+/// One place in a tree where the text was found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Match {
+    pub span_id: SpanId,
+    pub bot: String,
+    /// In words, such as "the result of read_file".
+    pub field: String,
+    pub before: String,
+    /// Empty if the text stands there only in an escaped form.
+    pub found: String,
+    pub after: String,
+}
 
 pub(crate) struct Search {
     needle: Needle,
+    /// The text as it was typed, in any letter case.
+    unescaped: Regex,
+    includes_system_prompts: bool,
     /// The records that may hold it, in order.
     candidates: Vec<Seq>,
 }
 
 impl Search {
-    pub fn new(view: &View, needle: Needle, since: Nanos) -> Result<Self> {
+    pub fn new(
+        view: &View,
+        text: &str,
+        includes_system_prompts: bool,
+        since: Nanos,
+    ) -> Result<Self> {
+        let too_long = |_| Problem::input("the text is too long to search for");
+        let needle = Needle::new(text).map_err(too_long)?;
+        let unescaped = RegexBuilder::new(&regex::escape(text))
+            .case_insensitive(true)
+            .build()
+            .map_err(too_long)?;
         let parts = view.snapshot().parts().iter();
         let parts = Vec::from_iter(parts.filter(|part| part.may_start_within(since, LATEST)));
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
@@ -34,7 +66,8 @@ impl Search {
                 joined.flat_map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
             )
         });
-        Ok(Self { needle, candidates: found.into_iter().flatten_ok().try_collect()? })
+        let candidates = found.into_iter().flatten_ok().try_collect()?;
+        Ok(Self { needle, unescaped, includes_system_prompts, candidates })
     }
 
     /// The trees that may hold it.
@@ -46,12 +79,12 @@ impl Search {
         found.flatten_ok().collect()
     }
 
-    /// Those of some trees that do. Usually a tree's first candidate settles it.
+    /// Those of some trees that do, and where. Usually a tree's first candidate settles it.
     pub fn confirm(
         &self,
         view: &View,
         roots: impl Iterator<Item = TurnId>,
-    ) -> Result<HashSet<TurnId>> {
+    ) -> Result<HashMap<TurnId, Match>> {
         let mut unread = HashMap::default();
         for root in roots {
             let turns = view.turns_of_tree(root)?;
@@ -59,33 +92,59 @@ impl Search {
             let candidates = records.filter(|seq| self.candidates.binary_search(seq).is_ok());
             unread.insert(root, Vec::from_iter(candidates).into_iter());
         }
-        let (mut saying, mut at_once) = (HashSet::default(), 1);
+        let (mut saying, mut at_once) = (HashMap::default(), 1);
         while !unread.is_empty() {
             let next = unread
                 .iter_mut()
                 .flat_map(|(root, seqs)| seqs.take(at_once).map(|seq| (seq, *root)));
-            let tree_of = HashMap::from_iter(next.take(SPANS_AT_ONCE));
+            let next = Vec::from_iter(next.take(SPANS_AT_ONCE).sorted());
             let spans =
-                view.snapshot().packed(&Vec::from_iter(tree_of.keys().copied().sorted()))?;
-            for (seq, root) in tree_of {
-                if !saying.contains(&root)
-                    && spans.bare_span(seq).is_some_and(|it| self.is_said_in(&it))
+                view.snapshot().packed(&Vec::from_iter(next.iter().map(|(seq, _)| *seq)))?;
+            for (seq, root) in next {
+                if !saying.contains_key(&root)
+                    && let Some(found) = spans.bare_span(seq).and_then(|it| self.match_in(&it))
                 {
-                    saying.insert(root);
+                    saying.insert(root, found);
                 }
             }
-            unread.retain(|root, seqs| seqs.len() > 0 && !saying.contains(root));
+            unread.retain(|root, seqs| seqs.len() > 0 && !saying.contains_key(root));
             at_once = SPANS_AT_ONCE.min(8 * at_once);
         }
         Ok(saying)
     }
 
     /// The store also finds text in attribute keys and the like, which nobody is looking for.
-    fn is_said_in(&self, span: &Span) -> bool {
-        let is_in = |said: Payload| said.texts().any(|text| self.needle.is_in(&text));
-        self.needle.is_in(&span.head.name)
-            || span.error().is_some_and(|error| self.needle.is_in(&error))
-            || span.output().is_some_and(is_in)
-            || span.input().is_some_and(is_in)
+    fn match_in(&self, span: &Span) -> Option<Match> {
+        let (input, output) = match span.head.kind {
+            Kind::Tool => ("arguments", "result"),
+            Kind::Llm => ("prompt", "answer"),
+            _ => ("input", "output"),
+        };
+        let holding = |text: String| Some(text).filter(|text| self.needle.is_in(text));
+        let said = |payload: Option<Payload>| self.searched(payload?).texts().find_map(holding);
+        let (field, text) = (span.error().and_then(holding).map(|text| ("error", text)))
+            .or_else(|| Some((output, said(span.output())?)))
+            .or_else(|| Some((input, said(span.input())?)))
+            .or_else(|| Some(("name", holding(span.head.name.clone())?)))?;
+        let found = self.unescaped.find(&text).map_or(0..0, |found| found.range());
+        let start = text.floor_char_boundary(found.start.saturating_sub(BYTES_BEFORE));
+        let end = text.ceil_char_boundary(text.len().min(found.end + BYTES_AFTER));
+        let ellipsis = |is_cut| if is_cut { "…" } else { "" };
+        Some(Match {
+            span_id: span.head.span_id,
+            bot: span.head.bot.clone(),
+            field: format!("the {field} of {}", span.head.label()),
+            before: format!("{}{}", ellipsis(start > 0), &text[start..found.start]),
+            after: format!("{}{}", &text[found.end..end], ellipsis(end < text.len())),
+            found: text[found].to_owned(),
+        })
+    }
+
+    /// Every call of a bot repeats its system prompt, so a word in that would find all its trees.
+    fn searched(&self, mut payload: Payload) -> Payload {
+        if let Payload::Messages(messages) = &mut payload {
+            messages.retain(|it| self.includes_system_prompts || !brief::is_instruction(it));
+        }
+        payload
     }
 }

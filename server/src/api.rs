@@ -26,6 +26,7 @@ pub(crate) fn routes(node: Node) -> Router {
         .route("/api/trees", get(trees))
         .route("/api/trees/{id}", get(tree))
         .route("/api/trees/{id}/atif", get(atif))
+        .route("/api/matches", get(matches))
         .route("/api/outlines", post(outlines))
         .route("/api/findings", get(findings))
         .route("/api/routes", get(handoff_routes))
@@ -86,6 +87,10 @@ async fn tree(
 
 async fn atif(State(node): State<Node>, Path(id): Path<String>) -> Response {
     answer(move || Ok(swarm_export::atif::trajectory(&node.reader, &id, now())?)).await
+}
+
+async fn matches(State(node): State<Node>, Query(filter): Query<TreeFilter>) -> Response {
+    answer(move || Ok(node.reader.listed_trees(&filter, now())?)).await
 }
 
 async fn outlines(State(node): State<Node>, Json(roots): Json<Vec<TurnId>>) -> Response {

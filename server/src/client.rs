@@ -112,6 +112,11 @@ impl Client {
         self.json(self.request(Method::GET, &["trees"], filter)).await
     }
 
+    /// The same trees, with where the search matched in each.
+    pub async fn matches(&self, filter: &TreeFilter) -> Result<Vec<swarm_query::ListedTree>> {
+        self.json(self.request(Method::GET, &["matches"], filter)).await
+    }
+
     /// `id` is any tree, turn, trace or span id.
     pub async fn tree(&self, id: &str, bodies: bool) -> Result<Tree> {
         self.json(self.request(

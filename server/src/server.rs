@@ -103,6 +103,7 @@ impl Server {
 
         let metrics = Metrics::new(&node, addresses.unverified_http.is_some());
         let (exchanges, failing) = watch::channel(false);
+        let is_stale = location.is_view().then(|| failing.clone());
         if !matches!(location.role, Role::Alone) {
             tasks.spawn(node.clone().keep_exchanging(metrics.in_step.clone(), exchanges));
         }
@@ -113,7 +114,7 @@ impl Server {
         tasks.spawn(upgrade_then_send(&node, &tasks, export_jobs, listen.webhook, failing)?);
 
         let dashboard = listen.advertise.clone().or(addresses.ui.clone());
-        let routes = operator_routes(&node, dashboard.as_ref(), tls.is_some(), metrics)?;
+        let routes = operator_routes(&node, dashboard.as_ref(), tls.is_some(), metrics, is_stale)?;
         ui.into_iter().for_each(|listener| tasks.serve(listener, routes.clone()));
         let (api, certificate) =
             match listen.advertise.or(addresses.ui.clone().filter(|_| tls.is_none())) {
@@ -295,6 +296,7 @@ fn operator_routes(
     dashboard: Option<&Url>,
     is_tls: bool,
     metrics: Metrics,
+    is_stale: Option<watch::Receiver<bool>>,
 ) -> Result<Router> {
     let operator = Operator {
         token: swarm_collector::stored_secret(&node.folder().join(discovery::TOKEN_FILE))?,
@@ -304,7 +306,7 @@ fn operator_routes(
     let metrics = Arc::new(metrics);
     Ok(api::routes(node.clone())
         .merge(discovery::routes(node.folder().into()))
-        .merge(swarm_dashboards::routes(node.reader.clone()))
+        .merge(swarm_dashboards::routes(node.reader.clone(), is_stale))
         .layer(middleware::from_fn_with_state(Arc::new(operator), access::guard))
         .route("/health", get("ok\n"))
         .route("/metrics", get(move || blocking(move || metrics.response()))))

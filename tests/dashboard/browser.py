@@ -1,5 +1,6 @@
 """Runs one function of this file in a signed-in browser. browser.rs sets the scene."""
 
+import json
 import os
 import re
 import shutil
@@ -11,7 +12,8 @@ from urllib.parse import urljoin
 from playwright.sync_api import expect, sync_playwright
 
 DASHBOARD = os.environ["DASHBOARD"]
-PATIENCE_MS = 120_000
+PATIENCE_MS = 25_000
+WORKED_TREE = "/trees/c0ffee0000000001"
 
 
 def visit(page, path):
@@ -30,6 +32,7 @@ def send_late_tree():
 
 def the_team_page_leads_to_a_failed_handoff_and_its_message(page):
     assert "token" not in page.url
+    expect(page.locator("#connection")).to_have_text("Live")
     ways = [
         [page.get_by_role("link", name="the handoff to critic failed")],
         [page.locator(".pairs a", has_text="critic"), page.locator(".handoffs a")],
@@ -78,13 +81,14 @@ def a_tree_is_read_by_keyboard(page):
     page.keyboard.press("Escape")
     expect(page.locator(".chosen")).to_be_focused()
     page.reload()
-    expect(step).to_contain_text("by content")
+    expect(step).to_contain_text("matched by text")
 
 
 def a_link_opens_the_end_of_a_long_tree(page):
     visit(page, f"/trees/{2500:016x}")
     expect(page.locator(".chosen")).to_contain_text("<b>2500</b></noscript>")
     expect(page.locator(".chosen")).to_be_in_viewport()
+    expect(page.locator(".chosen .brief")).to_contain_text("2500.txt")
     assert page.evaluate("document.querySelectorAll('.row').length") == 2500
 
 
@@ -128,6 +132,66 @@ def the_theme_is_kept(page):
     assert background() == light
 
 
+def a_list_is_sorted_and_read_by_keyboard(page):
+    visit(page, "/trees")
+    page.get_by_role("link", name="Duration").click()
+    expect(page.locator("tbody tr").first).to_contain_text("Get the report signed off.")
+    for key in ["ArrowDown", "ArrowDown", "ArrowDown", "ArrowUp", "Enter"]:
+        page.keyboard.press(key)
+    expect(page.locator("h1")).to_have_text("Get a second opinion.")
+
+
+def a_bar_of_a_chart_leads_to_its_trees(page):
+    visit(page, "/?since=all")
+    page.locator(".columns").first.locator("a").first.click()
+    expect(page.locator(".trees a.whole")).to_have_text(["Get the report signed off."])
+
+
+def markdown_is_rendered_and_does_nothing(page):
+    visit(page, f"{WORKED_TREE}?view=conversation")
+    for place in [".conversation", "#step"]:
+        reply = page.locator(f"{place} .markdown").last
+        expect(reply.locator("strong")).to_have_text("fixed")
+        expect(reply.locator("td")).to_have_text(["File", "State", "a.rs", "done"])
+        expect(reply).to_contain_text("docs (javascript:alert(1)) <img src=/leak onerror=alert(1)>")
+    expect(page.locator(".markdown :is(a, img, script, [onerror])")).to_have_count(0)
+
+
+def a_step_is_unfolded_copied_and_widened(page):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    visit(page, WORKED_TREE)
+    step = page.locator("#step")
+    page.locator(".row", has_text="cargo build").click()
+    crates = step.locator(".member", has_text="crates")
+    expect(crates).to_be_visible()
+    step.locator("summary", has_text="in a string").click()
+    expect(crates).to_be_hidden()
+    step.get_by_role("button", name="Copy").first.click()
+    assert json.loads(page.evaluate("navigator.clipboard.readText()"))["command"] == "cargo build"
+    step.get_by_text("Raw JSON").click()
+    expect(step).to_contain_text('"span_id": "c0ffee0000000003"')
+    narrow = step.bounding_box()["width"]
+    page.get_by_role("button", name="Widen").click()
+    page.reload()
+    assert step.bounding_box()["width"] > 1.5 * narrow
+
+
+def times_are_shown_and_typed_in_the_local_zone(page):
+    for since, until, rows in [("23:14", "23:15", 0), ("23:13", "23:14", 1)]:
+        visit(page, "/trees")
+        page.get_by_text("Other times").click()
+        page.get_by_label("From", exact=True).fill(f"2026-09-21T{since}")
+        page.get_by_label("To", exact=True).fill(f"2026-09-21T{until}")
+        page.get_by_role("button", name="Show").click()
+        expect(page.locator(".range summary")).to_contain_text(f"{since}:00 to")
+        expect(page.locator("tbody tr")).to_have_count(rows)
+    expect(page.locator("tbody time")).to_contain_text("23:13:20")
+
+
+def a_view_says_so_when_it_is_stale(page):
+    expect(page.locator("#connection")).to_contain_text("Stale")
+
+
 def main():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
@@ -135,7 +199,7 @@ def main():
             executable_path=shutil.which("chromium"),
             args=["--disable-background-networking", "--disable-component-update", "--no-pings"],
         )
-        page = browser.new_page(color_scheme="light")
+        page = browser.new_page(color_scheme="light", timezone_id="Asia/Tokyo")
         page.set_default_timeout(PATIENCE_MS)
         faults, requests = [], []
         page.on("pageerror", lambda error: faults.append(error))

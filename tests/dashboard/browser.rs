@@ -1,7 +1,8 @@
 //! The pages in headless Chromium. Each test is the function of its name in `browser.py`.
 
 use prost::Message;
-use swarm_simulator::handmade::{agent, request, span};
+use serde_json::json;
+use swarm_simulator::handmade::{agent, request, tool};
 
 use super::scene::{self, MARKUP, ago};
 use crate::support::{Collector, Store, python, stdout_of};
@@ -15,25 +16,39 @@ fn drive(test: &str, store: &Store, collector: &Collector) {
     stdout_of(command.output().unwrap());
 }
 
-macro_rules! on_the_scene {
-    ($($test:ident),+ $(,)?) => {$(
+macro_rules! in_a_browser {
+    ($collect:path: $($test:ident),+ $(,)?) => {$(
         #[test]
         #[ignore = "needs Chromium and Playwright"]
         fn $test() {
             let store = Store::new();
-            drive(stringify!($test), &store, &scene::collect(&store));
+            drive(stringify!($test), &store, &$collect(&store));
         }
     )+};
 }
 
-on_the_scene![
+in_a_browser![scene::collect:
     the_team_page_leads_to_a_failed_handoff_and_its_message,
     a_new_tree_arrives_without_a_reload,
     a_tree_is_read_by_keyboard,
     a_query_is_run_charted_and_downloaded,
     trace_text_stays_text,
     the_theme_is_kept,
+    a_list_is_sorted_and_read_by_keyboard,
+    a_bar_of_a_chart_leads_to_its_trees,
 ];
+
+in_a_browser![collect_work:
+    markdown_is_rendered_and_does_nothing,
+    a_step_is_unfolded_copied_and_widened,
+    times_are_shown_and_typed_in_the_local_zone,
+];
+
+fn collect_work(store: &Store) -> Collector {
+    let collector = store.collect();
+    collector.send(&request(&scene::worked()));
+    collector
+}
 
 #[test]
 #[ignore = "needs Chromium and Playwright"]
@@ -44,10 +59,29 @@ fn an_empty_page_fills_with_the_first_span() {
 
 #[test]
 #[ignore = "needs Chromium and Playwright"]
+fn a_view_says_so_when_it_is_stale() {
+    let shared = tempfile::TempDir::new().unwrap();
+    let url = format!("file://{}", shared.path().display());
+    let [host, reader] = [(); 2].map(|()| Store::new().with("SWARM_STORE", &url));
+    scene::collect(&host).stop();
+    let view = Collector::start(reader.command(["view", "--ui", "127.0.0.1:0"]));
+    let address = scene::address(&reader);
+    shared.close().unwrap();
+    let mut command = python("dashboard/browser.py");
+    stdout_of(
+        command.arg("a_view_says_so_when_it_is_stale").env("DASHBOARD", address).output().unwrap(),
+    );
+    drop(view);
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright"]
 fn a_link_opens_the_end_of_a_long_tree() {
     let (store, root) = (Store::new(), agent(1, "Go on and on.", "Done.").during(0.0, 3000.0));
     let step = |id: u64| {
-        span(id, &format!("<b>{id}</b></noscript>")).under(&root).during(id as f64, id as f64 + 0.5)
+        let (name, arguments) =
+            (format!("<b>{id}</b></noscript>"), json!({"path": format!("{id}.txt")}));
+        tool(id, &name, &arguments, &json!("ok")).under(&root).during(id as f64, id as f64 + 0.5)
     };
     let collector = store.collect();
     collector.send(&request(&Vec::from_iter((2..=2500).map(step).chain([root.clone()]))));

@@ -5,8 +5,10 @@ use regex::Regex;
 use serde_json::json;
 use swarm_simulator::handmade::{agent, chat, handoff, request, span};
 
-use super::scene::{self, ANSWERED_TREE, FAILED_TREE, HOSTILE_TREE, ago};
-use crate::support::{Collector, Store};
+use super::scene::{
+    self, ANSWERED_TREE, ANSWERING_CALL, FAILED_TREE, HOSTILE_TREE, WORKED_TREE, ago,
+};
+use crate::support::{Collector, Store, stdout_of};
 
 struct Dashboard {
     collector: Collector,
@@ -22,6 +24,11 @@ impl Dashboard {
     fn of_scene() -> Self {
         let store = Store::new();
         Self { collector: scene::collect(&store), store }
+    }
+
+    fn with_work(self) -> Self {
+        self.collector.send(&request(&scene::worked()));
+        self
     }
 
     fn get(&self, path: &str) -> reqwest::blocking::Response {
@@ -129,6 +136,9 @@ fn a_bot_is_working_waiting_idle_or_silent() {
     dashboard.collector.send(&request(&spans));
     dashboard
         .says("/", &["lead waiting on worker", "worker working", "rested idle", "gone silent"]);
+    for path in ["/trees?bot=", "/trees/0000000000000001", "/panels/step?turn=0000000000000001"] {
+        dashboard.says(path, &[" so far"]);
+    }
 }
 
 #[test]
@@ -178,7 +188,7 @@ fn older_pages_list_everything_once_even_if_it_all_began_together() {
 }
 
 #[test]
-fn a_tree_shows_links_gaps_denials_and_unknown_usage_but_no_bodies() {
+fn a_tree_shows_links_gaps_denials_and_unknown_usage() {
     let dashboard = Dashboard::of_scene();
     let root = agent(1, "", "").of("researcher");
     let orphan = span(9, "stray").under(&span(0x99, "lost").under(&root));
@@ -186,9 +196,13 @@ fn a_tree_shows_links_gaps_denials_and_unknown_usage_but_no_bodies() {
     let path = format!("/trees/{ANSWERED_TREE}");
     dashboard.says(
         &path,
-        &["to reviewer by content", "tokens unknown", "denied paste.example", "gap stray"],
+        &[
+            "to reviewer matched by text",
+            "tokens unknown",
+            "denied paste.example",
+            "parent missing stray",
+        ],
     );
-    assert!(!dashboard.markup(&path).contains("report.md"));
     dashboard.says(
         "/panels/step?turn=0000000000000004&span=0000000000000006",
         &["path report.md", "[masked:"],
@@ -200,7 +214,7 @@ fn a_tree_shows_links_gaps_denials_and_unknown_usage_but_no_bodies() {
 fn a_conversation_is_in_the_order_that_it_was_said() {
     let markup = Dashboard::of_scene().markup(&format!("/trees/{ANSWERED_TREE}?view=conversation"));
     assert_eq!(
-        matches(r#"class="text">([^<]*)"#, &markup),
+        matches(r#"class="text markdown"><p>([^<]*)"#, &markup),
         [
             "Get the report signed off.",
             "Please sign off the report.",
@@ -208,6 +222,106 @@ fn a_conversation_is_in_the_order_that_it_was_said() {
             "It is signed."
         ]
     );
+}
+
+#[test]
+fn a_tool_shows_its_main_argument_and_result_on_the_pages_and_in_the_terminal() {
+    let dashboard = Dashboard::empty().with_work();
+    let brief = "terminal cargo build built: crates: 3";
+    dashboard.says(&format!("/trees/{WORKED_TREE}"), &[brief, "small has no known price"]);
+    dashboard.says(
+        &format!("/trees/{WORKED_TREE}?view=conversation"),
+        &["builder says First I will compile it.", brief],
+    );
+    let drawn = dashboard.store.run(&["traces"]);
+    assert!(drawn.contains("terminal  cargo build  19.0 s  ⇒ built: crates: 3"), "{drawn}");
+    assert!(drawn.contains(r#""First I will *compile* it.""#), "{drawn}");
+}
+
+#[test]
+fn a_model_call_shows_its_output_and_then_only_what_is_new() {
+    let dashboard = Dashboard::empty().with_work();
+    let step = format!("/panels/step?turn={WORKED_TREE}&span={ANSWERING_CALL}");
+    let markup = dashboard.markup(&step);
+    assert_eq!(matches("<h3>([^<]*)", &markup), ["Output", "New in the prompt"]);
+    assert!(!markup.contains("zealous") && !markup.contains("Fix the build."), "{markup}");
+    dashboard.says(&step, &["Earlier in the prompt 3 messages", "Reasoning tokens 7"]);
+    dashboard.says(&format!("{step}&fold=earlier"), &["zealous", "Fix the build."]);
+}
+
+#[test]
+fn plumbing_is_folded_until_it_is_asked_for() {
+    let dashboard = Dashboard::empty().with_work();
+    dashboard.collector.send(&request(&[span(7, "health check").in_trace(7)]));
+    let path = format!("/trees/{WORKED_TREE}");
+    assert!(!dashboard.markup(&path).contains("load settings"));
+    dashboard.says(&path, &["Show 1 internal step"]);
+    dashboard.says(&format!("{path}?all=true"), &["load settings"]);
+    assert_eq!(dashboard.listed("/panels/trees").len(), 1);
+    assert_eq!(dashboard.listed("/panels/trees?all=true").len(), 2);
+}
+
+#[test]
+fn text_that_the_sender_cut_is_marked() {
+    let dashboard = Dashboard::empty();
+    dashboard.collector.send(&request(&[agent(1, "Read all of...[truncated]", "Done.")]));
+    for path in ["/trees/0000000000000001", "/panels/step?turn=0000000000000001"] {
+        dashboard.says(path, &["text cut by sender"]);
+    }
+}
+
+#[test]
+fn search_says_where_it_matched_and_leaves_out_system_prompts_unless_asked() {
+    let dashboard = Dashboard::empty().with_work();
+    dashboard.says(
+        "/panels/trees?search=FIRST+i",
+        &["builder , in the answer of chat small: First I will"],
+    );
+    assert_eq!(dashboard.listed("/panels/trees?search=zealous"), [""; 0]);
+    assert_eq!(dashboard.listed("/panels/trees?search=zealous&system_prompts=true"), [WORKED_TREE]);
+    assert_eq!(dashboard.store.run(&["traces", "--search", "zealous"]), "");
+    let drawn = dashboard.store.run(&["traces", "--search", "zealous", "--system-prompts"]);
+    let place = "found in the prompt of chat small (builder): You are a zealous builder.";
+    assert!(drawn.contains(place), "{drawn}");
+}
+
+#[test]
+fn the_start_of_an_id_is_enough_unless_it_fits_several_trees() {
+    let dashboard = Dashboard::of_scene().with_work();
+    for prefix in ["c0ff", "C0FFEE0", "feed00"] {
+        dashboard.says(&format!("/trees/{prefix}"), &[WORKED_TREE]);
+        dashboard.says(&format!("/trees?search={prefix}"), &[WORKED_TREE]);
+        assert!(dashboard.store.run(&["traces", "--tree", prefix]).starts_with(WORKED_TREE));
+    }
+    let refusal = dashboard.store.fail(&["traces", "--tree", "0000"]);
+    assert!(refusal.contains("more than one id") && refusal.contains(FAILED_TREE), "{refusal}");
+}
+
+#[test]
+fn lists_are_sorted_and_cover_any_range() {
+    let dashboard = Dashboard::of_scene().with_work();
+    let minute = "since=2026-09-21T14:13:00Z&until=2026-09-21T16:14:00%2B02:00";
+    for (query, trees) in [
+        ("sort=duration", &[WORKED_TREE, ANSWERED_TREE, FAILED_TREE, HOSTILE_TREE][..]),
+        ("sort=oldest&bot=reviewer", &[ANSWERED_TREE, FAILED_TREE]),
+        ("sort=tokens&skip=1&until=2026-09-22", &[]),
+        (minute, &[WORKED_TREE]),
+    ] {
+        assert_eq!(dashboard.listed(&format!("/panels/trees?{query}")), trees, "{query}");
+    }
+    assert_eq!(dashboard.listed(&format!("/handoffs?{minute}")), [""; 0]);
+    dashboard.says(&format!("/panels/charts?{minute}"), &["Requests 1", "14:13:00 14:14:00"]);
+    assert_eq!(dashboard.get("/trees?since=soon").status(), 400);
+}
+
+#[test]
+fn the_command_line_takes_and_gives_local_times() {
+    let dashboard = Dashboard::of_scene().with_work();
+    let arguments = ["traces", "--since", "2026-09-21 23:13", "--until", "2026-09-21T23:14"];
+    let drawn = stdout_of(dashboard.store.command(arguments).env("TZ", "JST-9").output().unwrap());
+    let headings = matches(r"(?m)^(\w{16}) .* 2026-09-21 23:13:20 \+09:00$", &drawn);
+    assert_eq!(headings, [WORKED_TREE], "{drawn}");
+    assert!(!drawn.contains(ANSWERED_TREE), "{drawn}");
 }
 
 #[test]

@@ -26,6 +26,45 @@ pub fn collect(store: &Store) -> Collector {
     collector
 }
 
+pub const WORKED_TREE: &str = "c0ffee0000000001";
+pub const ANSWERING_CALL: &str = "c0ffee0000000004";
+pub const MARKDOWN: &str = "The build is **fixed**.\n\n| File | State |\n|---|---|\n| a.rs | done |\n\n\
+    ![pixel](/leak) [docs](javascript:alert(1)) <img src=/leak onerror=alert(1)>";
+
+/// One bot that comments, runs a command and answers in Markdown, from 14:13:20 UTC on 2026-09-21.
+pub fn worked() -> Vec<Span> {
+    const ID: u64 = 0xc0ff_ee00_0000_0000;
+    let text = |role: &str, text: &str| json!({"role": role, "parts": [{"type": "text", "content": text}]});
+    let arguments = json!({"timeout": 30, "command": "cargo build"});
+    let result = json!({"exit_code": 0, "output": json!({"built": {"crates": 3}}).to_string()});
+    let messages = [
+        text("system", "You are a zealous builder."),
+        text("user", "Fix the build."),
+        json!({"role": "assistant", "parts": [
+            {"type": "text", "content": "First I will *compile* it."},
+            {"type": "tool_call", "id": "a", "name": "terminal", "arguments": arguments},
+        ]}),
+        json!({"role": "tool", "parts": [{"type": "tool_call_response", "id": "a", "response": result}]}),
+        text("assistant", MARKDOWN),
+    ];
+    let root = agent(ID + 1, "Fix the build.", MARKDOWN).of("builder").in_trace(0xfeed << 112 | 1);
+    let call = |id: u64, answer: usize| {
+        chat(id)
+            .with("gen_ai.input.messages", json!(messages[..answer]).to_string())
+            .with("gen_ai.output.messages", json!([messages[answer]]).to_string())
+            .with("gen_ai.usage.reasoning.output_tokens", 7)
+            .tokens(100, 10)
+            .under(&root)
+    };
+    vec![
+        call(ID + 2, 2).during(0.0, 1.0),
+        tool(ID + 3, "terminal", &arguments, &result).under(&root).during(1.0, 20.0),
+        call(ID + 4, 4).during(20.0, 21.0),
+        span(ID + 5, "load settings").under(&root).during(0.0, 0.1),
+        root.clone().during(0.0, 21.0),
+    ]
+}
+
 /// The address that signs a browser in.
 pub fn address(store: &Store) -> String {
     store.run(&["ui"]).trim().to_owned()

@@ -9,9 +9,9 @@ use swarm_model::time::now;
 use swarm_stitcher::findings::{Finding, Rule};
 
 use crate::layout::{self, Section, live};
-use crate::parts::{self, Tone, href};
-use crate::period::{Period, Since};
+use crate::parts::{self, Tone};
 use crate::site::{Reply, Site};
+use crate::time_range::TimeRange;
 
 const BRIEF_LENGTH: usize = 8;
 const FULL_LENGTH: usize = 200;
@@ -19,20 +19,22 @@ const FULL_LENGTH: usize = 200;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Filter {
-    since: Option<Period>,
     rule: String,
     brief: bool,
 }
 
-pub async fn page(State(site): State<Site>, Query(filter): Query<Filter>) -> Reply {
+pub async fn page(
+    State(site): State<Site>,
+    Query(times): Query<TimeRange>,
+    Query(filter): Query<Filter>,
+) -> Reply {
     site.render(move |reader| {
         let view = reader.view()?;
         layout::page_of_trees(Section::Findings, &view, "Findings", || {
-            let period = Since { since: filter.since }.or_latest(&view)?;
-            let source =
-                href("/panels/findings", &[("since", period.name()), ("rule", &filter.rule)]);
+            let (times, kept) = (times.or_latest(&view)?, [("rule", filter.rule.as_str())]);
+            let source = times.href("/panels/findings", &kept);
             Ok(html! {
-                header.heading { h1 { "Findings" } (period.tabs("/findings")) }
+                header.heading { h1 { "Findings" } (times.picker("/findings", &kept)) }
                 section.card { (live(&source, None)) }
             })
         })
@@ -40,15 +42,20 @@ pub async fn page(State(site): State<Site>, Query(filter): Query<Filter>) -> Rep
     .await
 }
 
-pub async fn panel(State(site): State<Site>, Query(filter): Query<Filter>) -> Reply {
+pub async fn panel(
+    State(site): State<Site>,
+    Query(times): Query<TimeRange>,
+    Query(filter): Query<Filter>,
+) -> Reply {
     site.render(move |reader| {
-        let period = filter.since.unwrap_or_default();
-        let mut findings = reader.findings(period.start(), now())?;
+        let period = times.range();
+        let mut findings = reader.findings(period.start, now())?;
+        findings.retain(|finding| finding.time < period.end);
         if findings.is_empty() {
             return Ok(parts::nothing("No rule found anything wrong in this period."));
         }
         let chosen = Rule::from_name(&filter.rule);
-        let tally = tally(&findings, chosen, period);
+        let tally = tally(&findings, chosen, times);
         findings.retain(|finding| chosen.is_none_or(|rule| rule == finding.rule));
         let length = if filter.brief { BRIEF_LENGTH } else { FULL_LENGTH };
         Ok(html! {
@@ -75,7 +82,7 @@ fn tone(rule: Rule) -> Tone {
     }
 }
 
-fn tally(findings: &[Finding], chosen: Option<Rule>, period: Period) -> Markup {
+fn tally(findings: &[Finding], chosen: Option<Rule>, times: TimeRange) -> Markup {
     let by_rule = findings.iter().map(|finding| finding.rule).sorted().dedup_with_count();
     let tabs = [(findings.len(), None)]
         .into_iter()
@@ -83,7 +90,7 @@ fn tally(findings: &[Finding], chosen: Option<Rule>, period: Period) -> Markup {
     html! {
         nav.tally aria-label="Rules" {
             @for (found, rule) in tabs {
-                a href=(href("/findings", &[("since", period.name()), ("rule", rule.map_or("", Rule::name))]))
+                a href=(times.href("/findings", &[("rule", rule.map_or("", Rule::name))]))
                     aria-current=[(rule == chosen).then_some("true")] {
                     (rule.map_or("all".into(), title)) strong { (count(found as i64)) }
                 }

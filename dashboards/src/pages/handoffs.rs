@@ -3,45 +3,49 @@
 use axum::extract::{Query, RawQuery, State};
 use maud::{Markup, html};
 use serde::Deserialize;
-use swarm_model::time::{self, LATEST, Nanos};
+use swarm_model::time::{self, Nanos};
 use swarm_query::{HandoffFilter, ListedHandoff, Reader};
 
 use crate::layout::{self, Section, live};
-use crate::paging;
+use crate::paging::{self, Pages};
 use crate::parts::{self, given};
-use crate::period::Period;
 use crate::site::{Reply, Result, Site};
+use crate::time_range::TimeRange;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Filter {
     from: String,
     to: String,
-    since: Period,
-    until: Option<Nanos>,
+    before: Option<Nanos>,
     skip: u16,
     status: String,
 }
 
+impl Filter {
+    fn parameters(&self) -> [(&str, &str); 3] {
+        [("from", &self.from), ("to", &self.to), ("status", &self.status)]
+    }
+}
+
 pub async fn page(
     State(site): State<Site>,
+    Query(times): Query<TimeRange>,
     Query(filter): Query<Filter>,
     RawQuery(query): RawQuery,
 ) -> Reply {
     site.render(move |reader| {
         let view = reader.view()?;
         layout::page_of_trees(Section::Handoffs, &view, "Handoffs", || {
-            let (bots, listed) = (view.bots()?, list(reader, &filter)?);
+            let (bots, listed) = (view.bots()?, list(reader, times, &filter)?);
             Ok(html! {
-                header.heading {
-                    h1 { "Handoffs" }
-                    form.filters action="/handoffs" {
-                        (parts::select_bot("From any bot", "from", &filter.from, &bots))
-                        (parts::select_bot("To any bot", "to", &filter.to, &bots))
-                        (filter.since.select())
-                        (parts::select_status(&filter.status))
-                        button { "Filter" }
-                    }
+                header.heading { h1 { "Handoffs" } (times.picker("/handoffs", &filter.parameters())) }
+                form.filters action="/handoffs" {
+                    (parts::select_bot("From any bot", "from", &filter.from, &bots))
+                    (parts::select_bot("To any bot", "to", &filter.to, &bots))
+                    (parts::select_status(&filter.status))
+                    (times.hidden_fields())
+                    button { "Filter" }
                 }
                 section.card { (live(&format!("/panels/handoffs?{}", query.unwrap_or_default()), Some(listed))) }
             })
@@ -50,13 +54,17 @@ pub async fn page(
     .await
 }
 
-pub async fn panel(State(site): State<Site>, Query(filter): Query<Filter>) -> Reply {
-    site.render(move |reader| list(reader, &filter)).await
+pub async fn panel(
+    State(site): State<Site>,
+    Query(times): Query<TimeRange>,
+    Query(filter): Query<Filter>,
+) -> Reply {
+    site.render(move |reader| list(reader, times, &filter)).await
 }
 
-fn list(reader: &Reader, filter: &Filter) -> Result<Markup> {
+fn list(reader: &Reader, times: TimeRange, filter: &Filter) -> Result<Markup> {
     let handoffs = reader.handoffs(&HandoffFilter {
-        period: filter.since.start()..filter.until.unwrap_or(LATEST + 1),
+        period: times.range().start..filter.before.unwrap_or(times.range().end),
         from_bot: given(&filter.from),
         to_bot: given(&filter.to),
         failed: filter.status == "failed",
@@ -66,21 +74,16 @@ fn list(reader: &Reader, filter: &Filter) -> Result<Markup> {
         return Ok(parts::nothing("No handoff matches."));
     }
     let starts = Vec::from_iter(handoffs.iter().map(|listed| listed.handoff.call.start_time));
-    let kept = [
-        ("from", filter.from.as_str()),
-        ("to", &filter.to),
-        ("since", filter.since.name()),
-        ("status", &filter.status),
-    ];
+    let pages = Pages { path: "/handoffs", times, kept: &filter.parameters() };
     Ok(html! {
         div.scroll { table.handoffs {
             thead { tr {
-                th { "Sent (UTC)" } th { "From and to" } th.wide { "What crossed" }
+                th { "Sent" } th { "From and to" } th.wide { "Message and reply" }
                 th colspan="2" { "Received" } th colspan="2" { "Answered" }
             } }
             tbody { @for listed in paging::shown(&handoffs, filter.skip) { (row(listed)) } }
         } }
-        (paging::older("/handoffs", &kept, &starts, filter.skip))
+        (pages.older(&starts, filter.skip))
     })
 }
 

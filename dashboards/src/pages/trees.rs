@@ -1,23 +1,23 @@
-//! Trees, newest first.
+//! The list of trees.
 
 use axum::extract::{Query, RawQuery, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 use serde::Deserialize;
-use swarm_model::text::count;
+use swarm_model::text::{count, inert, one_line};
 use swarm_model::time::{Nanos, now};
 use swarm_model::{SpanId, TraceId};
-use swarm_query::{Reader, TreeFilter};
-use swarm_stitcher::Summary;
+use swarm_query::{ListedTree, Match, Order, Reader, TreeFilter};
+use swarm_stitcher::TurnId;
 use swarm_stitcher::findings::Rule;
 
 use super::findings;
 use crate::chart::percent;
 use crate::layout::{self, Section, live};
-use crate::paging;
-use crate::parts::{self, given};
-use crate::period::Period;
+use crate::paging::{self, Pages};
+use crate::parts::{self, NAME_WIDTH, flag, given, href};
 use crate::site::{Reply, Result, Site};
+use crate::time_range::TimeRange;
 
 const BOTS_NAMED: usize = 3;
 
@@ -25,35 +25,53 @@ const BOTS_NAMED: usize = 3;
 #[serde(default)]
 pub struct Filter {
     search: String,
+    system_prompts: bool,
     bot: String,
-    since: Period,
-    until: Option<Nanos>,
-    skip: u16,
     status: String,
     finding: String,
+    all: bool,
+    sort: Order,
+    before: Option<Nanos>,
+    skip: u16,
+}
+
+impl Filter {
+    fn conditions(&self) -> [(&str, &str); 6] {
+        [
+            ("search", &self.search),
+            ("system_prompts", flag(self.system_prompts)),
+            ("bot", &self.bot),
+            ("status", &self.status),
+            ("finding", &self.finding),
+            ("all", flag(self.all)),
+        ]
+    }
+
+    fn sorted_by(&self, order: Order) -> Vec<(&str, &str)> {
+        self.conditions().into_iter().chain([("sort", order.name())]).collect()
+    }
 }
 
 pub async fn page(
     State(site): State<Site>,
+    Query(times): Query<TimeRange>,
     Query(filter): Query<Filter>,
     RawQuery(query): RawQuery,
 ) -> Result<Response> {
-    let id = filter.search.trim().to_owned();
-    if (id.parse::<SpanId>().is_ok() || id.parse::<TraceId>().is_ok())
-        && let target = Redirect::to(&format!("/trees/{id}"))
-        && site.read(move |reader| Ok(reader.tree_id(&id).is_ok())).await?
-    {
-        return Ok(target.into_response());
+    let text = filter.search.trim().to_owned();
+    if let Some(target) = site.read(move |reader| tree_named(reader, &text)).await? {
+        return Ok(Redirect::to(&target).into_response());
     }
     let page = site.render(move |reader| {
         let view = reader.view()?;
         layout::page_of_trees(Section::Trees, &view, "Trees", || {
-            // What a filter wants may be rare, and so take long to find.
-            let wanted = [&filter.search, &filter.bot, &filter.status, &filter.finding];
-            let is_quick = wanted.iter().all(|field| field.is_empty());
-            let listed = is_quick.then(|| list(reader, &filter)).transpose()?;
+            // What a filter wants may be rare, and so take long to find. Sorting reads every row.
+            let is_quick = filter.sort == Order::Newest
+                && filter.conditions().iter().all(|(_, value)| value.is_empty());
+            let listed = is_quick.then(|| list(reader, times, &filter)).transpose()?;
             Ok(html! {
-                header.heading { h1 { "Trees" } (form(&filter, &view.bots()?)) }
+                header.heading { h1 { "Trees" } (times.picker("/trees", &filter.sorted_by(filter.sort))) }
+                (form(times, &filter, &view.bots()?))
                 section.card { (live(&format!("/panels/trees?{}", query.unwrap_or_default()), listed)) }
             })
         })
@@ -61,68 +79,116 @@ pub async fn page(
     Ok(page.await.into_response())
 }
 
-pub async fn panel(State(site): State<Site>, Query(filter): Query<Filter>) -> Reply {
-    site.render(move |reader| list(reader, &filter)).await
+pub async fn panel(
+    State(site): State<Site>,
+    Query(times): Query<TimeRange>,
+    Query(filter): Query<Filter>,
+) -> Reply {
+    site.render(move |reader| list(reader, times, &filter)).await
 }
 
-fn form(filter: &Filter, bots: &[String]) -> Markup {
+/// The page of the tree whose id was typed. The start of an id could as well be a number in a
+/// message, so it counts only if no message has it.
+fn tree_named(reader: &Reader, text: &str) -> Result<Option<String>> {
+    let Ok(tree_id) = reader.tree_id(text) else { return Ok(None) };
+    if text.parse::<SpanId>().is_ok() || text.parse::<TraceId>().is_ok() {
+        return Ok(Some(format!("/trees/{text}")));
+    }
+    let saying = TreeFilter { search: given(text), limit: 1, ..TreeFilter::default() };
+    Ok(reader.trees(&saying, now())?.is_empty().then(|| format!("/trees/{tree_id}")))
+}
+
+fn form(times: TimeRange, filter: &Filter, bots: &[String]) -> Markup {
     let rules = Rule::ALL.iter().map(|rule| (rule.name(), findings::title(*rule)));
     html! {
         form.filters action="/trees" {
             input type="search" name="search" value=(filter.search) aria-label="Text to find"
                 placeholder="Text in any message, argument or error";
             (parts::select_bot("Any bot", "bot", &filter.bot, bots))
-            (filter.since.select())
             (parts::select_status(&filter.status))
             (parts::select("Finding", "finding", &filter.finding, [("", "Any finding or none".into())].into_iter().chain(rules)))
+            (parts::checkbox("Search system prompts", "system_prompts", filter.system_prompts))
+            (parts::checkbox("Traces with no model or tool", "all", filter.all))
+            (times.hidden_fields())
+            (parts::hidden_field("sort", filter.sort.name()))
             button { "Filter" }
         }
     }
 }
 
-fn list(reader: &Reader, filter: &Filter) -> Result<Markup> {
+fn list(reader: &Reader, times: TimeRange, filter: &Filter) -> Result<Markup> {
     let wanted = TreeFilter {
         bot: given(&filter.bot),
-        since: Some(filter.since.start()),
-        until: filter.until,
+        since: Some(times.range().start),
+        until: filter.before.or(Some(times.range().end)),
         search: given(filter.search.trim()),
+        system_prompts: filter.system_prompts,
         failed: filter.status == "failed",
         finding: Rule::from_name(&filter.finding),
+        all: filter.all,
+        order: filter.sort,
         limit: paging::limit(filter.skip),
         ..TreeFilter::default()
     };
-    let trees = reader.trees(&wanted, now())?;
+    let trees = reader.listed_trees(&wanted, now())?;
     if trees.is_empty() {
         return Ok(parts::nothing("No tree matches."));
     }
-    let longest = trees.iter().filter_map(|tree| tree.duration_ms).fold(1.0, f64::max);
-    let starts = Vec::from_iter(trees.iter().map(|tree| tree.start_time));
-    let kept = [
-        ("search", filter.search.as_str()),
-        ("bot", &filter.bot),
-        ("since", filter.since.name()),
-        ("status", &filter.status),
-        ("finding", &filter.finding),
-    ];
+    let longest = trees.iter().filter_map(|tree| tree.summary.duration_ms).fold(1.0, f64::max);
+    let starts = Vec::from_iter(trees.iter().map(|tree| tree.summary.start_time));
+    let pages = Pages { path: "/trees", times, kept: &filter.sorted_by(filter.sort) };
     Ok(html! {
         div.scroll { table.trees {
-            thead { tr {
-                th { "Began (UTC)" } th.wide { "Request" } th { "Bots" } th.number { "Handoffs" }
-                th.number colspan="2" { "Duration" } th.number { "Tokens" } th.number { "Cost" } th { "Status" }
-            } }
+            thead { (headings(times, filter)) }
             tbody { @for tree in paging::shown(&trees, filter.skip) { (row(tree, longest)) } }
         } }
-        (paging::older("/trees", &kept, &starts, filter.skip))
+        @if filter.sort == Order::Newest { (pages.older(&starts, filter.skip)) }
+        @else { (pages.more(trees.len(), filter.skip)) }
     })
 }
 
-fn row(tree: &Summary, longest_ms: f64) -> Markup {
+fn headings(times: TimeRange, filter: &Filter) -> Markup {
+    let link = |label: &str, order| html! { a href=(times.href("/trees", &filter.sorted_by(order))) { (label) } };
+    let state = |order| (filter.sort == order).then_some("descending");
+    let by_time = state(Order::Newest).or(state(Order::Oldest).and(Some("ascending")));
+    html! {
+        tr {
+            th aria-sort=[by_time] { (link("Began", if filter.sort == Order::Newest { Order::Oldest } else { Order::Newest })) }
+            th.wide { "Request" }
+            th { "Bots" }
+            th.number aria-sort=[state(Order::Handoffs)] { (link("Handoffs", Order::Handoffs)) }
+            th.number aria-sort=[state(Order::Duration)] colspan="2" { (link("Duration", Order::Duration)) }
+            th.number aria-sort=[state(Order::Tokens)] { (link("Tokens", Order::Tokens)) }
+            th.number aria-sort=[state(Order::Cost)] { (link("Cost", Order::Cost)) }
+            th aria-sort=[state(Order::Errors)] { (link("Status", Order::Errors)) }
+        }
+    }
+}
+
+/// Leads to a tree, with the step open in which a search matched.
+fn target(tree_id: TurnId, matched: Option<&Match>) -> String {
+    let span = matched.map(|found| found.span_id.to_string());
+    href(&format!("/trees/{tree_id}"), &[("span", &span.unwrap_or_default())])
+}
+
+fn matched(Match { bot, field, before, found, after, .. }: &Match) -> Markup {
+    html! {
+        div.matched.cut.faint {
+            (parts::bot(bot)) ", in " (one_line(field, NAME_WIDTH)) ": "
+            (inert(before)) mark.hit { (inert(found)) } (inert(after))
+        }
+    }
+}
+
+fn row(listed: &ListedTree, longest_ms: f64) -> Markup {
+    let tree = &listed.summary;
     html! {
         tr {
             td.faint { (parts::instant(tree.start_time)) }
             td.wide.cut {
-                a.whole href={ "/trees/" (tree.tree_id) } { (parts::excerpt(tree.message.as_ref())) }
+                a.whole href=(target(tree.tree_id, listed.matched.as_ref())) { (parts::excerpt(tree.message.as_ref())) }
                 @if tree.reply.is_some() { span.reply { (parts::excerpt(tree.reply.as_ref())) } }
+                @if let Some(found) = &listed.matched { (matched(found)) }
             }
             td { span.route {
                 @for bot in tree.bots.iter().take(BOTS_NAMED) { (parts::bot(bot)) }
@@ -132,10 +198,10 @@ fn row(tree: &Summary, longest_ms: f64) -> Markup {
             td.gauge { svg.(parts::colour(&tree.root_bot)) aria-hidden="true" {
                 rect width=(percent(tree.duration_ms.unwrap_or_default().max(0.0) / longest_ms)) height="100%" rx="2" {}
             } }
-            td.number { (parts::duration(tree.duration_ms.map(parts::from_millis))) }
+            td.number { (parts::tree_duration(tree)) }
             td.number { (parts::tokens(&tree.totals)) }
             td.number { (parts::cost(&tree.totals)) }
-            td { (parts::status(tree.status, tree.totals.errors)) }
+            td { (parts::tree_status(tree)) }
         }
     }
 }

@@ -7,9 +7,9 @@ use maud::{Markup, html};
 use swarm_model::text::{count, counted, one_line};
 use swarm_model::time::Nanos;
 
-use crate::parts::{self, href};
-use crate::period::Period;
+use crate::parts::{self};
 use crate::rows::Rows;
+use crate::time_range::TimeRange;
 
 const SIZE: Point = Point(640.0, 320.0);
 const RING: Point = Point(190.0, 115.0);
@@ -35,13 +35,13 @@ struct Edge<'r> {
 #[derive(Clone, Copy)]
 struct Point(f64, f64);
 
-pub fn draw(rows: &Rows, period: Period) -> Markup {
+pub fn draw(rows: &Rows, times: TimeRange) -> Markup {
     let edges = Vec::from_iter((0..rows.shown).map(|row| Edge::new(rows, row)));
     if edges.is_empty() {
         return parts::nothing("No bot handed work to another in this period.");
     }
     html! {
-        (ring(&edges, period))
+        (ring(&edges, times))
         @if edges.len() > MAX_ARROWS {
             p.caption.partial { "The " (MAX_ARROWS) " busiest of " (rows.total) " pairs are drawn." }
         }
@@ -51,7 +51,7 @@ pub fn draw(rows: &Rows, period: Period) -> Markup {
                 th.number { "Median wait" } th.number { "p95" }
             } }
             tbody { @for edge in &edges { tr {
-                td { a.whole href=(edge.href(period)) { (parts::route(edge.from, edge.to)) } }
+                td { a.whole href=(edge.href(times)) { (parts::route(edge.from, edge.to)) } }
                 td.number { (count(edge.handoffs)) }
                 td.number { @if edge.failed > 0 { (parts::Tone::Bad.badge(count(edge.failed))) } @else { span.faint { "0" } } }
                 td.number { (parts::duration(edge.median)) }
@@ -61,7 +61,7 @@ pub fn draw(rows: &Rows, period: Period) -> Markup {
     }
 }
 
-fn ring(edges: &[Edge<'_>], period: Period) -> Markup {
+fn ring(edges: &[Edge<'_>], times: TimeRange) -> Markup {
     let named = edges.iter().filter_map(|edge| Some((edge, edge.to?)));
     let drawn = Vec::from_iter(named.sorted_by_key(|(edge, _)| -edge.handoffs).take(MAX_ARROWS));
     let bots = Vec::from_iter(drawn.iter().flat_map(|(edge, to)| [edge.from, to]).sorted().dedup());
@@ -75,7 +75,7 @@ fn ring(edges: &[Edge<'_>], period: Period) -> Markup {
         svg.graph viewBox={ "0 0 " (SIZE.0) " " (SIZE.1) } aria-hidden="true" {
             @for (edge, to) in &drawn {
                 a.edge.(if edge.failed * FAILING_ONE_IN >= edge.handoffs { "bad".into() } else { parts::colour(edge.from) })
-                    href=(edge.href(period)) tabindex="-1" {
+                    href=(edge.href(times)) tabindex="-1" {
                     title { (edge.from) " → " (to) ": " (counted(edge.handoffs, "handoff")) ", " (edge.failed) " failed" }
                     (arrow(place(edge.from), place(to), edge.handoffs as f64 / busiest, (drawn.len() <= MAX_LABELS).then(|| edge.label())))
                 }
@@ -143,9 +143,9 @@ impl<'r> Edge<'r> {
         }
     }
 
-    fn href(&self, period: Period) -> String {
+    fn href(&self, times: TimeRange) -> String {
         let to = self.to.unwrap_or_default();
-        href("/handoffs", &[("from", self.from), ("to", to), ("since", period.name())])
+        times.href("/handoffs", &[("from", self.from), ("to", to)])
     }
 }
 

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use swarm_model::text::{counted, one_line};
 use swarm_model::time::{self, MINUTE, Nanos};
 use swarm_query::{Activity, BotState, View};
-use swarm_stitcher::{Text, TurnId};
+use swarm_stitcher::{Text, TurnId, TurnStatus};
 
 use crate::parts::{self, NAME_WIDTH, Tone, href};
 use crate::site::Result;
@@ -65,6 +65,8 @@ impl Doing {
     fn last(bot: &BotState, pause: Nanos) -> Self {
         let state = if bot.is_silent {
             Tone::Bad.badge("silent")
+        } else if bot.last_turn.status == TurnStatus::Interrupted {
+            Tone::Bad.badge("interrupted")
         } else if !bot.last_turn.is_complete() && pause < STILL_WORKING {
             Tone::Good.badge("working")
         } else {

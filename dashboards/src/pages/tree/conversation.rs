@@ -1,13 +1,16 @@
 //! A tree as what the bots said to each other. Order comes from the tree, since clocks can differ.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use maud::{Markup, html};
 use swarm_model::Kind;
 use swarm_model::text::one_line;
-use swarm_stitcher::{Handoff, Outcome, Placed, Text, Tree, TurnStatus};
+use swarm_stitcher::{Handoff, Outcome, Placed, Text, Tree};
 
 use super::step_link;
-use crate::parts::{self, NAME_WIDTH, Tone};
+use crate::parts::{self, NAME_WIDTH};
+use crate::rich;
 
 const MAX_INDENT: usize = 5;
 
@@ -21,13 +24,14 @@ struct Speech<'t> {
     step: String,
 }
 
-pub fn draw(tree: &Tree) -> Markup {
+/// Draws what was said in some of the tree's lines, which have their briefs.
+pub fn draw(tree: &Tree, lines: &Range<usize>) -> Markup {
     let root = &tree.turns[0];
     let question = Speech {
         speaker: None,
         listener: html! { "to " (parts::bot(&root.bot)) },
         text: root.message.as_ref(),
-        remarks: parts::instant(root.start_time),
+        remarks: html! { (parts::instant(root.start_time)) (parts::lacking_text(root.lacks_text)) },
         has_failed: false,
         step: step_link(root.turn_id, None),
     };
@@ -36,29 +40,33 @@ pub fn draw(tree: &Tree) -> Markup {
         listener: html! { "answers the request" },
         text: root.reply.as_ref(),
         remarks: html! { (parts::status(root.status, 0)) (parts::duration(root.duration())) },
-        has_failed: root.status == TurnStatus::Error,
+        has_failed: root.status.is_failure(),
         step: question.step.clone(),
     };
     html! {
         section.card.conversation aria-label="Conversation" {
-            (question.draw(0))
-            @for entry in exchanges(tree) { (entry) }
-            (answer.draw(0))
+            @if lines.start == 0 { (question.draw(0)) }
+            @for entry in exchanges(tree, lines) { (entry) }
+            @if lines.end >= tree.lines.len() { (answer.draw(0)) }
         }
     }
 }
 
 /// Each handoff's message, then what the receiver did, then its reply.
-fn exchanges(tree: &Tree) -> Vec<Markup> {
+fn exchanges(tree: &Tree, shown: &Range<usize>) -> Vec<Markup> {
     let calls = tree.handoffs_by_call();
     let causes =
         HashMap::from_iter(tree.handoffs.iter().map(|handoff| (handoff.to_turn_id, handoff)));
     let (mut entries, mut open) = (Vec::new(), Vec::<(usize, &Handoff)>::new());
-    for line in tree.lines.iter().skip(1).map(Some).chain([None]) {
+    let lines = tree.lines.iter().map(Some).chain([None]).enumerate().skip(1);
+    for (position, line) in lines {
+        // The replies that come after the last line belong with it.
+        let is_shown = shown.contains(&position.min(tree.lines.len() - 1));
         while let Some((_, handoff)) =
             open.pop_if(|(depth, _)| line.is_none_or(|line| *depth >= line.depth))
         {
-            entries.extend(Speech::reply(tree, handoff).map(|reply| reply.draw(open.len() + 1)));
+            let reply = is_shown.then(|| Speech::reply(tree, handoff)).flatten();
+            entries.extend(reply.map(|reply| reply.draw(open.len() + 1)));
         }
         let Some(line) = line else { break };
         let (turn_id, placed) = (tree.turns[line.turn].turn_id, tree.span_of(line));
@@ -69,11 +77,13 @@ fn exchanges(tree: &Tree) -> Vec<Markup> {
         };
         if let Some(handoff) = handoff {
             open.push((line.depth, handoff));
-            entries.push(Speech::message(handoff).draw(open.len()));
-        } else if let Some(tool) =
-            placed.filter(|placed| call.is_none() && placed.span.head.kind == Kind::Tool)
-        {
-            entries.push(tool_call(tool, open.len() + 1));
+            entries.extend(is_shown.then(|| Speech::message(handoff).draw(open.len())));
+        } else if let Some(step) = placed.filter(|_| is_shown && call.is_none()) {
+            entries.push(match (step.span.head.kind, &step.result) {
+                (Kind::Tool, _) => tool_call(step, open.len() + 1),
+                (_, Some(said)) => commentary(step, said, open.len() + 1),
+                _ => continue,
+            });
         }
     }
     entries
@@ -120,7 +130,7 @@ impl<'t> Speech<'t> {
                 a href=(self.step) data-depth=(depth) {
                     strong { (one_line(name, NAME_WIDTH)) } span.faint { (self.listener) } span.remarks { (self.remarks) }
                 }
-                div.text { (parts::said(self.text)) }
+                (parts::said(self.text))
             }
         }
     }
@@ -131,7 +141,19 @@ fn tool_call(tool: &Placed, depth: usize) -> Markup {
     html! {
         a.aside.(indent(depth)) href=(step_link(tool.turn_id, Some(head.span_id))) data-depth=(depth) {
             (parts::bot(&head.bot)) "ran" code { (one_line(&head.label(), NAME_WIDTH)) }
-            @if let Some(verdict) = tool.verdict { (Tone::Bad.badge(verdict.name())) }
+            @if let Some(verdict) = tool.verdict { (parts::verdict(verdict)) }
+            span.brief { (super::brief(tool)) }
+        }
+    }
+}
+
+/// What a bot said while it went on to call tools.
+fn commentary(call: &Placed, said: &str, depth: usize) -> Markup {
+    let head = &call.span.head;
+    html! {
+        div.commentary.(indent(depth)).(parts::colour(&head.bot)) {
+            a.aside href=(step_link(call.turn_id, Some(head.span_id))) data-depth=(depth) { (parts::bot(&head.bot)) "says" }
+            (rich::markdown(said))
         }
     }
 }

@@ -3,92 +3,126 @@
 use axum::extract::{Query, State};
 use maud::{Markup, html};
 use serde::Deserialize;
-use serde_json::Value;
 use swarm_model::messages::{Message, Part, Payload, plain};
-use swarm_model::text::{count, dollars, inert, one_line};
-use swarm_model::{Attributes, Kind, Role, Span, SpanId};
-use swarm_query::Step;
+use swarm_model::text::{count, counted, dollars, inert, one_line};
+use swarm_model::time::now;
+use swarm_model::{Attributes, Kind, Role, Span, SpanId, named_enum};
+use swarm_query::{Step, brief};
 use swarm_stitcher::{Denial, Handoff, Placed, Turn, TurnId};
 
+use super::step_link;
 use crate::parts::{self, NAME_WIDTH, Tone, prose};
 use crate::site::{Reply, Site};
+use crate::{layout, rich};
 
-/// A prompt repeats its history, so only its last messages start open.
-const OPEN_MESSAGES: usize = 2;
 const PREVIEW_WIDTH: usize = 80;
+
+named_enum! {
+    /// The bulky parts of a step, each of which is fetched only when it is opened.
+    Fold {
+        Earlier = "earlier",
+        Attributes = "attributes",
+        Raw = "raw",
+    }
+}
 
 #[derive(Deserialize)]
 pub struct Wanted {
     turn: TurnId,
     span: Option<SpanId>,
+    fold: Option<Fold>,
+}
+
+impl Wanted {
+    fn folded(&self, fold: Fold, summary: Markup) -> Markup {
+        layout::folded(
+            summary,
+            &format!("/panels/step{}&fold={fold}", step_link(self.turn, self.span)),
+        )
+    }
 }
 
 pub async fn panel(State(site): State<Site>, Query(wanted): Query<Wanted>) -> Reply {
     site.render(move |reader| {
-        let Step { turn, span, handoffs } = reader.step(wanted.turn, wanted.span)?;
-        Ok(html! {
-            @match &span {
-                Some(placed) if placed.span.head.role == Some(Role::Denial) => (denial(&Denial::new(&placed.span))),
-                Some(placed) if wanted.span.is_some() => (of_span(placed, &handoffs)),
-                _ => (of_turn(&turn, span.as_ref())),
+        let step = reader.step(wanted.turn, wanted.span)?;
+        Ok(match wanted.fold.zip(step.span.as_ref()) {
+            Some((Fold::Earlier, placed)) => earlier_messages(placed),
+            Some((Fold::Attributes, placed)) => as_sent(&placed.span),
+            Some((Fold::Raw, placed)) => {
+                rich::verbatim(&format!("{:#}", serde_json::json!(placed.span)))
             }
-            @if let Some(placed) = &span { (as_sent(&placed.span)) }
+            None => draw(&step, &wanted),
         })
     })
     .await
 }
 
-fn heading(kind: &str, name: Markup, verdict: Markup) -> Markup {
-    html! { header { div { p.kicker { (kind) } h2 { (name) } } (verdict) } }
+fn draw(step: &Step, wanted: &Wanted) -> Markup {
+    html! {
+        @match &step.span {
+            Some(placed) if placed.span.head.role == Some(Role::Denial) => (denial(&Denial::new(&placed.span))),
+            Some(placed) if wanted.span.is_some() => (of_span(placed, step, wanted)),
+            own => (of_turn(&step.turn, own.as_ref())),
+        }
+        @if step.span.is_some() {
+            (wanted.folded(Fold::Attributes, html! { "Attributes and ids" }))
+            (wanted.folded(Fold::Raw, html! { "Raw JSON" }))
+        }
+    }
+}
+
+fn heading(kind: &str, name: Markup, badges: Markup) -> Markup {
+    html! { header { div { p.kicker { (kind) } h2 { (name) } } div.badges { (badges) } } }
 }
 
 fn section(title: &str, content: Markup) -> Markup {
     html! { section { h3 { (title) } (content) } }
 }
 
-fn quoted(text: Markup) -> Markup {
-    html! { div.text { (text) } }
-}
-
 fn error(placed: &Placed) -> Markup {
-    html! { @if let Some(error) = &placed.error { (section("Error", html! { div.text.failed { (prose(error)) } })) } }
+    html! { @if let Some(error) = &placed.error { (section("Error", html! { div.failed { (rich::data(error)) } })) } }
 }
 
 fn of_turn(turn: &Turn, own: Option<&Placed>) -> Markup {
+    let badges = html! {
+        (parts::purpose(turn.purpose)) (parts::lacking_text(turn.lacks_text)) (parts::status(turn.status, turn.totals.errors))
+    };
+    let is_running = !turn.is_complete() && own.is_some_and(|own| own.span.head.is_open());
+    let name = html! {
+        @if turn.verified { "Verified" } @else { span title="It was sent without a token" { "Not verified" } }
+    };
     html! {
-        (heading("Turn", parts::bot(&turn.bot), parts::status(turn.status, turn.totals.errors)))
+        (heading("Turn", parts::bot(&turn.bot), badges))
         (parts::facts([
-            ("Began (UTC)", parts::instant(turn.start_time)),
-            ("Took", parts::duration(turn.duration())),
+            ("Began", parts::instant(turn.start_time)),
+            ("Took", if is_running { parts::counting(now() - turn.start_time) } else { parts::duration(turn.duration()) }),
             ("Model calls", html! { (count(turn.totals.llm_calls)) }),
             ("Its own tokens", parts::tokens(&turn.totals)),
             ("Its own cost", parts::cost(&turn.totals)),
-            ("Bot's name", html! { (if turn.verified { "verified" } else { "as claimed" }) }),
+            ("Bot's name", name),
         ]))
         (own.map(error).unwrap_or_default())
-        (section("Message", quoted(parts::said(turn.message.as_ref()))))
-        (section("Reply", quoted(parts::said(turn.reply.as_ref()))))
+        (section("Message", parts::said(turn.message.as_ref())))
+        (section("Reply", parts::said(turn.reply.as_ref())))
     }
 }
 
-fn of_span(placed: &Placed, handoffs: &[Handoff]) -> Markup {
+fn of_span(placed: &Placed, Step { turn, handoffs, .. }: &Step, wanted: &Wanted) -> Markup {
     let head = &placed.span.head;
     let name = html! { (one_line(&head.label(), 2 * NAME_WIDTH)) };
-    let verdict = placed.verdict.map(|verdict| Tone::Bad.badge(verdict.name())).unwrap_or_default();
-    let (input, output) =
-        if head.kind == Kind::Tool { ("Arguments", "Result") } else { ("Input", "Output") };
-    let exchange = html! {
-        @for (title, said) in [(input, placed.input()), (output, placed.output())] {
-            @if let Some(said) = said { (section(title, payload(&said))) }
-            @else if matches!(head.kind, Kind::Llm | Kind::Tool) { (section(title, parts::said(None))) }
-        }
+    let badges = html! {
+        (parts::purpose(head.purpose))
+        (parts::lacking_text(placed.span.lacks_text()))
+        (placed.verdict.map(parts::verdict).unwrap_or_default())
     };
+    let exchange =
+        if head.kind == Kind::Llm { model_call(placed, wanted) } else { exchange(placed) };
     html! {
         @match handoffs.first() {
             Some(Handoff { call, .. }) => (heading("Handoff", parts::route(&call.from_bot, call.to_bot.as_deref()), parts::outcome(call))),
-            None => (heading(if head.kind == Kind::Llm { "Model call" } else { head.kind.name() }, name, verdict)),
+            None => (heading(kind_name(head.kind), name, badges)),
         }
-        (span_facts(placed))
+        (span_facts(placed, turn))
         @if handoffs.is_empty() { (error(placed)) (exchange) } @else {
             @for handoff in handoffs { (of_handoff(handoff)) }
             details.part { summary { "The call, as it was made" } (exchange) }
@@ -96,17 +130,70 @@ fn of_span(placed: &Placed, handoffs: &[Handoff]) -> Markup {
     }
 }
 
-fn span_facts(placed: &Placed) -> Markup {
+fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Llm => "Model call",
+        Kind::Tool => "Tool call",
+        Kind::Agent => "Agent",
+        Kind::Retriever => "Search",
+        Kind::Embedding => "Embedding",
+        Kind::Chain | Kind::Other => "Internal step",
+    }
+}
+
+fn exchange(placed: &Placed) -> Markup {
+    let is_tool = placed.span.head.kind == Kind::Tool;
+    let (input, output) = if is_tool { ("Arguments", "Result") } else { ("Input", "Output") };
+    html! {
+        @for (title, said) in [(input, placed.input()), (output, placed.output())] {
+            @if is_tool || said.is_some() { (section(title, payload(said.as_ref()))) }
+        }
+    }
+}
+
+/// A prompt repeats its history, so the answer comes first, and then only what the model had not seen.
+fn model_call(placed: &Placed, wanted: &Wanted) -> Markup {
+    let mut prompt = placed.input();
+    let earlier = match &mut prompt {
+        Some(Payload::Messages(messages)) => messages.drain(..brief::first_new(messages)).count(),
+        _ => 0,
+    };
+    html! {
+        (section("Output", payload(placed.output().as_ref())))
+        (section(if earlier > 0 { "New in the prompt" } else { "Prompt" }, payload(prompt.as_ref())))
+        @if earlier > 0 {
+            (wanted.folded(Fold::Earlier, html! { "Earlier in the prompt " span.faint { (counted(earlier as i64, "message")) } }))
+        }
+        @if placed.cost_usd.is_none() && placed.span.head.usage.is_known() {
+            (placed.model_called.as_deref().map(super::price_hint).unwrap_or_default())
+        }
+    }
+}
+
+fn earlier_messages(placed: &Placed) -> Markup {
+    let prompt = placed.input();
+    let messages = prompt.as_ref().map(Payload::messages).unwrap_or_default();
+    html! { @for said in &messages[..brief::first_new(messages)] { (message(said, false)) } }
+}
+
+fn span_facts(placed: &Placed, turn: &Turn) -> Markup {
     let head = &placed.span.head;
     let known =
         |value: Option<String>| value.map_or_else(parts::unknown, |value| html! { (value) });
     let mut facts = vec![
         ("Bot", parts::bot(&head.bot)),
         (
-            "Began (UTC)",
+            "Began",
             if head.time_estimated { parts::unknown() } else { parts::instant(head.start()) },
         ),
-        ("Took", parts::duration(head.duration())),
+        (
+            "Took",
+            if head.is_open() && !turn.is_complete() {
+                parts::counting(now() - head.start())
+            } else {
+                parts::duration(head.duration())
+            },
+        ),
     ];
     if placed.is_model_call {
         facts.extend([
@@ -115,12 +202,13 @@ fn span_facts(placed: &Placed) -> Markup {
             ("Cost", known(placed.cost_usd.map(dollars))),
         ]);
     }
-    let cached = [
+    let shares = [
+        ("Reasoning tokens", head.usage.reasoning_tokens),
         ("Read from cache", head.usage.cache_read_tokens),
         ("Written to cache", head.usage.cache_write_tokens),
     ];
     facts.extend(
-        cached.into_iter().filter_map(|(name, tokens)| Some((name, html! { (count(tokens?)) }))),
+        shares.into_iter().filter_map(|(name, tokens)| Some((name, html! { (count(tokens?)) }))),
     );
     parts::facts(facts)
 }
@@ -128,9 +216,9 @@ fn span_facts(placed: &Placed) -> Markup {
 fn of_handoff(Handoff { call, .. }: &Handoff) -> Markup {
     let has_failed = call.has_failed();
     html! {
-        (section("Message", quoted(parts::said(call.message.as_ref()))))
-        (section(if has_failed { "Error" } else { "Reply" }, html! { div.text.failed[has_failed] { (parts::said(call.reply.as_ref())) } }))
-        (section("Link to the receiving turn", html! {
+        (section("Message", parts::said(call.message.as_ref())))
+        (section(if has_failed { "Error" } else { "Reply" }, html! { div.failed[has_failed] { (parts::said(call.reply.as_ref())) } }))
+        (section("How the receiver was found", html! {
             (parts::link(call))
             ul.evidence { @for reason in call.evidence.split("; ").filter(|reason| !reason.is_empty()) { li { (inert(reason)) } } }
         }))
@@ -143,60 +231,56 @@ fn denial(denial: &Denial) -> Markup {
         (heading("Refused by policy", shown(&denial.host), Tone::Bad.badge("denied")))
         (parts::facts([
             ("Bot", parts::bot(&denial.bot)),
-            ("Time (UTC)", parts::instant(denial.time)),
+            ("Time", parts::instant(denial.time)),
             ("Rule", shown(&denial.rule)),
         ]))
-        (section("Reason", html! { div.text.failed { (shown(&denial.reason)) } }))
+        (section("Reason", html! { div.failed { div.text { (shown(&denial.reason)) } } }))
     }
 }
 
-fn payload(payload: &Payload) -> Markup {
+fn payload(payload: Option<&Payload>) -> Markup {
     match payload {
-        Payload::Text(text) => structured(text),
-        Payload::Messages(messages) => html! {
-            @for (position, said) in messages.iter().enumerate() {
-                (message(said, said.role != "system" && position + OPEN_MESSAGES >= messages.len()))
-            }
-        },
+        None => parts::said(None),
+        Some(Payload::Text(text)) => rich::data(text),
+        Some(Payload::Messages(messages)) => {
+            html! { @for said in messages { (message(said, true)) } }
+        }
     }
 }
 
 fn message(message: &Message, is_open: bool) -> Markup {
+    let preview = message.parts.iter().find_map(|part| match part {
+        Part::Text { content } => Some(content.clone()),
+        Part::ToolCall { name, arguments, .. } => {
+            Some(format!("{name} {}", brief::main_argument(&plain(arguments))))
+        }
+        Part::ToolCallResponse { response, .. } => Some(brief::result(response)),
+        Part::Reasoning { .. } | Part::Other(_) => None,
+    });
     html! {
         details.message open[is_open] {
             summary {
                 strong { (one_line(&message.role, NAME_WIDTH)) }
-                span.faint.cut { (one_line(&message.text().unwrap_or_default(), PREVIEW_WIDTH)) }
+                span.faint.cut { (one_line(&preview.unwrap_or_default(), PREVIEW_WIDTH)) }
             }
             @for part in &message.parts {
                 @match part {
-                    Part::Text { content } => (quoted(prose(content))),
-                    Part::Reasoning { content } => { p.kicker { "Reasoning" } (quoted(prose(content))) },
+                    Part::Text { content } if message.role == "tool" => (rich::data(content)),
+                    Part::Text { content } => (rich::markdown(content)),
+                    Part::Reasoning { content } => { p.kicker { "Reasoning" } (rich::markdown(content)) },
                     Part::ToolCall { name, arguments, .. } => {
                         p.called { "calls " code { (one_line(name, NAME_WIDTH)) } }
-                        (structured(&plain(arguments)))
+                        (rich::data(&plain(arguments)))
                     },
-                    Part::ToolCallResponse { response, .. } => (structured(response)),
-                    Part::Other(value) => (structured(&plain(value))),
+                    Part::ToolCallResponse { response, .. } => (rich::data(response)),
+                    Part::Other(value) => (rich::data(&plain(value))),
                 }
             }
         }
     }
 }
 
-/// A JSON object field by field, and any other text as it is.
-fn structured(text: &str) -> Markup {
-    match serde_json::from_str(text) {
-        Ok(Value::Object(object)) if !object.is_empty() => fields(&object),
-        _ => quoted(prose(text)),
-    }
-}
-
-fn fields(object: &Attributes) -> Markup {
-    html! { dl.fields { @for (name, value) in object { dt { (inert(name)) } dd { (prose(&plain(value))) } } } }
-}
-
-/// What the producer sent, folded away.
+/// What the producer sent.
 fn as_sent(Span { head, body }: &Span) -> Markup {
     let ids = [
         ("name", Some(head.name.clone())),
@@ -218,16 +302,11 @@ fn as_sent(Span { head, body }: &Span) -> Markup {
     ];
     html! {
         @for (title, group) in groups.into_iter().filter(|(_, group)| !group.is_empty()) {
-            details.part { summary { (title) span.faint { (group.len()) } } (fields(group)) }
+            (section(title, rich::fields(group)))
         }
-        @if !body.events.is_empty() {
-            details.part {
-                summary { "Events" span.faint { (body.events.len()) } }
-                @for event in &body.events {
-                    p.called { code { (one_line(&event.name, NAME_WIDTH)) } " " (parts::instant(event.time)) }
-                    (fields(&event.attributes))
-                }
-            }
+        @for event in &body.events {
+            p.called { "Event " code { (one_line(&event.name, NAME_WIDTH)) } " " (parts::instant(event.time)) }
+            (rich::fields(&event.attributes))
         }
     }
 }

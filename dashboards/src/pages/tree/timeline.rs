@@ -1,10 +1,12 @@
 //! A tree as rows against time, coloured by bot.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use itertools::Itertools;
 use maud::{Markup, html};
 use swarm_model::text::{count, one_line};
-use swarm_model::time::{self, Nanos};
+use swarm_model::time::{self, Nanos, now};
 use swarm_model::{Kind, SpanId};
 use swarm_stitcher::timing::CriticalPath;
 use swarm_stitcher::{Denial, Form, Handoff, Line, Placed, Tree, Turn, TurnId, TurnStatus};
@@ -14,7 +16,7 @@ use crate::chart::percent;
 use crate::parts::{self, NAME_WIDTH, Tone};
 
 /// The browser lays out a block of rows only when it comes into sight. `tree.css` has its height.
-const BLOCK_ROWS: usize = 100;
+pub const BLOCK_ROWS: usize = 100;
 /// Later blocks go in `noscript`, which a browser skips, until the script has time to unpack them.
 const FIRST_BLOCKS: usize = super::MAX_LIVE_LINES / BLOCK_ROWS;
 const MAX_INDENT: usize = 14;
@@ -32,7 +34,8 @@ struct Timeline<'t> {
     critical: HashMap<usize, Vec<Interval>>,
 }
 
-pub fn draw(tree: &Tree, path: &CriticalPath) -> Markup {
+/// Only the first block has its briefs. `briefs_from` gives the address of those from a later line on.
+pub fn draw(tree: &Tree, path: &CriticalPath, briefs_from: impl Fn(usize) -> String) -> Markup {
     let ends =
         tree.lines.iter().filter_map(|line| tree.interval(line)).flat_map(<[Nanos; 2]>::from);
     let measured = ends.minmax().into_option();
@@ -59,15 +62,24 @@ pub fn draw(tree: &Tree, path: &CriticalPath) -> Markup {
             }
             @for (number, block) in (0..tree.lines.len()).chunks(BLOCK_ROWS).into_iter().enumerate() {
                 @let rows = html! { @for position in block { (timeline.row(position)) } };
-                div.block { @if number < FIRST_BLOCKS { (rows) } @else { noscript { (rows) } } }
+                div.block data-briefs=[(number > 0).then(|| briefs_from(number * BLOCK_ROWS))] { @if number < FIRST_BLOCKS { (rows) } @else { noscript { (rows) } } }
             }
             footer.faint {
-                span.key.path { "critical path" }
+                span.key.path { "held up the answer" }
                 span.key.wait { "waiting for another bot" }
                 span { kbd { "↑" } kbd { "↓" } " move " kbd { "←" } kbd { "→" } " fold" }
             }
         }
     }
+}
+
+/// One element for each row that is not a denial's, in order.
+pub fn briefs(tree: &Tree, lines: Range<usize>) -> Markup {
+    html! { @for line in lines.map_while(|position| tree.lines.get(position)) { (brief(tree.span_of(line))) } }
+}
+
+fn brief(placed: Option<&Placed>) -> Markup {
+    html! { span.brief { @if let Some(placed) = placed { (super::brief(placed)) } } }
 }
 
 /// For each line on the critical path, when the path ran through it and through none of its children.
@@ -102,21 +114,28 @@ impl Timeline<'_> {
         let (turn, placed) = (&self.tree.turns[line.turn], self.tree.span_of(line));
         let span_id = placed.map(|placed| placed.span.head.span_id);
         let handoff = span_id.and_then(|id| self.handoffs.get(&(turn.turn_id, id)).copied());
-        let has_failed = placed
-            .map_or(turn.status == TurnStatus::Error, |placed| placed.verdict.is_some())
+        let has_failed = placed.map_or(turn.status.is_failure(), |placed| placed.verdict.is_some())
             || handoff.is_some_and(|handoff| handoff.call.has_failed());
         let has_children =
             self.tree.lines.get(position + 1).is_some_and(|next| next.depth > line.depth);
         let took = placed.map_or(turn.duration(), |placed| placed.span.head.duration());
+        let is_running = self.tree.summary.is_open
+            && !turn.is_complete()
+            && placed.is_none_or(|placed| placed.span.head.is_open());
+        let running_since = self.tree.interval(line).filter(|_| is_running).map(|(start, _)| start);
         html! {
             a.row.(parts::colour(&turn.bot)).turn[line.is_turn].call[handoff.is_some()].failed[has_failed]
                 href=(step_link(turn.turn_id, span_id)) data-depth=(line.depth) aria-expanded=[has_children.then_some("true")] {
                 span.name {
                     (indent(line.depth))
-                    @match placed { Some(placed) => (span_name(placed, handoff)), None => (turn_name(turn)) }
+                    @match placed { Some(placed) => (span_name(placed, turn, handoff)), None => (turn_name(turn)) }
+                    (brief(placed))
                 }
                 svg { @if let Some(interval) = self.tree.interval(line) { (self.bar(position, interval)) } }
-                span.number { (took.map_or("–".into(), time::duration)) }
+                span.number { @match running_since {
+                    Some(start) => (parts::counting(now() - start)),
+                    None => (took.map_or("–".into(), time::duration)),
+                } }
             }
             @for denial in self.denials.get(&(Some(turn.turn_id), span_id)).into_iter().flatten() {
                 (self.denial(denial, line))
@@ -173,31 +192,36 @@ fn indent(depth: usize) -> Markup {
 fn turn_name(turn: &Turn) -> Markup {
     html! {
         (parts::bot(&turn.bot))
+        (parts::purpose(turn.purpose))
         @match (turn.status, turn.form) {
             (TurnStatus::Ok, _) => {},
-            (TurnStatus::Incomplete, Form::Awaited) => (Tone::Odd.badge("its span has not arrived")),
+            (TurnStatus::Incomplete, Form::Awaited) => (Tone::Odd.badge("still arriving")),
             (status, _) => (parts::status(status, 0)),
         }
+        (parts::lacking_text(turn.lacks_text))
         @if turn.message.is_some() { span.faint.cut { (parts::excerpt(turn.message.as_ref())) } }
     }
 }
 
-fn span_name(placed: &Placed, handoff: Option<&Handoff>) -> Markup {
+fn span_name(placed: &Placed, turn: &Turn, handoff: Option<&Handoff>) -> Markup {
     let head = &placed.span.head;
     html! {
-        @if placed.follows_gap { span title="Its parent span has not arrived" { (Tone::Odd.badge("gap")) } }
+        @if placed.follows_gap { span title="The step that this one is part of has not arrived" { (Tone::Odd.badge("parent missing")) } }
         @match handoff.filter(|_| head.kind == Kind::Tool) {
             Some(Handoff { call, .. }) => {
                 span.kind.handoff { "to" } (parts::receiver(call.to_bot.as_deref()))
             },
             None => span.kind.cut.(head.kind.name()) { (one_line(&head.label(), NAME_WIDTH)) },
         }
-        @if head.is_open() { (Tone::Odd.badge("running")) }
+        @if head.purpose != turn.purpose { (parts::purpose(head.purpose)) }
+        @if head.is_open() && placed.verdict.is_none() {
+            (Tone::Odd.badge(if turn.is_complete() { "never ended" } else { "running" }))
+        }
         @if let Some(Handoff { call, .. }) = handoff {
             @if call.has_failed() { (parts::outcome(call)) }
             (parts::link(call))
         } @else if let Some(verdict) = placed.verdict {
-            (Tone::Bad.badge(verdict.name()))
+            (parts::verdict(verdict))
         } @else if placed.is_model_call && head.usage.is_known() {
             span.tokens { ([head.usage.input_tokens, head.usage.output_tokens].map(|tokens| tokens.map_or("?".into(), count)).join(" → ")) }
         } @else if placed.is_model_call && !head.is_open() {

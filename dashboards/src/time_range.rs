@@ -1,0 +1,118 @@
+//! The stretch of time that a page covers: a period up to now, or from any instant to any other.
+
+use std::ops::Range;
+
+use chrono::{DateTime, Utc};
+use maud::{Markup, html};
+use serde::Deserialize;
+use swarm_model::time::{self, LATEST, Nanos, SECOND};
+use swarm_query::View;
+
+use crate::parts::{self, href};
+use crate::period::{Period, Since};
+use crate::site::Result;
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "Parameters")]
+pub struct TimeRange {
+    period: Option<Period>,
+    since: Option<Nanos>,
+    until: Option<Nanos>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Parameters {
+    since: String,
+    until: String,
+}
+
+impl TryFrom<Parameters> for TimeRange {
+    type Error = &'static str;
+
+    fn try_from(Parameters { since, until }: Parameters) -> std::result::Result<Self, Self::Error> {
+        let read = |text: &str| {
+            let hint = "write a time such as 2027-01-31T09:00:00Z";
+            (!text.is_empty()).then(|| instant(text).ok_or(hint)).transpose()
+        };
+        let period = Period::from_name(&since);
+        let since = if period.is_some() { None } else { read(&since)? };
+        Ok(Self { period, since, until: read(&until)? })
+    }
+}
+
+/// The script adds the zone to what a person types. A time with none is in UTC.
+fn instant(text: &str) -> Option<Nanos> {
+    let parse = |rest| format!("{text}{rest}").parse::<DateTime<Utc>>().ok();
+    let time = ["", "Z", ":00Z", "T00:00:00Z"].into_iter().find_map(parse)?;
+    Some(time.timestamp().clamp(0, LATEST / SECOND) * SECOND)
+}
+
+impl TimeRange {
+    pub fn between(instants: Range<Nanos>) -> Self {
+        Self { period: None, since: Some(instants.start), until: Some(instants.end) }
+    }
+
+    /// This range if one was asked for, else the latest period in which anything happened.
+    pub fn or_latest(self, view: &View) -> Result<Self> {
+        if self.is_custom() {
+            return Ok(self);
+        }
+        Ok(Self { period: Some(Since { since: self.period }.or_latest(view)?), ..self })
+    }
+
+    pub fn range(self) -> Range<Nanos> {
+        let start = self.since.unwrap_or_else(|| self.period.unwrap_or_default().start());
+        start..self.until.unwrap_or(LATEST + 1)
+    }
+
+    /// A URL over this range.
+    pub fn href(self, path: &str, others: &[(&str, &str)]) -> String {
+        let [(_, since), (_, until)] = &self.parameters();
+        href(path, &[&[("since", since.as_str()), ("until", until)], others].concat())
+    }
+
+    /// For a form that changes something else.
+    pub fn hidden_fields(self) -> Markup {
+        html! { @for (name, value) in self.parameters() { (parts::hidden_field(name, &value)) } }
+    }
+
+    /// Links to a page over each period, and a form for any other range.
+    pub fn picker(self, path: &str, kept: &[(&str, &str)]) -> Markup {
+        let current = (!self.is_custom()).then(|| self.period.unwrap_or_default());
+        let field = |label: &str, name: &str, instant: Option<Nanos>| {
+            html! { label { (label) input type="datetime-local" step="1" name=(name) data-instant=[instant.map(time::instant)]; } }
+        };
+        let end = |instant: Option<Nanos>, open: &str| {
+            instant.map_or_else(|| html! { (open) }, parts::instant)
+        };
+        let since = Some(self.range().start).filter(|start| self.is_custom() && *start > 0);
+        html! {
+            div.range {
+                (Period::links(current, path, kept))
+                details {
+                    summary.button aria-current=[self.is_custom().then_some("true")] {
+                        @if self.is_custom() { (end(since, "The start")) " to " (end(self.until, "now")) }
+                        @else { "Other times" }
+                    }
+                    form.card action=(path) {
+                        (field("From", "since", since))
+                        (field("To", "until", self.until))
+                        @for (name, value) in kept { (parts::hidden_field(name, value)) }
+                        button.primary { "Show" }
+                    }
+                }
+            }
+        }
+    }
+
+    fn is_custom(self) -> bool {
+        self.since.is_some() || self.until.is_some()
+    }
+
+    fn parameters(self) -> [(&'static str, String); 2] {
+        let since = self.since.map(time::instant).or(self.period.map(|it| it.name().to_owned()));
+        let until = self.until.map(time::instant);
+        [("since", since.unwrap_or_default()), ("until", until.unwrap_or_default())]
+    }
+}
