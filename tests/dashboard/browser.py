@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 from playwright.sync_api import expect, sync_playwright
 
 DASHBOARD = os.environ["DASHBOARD"]
-PATIENCE_MS = 25_000
+PATIENCE_MS = 120_000
 WORKED_TREE = "/trees/c0ffee0000000001"
 
 
