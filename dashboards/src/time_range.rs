@@ -87,6 +87,9 @@ impl TimeRange {
             instant.map_or_else(|| html! { (open) }, parts::instant)
         };
         let since = Some(self.range().start).filter(|start| self.is_custom() && *start > 0);
+        // Fields that already hold today's date leave only a time to type.
+        let last_hour = Self::between(Period::Hour.start()..time::now());
+        let offered = if self.is_custom() { Self { since, ..self } } else { last_hour };
         html! {
             div.range {
                 (Period::links(current, path, kept))
@@ -96,8 +99,8 @@ impl TimeRange {
                         @else { "Other times" }
                     }
                     form.card action=(path) {
-                        (field("From", "since", since))
-                        (field("To", "until", self.until))
+                        (field("From", "since", offered.since))
+                        (field("To", "until", offered.until))
                         @for (name, value) in kept { (parts::hidden_field(name, value)) }
                         button.primary { "Show" }
                     }

@@ -173,7 +173,7 @@ fn target(tree_id: TurnId, matched: Option<&Match>) -> String {
 
 fn matched(Match { bot, field, before, found, after, .. }: &Match) -> Markup {
     html! {
-        div.matched.cut.faint {
+        div.matched.faint {
             (parts::bot(bot)) ", in " (one_line(field, NAME_WIDTH)) ": "
             (inert(before)) mark.hit { (inert(found)) } (inert(after))
         }

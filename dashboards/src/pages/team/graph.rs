@@ -48,7 +48,7 @@ pub fn draw(rows: &Rows, times: TimeRange) -> Markup {
         div.scroll.pairs { table {
             thead { tr {
                 th { "From and to" } th.number { "Handoffs" } th.number { "Failed" }
-                th.number { "Median wait" } th.number { "p95" }
+                th.number { "Median wait" } th.number { "Slowest 5%" }
             } }
             tbody { @for edge in &edges { tr {
                 td { a.whole href=(edge.href(times)) { (parts::route(edge.from, edge.to)) } }
