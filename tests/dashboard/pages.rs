@@ -288,7 +288,7 @@ fn search_says_where_it_matched_and_leaves_out_system_prompts_unless_asked() {
 #[test]
 fn the_start_of_an_id_is_enough_unless_it_fits_several_trees() {
     let dashboard = Dashboard::of_scene().with_work();
-    for prefix in ["c0ff", "C0FFEE0", "feed0"] {
+    for prefix in ["c0ff", "C0FFEE0", "feedab"] {
         dashboard.says(&format!("/trees/{prefix}"), &[WORKED_TREE]);
         dashboard.says(&format!("/trees?search={prefix}"), &[WORKED_TREE]);
         assert!(dashboard.store.run(&["traces", "--tree", prefix]).starts_with(WORKED_TREE));
