@@ -55,6 +55,12 @@ impl Period {
         }
     }
 
+    /// The field of a form.
+    pub fn select(self) -> Markup {
+        let options = PERIODS.map(|(period, label)| (period.name(), label.to_owned()));
+        parts::select("Time", "since", self.name(), options)
+    }
+
     /// Links to a page over each period.
     pub fn links(current: Option<Self>, path: &str, kept: &[(&str, &str)]) -> Markup {
         html! {

@@ -131,7 +131,7 @@ fn exchange(Entry { tree_id, turn, handoffs }: &Entry) -> Markup {
             article.speech.(speaker.map_or("plain".into(), parts::colour)).failed[has_failed] {
                 span.avatar aria-hidden="true" { (speaker.map_or("›".into(), parts::initial)) }
                 a href=(tree) { strong { (one_line(speaker.unwrap_or("Request"), NAME_WIDTH)) } span.remarks { (remarks) } }
-                div.text { (parts::said(text)) }
+                (parts::said(text))
             }
         }
     };
