@@ -4,9 +4,9 @@
 
 mod activity;
 pub mod bots;
+pub mod brief;
 mod chance;
 pub mod compare;
-pub mod brief;
 mod denials;
 mod find;
 mod findings;
