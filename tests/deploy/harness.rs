@@ -83,6 +83,12 @@ impl Deployment {
         self.write("swarm.env", &(fs::read_to_string(self.path("swarm.env")).unwrap() + lines));
     }
 
+    /// Where a name is set twice, the first line counts.
+    pub fn override_settings(&self, lines: &str) {
+        let present = fs::read_to_string(self.path("swarm.env")).unwrap();
+        self.write("swarm.env", &format!("{lines}\n{present}"));
+    }
+
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(self.path("swarm"));
         command.args(words.split(' ')).current_dir(self.folder.path()).env_remove("SWARM_ENV");

@@ -10,6 +10,7 @@ mod image;
 mod lifecycle;
 mod limits;
 mod openshell;
+mod real_work;
 mod settings;
 mod walls;
 
