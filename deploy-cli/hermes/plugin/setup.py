@@ -43,4 +43,6 @@ def start_once() -> Tracer:
         team.make_room_for_turns()
         with if_possible("report running turns"):
             team.report_running_turns()
+        with if_possible("stop a turn when asked"):
+            team.let_turns_be_stopped()
     return tracer

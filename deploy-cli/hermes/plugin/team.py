@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any
 
-from . import handoff
+from . import handoff, turns
 from .patching import wrap
 
 # Twice the turns that a bot from `swarm up` admits at once.
@@ -44,8 +44,26 @@ def report_running_turns() -> None:
         scheduled = len(import_module("cron.scheduler").get_running_job_ids())
         return (server.active_agent_work_count() + scheduled, *original(server)[1:])
 
-    adapter = import_module("gateway.platforms.api_server").APIServerAdapter
-    wrap(adapter, "_readiness_work_counts", counts)
+    wrap(api_server().APIServerAdapter, "_readiness_work_counts", counts)
+
+
+def let_turns_be_stopped() -> None:
+    """Hermes stops only a run of its Runs API. `swarm cancel` names a turn or a session there."""
+
+    async def stop(original: Any, server: Any, request: Any) -> Any:
+        agents = turns.agents_serving(request.match_info["run_id"])
+        is_authorized = server._check_auth(request) is None
+        if not (agents and is_authorized):
+            return await original(server, request)
+        for agent in agents:
+            agent.interrupt()
+        return api_server().web.json_response({"status": "stopping"})
+
+    wrap(api_server().APIServerAdapter, "_handle_stop_run", stop)
+
+
+def api_server() -> Any:
+    return import_module("gateway.platforms.api_server")
 
 
 def mask_placeholders(request: dict[str, Any], **_: Any) -> dict[str, Any]:

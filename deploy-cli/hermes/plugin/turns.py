@@ -3,7 +3,8 @@
 Hermes' hooks cannot give one: the first comes after compression, and none follows a failed turn.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,18 +19,22 @@ REMEMBERED_SESSIONS = 1024
 
 # For work that Hermes starts after a turn has returned, the latest turn of each session.
 latest_turns: dict[str, Scope] = {}
+# Each running turn by its span's id, with Hermes' agent that runs it.
+running: dict[str, tuple[Turn, Any]] = {}
 
 
 def trace(tracer: Tracer) -> None:
     def run(original: Any, agent: Any, user_message: Any, *args: Any, **kwargs: Any) -> Any:
-        span, inside = begin(tracer, agent)
-        is_conversation = inside.purpose is None
+        span, turn = begin(tracer, agent)
+        purpose = span.attributes["swarm.purpose"]
+        inside = Scope(span.trace_id, span.span_id, turn, purpose=purpose)
+        is_conversation = purpose is None
         if is_conversation:
             remember(agent, inside)
             with if_possible("record a turn's message"):
                 message = chat.message({"role": "user", "content": user_message})
                 span.texts["gen_ai.input.messages"] = [message]
-        with tracer.running(span), scope.entered(inside):
+        with tracer.running(span), scope.entered(inside), listed(turn, agent):
             result = original(agent, user_message, *args, **kwargs)
             with if_possible("record how a turn ended"):
                 conclude(span, result)
@@ -41,6 +46,24 @@ def trace(tracer: Tracer) -> None:
     wrap_in_hermes("agent.conversation_loop", "run_conversation", run)
 
 
+@contextmanager
+def listed(turn: Turn, agent: Any) -> Iterator[None]:
+    running[turn.span_id] = turn, agent
+    try:
+        yield
+    finally:
+        del running[turn.span_id]
+
+
+def agents_serving(turn_or_session_id: str) -> list[Any]:
+    """The agents at work on an incoming message: its turn's, and any subagent's or review's."""
+    return [
+        agent
+        for turn, agent in list(running.values())
+        if turn_or_session_id in (turn.outermost().span_id, turn.outermost().session_id)
+    ]
+
+
 def place_titles() -> None:
     def run(original: Callable[..., Any], db: Any, session_id: str, *args: Any, **kw: Any) -> Any:
         with scope.entered(turn_that_prompted(session_id)):
@@ -49,7 +72,7 @@ def place_titles() -> None:
     wrap_in_hermes("agent.title_generator", "auto_title_session", run)
 
 
-def begin(tracer: Tracer, agent: Any) -> tuple[Span, Scope]:
+def begin(tracer: Tracer, agent: Any) -> tuple[Span, Turn]:
     session_id = session_of(agent)
     if getattr(agent, "_memory_write_origin", None) == "background_review":
         parent = replace(turn_that_prompted(session_id), purpose="review")
@@ -64,7 +87,7 @@ def begin(tracer: Tracer, agent: Any) -> tuple[Span, Scope]:
         }
         span = tracer.span(parent, f"invoke_agent {tracer.bot}", attributes)
     turn = Turn(span.span_id, session_id, started_by=parent.turn and parent.turn.outermost())
-    return span, Scope(span.trace_id, span.span_id, turn, purpose=parent.purpose)
+    return span, turn
 
 
 def conclude(span: Span, result: dict[str, Any]) -> None:

@@ -228,3 +228,11 @@ def test_a_turns_error_is_never_its_reply(tracer, result, error_type, has_reply)
     turns.conclude(span, result)
     assert span.attributes.get("error.type") == error_type
     assert ("gen_ai.output.messages" in span.texts) == has_reply
+
+
+def test_a_running_request_is_found_by_its_turn_or_session_with_its_subagents():
+    asked = Turn("aa", "chat")
+    with turns.listed(asked, "agent"), turns.listed(Turn("bb", "child", asked), "subagent"):
+        assert turns.agents_serving("aa") == turns.agents_serving("chat") == ["agent", "subagent"]
+        assert turns.agents_serving("another") == []
+    assert turns.agents_serving("aa") == []
