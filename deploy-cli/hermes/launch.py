@@ -38,8 +38,9 @@ def remove_relay_events() -> None:
     events, position = ship.SPOOL / "events.jsonl", ship.SPOOL / "events.sent"
     if not events.exists():
         return
-    delivered = int(position.read_text()) if position.exists() else 0
-    if undelivered := events.read_bytes()[delivered:]:
+    noted = position.read_text().strip() if position.exists() else ""
+    is_credible = noted.isdecimal() and int(noted) <= events.stat().st_size
+    if undelivered := events.read_bytes()[int(noted) if is_credible else 0 :]:
         kept = ship.SPOOL / "undelivered.jsonl"
         kept.write_bytes(undelivered)
         print(f"swarm: {kept} never reached the collector; `swarm import` reads it", flush=True)

@@ -38,6 +38,7 @@ const PROGRAMS: &[(&str, &str)] = &sources!(
     "plugin/otlp.py",
     "plugin/patching.py",
     "plugin/plugin.yaml",
+    "plugin/proxy.py",
     "plugin/scope.py",
     "plugin/setup.py",
     "plugin/spans.py",

@@ -10,6 +10,7 @@ from threading import Thread
 import httpx
 
 from .patching import if_possible
+from .proxy import may_use_proxy
 from .spool import Spool, locked, waiting
 
 logger = logging.getLogger(__name__)
@@ -20,8 +21,10 @@ TIMEOUT_SECONDS = 90
 LAST_TRY_SECONDS = 3
 # Before compression, which is how the collector measures a request.
 BATCH_BYTES = 8 << 20
-# The collector has read the request and will never take it.
-REFUSED_FOR_GOOD = (400, 413, 422)
+# These blame the request itself, so the others in the queue may yet be taken.
+BAD_REQUEST = (400, 413, 422)
+SET_ASIDE_SECONDS = 300
+PROTOBUF = "application/x-protobuf"
 
 Batch = dict[Path, bytes]
 
@@ -30,10 +33,14 @@ class Courier:
     def __init__(self, spool: Spool, endpoint: str, token: str = "") -> None:
         self.spool = spool
         self.url = endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
-        headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "gzip"}
+        headers = {"Content-Type": PROTOBUF, "Content-Encoding": "gzip"}
         if token:
             headers["Authorization"] = f"Bearer {token}"
-        self.client = httpx.Client(headers=headers, timeout=TIMEOUT_SECONDS)
+        # A client that is given a transport takes no proxy from the environment.
+        transport = None if may_use_proxy(self.url) else httpx.HTTPTransport()
+        self.client = httpx.Client(headers=headers, timeout=TIMEOUT_SECONDS, transport=transport)
+        # The spans that something other than the collector refused, and when to try each again.
+        self.set_aside: dict[Path, float] = {}
         self.last_problem = ""
 
     def start(self) -> None:
@@ -57,9 +64,14 @@ class Courier:
 
     def deliver(self) -> bool:
         """Sends all that is waiting now, and says whether it could."""
-        self.spool.prepare()
+        # On a full disk this fails, and sending is what makes room.
+        with if_possible("prepare the spool"):
+            self.spool.prepare()
+        now = time.monotonic()
+        self.set_aside = {path: until for path, until in self.set_aside.items() if until > now}
         with locked(self.spool.outbox):
-            is_delivered = all(map(self.send, batches(waiting(self.spool.folder))))
+            due = [path for path in waiting(self.spool.folder) if path not in self.set_aside]
+            is_delivered = all(map(self.send, batches(due)))
         self.spool.measure()
         return is_delivered
 
@@ -69,9 +81,14 @@ class Courier:
             answer = self.client.post(self.url, content=b"".join(batch.values()))
         except httpx.HTTPError as error:
             return self.postpone(repr(error))
-        if answer.status_code in REFUSED_FOR_GOOD:
+        if answer.status_code in BAD_REQUEST:
             if len(batch) > 1:
                 return all(self.send({path: body}) for path, body in batch.items())
+            # The collector answers in protobuf. A proxy, or a server on a wrong port, does not.
+            if answer.headers.get("Content-Type") != PROTOBUF:
+                self.set_aside |= dict.fromkeys(batch, time.monotonic() + SET_ASIDE_SECONDS)
+                self.postpone(f"HTTP {answer.status_code}, which is not the collector's answer")
+                return True
             logger.warning("swarm's collector refused a span: %r", answer.text[:200])
         elif not answer.is_success:
             return self.postpone(f"HTTP {answer.status_code}")

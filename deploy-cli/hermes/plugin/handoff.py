@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote
-from urllib.request import Request, urlopen
+from urllib.request import ProxyHandler, Request, build_opener
 
 from . import scope
+from .proxy import may_use_proxy
 
 Json = dict[str, Any]
 
@@ -102,7 +103,8 @@ def ask(teammate: Json, session_id: str, message: str | list[Json]) -> Json:
         headers["Authorization"] = f"Bearer {teammate['key']}"
     try:
         request = Request(teammate["url"], json.dumps(body).encode(), headers)
-        with urlopen(request, timeout=TIMEOUT_SECONDS) as response:
+        opener = build_opener(ProxyHandler(None if may_use_proxy(teammate["url"]) else {}))
+        with opener.open(request, timeout=TIMEOUT_SECONDS) as response:
             answer = json.load(response)
         choice = answer["choices"][0]
         reply = choice["message"]["content"]

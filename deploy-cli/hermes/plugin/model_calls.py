@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 
 from . import apis, handoff, scope
-from .apis import Api, Json, chat
+from .apis import Api, Json, anthropic, chat
 from .otlp import CLIENT, Span, as_text
 from .patching import if_possible, wrap, wrap_in_hermes
 from .spans import Tracer, fail_with
@@ -50,8 +50,10 @@ class ModelCall:
             self.span.texts["gen_ai.input.messages"] = self.api.prompt(self.request)
             self.add_tool_definitions()
         if reply:
-            with if_possible("read a model's reply"):
+            try:
                 apis.describe(self.span, self.api, reply())
+            except Exception as unreadable:  # noqa: BLE001
+                self.span.fail("bad_reply", f"The reply could not be read: {unreadable!r}")
         if error:
             fail_with(self.span, error)
         self.tracer.close(self.span)
@@ -183,7 +185,10 @@ def expecting_call(tracer: Tracer, request: Json) -> Iterator[Callable[[Any], An
         # A stream has not been read yet, so its call may be still to come.
         if not seen.is_set() and not isinstance(reply, Iterator | AsyncIterator):
             seen.set()
-            call.end(None if error else lambda: json.loads(json.dumps(reply, default=vars)), error)
+            # For Claude on Bedrock, Hermes passes on the reply of Anthropic's own library.
+            if getattr(reply, "type", None) == "message":
+                call.api = anthropic
+            call.end(None if error else lambda: as_json(reply), error)
         return reply
 
     try:
@@ -192,6 +197,10 @@ def expecting_call(tracer: Tracer, request: Json) -> Iterator[Callable[[Any], An
     except Exception as error:
         record(None, error)
         raise
+
+
+def as_json(reply: Any) -> Any:
+    return json.loads(json.dumps(reply, default=lambda it: getattr(it, "__dict__", None)))
 
 
 def middleware(tracer: Tracer) -> Callable[..., Any]:

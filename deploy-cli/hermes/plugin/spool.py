@@ -20,6 +20,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from .otlp import Span, encode
+from .patching import if_possible
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ class Spool:
         self.outbox = folder / "outbox"
         self.own = folder / "open" / secrets.token_hex(8)
         self.waiting_spans = self.waiting_bytes = self.spans_cut = self.spans_dropped = 0
-        self.measure()
+        with if_possible("prepare the spool"):
+            self.measure()
 
     def prepare(self) -> None:
         """Makes the folders, and makes them again if the bot has tidied them away."""
@@ -72,7 +74,7 @@ class Spool:
         for each in (self.folder, self.outbox, self.own.parent):
             each.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked(self.own.parent):
-            for process in self.own.parent.iterdir():
+            for process in filter(Path.is_dir, self.own.parent.iterdir()):
                 with suppress(BlockingIOError), locked(process, fcntl.LOCK_EX | fcntl.LOCK_NB):
                     self.close_interrupted(process)
             with suppress(FileExistsError):

@@ -13,6 +13,7 @@ class Recorder(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.requests.append((self.headers, body))
+        self.server.paths.append(self.path)
         status, answer = self.server.status, self.server.answer
         self.send_response(status(body) if callable(status) else status)
         for name, value in self.server.answer_headers.items():
@@ -29,7 +30,7 @@ def server():
     """Records each request, and gives the status and the answer that the test sets."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as server:
         server.requests, server.status, server.answer = [], 200, {}
-        server.answer_headers = {}
+        server.answer_headers, server.paths = {}, []
         server.url = f"http://127.0.0.1:{server.server_port}"
         Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server

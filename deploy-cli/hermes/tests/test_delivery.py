@@ -1,5 +1,6 @@
 """The spool and the courier, with what they send read by OpenTelemetry's own decoder."""
 
+import errno
 import gzip
 import os
 import shutil
@@ -119,7 +120,7 @@ def test_a_span_that_is_refused_for_good_costs_no_other(start, server, tmp_path)
         taken.extend([] if "bad" in names else names)
         return 400 if "bad" in names else 200
 
-    server.status = status
+    server.status, server.answer_headers = status, {"Content-Type": "application/x-protobuf"}
     bot = start()
     for name in ("first", "bad", "last"):
         bot.work(name)
@@ -155,3 +156,45 @@ def test_a_bot_that_deletes_its_spool_is_still_traced(start, server, tmp_path):
     bot.tracer.close(span)
     assert bot.deliver()
     assert [span.name for span in received(server)] == ["tidying"]
+
+
+def test_a_span_that_a_proxy_refuses_is_kept_and_blocks_no_other(start, server, tmp_path):
+    server.status = lambda body: 413 if len(body) > 2000 else 200
+    bot = start()
+    bot.work("large", os.urandom(4000).hex())
+    bot.work("small")
+    bot.deliver()
+    assert len(kept(tmp_path)) == 1
+    server.status, server.requests = 200, []
+    start().deliver()
+    assert [span.name for span in received(server)] == ["large"]
+
+
+def test_spans_for_loopback_never_go_to_a_proxy(start, server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    bot = start()
+    bot.work("quick")
+    bot.deliver()
+    assert server.paths == ["/v1/traces"]
+
+
+def test_a_bot_that_starts_on_a_full_disk_delivers_and_recovers(start, server, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    dead = start()
+    dead.work("waiting")
+    dead.begin("abandoned")
+    dead.die()
+    (dead.spool.own.parent / "stray").touch()
+    with monkeypatch.context() as full:
+        full.setattr(Spool, "write", no_room)
+        bot = start()
+        with pytest.raises(OSError):
+            bot.deliver()
+    assert [span.name for span in received(server)] == ["waiting", "abandoned"]
+    bot.work("later")
+    assert bot.deliver()
+    assert [span.name for span in received(server)] == ["abandoned", "later"]

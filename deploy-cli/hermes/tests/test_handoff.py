@@ -110,3 +110,11 @@ def test_a_placeholder_is_masked_in_a_requests_body_but_not_in_its_headers():
 
     masked = team.mask_placeholders(request(team.PLACEHOLDER))
     assert masked == {"request": request("openshell_resolve_env_")}
+
+
+def test_a_handoff_on_loopback_never_goes_to_a_proxy(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    hand_off()
+    assert server.paths == ["/"]

@@ -236,3 +236,17 @@ def test_a_running_request_is_found_by_its_turn_or_session_with_its_subagents():
         assert turns.agents_serving("aa") == turns.agents_serving("chat") == ["agent", "subagent"]
         assert turns.agents_serving("another") == []
     assert turns.agents_serving("aa") == []
+
+
+def test_a_reply_that_cannot_be_read_is_no_success(tracer, server):
+    server.answer = {"choices": [None]}
+    call(server)
+    assert tracer.ended[0].attributes["error.type"] == "bad_reply"
+
+
+def test_claude_on_bedrock_is_read_as_anthropics_reply(tracer):
+    usage = SimpleNamespace(input_tokens=9, output_tokens=2)
+    reply = SimpleNamespace(type="message", content="Yes.", stop_reason="end_turn", usage=usage)
+    model_calls.middleware(tracer)(REQUEST, lambda _: reply)
+    [span] = tracer.ended
+    assert (span.attributes["gen_ai.usage.output_tokens"], span.error) == (2, None)

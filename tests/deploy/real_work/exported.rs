@@ -18,7 +18,9 @@ pub fn check_in_phoenix(deployment: &Path) {
         .with("SWARM_DATA", deployment.join("store").display())
         .with("PHOENIX_PROJECT_NAME", PROJECT);
     store.run(&["export", "phoenix", "--now", "--endpoint", PHOENIX]);
-    let stored = store.value("SELECT count(*) FROM spans").as_u64().unwrap() as usize;
+    // A review's own span only groups its calls, and is not exported.
+    let stored =
+        store.value("SELECT count(*) FROM spans WHERE kind <> 'chain'").as_u64().unwrap() as usize;
     wait_until("Phoenix has stored it", || count_in(PROJECT) >= stored);
     let spans = spans_of(PROJECT);
     let of_kind = |kind: &'static str| spans.iter().filter(move |span| span["span_kind"] == kind);

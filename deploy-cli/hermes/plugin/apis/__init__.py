@@ -9,7 +9,7 @@ from ..otlp import Span, as_text
 from . import anthropic, chat, responses
 from .common import Api, Json, member
 
-__all__ = ["Api", "Json", "at", "chat", "describe", "read_response", "token_limit"]
+__all__ = ["Api", "Json", "anthropic", "at", "chat", "describe", "read_response", "token_limit"]
 
 BY_LAST_SEGMENT: dict[str, Api] = {
     "/chat/completions": chat,
