@@ -120,11 +120,15 @@ impl Data {
 
     /// For the commands to which an absent store is no empty one.
     pub fn existing_store(&self) -> anyhow::Result<Location> {
-        let location = Location::from(self.folder()?.as_path());
-        let absent = || Problem::input(format!("there is no store in {location}"));
-        anyhow::ensure!(!location.is_vacant(), absent().hint("name its folder with --data"));
-        Ok(location)
+        existing(Location::from(self.folder()?.as_path()))
     }
+}
+
+/// Refuses a location that has no store.
+pub fn existing(location: Location) -> anyhow::Result<Location> {
+    let absent = || Problem::input(format!("there is no store in {location}"));
+    anyhow::ensure!(!location.is_vacant(), absent().hint("name its folder with --data"));
+    Ok(location)
 }
 
 /// Where the spans are kept, and where they are shared.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use swarm_index::Index;
@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 
 use crate::mask::Masker;
 use crate::tombstones::Tombstones;
-use crate::{MASKING_KEY_FILE, Metrics, Refusal, Result, Secrets, stored_secret};
+use crate::{MaskingKey, Metrics, Refusal, Result, Secrets};
 
 /// How full the newest segment may get before it is flushed apart from upkeep, which is then busy.
 const OVERDUE_FULLNESS: f64 = 1.25;
@@ -33,6 +33,9 @@ pub struct Receipt {
 pub struct Intake {
     pub(crate) folder: PathBuf,
     masker: Masker,
+    key: MaskingKey,
+    /// What was mended since the last [`check`](Self::check), for a person.
+    repairs: Mutex<Vec<String>>,
     /// Read-locked while a request is stored, so that a purge cannot miss its spans.
     pub(crate) tombstones: RwLock<Tombstones>,
     /// Where requests go until there is an `index`. A command that has the store open needs none.
@@ -47,9 +50,12 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(folder: &Path, secrets: Secrets, inbox: Option<Inbox>) -> Result<Self> {
+        let key = MaskingKey::load(folder)?;
         Ok(Self {
             folder: folder.to_owned(),
-            masker: Masker::new(&stored_secret(&folder.join(MASKING_KEY_FILE))?, secrets),
+            masker: Masker::new(&key.text, secrets),
+            repairs: Mutex::new(Vec::from_iter(key.loss.clone())),
+            key,
             tombstones: RwLock::new(Tombstones::load(folder)?),
             inbox,
             index: OnceLock::new(),
@@ -95,11 +101,35 @@ impl Intake {
         Ok(receipt)
     }
 
+    pub(crate) fn check(&self) -> Result<Vec<String>> {
+        let mut repairs = self.tombstones.read().mend()?;
+        repairs.extend(self.key.mend()?);
+        repairs.append(&mut self.repairs.lock());
+        Ok(repairs)
+    }
+
+    /// Changes a copy of the tombstones, so that no sender waits while they are saved. Only one
+    /// purge may call it at a time.
+    pub(crate) fn edit_tombstones(
+        &self,
+        edit: impl FnOnce(&mut Tombstones) -> Result<()>,
+    ) -> Result<()> {
+        let mut edited = self.tombstones.read().clone();
+        edit(&mut edited)?;
+        std::mem::swap(&mut *self.tombstones.write(), &mut edited);
+        Ok(())
+    }
+
     /// Sends requests to the store from now on, and moves there those that wait in its inbox.
     pub(crate) fn attach(&self, index: Arc<Index>) -> Result<()> {
         let mut tombstones = self.tombstones.write();
         // The command that had the store may have purged.
         *tombstones = Tombstones::load(&self.folder)?;
+        match tombstones.mend() {
+            Ok(repairs) => self.repairs.lock().extend(repairs),
+            // A full disk must not keep the store from opening.
+            Err(cause) => tracing::warn!(%cause, "cannot mend the lists of purged spans"),
+        }
         let store = self.index.get_or_init(|| index).store();
         drop(tombstones);
 

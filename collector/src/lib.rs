@@ -6,6 +6,7 @@
 pub mod ballast;
 mod intake;
 mod mask;
+mod masking_key;
 mod metrics;
 mod purge;
 pub mod receive;
@@ -24,6 +25,7 @@ use swarm_model::error::{Diagnosis, ErrorKind};
 
 pub use crate::intake::{Intake, Receipt};
 pub use crate::mask::{SecretFinder, Secrets};
+pub use crate::masking_key::MaskingKey;
 pub use crate::metrics::Metrics;
 pub use crate::purge::{Order, Purge};
 pub use crate::refusal::Refusal;
@@ -68,7 +70,8 @@ impl Diagnosis for Error {
 
     fn hints(&self) -> Vec<String> {
         match self {
-            Self::Store(cause) | Self::Index(swarm_index::Error::Store(cause)) => cause.hints(),
+            Self::Store(cause) => cause.hints(),
+            Self::Index(cause) => cause.hints(),
             _ => Vec::new(),
         }
     }
@@ -80,14 +83,33 @@ pub struct Collector {
     pub intake: Arc<Intake>,
     retention: Retention,
     schedule: Mutex<Schedule>,
+    /// Held while a purge changes the store.
+    purging: Mutex<()>,
 }
 
 impl Collector {
     /// From now on, what `intake` takes goes to the store, as does what it took before.
     pub fn new(index: Arc<Index>, intake: Arc<Intake>, retention: Retention) -> Result<Self> {
         intake.attach(index.clone())?;
-        let collector = Self { index, intake, retention, schedule: Mutex::default() };
+        let collector = Self {
+            index,
+            intake,
+            retention,
+            schedule: Mutex::default(),
+            purging: Mutex::default(),
+        };
         collector.vet_restored_records()?;
+        // The store must open even so, and the next purge or start tries again.
+        if let Err(cause) = collector.finish_purge() {
+            tracing::warn!(%cause, "an interrupted purge is still half done");
+        }
         Ok(collector)
+    }
+
+    /// Mends the masking key and the lists of purged spans. Returns what was done to them since
+    /// the store was opened or last checked, for a person.
+    pub fn check(&self) -> Result<Vec<String>> {
+        let _purging = self.purging.lock();
+        self.intake.check()
     }
 }

@@ -84,13 +84,18 @@ impl Tokens {
 
 /// Reads the secret in a file, which is made if there is none.
 pub fn stored_secret(path: &Path) -> Result<String> {
+    secret_of_at_least(1, path)
+}
+
+/// The same, but a secret of fewer than `min_bytes` is replaced too.
+pub(crate) fn secret_of_at_least(min_bytes: usize, path: &Path) -> Result<String> {
     let secret = || {
         // A collector may be starting while a command has the store, and both must get one secret.
         let folder = File::open(path.parent().unwrap_or(path))?;
         folder.lock()?;
         let stored = files::read_if_present(path)?.unwrap_or_default();
         let mut secret = String::from_utf8_lossy(&stored).trim().to_owned();
-        if secret.is_empty() {
+        if secret.len() < min_bytes {
             secret = new_secret();
             files::replace(path, secret.as_bytes())?;
         }

@@ -47,7 +47,8 @@ impl Collector {
         if self.is_disk_low()? {
             ballast::make_if_absent(store.folder())?;
         }
-        if store.lost_records() > 0 && store.take_back_strays()? {
+        let has_made_up_for_loss = store.lost_records() > 0 && store.take_back_strays()?;
+        if has_made_up_for_loss || store.has_restored_records() {
             store.upgrade()?;
             self.vet_restored_records()?;
         }

@@ -29,7 +29,7 @@ mod view;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -101,6 +101,7 @@ pub struct Index {
     writer: Mutex<Writer>,
     path: PathBuf,
     found_damage: DamageFlag,
+    rebuilds: AtomicU64,
     rules: Arc<Rules>,
     store: Store,
 }
@@ -132,6 +133,7 @@ impl Index {
             writer: Mutex::new(Writer { db, records_reread: 0 }),
             path,
             found_damage: DamageFlag::default(),
+            rebuilds: AtomicU64::new(0),
             rules: Arc::new(rules),
             store,
         })
@@ -139,6 +141,11 @@ impl Index {
 
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// How many times it has been begun afresh since it was opened.
+    pub fn rebuilds(&self) -> u64 {
+        self.rebuilds.load(Ordering::Relaxed)
     }
 
     /// Every acknowledged span, stitched. It waits for the writer only if some are not stitched yet.
@@ -223,6 +230,9 @@ impl Index {
         writer.db.execute_batch("VACUUM")?;
         drop(writer);
         let deadline = Instant::now() + READERS_PATIENCE;
+        if !file::empty_journal(&self.writer.lock().db)? {
+            tracing::info!("the purge is waiting for running reads to let go of the index");
+        }
         while !file::empty_journal(&self.writer.lock().db)? {
             if Instant::now() > deadline {
                 return Err(Error::StillRead);
@@ -244,6 +254,7 @@ impl Index {
             }
             if is_damaged || progress.epoch != snapshot.epoch() {
                 was_rebuilt = true;
+                self.rebuilds.fetch_add(1, Ordering::Relaxed);
                 file::reset(&mut writer.db, &self.rules, snapshot.epoch(), progress.revision)?;
             }
             match self.stitch(writer, &snapshot) {

@@ -37,6 +37,7 @@ pub use crate::discovery::{dashboard_url, is_served, withdraw};
 pub use crate::error::{Error, Result};
 pub use crate::exports::{Exports, own_name};
 pub use crate::location::Location;
+pub use crate::maintenance::BeyondPurge;
 pub use crate::server::{Addresses, STOP_TIMEOUT, Server};
 pub use crate::settings::{Destination, Listen, Settings};
 pub use crate::status::{BotStatus, Status};

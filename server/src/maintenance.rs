@@ -1,7 +1,7 @@
 //! Checking and copying a store, and what a purge of it cannot reach: both ends of their API.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use axum::Router;
 use axum::extract::{Query, State};
@@ -11,8 +11,8 @@ use http::Method;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 use swarm_collector::{Tokens, VIEWS, ballast};
-use swarm_model::error::Problem;
-use swarm_store::{Inbox, Report, files};
+use swarm_model::error::{ErrorKind, Problem};
+use swarm_store::{Inbox, MANIFEST_FILE, Report, Store, files};
 use walkdir::WalkDir;
 
 use crate::api::answer;
@@ -39,11 +39,15 @@ struct CheckOptions {
 async fn check(State(node): State<Node>, Query(options): Query<CheckOptions>) -> Response {
     answer(move || {
         let store = node.index.store();
-        let report = store.check()?;
+        let (mut report, rebuilds) = (store.check()?, node.index.rebuilds());
+        report.repairs.extend(node.collector.check()?);
         store.upgrade()?;
         node.collector.vet_restored_records()?;
         // This rebuilds the index if the repairs call for that.
         node.index.view()?;
+        if node.index.rebuilds() > rebuilds && report.records > 0 {
+            report.repairs.push("rebuilt the index".into());
+        }
         if options.accept_loss {
             store.accept_losses()?;
         }
@@ -66,24 +70,24 @@ async fn checkpoint(State(node): State<Node>) -> Result<Vec<u8>> {
             copy = fs::read(&file).map_err(Error::file(&ledger))?;
         }
         node.index.store().flush()?;
+        node.index.store().mend_manifest()?;
         Ok(copy)
     })
     .await
+}
+
+/// The places that may still hold what a purge has deleted, for a person.
+#[derive(Serialize, Deserialize)]
+pub struct BeyondPurge {
+    /// While there are any of these, the purge is incomplete.
+    pub in_store: Vec<String>,
+    pub elsewhere: Vec<String>,
 }
 
 async fn beyond_purge(State(node): State<Node>) -> Response {
     let collectors = node.sharing.beyond_purge().await;
     answer(move || {
         let (folder, mut places) = (node.folder(), collectors?);
-        let set_aside = WalkDir::new(folder.join(files::DAMAGED)).into_iter().flatten();
-        let set_aside = set_aside.filter(|it| it.file_type().is_file()).map(|it| it.into_path());
-        let unread = set_aside.chain(node.index.store().unlisted_files()?);
-        places.extend(unread.map(|path| format!("{}, which cannot be read", path.display())));
-        if !Inbox::files(folder)?.is_empty() {
-            places.push(
-                "the spans that a waiting collector has taken; purge again once it runs".into(),
-            );
-        }
         if swarm_bucket::has_published(folder) || folder.join(VIEWS).exists() {
             places.push("the shared store and its views; purge with --store too".into());
         }
@@ -93,9 +97,37 @@ async fn beyond_purge(State(node): State<Node>) -> Response {
         }
         let exports = node.exporter.status()?.into_iter().filter(|export| export.spans_sent > 0);
         places.extend(exports.map(|export| format!("what was exported to {}", export.target)));
-        Ok(places)
+        Ok(BeyondPurge { in_store: unsearched_files(node.index.store())?, elsewhere: places })
     })
     .await
+}
+
+/// The store's own files of spans that no purge looks in, each with the reason.
+fn unsearched_files(store: &Store) -> Result<Vec<String>> {
+    let (folder, damaged) = (store.folder(), store.folder().join(files::DAMAGED));
+    let may_hold_spans = |entry: &walkdir::DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        let is_bookkeeping =
+            [MANIFEST_FILE, discovery::FILE_NAME].iter().any(|it| name.starts_with(it));
+        entry.file_type().is_file() && !is_bookkeeping
+    };
+    let mut places = Vec::new();
+    for entry in WalkDir::new(&damaged).into_iter().flatten().filter(may_hold_spans) {
+        places.push(format!("{}, which was set aside", entry.path().display()));
+    }
+    for name in store.committed().0.lost_files() {
+        if !folder.join(&name).exists() && !damaged.join(&name).exists() {
+            places.push(format!("{}, which is missing", folder.join(name).display()));
+        }
+    }
+    for path in store.unlisted_files()? {
+        places.push(format!("{}, whose segment lacks its other file", path.display()));
+    }
+    if !Inbox::files(folder)?.is_empty() {
+        places
+            .push("the spans that a waiting collector has taken; purge again once it runs".into());
+    }
+    Ok(places)
 }
 
 impl Client {
@@ -105,8 +137,7 @@ impl Client {
         self.json(self.request(Method::POST, &["check"], &CheckOptions { accept_loss })).await
     }
 
-    /// The places that may still hold what a purge has deleted, for a person.
-    pub async fn beyond_purge(&self) -> Result<Vec<String>> {
+    pub async fn beyond_purge(&self) -> Result<BeyondPurge> {
         self.json(self.request(Method::GET, &["beyond-purge"], &())).await
     }
 
@@ -125,15 +156,41 @@ impl Client {
         let ledger = self.send(self.request(Method::POST, &["checkpoint"], &())).await?;
         let (from, to) = (from.to_owned(), to.to_owned());
         blocking(move || {
-            if !ledger.is_empty() {
-                files::replace(&to.join(LEDGER), &ledger).map_err(Error::file(&to))?;
+            let copied = copy_store(&from, &to, &ledger);
+            // Part of a store could be taken for a backup, and would be in the way of the next try.
+            if copied.is_err() {
+                empty_folder(&to).map_err(Error::file(&to))?;
             }
-            copy_other_files(&from, &to)?;
-            // Last, so that a backup which has any span has the key that masked it.
-            Ok(swarm_store::copy_segments(&from, &to)?.records())
+            copied
         })
         .await
     }
+}
+
+/// Returns how many records the copy has.
+fn copy_store(from: &Path, to: &Path, ledger: &[u8]) -> Result<u64> {
+    if !ledger.is_empty() {
+        files::replace(&to.join(LEDGER), ledger).map_err(Error::file(to))?;
+    }
+    copy_other_files(from, to)?;
+    // Last, so that a backup which has any span has the key that masked it.
+    match swarm_store::copy_segments(from, to) {
+        Err(damaged @ swarm_store::Error::Damaged(_)) => {
+            let problem =
+                Problem::new(ErrorKind::Storage, format!("no backup was made: {damaged}"));
+            Err(problem.hint("run `swarm check`; a backup then copies what is not lost").into())
+        }
+        other => Ok(other?.records()),
+    }
+}
+
+/// Leaves the folder itself, which may be a mount point.
+fn empty_folder(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
+    }
+    Ok(())
 }
 
 /// Keys, tokens, purges, problems' states and saved queries. Each is only ever replaced whole.

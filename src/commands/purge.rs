@@ -1,16 +1,21 @@
 //! `swarm purge`
 
 use std::io::{self, IsTerminal};
+use std::pin::pin;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::bail;
 use swarm_model::error::Problem;
 use swarm_model::text::{counted, one_line};
 use swarm_model::time::Nanos;
-use swarm_server::Client;
+use swarm_server::{BeyondPurge, Client, Error};
 
-use crate::settings::{Spans, instant};
+use crate::settings::{Spans, existing, instant};
 use crate::terminal;
+
+/// How long a purge may take before the command says what it may be waiting for.
+const SILENT_WAIT: Duration = Duration::from_secs(3);
 
 /// Deletes spans for good, from every file
 ///
@@ -50,7 +55,7 @@ impl Purge {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let Self { tree, bot, since, until, text, redact, dry_run, yes, spans } = self;
         let is_shared = spans.store.is_some();
-        let client = Client::connect(&spans.to_show()?).await?;
+        let client = Client::connect(&existing(spans.to_read()?)?).await?;
         let tree = match tree {
             Some(id) => Some(client.tree(&id, false).await?.summary.tree_id),
             None => None,
@@ -64,18 +69,52 @@ impl Purge {
             // A collector of a shared store may hold some that it has yet to publish.
             if dry_run || spans == 0 && !is_shared {
                 terminal::print(question)?;
-                return Ok(ExitCode::SUCCESS);
+                return if dry_run {
+                    Ok(ExitCode::SUCCESS)
+                } else {
+                    report_unreached(&client).await
+                };
             }
             confirm(&question)?;
         }
         purge.dry_run = false;
-        let spans = counted(client.purge(&purge).await? as i64, "span");
+        let spans = counted(carry_out(&client, &purge).await? as i64, "span");
         terminal::print(format_args!("{done} {spans}"))?;
-        for place in client.beyond_purge().await? {
-            terminal::note(format_args!("not reached: {}", one_line(&place, 300)));
-        }
-        Ok(ExitCode::SUCCESS)
+        report_unreached(&client).await
     }
+}
+
+/// Returns how many spans were deleted or redacted.
+async fn carry_out(client: &Client, purge: &swarm_server::Purge) -> anyhow::Result<usize> {
+    let mut purging = pin!(client.purge(purge));
+    let outcome = match tokio::time::timeout(SILENT_WAIT, &mut purging).await {
+        Ok(outcome) => outcome,
+        Err(_) => {
+            terminal::note("still purging; a running query can hold this up for two minutes");
+            purging.await
+        }
+    };
+    if let Err(cause @ Error::Unreachable { .. }) = &outcome {
+        let hint = "the purge may be half done; run it again to be sure that it is finished";
+        bail!(Problem::of(cause).hint(hint));
+    }
+    Ok(outcome?)
+}
+
+/// Names the places that may still hold the spans, and fails if any is in the store.
+async fn report_unreached(client: &Client) -> anyhow::Result<ExitCode> {
+    let BeyondPurge { in_store, elsewhere } = client.beyond_purge().await?;
+    for place in in_store.iter().chain(&elsewhere) {
+        terminal::note(format_args!("not reached: {}", one_line(place, 300)));
+    }
+    if in_store.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    terminal::note(
+        "hint: put lost files back from a backup, or give them up with `swarm check --accept-loss`; \
+         then delete the store's `damaged` folder, and purge again",
+    );
+    Ok(ExitCode::FAILURE)
 }
 
 fn confirm(question: &str) -> anyhow::Result<()> {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::error::At;
+use crate::high_water::HighWater;
 use crate::segment::{self, Segment};
 use crate::{Error, MANIFEST_FILE, Manifest, Result, files, high_water, inbox, log};
 
@@ -25,7 +26,7 @@ pub fn copy_segments(from: &Path, to: &Path) -> Result<Manifest> {
     for folder in segment::FOLDERS.map(|name| to.join(name)) {
         files::create_folder(&folder).at(&folder)?;
     }
-    let current = || Ok::<_, Error>(Manifest::read(from)?.unwrap_or_default());
+    let current = || Manifest::read(from)?.ok_or_else(|| Error::Damaged(from.join(MANIFEST_FILE)));
     let mut manifest = current()?;
     while let Err(cause) = copy_lacking(&manifest, from, to) {
         // A file that was replaced meanwhile is no fault. What was copied so far still serves.
@@ -43,6 +44,8 @@ pub fn copy_segments(from: &Path, to: &Path) -> Result<Manifest> {
 }
 
 fn copy_lacking(manifest: &Manifest, from: &Path, to: &Path) -> Result<()> {
+    // First, so that a copy which is cut short knows what it lacks.
+    HighWater::open(to)?.note_manifest(manifest);
     for entry in &manifest.segments {
         let copies = segment::paths(to, entry.id);
         if !copies.iter().all(|path| path.exists()) {

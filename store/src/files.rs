@@ -116,6 +116,8 @@ pub(crate) fn copy_aside(store: &Path, path: &Path) -> io::Result<PathBuf> {
 }
 
 fn name_when_aside(store: &Path, path: &Path) -> io::Result<PathBuf> {
+    // A file that is missing must not be logged as a damaged one.
+    fs::symlink_metadata(path)?;
     let mut kept = store.join(DAMAGED).join(path.strip_prefix(store).unwrap_or(path));
     create_folder(folder_of(&kept))?;
     while kept.exists() {

@@ -1,4 +1,4 @@
-//! How many record numbers and segment ids the store has given out.
+//! How many record numbers and segment ids the store has given out, and how many records it deleted.
 //!
 //! The log cannot tell that it was removed or cut short, nor the manifest that it was replaced by
 //! an older one. This small file can. It is never synced, so power loss may leave it behind, but
@@ -9,12 +9,13 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crate::error::At;
-use crate::{Result, Seq, files};
+use crate::{Manifest, Result, Seq, files};
 
 pub(crate) const FILE_NAME: &str = "high-water";
-/// The offsets of the two counts. Each is followed by its complement, which shows up damage.
+/// The offsets of the counts. Each is followed by its complement, which shows up damage.
 const SEQ: u64 = 0;
 const SEGMENT_ID: u64 = 16;
+const DELETED: u64 = 32;
 
 pub(crate) struct HighWater(File);
 
@@ -31,6 +32,23 @@ impl HighWater {
 
     pub fn next_segment_id(&self) -> u64 {
         self.read(SEGMENT_ID).unwrap_or(0)
+    }
+
+    /// What [`Manifest::deleted_records`] last was. It tells a gap that a purge left from a loss.
+    pub fn deleted_records(&self) -> Option<u64> {
+        self.read(DELETED)
+    }
+
+    /// Call it before the manifest is saved, so that no crash makes a deletion look like a loss.
+    pub fn note_deletions(&self, manifest: &Manifest) {
+        self.write(DELETED, manifest.deleted_records());
+    }
+
+    /// Notes all that a manifest says, for a store that nothing is being appended to.
+    pub fn note_manifest(&self, manifest: &Manifest) {
+        self.note_seq(manifest.log_start.max(self.next_seq()));
+        self.note_segment_id(manifest.next_segment_id);
+        self.note_deletions(manifest);
     }
 
     /// Call it once the records before `next` are synced.

@@ -168,6 +168,12 @@ impl Store {
             || segment::FOLDERS.iter().all(|name| folder.join(name).is_dir())
     }
 
+    /// Whether the store in `folder` has any file of records. It need not be open.
+    pub fn has_records(folder: &Path) -> bool {
+        let has_files = |name: &&str| folder.join(name).read_dir().is_ok_and(|it| it.count() > 0);
+        segment::FOLDERS.iter().chain([&log::FOLDER]).any(has_files)
+    }
+
     /// Whether some process has the store open.
     pub fn is_in_use(folder: &Path) -> bool {
         files::is_locked(&folder.join(files::LOCK))

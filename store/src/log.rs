@@ -51,7 +51,7 @@ pub(crate) struct Log {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Condition {
     Whole,
-    /// It ends in a write that was cut short, and so never acknowledged, after this many bytes.
+    /// It ends in a write that was cut short, after this many bytes.
     Torn(u64),
     Damaged,
 }
@@ -170,6 +170,5 @@ fn first_frame(bytes: &[u8]) -> Option<Frame> {
 }
 
 pub(crate) fn cut(path: &Path, length: u64) -> io::Result<()> {
-    tracing::info!(file = %path.display(), "cutting off a write that was never acknowledged");
     File::options().write(true).open(path)?.set_len(length)
 }

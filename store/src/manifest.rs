@@ -67,7 +67,7 @@ pub(crate) struct Entry {
 pub struct Loss {
     pub(crate) seqs: Range<Seq>,
     pub records: u64,
-    /// The id of the segment that held them, unless the log did.
+    /// The id of the segment that held them, if that is known.
     pub(crate) segment: Option<u64>,
 }
 
@@ -95,6 +95,26 @@ impl Manifest {
         self.segments.iter().map(|entry| entry.rows).sum()
     }
 
+    /// How many of the records before the log are neither in a segment nor known to be lost.
+    pub(crate) fn deleted_records(&self) -> u64 {
+        let lost: u64 = self.losses.iter().map(|loss| loss.records).sum();
+        self.log_start.saturating_sub(self.records() + lost)
+    }
+
+    /// The runs of numbers before the log that no segment and no loss has, in order.
+    pub(crate) fn gaps(&self) -> Vec<Range<Seq>> {
+        let held = self.segments.iter().map(|entry| entry.seqs.clone());
+        let mut taken = Vec::from_iter(held.chain(self.losses.iter().map(|it| it.seqs.clone())));
+        taken.push(self.log_start..Seq::MAX);
+        taken.sort_by_key(|seqs| seqs.start);
+        let (mut gaps, mut end) = (Vec::new(), 0);
+        for seqs in taken {
+            gaps.extend((end < seqs.start).then_some(end..seqs.start));
+            end = end.max(seqs.end);
+        }
+        gaps
+    }
+
     /// The paths, within the store, of the segment files that were damaged or went missing.
     pub fn lost_files(&self) -> impl Iterator<Item = String> {
         self.losses.iter().filter_map(|loss| loss.segment).flat_map(segment::names)
@@ -116,11 +136,17 @@ impl Manifest {
         let still_lost = |loss: Loss| {
             let Range { start, end } = loss.seqs;
             let around = [start..end.min(found.start), start.max(found.end)..end];
-            around.into_iter().filter(|seqs| !seqs.is_empty()).map(move |seqs| Loss {
-                records: loss.records.min(seqs.end - seqs.start),
+            // With no segment to go by, the range may take in deleted records, and only the count
+            // says when all that was lost is back.
+            let overlap = end.min(found.end).saturating_sub(start.max(found.start));
+            let left =
+                loss.records.saturating_sub(if loss.segment.is_none() { overlap } else { 0 });
+            let part = move |seqs: Range<Seq>| Loss {
+                records: left.min(seqs.end.saturating_sub(seqs.start)),
                 segment: loss.segment,
                 seqs,
-            })
+            };
+            around.into_iter().map(part).filter(|part| part.records > 0)
         };
         self.losses = std::mem::take(&mut self.losses).into_iter().flat_map(still_lost).collect();
     }
@@ -156,7 +182,7 @@ impl fmt::Display for Loss {
             Some([spans, content]) => {
                 write!(formatter, "lost {records}: {spans} or {content} is damaged or missing")
             }
-            None => write!(formatter, "lost {records}: the log is damaged, cut short or missing"),
+            None => write!(formatter, "lost {records}: the log or a segment is damaged or missing"),
         }
     }
 }

@@ -1,9 +1,15 @@
 //! Finds text in stored spans, looking at each distinct piece once.
 
+use std::ops::Range;
+use std::sync::LazyLock;
+
 use arrow::array::{Array, AsArray, StringArray};
 use arrow::datatypes::UInt32Type;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
-use regex::bytes::{NoExpand, Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder};
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use crate::pieces::Reference;
 use crate::rows::{self, SCHEMA};
@@ -12,6 +18,12 @@ use crate::{Result, Seq};
 
 /// The typed columns whose text the body does not hold.
 const TEXT_COLUMNS: [&str; 2] = ["as_sent", "name"];
+
+/// The key of the object that stands for a value of bytes in a stored body. It holds their base64.
+const BYTES_KEY: &str = "$bytes";
+
+static JSON_STRING: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(?s-u)"(?:[^"\\]|\\.)*""#).expect("a valid pattern"));
 
 /// Some text to find, in any letter case, however it was escaped for JSON or a URL.
 pub struct Needle {
@@ -27,14 +39,61 @@ impl Needle {
         Ok(Self { whole: pattern(text)?, fragment: pattern(longest.unwrap_or_default())? })
     }
 
+    /// Makes [`Part::search`] also return every record that has a value of bytes, since only
+    /// decoding those can show what they hold.
+    pub fn also_in_bytes(self) -> std::result::Result<Self, regex::Error> {
+        let either = format!("(?i){}|{}", self.fragment.as_str(), regex::escape(BYTES_KEY));
+        Ok(Self { fragment: Regex::new(&either)?, ..self })
+    }
+
     pub fn is_in(&self, text: &str) -> bool {
-        self.whole.is_match(text.as_bytes())
+        self.is_in_bytes(text.as_bytes())
+    }
+
+    fn is_in_bytes(&self, text: &[u8]) -> bool {
+        self.find(text, 0).is_some()
+    }
+
+    /// Whether it is in a value of a stored body, or in any key or value within that.
+    pub fn is_in_value(&self, value: &Value) -> bool {
+        match value {
+            Value::String(text) => self.is_in(text),
+            Value::Number(number) => self.is_in(&number.to_string()),
+            Value::Array(items) => items.iter().any(|item| self.is_in_value(item)),
+            Value::Object(members) => members.iter().any(|(key, value)| {
+                let base64 = value.as_str().filter(|_| key == BYTES_KEY);
+                match base64.and_then(|base64| BASE64_STANDARD.decode(base64).ok()) {
+                    Some(bytes) => self.is_in_bytes(&bytes),
+                    None => self.is_in(key) || self.is_in_value(value),
+                }
+            }),
+            Value::Null | Value::Bool(_) => false,
+        }
     }
 
     /// Replaces each place where it stands in a text.
     pub fn replace_in(&self, text: &str, replacement: &str) -> String {
-        let replaced = self.whole.replace_all(text.as_bytes(), NoExpand(replacement.as_bytes()));
-        String::from_utf8_lossy(&replaced).into_owned()
+        String::from_utf8_lossy(&self.replace_in_bytes(text.as_bytes(), replacement)).into_owned()
+    }
+
+    pub fn replace_in_bytes(&self, text: &[u8], replacement: &str) -> Vec<u8> {
+        let (mut replaced, mut done) = (Vec::with_capacity(text.len()), 0);
+        while let Some(found) = self.find(text, done).filter(|found| !found.is_empty()) {
+            replaced.extend([&text[done..found.start], replacement.as_bytes()].concat());
+            done = found.end;
+        }
+        replaced.extend(&text[done..]);
+        replaced
+    }
+
+    fn find(&self, text: &[u8], mut from: usize) -> Option<Range<usize>> {
+        loop {
+            let found = self.whole.find_at(text, from)?.range();
+            if !is_inside_escape(text, found.start) {
+                return Some(found);
+            }
+            from = found.start + 1;
+        }
     }
 
     /// Whether each text holds the fragment. One pass over their shared buffer is the fast way.
@@ -53,6 +112,25 @@ impl Needle {
     }
 }
 
+/// Whether `at` is inside an escape of a JSON text, or of JSON in one of its strings. The `n` of
+/// `"line\nancy"` is no letter, though that of the plain text `C:\nancy` is.
+fn is_inside_escape(text: &[u8], at: usize) -> bool {
+    let last_backslash = text[..at].iter().rev().take(5).position(|byte| *byte == b'\\');
+    let may_be = last_backslash.is_some_and(|back| back == 0 || text[at - back] == b'u');
+    if !may_be || serde_json::from_slice::<IgnoredAny>(text).is_err() {
+        return false;
+    }
+    let decoded = |json: &[u8]| serde_json::from_slice::<String>(json).ok();
+    let Some(string) = JSON_STRING.find_iter(text).find(|it| it.range().contains(&at)) else {
+        return false;
+    };
+    decoded(string.as_bytes()).is_some_and(|inner| {
+        // A string that is cut inside an escape cannot be decoded.
+        let before = decoded(&[&text[string.start()..at], b"\""].concat());
+        before.is_none_or(|before| is_inside_escape(inner.as_bytes(), before.len()))
+    })
+}
+
 fn pattern(text: &str) -> std::result::Result<Regex, regex::Error> {
     RegexBuilder::new(&String::from_iter(text.chars().map(spellings)))
         .case_insensitive(true)
@@ -60,7 +138,7 @@ fn pattern(text: &str) -> std::result::Result<Regex, regex::Error> {
 }
 
 /// A pattern for each way in which a character is written. Each further level of JSON adds
-/// backslashes to an escape, so any number of them will do.
+/// backslashes to an escape, and each of URL adds a `25`, so any number of them will do.
 fn spellings(character: char) -> String {
     // No encoder escapes these, and a run of plain letters is what makes the search fast.
     if character.is_ascii_alphanumeric() {
@@ -69,6 +147,8 @@ fn spellings(character: char) -> String {
     let plain = match character {
         '\\' => r"\\+".into(),
         '"' | '/' | '\'' => format!(r"\\*{character}"),
+        // A form writes a space as a plus, and may then be put in a URL.
+        ' ' => r" |\+|%(?:25)*2b|\\+u002b".into(),
         '\n' => r"\n|\\+n".into(),
         '\r' => r"\r|\\+r".into(),
         '\t' => r"\t|\\+t".into(),
@@ -80,7 +160,7 @@ fn spellings(character: char) -> String {
     let cases = cases.chain(character.to_uppercase().exactly_one()).unique().map(String::from);
     let escapes = cases.flat_map(|case| {
         let for_json = case.encode_utf16().map(|unit| format!(r"\\+u{unit:04x}")).collect();
-        let for_url = case.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let for_url = case.bytes().map(|byte| format!("%(?:25)*{byte:02x}")).collect();
         [for_json, for_url]
     });
     format!("(?:{})", [plain].into_iter().chain(escapes).join("|"))

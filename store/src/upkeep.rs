@@ -40,10 +40,18 @@ impl Store {
     /// time if some other rewrite is under way.
     pub fn compact(&self) -> Result<()> {
         while let Some(_rewriting) = self.rewriting.try_lock() {
-            let segments = self.segments();
-            let sizes = Vec::from_iter(segments.iter().map(|segment| segment.entry.memory_bytes));
-            let Some(run) = run_to_merge(&sizes, self.options.segment_bytes) else { break };
-            self.rewrite(&segments[run], &Edit::None, |_| {})?;
+            let (segments, losses) = (self.segments(), self.losses());
+            // A segment's range must never take in lost records, or it would seem to hold them.
+            let has_no_loss_between = |earlier: &Arc<Segment>, later: &Arc<Segment>| {
+                let between = earlier.entry.seqs.end..later.entry.seqs.start;
+                !losses.iter().any(|loss| between.contains(&loss.seqs.start))
+            };
+            let run = segments.chunk_by(has_no_loss_between).find_map(|neighbours| {
+                let sizes = Vec::from_iter(neighbours.iter().map(|it| it.entry.memory_bytes));
+                run_to_merge(&sizes, self.options.segment_bytes).map(|run| &neighbours[run])
+            });
+            let Some(run) = run else { break };
+            self.rewrite(run, &Edit::None, |_| {})?;
         }
         Ok(())
     }
@@ -202,6 +210,7 @@ impl Store {
         next.segments = segments.iter().map(|segment| segment.entry.clone()).collect();
         next.format = format::CURRENT;
         if next != *manifest {
+            self.high_water.note_deletions(&next);
             next.save(&self.folder)?;
             *manifest = next;
         }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use swarm_simulator::handmade::{request, span};
+use swarm_simulator::handmade::{agent, request, span};
 
 use super::{free_address, records, status};
 use crate::support::{Store, entries, wait_until};
@@ -21,7 +21,7 @@ fn a_backup_of_a_running_store_has_its_spans_tokens_and_purges() {
     let back_up = ["backup", destination.to_str().unwrap()];
     assert!(store.run(&back_up).starts_with("copied 1 span record to"));
     assert!(store.fail(&back_up).contains("name a new or empty folder"));
-    assert_eq!(backup.run(&["check"]), "verified 1 span record\n");
+    assert_eq!(backup.run(&["check"]), "rebuilt the index\nverified 1 span record\n");
     let restored = backup.collect();
     let sent = restored.request(&request([&span(1, "purged"), &span(3, "new")]));
     assert_eq!(sent.bearer_auth(token.trim()).send().unwrap().status(), 200);
@@ -62,7 +62,7 @@ fn a_container_that_sees_the_folder_under_another_identity_is_still_found() {
 fn check_says_what_is_lost_and_takes_it_back_from_a_backup() {
     let (store, backup) = (Store::new(), Store::new());
     let collector = store.collect();
-    collector.send(&request([&span(1, "step")]));
+    collector.send(&request([&agent(1, "go", "done")]));
     store.run(&["backup", backup.folder().to_str().unwrap()]);
     let file = |store: &Store| store.folder().join("content/00000000.parquet");
     fs::write(file(&store), "bit rot").unwrap();
@@ -100,4 +100,50 @@ fn every_command_warns_of_a_lost_log_until_the_loss_is_accepted() {
     assert!(warnings().contains("lost 2 span records"));
     assert!(store.run(&["check", "--accept-loss"]).contains("lost 2 span records"));
     assert!(!warnings().contains("lost"));
+}
+
+#[test]
+fn a_backup_that_fails_leaves_nothing_and_its_hint_works() {
+    let (store, backup) = (Store::new(), Store::new());
+    let collector = store.collect();
+    collector.send(&request([&span(1, "step")]));
+    collector.stop();
+    fs::write(store.folder().join("content/00000000.parquet"), "bit rot").unwrap();
+    let destination = backup.folder();
+    let back_up = ["backup", destination.to_str().unwrap()];
+    assert!(store.fail(&back_up).contains("run `swarm check`"));
+    assert!(backup.fail(&["check"]).contains("there is no store"));
+    store.fail(&["check"]);
+    assert!(store.run(&back_up).starts_with("copied 0 span records"));
+}
+
+#[test]
+fn a_list_of_purged_spans_that_is_harmed_is_written_again() {
+    let (store, sent) = (Store::new(), request([&span(1, "Zanzibar")]));
+    store.collect().send(&sent);
+    store.run(&["purge", "--yes", "--text", "zanzibar"]);
+    let list = store.folder().join("purged");
+    for contents in [None, Some(&[7; 16][..]), Some(b"")] {
+        contents.map_or_else(|| fs::remove_file(&list), |it| fs::write(&list, it)).unwrap();
+        assert!(store.run(&["check"]).contains("purged again"));
+        store.collect().send(&sent);
+        assert_eq!(records(&store), 0);
+    }
+}
+
+#[test]
+fn a_masking_key_that_is_lost_or_short_is_reported_and_never_used() {
+    let store = Store::new();
+    let (collector, path) = (store.collect(), store.folder().join("masking-key"));
+    collector.send(&request([&span(1, "step")]));
+    let key = fs::read(&path).unwrap();
+    fs::remove_file(&path).unwrap();
+    assert!(store.run(&["check"]).contains("wrote masking-key again"));
+    assert_eq!(fs::read(&path).unwrap(), key);
+    collector.stop();
+    for contents in [None, Some(""), Some("ab")] {
+        contents.map_or_else(|| fs::remove_file(&path), |it| fs::write(&path, it)).unwrap();
+        assert!(store.run(&["check"]).contains("made a new masking-key"));
+        assert_eq!(fs::read(&path).unwrap().len(), key.len());
+    }
 }

@@ -1,7 +1,10 @@
 //! Purge, retention and compaction.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 use std::sync::Arc;
 
+use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use prost::Message;
 use serde_json::json;
 use swarm_collector::{Collector, Intake, Retention, Secrets, bytes_in};
@@ -12,7 +15,7 @@ use swarm_simulator::handmade::{EPOCH_SECONDS, Request, agent, chat, handoff, re
 use swarm_stitcher::Rules;
 use swarm_store::Options;
 
-use crate::support::{Store, entries, files_holding};
+use crate::support::{Store, entries, files_holding, wait_until};
 
 const EPOCH: Nanos = EPOCH_SECONDS as Nanos * SECOND;
 
@@ -161,15 +164,78 @@ fn an_old_file_that_is_put_back_does_not_undo_a_purge() {
 }
 
 #[test]
+fn upkeep_deletes_the_purged_spans_of_a_file_that_makes_up_for_no_loss() {
+    let store = Store::new();
+    let (collector, index) = in_process(&store, Retention::default(), 1 << 20);
+    live_through(&collector, [0.0, 1.0].into_iter(), |number| format!("<turn {number}>"));
+    let paths = ["spans", "content"].map(|name| store.folder().join(name).join("00000000.parquet"));
+    let old = paths.map(|path| (std::fs::read(&path).unwrap(), path));
+    let purge = swarm_collector::Purge { text: Some("<turn 1>".into()), ..Default::default() };
+    assert_eq!(collector.purge(&purge).unwrap(), 2);
+    std::fs::remove_file(store.folder().join("spans/00000001.parquet")).unwrap();
+    assert_eq!(index.store().check().unwrap().losses.len(), 1);
+
+    old.iter().for_each(|(bytes, path)| std::fs::write(path, bytes).unwrap());
+    collector.upkeep(EPOCH + DAY).unwrap();
+    assert_eq!(files_holding(&store.folder(), "<turn 1>"), [""; 0]);
+}
+
+#[test]
 fn purge_names_the_files_that_it_cannot_read() {
     let store = Store::new();
     store.import(&store.file("turn.pb", turn(1, "a", "Zanzibar", 0.0).encode_to_vec()));
     std::fs::remove_file(store.folder().join("spans/00000000.parquet")).unwrap();
-    let output = store.command(["purge", "--yes", "--text", "zanzibar"]).output().unwrap();
-    let notes = String::from_utf8(output.stderr).unwrap();
-    let is_named =
-        |line: &str| line.starts_with("not reached") && line.contains("content/00000000");
-    assert!(notes.lines().any(is_named), "{notes}");
+    let purge = ["purge", "--text", "zanzibar"];
+    let notes = store.fail(&purge);
+    assert!(notes.contains("spans/00000000.parquet, which is missing"), "{notes}");
+    assert!(notes.contains("content/00000000.parquet, whose segment lacks"), "{notes}");
+    assert!(!notes.contains("setting a damaged file aside"), "{notes}");
+    store.run(&["check", "--accept-loss"]);
+    assert!(store.fail(&purge).contains("delete the store's `damaged` folder"));
+    std::fs::remove_dir_all(store.folder().join("damaged")).unwrap();
+    store.run(&purge);
+}
+
+#[test]
+fn purge_refuses_a_folder_with_no_store() {
+    assert!(Store::new().fail(&["purge", "--yes", "--bot", "a"]).contains("there is no store"));
+}
+
+#[test]
+fn text_in_a_value_of_bytes_is_redacted() {
+    let store = Store::new();
+    let mut sent = request([&span(1, "step").with("v", "")]);
+    let attributes = &mut sent.resource_spans[0].scope_spans[0].spans[0].attributes;
+    let value = attributes.iter_mut().find(|it| it.key == "v").unwrap().value.as_mut().unwrap();
+    value.value = Some(Value::BytesValue(b"\xffDear Jane Doe".into()));
+    store.import(&store.file("bytes.pb", sent.encode_to_vec()));
+    let redact = |text| store.run(&["purge", "--yes", "--redact", "--text", text]);
+    assert_eq!(redact("jane doe"), "redacted 1 span\n");
+    assert_eq!(redact("jane doe"), "redacted 0 spans\n");
+    assert_eq!(redact("dear [redacted]"), "redacted 1 span\n");
+}
+
+#[test]
+fn a_redaction_that_is_killed_says_so_and_is_finished_at_the_next_start() {
+    let store = Store::new();
+    let collector = store.collect();
+    collector.send(&turn(1, "a", "Zanzibar", 0.0));
+    assert_eq!(store.value("SELECT message FROM trees"), "Zanzibar");
+    let reader = rusqlite::Connection::open(store.folder().join("index.sqlite")).unwrap();
+    reader.execute_batch("BEGIN; SELECT count(*) FROM progress").unwrap();
+
+    let mut purge = store.command(["purge", "--yes", "--redact", "--text", "Zanzibar"]);
+    let mut purge = purge.stderr(Stdio::piped()).spawn().unwrap();
+    let mut notes = BufReader::new(purge.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(notes.any(|note| note.contains("still purging")));
+    wait_until("the purge has begun", || store.folder().join("unfinished-purge").exists());
+    drop(collector);
+    assert!(notes.any(|note| note.contains("may be half done")));
+    assert!(!purge.wait().unwrap().success());
+    drop(reader);
+
+    assert_eq!(store.value("SELECT message FROM trees"), "[redacted]");
+    assert_eq!(files_holding(&store.folder(), "Zanzibar"), [""; 0]);
 }
 
 fn in_process(

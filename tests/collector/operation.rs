@@ -47,7 +47,7 @@ fn commands_answer_alike_whether_it_runs_is_killed_or_is_stopped() {
 fn what_is_accepted_and_refused_is_counted() {
     let store = Store::new();
     let collector = store.collect();
-    collector.send(&request([&span(1, "good"), &span(0, "bad")]));
+    collector.send(&request([&agent(1, "go", "done"), &span(0, "bad")]));
     assert_eq!(collector.post("/v1/traces", PROTOBUF, "nonsense").send().unwrap().status(), 400);
     let astray = collector
         .client

@@ -88,6 +88,8 @@ impl<'a> Assignment<'a> {
         let separator = cursor.next();
         let is_spaced_after = cursor.peek().is_some_and(is_blank);
         match separator {
+            // The name of a type, as a key: `"AWS::IAM::AccessKey": …`.
+            Some(b':') if is_quoted && self.before.ends_with(b"::") => {}
             // A path in Rust, or a part of an Amazon resource name.
             Some(b':') if cursor.eat(":") || self.before.ends_with(b":") && !is_spaced_after => {}
             Some(b':') if !is_quoted && !is_spaced && cursor.eat("-") => {

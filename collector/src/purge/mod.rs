@@ -2,6 +2,7 @@
 
 mod redact;
 mod select;
+mod unfinished;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +12,7 @@ use swarm_model::{Head, SpanId};
 use swarm_store::{Needle, Seq};
 
 use self::redact::Redactor;
+use self::unfinished::Work;
 use crate::tombstones::{Tombstone, tombstone};
 use crate::{Collector, Error, Result, ballast};
 
@@ -85,20 +87,30 @@ impl Collector {
 
     /// Deletes those of an order's spans that are here, and refuses them all from now on.
     pub fn carry_out(&self, order: &Order) -> Result<()> {
-        // First, so that no copy can arrive after the search.
-        self.intake.tombstones.write().deleted.add(order.0.values().flatten().copied())?;
-        self.erase(&self.holdings(order)?)
+        self.noting(&Work::Delete, || {
+            // First, so that no copy can arrive after the search.
+            let purged = order.0.values().flatten().copied();
+            self.intake.edit_tombstones(|all| all.deleted.add(purged))?;
+            self.erase(&self.holdings(order)?)
+        })
     }
 
     /// Replaces some text in those of an order's spans that are here.
     pub fn redact(&self, order: &Order, text: &str) -> Result<()> {
+        // A text that cannot be searched for must not be left as work to finish.
+        needle(text)?;
+        let work = Work::Redact { order: order.clone(), text: text.into() };
+        self.noting(&work, || self.replace_text(order, text))
+    }
+
+    fn replace_text(&self, order: &Order, text: &str) -> Result<()> {
         let (needle, store) = (needle(text)?, self.index.store());
         // A resend would bring the text back. Yet a span that is still open must be let end.
         let ended = self.records_where(|span| order.names(span) && !span.is_open())?;
         for seqs in ended.chunks(HEADS_AT_ONCE) {
             let heads = store.snapshot().heads(seqs)?;
             let tombstones = heads.iter().map(|(_, head)| tombstone(&head));
-            self.intake.tombstones.write().redacted.add(tombstones)?;
+            self.intake.edit_tombstones(|all| all.redacted.add(tombstones))?;
         }
         store.redact(&self.holdings(order)?, &|request| Redactor(&needle).request(request))?;
         Ok(self.index.vacuum()?)
@@ -115,12 +127,17 @@ impl Collector {
         if !store.has_restored_records() {
             return Ok(());
         }
-        let deleted = self.intake.tombstones.read().deleted.clone();
-        let purged = self.records_where(|span| deleted.covers(tombstone(span)))?;
+        let purged = self.purged_records()?;
         if !purged.is_empty() {
             self.erase(&purged)?;
         }
         Ok(store.note_restored_records_vetted()?)
+    }
+
+    /// The records that are stored although their spans were purged.
+    fn purged_records(&self) -> Result<Vec<Seq>> {
+        let deleted = self.intake.tombstones.read().deleted.clone();
+        self.records_where(|span| deleted.covers(tombstone(span)))
     }
 
     fn erase(&self, seqs: &[Seq]) -> Result<()> {
@@ -138,5 +155,7 @@ impl Collector {
 }
 
 fn needle(text: &str) -> Result<Needle> {
-    Needle::new(text).map_err(|_| Error::BadInput("the text is too long to search for".into()))
+    Needle::new(text)
+        .and_then(Needle::also_in_bytes)
+        .map_err(|_| Error::BadInput("the text is too long to search for".into()))
 }

@@ -50,6 +50,9 @@ impl Redactor<'_> {
     fn value(&self, AnyValue { value }: &mut AnyValue) {
         let digits = match value {
             Some(Any::StringValue(text)) => return self.text(text),
+            Some(Any::BytesValue(bytes)) => {
+                return *bytes = self.0.replace_in_bytes(bytes, REPLACEMENT);
+            }
             Some(Any::ArrayValue(list)) => {
                 return list.values.iter_mut().for_each(|it| self.value(it));
             }

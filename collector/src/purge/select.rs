@@ -1,6 +1,5 @@
 //! Finds the spans that a purge is about.
 
-use serde_json::Value;
 use swarm_index::View;
 use swarm_model::{Attributes, Head, Span};
 use swarm_store::{Needle, Seq};
@@ -87,19 +86,9 @@ fn holds(span: &Span, needle: &Needle) -> bool {
     let mut parts = own.into_iter().chain(of_events).chain(of_links);
     parts.any(|(text, attributes)| needle.is_in(text) || is_in_attributes(needle, attributes))
         || needle.is_in(&body.trace_state)
-        || body.scope.values().any(|value| is_in_value(needle, value))
+        || body.scope.values().any(|value| needle.is_in_value(value))
 }
 
 fn is_in_attributes(needle: &Needle, attributes: &Attributes) -> bool {
-    attributes.iter().any(|(key, value)| needle.is_in(key) || is_in_value(needle, value))
-}
-
-fn is_in_value(needle: &Needle, value: &Value) -> bool {
-    match value {
-        Value::String(text) => needle.is_in(text),
-        Value::Number(number) => needle.is_in(&number.to_string()),
-        Value::Array(items) => items.iter().any(|item| is_in_value(needle, item)),
-        Value::Object(members) => is_in_attributes(needle, members),
-        Value::Null | Value::Bool(_) => false,
-    }
+    attributes.iter().any(|(key, value)| needle.is_in(key) || needle.is_in_value(value))
 }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 use swarm_bucket::{Bucket, Lifetime, Publisher};
-use swarm_collector::{MASKING_KEY_FILE, Order, stored_secret};
+use swarm_collector::{MASKING_KEY_FILE, MaskingKey, Order, stored_secret};
 use swarm_store::files;
 use tokio::sync::{Mutex, OnceCell};
 
@@ -27,7 +27,7 @@ pub(crate) struct Publishing {
 pub(super) async fn join(bucket: &Bucket, store: &Path) -> Result<()> {
     if !Publisher::new(bucket.clone(), store)?.has_joined() {
         let key_file = store.join(MASKING_KEY_FILE);
-        bucket.offer_masking_key(&stored_secret(&key_file)?).await?;
+        bucket.offer_masking_key(&MaskingKey::load(store)?.text).await?;
         take_shared_key(bucket, &key_file).await?;
     }
     Ok(())

@@ -38,7 +38,15 @@ impl Store {
             })?;
             match condition {
                 Condition::Whole if is_all_read => {}
-                Condition::Torn(length) if is_all_read => log::cut(path, length).at(path)?,
+                Condition::Torn(length) if is_all_read => {
+                    let file = path.display();
+                    if end() < next_file.min(self.high_water.next_seq()) {
+                        tracing::warn!(%file, "the log ends before spans that were acknowledged");
+                    } else {
+                        tracing::info!(%file, "cutting off a write that was left unfinished");
+                    }
+                    log::cut(path, length).at(path)?;
+                }
                 _ => damaged.push(path),
             }
         }

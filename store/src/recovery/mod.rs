@@ -17,7 +17,7 @@ use swarm_model::text::counted;
 use crate::error::At;
 use crate::manifest::raise;
 use crate::memtable::Memtable;
-use crate::{Batch, Loss, Result, Store, files, segment};
+use crate::{Batch, Loss, Manifest, Result, Store, files, segment};
 
 /// What [`Store::check`] found.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,13 +36,16 @@ impl Store {
         files::remove_abandoned_drafts(&self.folder).at(&self.folder)?;
         let ids = segment::ids_in(&self.folder)?;
         let was_unlisted = self.manifest.lock().format == 0;
+        let was_old = self.manifest.lock().next_segment_id < self.high_water.next_segment_id();
+        // Read before any commit replaces it.
+        let deleted = self.high_water.deleted_records().or(was_unlisted.then_some(0));
         let has_log = !self.writer.lock().log.files()?.is_empty();
         if was_unlisted && (has_log || !ids.is_empty()) {
             self.note_repair("rebuilt the manifest from the files".into());
         }
         self.reserve_segment_ids(&ids);
         self.verify_presence()?;
-        let displaced = self.list_strays(None)?;
+        let displaced = self.list_strays(self.stray_ids()?, None)?;
         let log_start = self.commit(|manifest, _| {
             if was_unlisted {
                 raise(&mut manifest.epoch);
@@ -57,6 +60,10 @@ impl Store {
         let spare_logs = self.replay_log()?;
         displaced.iter().try_for_each(|stray| self.salvage_segment(stray))?;
         spare_logs.iter().try_for_each(|path| self.salvage_log(path))?;
+        if let Some(deleted) = deleted.filter(|_| was_unlisted || was_old) {
+            self.note_unlisted_losses(deleted)?;
+        }
+        self.high_water.note_manifest(&self.manifest.lock());
         for loss in self.losses() {
             tracing::warn!("the store has {loss}; see `swarm check`");
         }
@@ -65,6 +72,7 @@ impl Store {
 
     /// Tests every file, leaves out the segments that fail, and takes back those that have returned.
     pub fn check(&self) -> Result<Report> {
+        self.mend_manifest()?;
         self.segments().iter().try_for_each(|segment| segment.verify().map(drop))?;
         self.set_damaged_aside()?;
         self.take_back_strays()?;
@@ -78,17 +86,31 @@ impl Store {
         })
     }
 
+    /// Saves the manifest again if its file was removed, damaged or replaced since it was written.
+    pub fn mend_manifest(&self) -> Result<()> {
+        let manifest = self.manifest.lock();
+        // Ids are given out ahead of the commits that save them.
+        let caught_up = |saved| Manifest { next_segment_id: manifest.next_segment_id, ..saved };
+        if Manifest::read(&self.folder).ok().flatten().map(caught_up).as_ref() != Some(&manifest) {
+            manifest.save(&self.folder)?;
+            self.note_repair("wrote the manifest again".into());
+        }
+        Ok(())
+    }
+
     /// Takes back the segments whose files have returned since the store was opened. Returns
     /// whether that made up for any loss.
     pub fn take_back_strays(&self) -> Result<bool> {
         let lost = self.lost_records();
         let _rewriting = self.rewriting.lock();
-        let displaced = {
+        // A segment that is being flushed would look like a stray. Reading the strays takes long,
+        // and must hold up no flush.
+        let (ids, log_start) = {
             let _flushing = self.flushing.lock();
             self.reserve_segment_ids(&segment::ids_in(&self.folder)?);
-            let log_start = self.manifest.lock().log_start;
-            self.list_strays(Some(log_start))?
+            (self.stray_ids()?, self.manifest.lock().log_start)
         };
+        let displaced = self.list_strays(ids, Some(log_start))?;
         displaced.iter().try_for_each(|stray| self.salvage_segment(stray))?;
         Ok(self.lost_records() < lost)
     }

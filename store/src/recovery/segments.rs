@@ -11,6 +11,7 @@ use swarm_model::SpanId;
 use swarm_model::time::Nanos;
 
 use crate::error::At;
+use crate::format::v2::Footer;
 use crate::manifest::raise;
 use crate::rows::{self, Rows};
 use crate::segment::{self, Segment, describe};
@@ -84,8 +85,12 @@ impl Store {
 
     /// Lists each stray that overlaps no other segment, and returns the rest. Once the log has been
     /// replayed, a stray must also end by `log_start`.
-    pub(super) fn list_strays(&self, log_start: Option<Seq>) -> Result<Vec<Arc<Segment>>> {
-        let (strays, damaged) = self.describe_strays()?;
+    pub(super) fn list_strays(
+        &self,
+        ids: BTreeSet<u64>,
+        log_start: Option<Seq>,
+    ) -> Result<Vec<Arc<Segment>>> {
+        let (strays, damaged) = self.describe_strays(ids)?;
         // In a running store, such a file may be one that is still being copied back.
         if log_start.is_none() {
             damaged.iter().try_for_each(|path| self.set_aside(path))?;
@@ -137,10 +142,10 @@ impl Store {
 
     /// The intact strays, and the damaged files. The newest come first, since a newer segment was
     /// made from those that it overlaps.
-    fn describe_strays(&self) -> Result<(Vec<Arc<Segment>>, Vec<PathBuf>)> {
+    fn describe_strays(&self, ids: BTreeSet<u64>) -> Result<(Vec<Arc<Segment>>, Vec<PathBuf>)> {
         let is_mirror = !self.manifest.lock().mirrored.is_empty();
         let (mut strays, mut damaged) = (Vec::new(), Vec::new());
-        for id in self.stray_ids()?.into_iter().rev() {
+        for id in ids.into_iter().rev() {
             let paths = segment::paths(&self.folder, id);
             // A mirror's files are copies of those in the shared store.
             if is_mirror || slot::of(id) > 0 {
@@ -159,13 +164,8 @@ impl Store {
 
     /// Appends the records of a stray that the store lacks, and then deletes it.
     pub(super) fn salvage_segment(&self, stray: &Segment) -> Result<()> {
-        let mut is_replaced = false;
-        for listed in self.segments().iter().filter(|it| it.entry.overlaps(&stray.entry)) {
-            is_replaced |= listed.replaces()?.contains(&stray.entry.id);
-        }
-        let mut is_all_read = true;
-        if !is_replaced {
-            let held = self.identities(&stray.entry.seqs)?;
+        let (held, mut is_all_read) = (self.identities(&stray.entry.seqs)?, true);
+        if !self.is_replaced(stray, &held)? {
             let (content, mut restored) = (stray.pieces(None)?, 0);
             for batch in stray.rows(&rows::all_columns(), None)? {
                 let batch = batch?;
@@ -189,6 +189,57 @@ impl Store {
         }
         self.commit(|manifest, _| manifest.cancel_losses(&stray.entry.seqs))?;
         stray.delete()
+    }
+
+    /// Whether a listed segment was made from a stray, so that any record it lacks was deleted.
+    fn is_replaced(&self, stray: &Segment, held: &HashSet<Identity>) -> Result<bool> {
+        let (mut is_named, seqs) = (false, &stray.entry.seqs);
+        for listed in self.segments() {
+            let is_around =
+                listed.entry.seqs.start <= seqs.start && seqs.end <= listed.entry.seqs.end;
+            is_named |= is_around && listed.replaces()?.contains(&stray.entry.id);
+        }
+        // A store that is restored from a backup gives the same ids and numbers to other records.
+        let held_seqs = HashSet::from_iter(held.iter().map(|(seq, ..)| *seq));
+        for batch in stray.rows(&rows::head_columns(), None)? {
+            let rows = Rows::new(&batch?);
+            let mut own = (0..rows.count()).map(|row| identity(&rows, row, rows.seq(row)));
+            if own.any(|record| held_seqs.contains(&record.0) && !held.contains(&record)) {
+                return Ok(false);
+            }
+        }
+        Ok(is_named)
+    }
+
+    /// Works out what is lost when the manifest was itself lost or old, and so cannot say. Only
+    /// `deleted` of the records that no file holds were removed on purpose.
+    pub(super) fn note_unlisted_losses(&self, deleted: u64) -> Result<()> {
+        let footer = |id| describe::surviving_footer(&self.folder, id);
+        let halves = Vec::from_iter(self.stray_ids()?.into_iter().rev().filter_map(footer));
+        self.commit(|manifest, _| {
+            for Footer { id, seqs, rows, .. } in halves {
+                let overlaps =
+                    |other: &Range<Seq>| seqs.start < other.end && other.start < seqs.end;
+                let is_accounted_for = seqs.end > manifest.log_start
+                    || manifest.segments.iter().any(|entry| overlaps(&entry.seqs))
+                    || manifest.losses.iter().any(|it| it.segment.is_some() && overlaps(&it.seqs));
+                if !is_accounted_for {
+                    manifest.cancel_losses(&seqs);
+                    manifest.losses.push(Loss { seqs, records: rows, segment: Some(id) });
+                }
+            }
+            let mut missing = manifest.deleted_records().saturating_sub(deleted);
+            // Retention deletes the oldest records, so the newest gaps are likeliest to be losses.
+            for seqs in manifest.gaps().into_iter().rev() {
+                let records = missing.min(seqs.end - seqs.start);
+                manifest.losses.extend((records > 0).then_some(Loss {
+                    seqs,
+                    records,
+                    segment: None,
+                }));
+                missing -= records;
+            }
+        })
     }
 
     /// Those of the records in every part that overlaps `seqs`, unless its files are faulty.

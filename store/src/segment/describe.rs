@@ -40,6 +40,12 @@ pub(crate) fn from_files(store: &Path, id: u64) -> Result<Entry> {
     Ok(Entry { id, ..entry(footer, &contents) })
 }
 
+/// What is left to say which records a segment had, when only one of its files is any good.
+pub(crate) fn surviving_footer(store: &Path, id: u64) -> Option<v2::Footer> {
+    let footer = |path: &PathBuf| checked_footer(&fs::read(path).ok()?.into(), path).ok()?;
+    paths(store, id).iter().find_map(footer)
+}
+
 pub(super) fn entry(footer: v2::Footer, contents: &[impl AsRef<[u8]>; 2]) -> Entry {
     Entry {
         id: footer.id,

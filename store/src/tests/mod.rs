@@ -375,6 +375,8 @@ fn a_needle_is_found_however_its_characters_were_escaped() {
         ("дождь", r"\u0414\u043e\u0436\u0434\u044c"),
         ("r&d/émile", r"R\\u0026D\\\/\\u00C9mile"),
         ("jane@example.com", "?to=jane%40example.com"),
+        ("Jane Doe", "?to=Jane+Doe"),
+        ("Doe, Jörg", "?to=Doe%252C%2BJ%25C3%25B6rg"),
         (r"C:\new 😀", r"C:\\\\new \\ud83d\\ude00"),
     ] {
         assert_eq!(
@@ -382,6 +384,21 @@ fn a_needle_is_found_however_its_characters_were_escaped() {
             ""
         );
     }
+}
+
+#[test]
+fn a_needle_is_not_found_in_part_of_an_escape() {
+    let in_json = |text: &str| json!({ "t": text }).to_string();
+    let needle = Needle::new("nancy").unwrap();
+    for (mut text, mut redacted) in [("line\nancy, Nancy", "line\nancy, *"), (r"C:\nancy", r"C:\*")]
+        .map(|(text, redacted)| (text.to_owned(), redacted.to_owned()))
+    {
+        for _ in 0..4 {
+            assert_eq!(needle.replace_in(&text, "*"), redacted);
+            (text, redacted) = (in_json(&text), in_json(&redacted));
+        }
+    }
+    assert!(!Needle::new("e9t").unwrap().is_in(r#"["\u00e9t\u00e9"]"#));
 }
 
 #[test]

@@ -41,6 +41,43 @@ fn a_manifest_that_is_old_damaged_or_missing_is_rebuilt_from_the_files() {
     }
 }
 
+/// A backup of four segments with one span each, of which the first was deleted on purpose.
+fn backup_with_a_gap() -> TempDir {
+    let (folder, backup) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let store = open(&folder);
+    flush_each(&store, 1..=4);
+    store.remove(&[0]).unwrap();
+    copy_segments(folder.path(), backup.path()).unwrap();
+    backup
+}
+
+#[test]
+fn records_that_are_lost_along_with_the_manifest_are_reported_until_they_return() {
+    for id in 1..=3 {
+        let [spans, content] = segment::names(id);
+        for names in [vec![], vec![&spans], vec![&content], vec![&spans, &content]] {
+            let folder = backup_with_a_gap();
+            let paths = Vec::from_iter(names.iter().map(|name| folder.path().join(name)));
+            let contents = Vec::from_iter(paths.iter().map(|path| fs::read(path).unwrap()));
+            paths.iter().for_each(|path| fs::remove_file(path).unwrap());
+            fs::remove_file(folder.path().join(MANIFEST_FILE)).unwrap();
+            let store = open(&folder);
+            assert_eq!(store.lost_records(), u64::from(!names.is_empty()), "{names:?}");
+            paths.iter().zip(contents).for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+            assert_eq!(store.check().unwrap().losses, [], "{names:?}");
+        }
+    }
+}
+
+#[test]
+fn a_segment_that_is_damaged_along_with_the_manifest_is_named() {
+    let folder = backup_with_a_gap();
+    fs::remove_file(folder.path().join(MANIFEST_FILE)).unwrap();
+    fs::write(&segment::paths(folder.path(), 2)[0], "bit rot").unwrap();
+    let loss = Loss { seqs: 2..3, records: 1, segment: Some(2) };
+    assert_eq!(open(&folder).check().unwrap().losses, [loss]);
+}
+
 #[test]
 fn a_file_that_is_away_is_reported_and_is_taken_back_when_it_returns() {
     for name in segment::names(0) {
@@ -83,6 +120,51 @@ fn a_crash_before_the_old_files_are_deleted_does_not_undo_a_removal() {
     old.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
     assert_eq!(ids(&open(&folder)), [1, 2, 4]);
     assert!(old.iter().all(|(_, path)| !path.exists()));
+}
+
+/// Stores each span in a segment of its own.
+fn flush_each(store: &Store, ids: impl IntoIterator<Item = u64>) {
+    for id in ids {
+        append(store, &span(id, "step"));
+        store.flush().unwrap();
+    }
+}
+
+#[test]
+fn a_file_whose_id_was_used_again_is_not_taken_for_one_that_was_merged() {
+    let [original, restored] = [(); 2].map(|()| TempDir::new().unwrap());
+    flush_each(&open(&original), [9]);
+    let store = open(&restored);
+    flush_each(&store, 1..=4);
+    store.compact().unwrap();
+    assert_eq!(store.segments().len(), 1);
+    for name in segment::names(0) {
+        fs::copy(original.path().join(&name), restored.path().join(&name)).unwrap();
+    }
+    store.check().unwrap();
+    assert_eq!(ids(&store), [1, 2, 3, 4, 9]);
+}
+
+#[test]
+fn a_loss_between_merged_segments_outlasts_the_manifest() {
+    let folder = TempDir::new().unwrap();
+    let store = open(&folder);
+    flush_each(&store, 1..=7);
+    segment::remove_files(&segment::paths(folder.path(), 1)).unwrap();
+    store.check().and_then(|_| store.compact()).unwrap();
+    drop(store);
+    fs::remove_file(folder.path().join(MANIFEST_FILE)).unwrap();
+    assert_eq!(open(&folder).lost_records(), 1);
+}
+
+#[test]
+fn a_manifest_that_is_removed_under_an_open_store_is_not_copied_as_empty() {
+    let (folder, copy) = (small_store(), TempDir::new().unwrap());
+    let store = open(&folder);
+    fs::remove_file(folder.path().join(MANIFEST_FILE)).unwrap();
+    assert!(copy_segments(folder.path(), copy.path()).is_err());
+    assert_eq!(store.check().unwrap().repairs, ["wrote the manifest again"]);
+    assert_eq!(copy_segments(folder.path(), copy.path()).unwrap().records(), 2);
 }
 
 #[test]
