@@ -117,6 +117,12 @@ impl<'a> Assignment<'a> {
                 let is_setting = self.is_flag() || self.is_in_capitals();
                 self.quoted(cursor, if is_setting { Standing::Bare } else { Standing::Near });
             }
+            // A test types into a field that it found by its label.
+            Some(b'.')
+                if is_quoted && cursor.eat_any(&["fill(", "type(", "send_keys(", "sendKeys("]) =>
+            {
+                self.quoted(cursor, Standing::Bare);
+            }
             Some(b'(') if !is_spaced => self.quoted(cursor, Standing::Near),
             Some(b'|' | b'?') if cursor.eat_any(&["|", "?"]) => self.quoted(cursor, Standing::Bare),
             Some(b'|') if self.is_in_table() => self.value(cursor, Some(Standing::Near)),

@@ -177,6 +177,12 @@ pub(super) const SHAPES: &[Shape] = &[
     place("", &["net use"], r" (?:\S{1,99} ){1,3}/user:\S+ <argument>", LIKELY_PASSWORD),
     place("", &["-SecureString "], r"(?:-String )?<string>", PASSWORD),
     place(r"^|> |\n|\\n|<quote>", &["AUTH "], r"<argument>", LIKELY_PASSWORD),
+    place("wandb ", &["login "], r"(?:--\w+ )*<argument>", RANDOM),
+    place("--", &["token ", "token="], r"([a-z0-9]{6}\.[a-z0-9]{16})\b", Check::Group),
+    // The configuration of installers and routers.
+    place("root", &["pw --plaintext "], r"<argument>", PASSWORD),
+    place("", &["snmp-server "], r"community <argument>", LIKELY_PASSWORD),
+    place("", &["secret ", "password "], r"[07] <argument>", LIKELY_PASSWORD),
     // Commands that read a password from a pipe.
     place(r#"(?:echo|printf)(?: -n)? <quote>?[\w.-]+:(<plain>+)<quote>? ?\| ?(?:sudo )?ch"#, &["passwd"], "", PASSWORD),
     place(
@@ -190,6 +196,12 @@ pub(super) const SHAPES: &[Shape] = &[
     place(r"(?i:password|secret|token|api_?key)", &["</key>"], r#"(?:\s|\\+[nt])*<(?:string)>([^<"\\\n]+)<"#, PASSWORD),
     place("", LOGIN_CALLS, r#"(?:[^\s,]{1,200}, ?)?<quote>[^"'\\\n]*<quote>, ?(?:Some\()?<string>\)"#, BARE_PASSWORD),
     place("", LOGIN_CALLS, r"(?:[\w.]+, ?){1,2}<string>\)", LIKELY_PASSWORD),
+    place("", &["mysqli"], r"(?:_connect)?\((?:[^,()]{1,99}, ?){2}<string>", PASSWORD),
+    place("", &["jwt"], r"\.(?:sign|verify|encode|decode)\((?:[\w.]+|\{[^{}]{0,99}\}), ?<string>", BARE_PASSWORD),
+    // A value in ODBC's braces, the private part of a JSON Web Key, and Azure's lists of keys.
+    place(";", &["pwd={", "Pwd={", "PWD={"], r#"([^{}"\\\n]+)\}"#, LIKELY_PASSWORD),
+    place("", &["kty"], r"<quote>:[^{}]{0,240}?<quote>[kd]<quote>: ?<string>", RANDOM),
+    place("", &["keyName"], r"<quote>:[^{}]{0,80}?value<quote>: ?<string>", Check::Value(Meaning::Key, Standing::Literal)),
     place(r"kind<quote>?: ?<quote>?", &["Secret"], "<word-ends>", Check::KubernetesKind),
 
     // "Password" in Spanish, Portuguese, Dutch, German, Swedish, Czech, Polish, Turkish and Russian.
@@ -209,8 +221,8 @@ pub(super) const SHAPES: &[Shape] = &[
     place(r"ube44\\+", &["ubc00"], UNSPACED_VALUE, LIKELY_PASSWORD),
     // Prose: "the login is bob / …", and "use … as the API key".
     place(
-        "", &["credentials", "Credentials", "creds", "login", "Login"],
-        r"(?: are| is|:| as| with) `?[\w.@-]+`?(?: / |[/:])`?([^:/\s\x22'`\\]<plain>*[^\x00-\x20\x22'`\\.,)])", LIKELY_PASSWORD,
+        "", &["credentials", "Credentials", "creds", "login", "Login", "in as"],
+        r"(?: are| is|:| as| with)? `?[\w.@-]+`?(?: / |[/:])`?([^:/\s\x22'`\\]<plain>*[^\x00-\x20\x22'`\\.,)])", LIKELY_PASSWORD,
     ),
     place(r"([\w+/=-]{16,})[`']?", &[" as the ", " as your ", " as my "], r"(?:\w+ ){0,2}(?:key|token|password|secret)", RANDOM),
 ];

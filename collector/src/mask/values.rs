@@ -119,6 +119,7 @@ fn refers_elsewhere(value: &[u8]) -> bool {
         [b'$' | b'%' | b'@' | b'*' | b'&' | b':', rest @ ..] => {
             is_identifier(rest) && inner_numbers(rest) == 0 && !is_random(rest)
         }
+        [b'{', rest @ ..] if rest.starts_with(MASK_PREFIX.as_bytes()) => true,
         [b'0', b'x', digits @ ..] => digits.len() <= 18,
         [b'/' | b'~' | b'.', ..] | [_, b':', b'\\' | b'/', ..] => is_worded(value),
         _ => value.starts_with(b"arn:") || value.starts_with(MASK_PREFIX.as_bytes()),
