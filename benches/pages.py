@@ -38,7 +38,8 @@ def main() -> int:
         progress(f"importing {workload.spans:,} spans")
         run(folder, options.swarm, "import", "--data", data, workload.requests[0].parent, large)
         listen = ["--http", otlp, "--grpc", "off", "--ui", ui]
-        with Server([options.swarm, "collect", "--data", data, *listen], otlp, folder):
+        with Server([options.swarm, "collect", "--data", data, *listen], otlp, folder) as server:
+            server.wait_until((data / "collector.json").exists)
             token = (data / "operator-token").read_text().strip()
             with closing(Client(ui, {"Authorization": f"Bearer {token}"})) as client:
                 pages = {path: time_path(client, path) for path in page_paths(workload)}

@@ -87,6 +87,8 @@ impl Server {
         let mut intake = None;
         if ports.any() {
             let inbox = take_inbox(folder, settings).await?;
+            // So that whoever has had a span acknowledged can already read the token.
+            swarm_collector::stored_secret(&folder.join(discovery::TOKEN_FILE))?;
             Sharing::join(location).await?;
             let taking = intake.insert(Arc::new(Intake::new(folder, secrets, Some(inbox))?));
             ports.serve(&Receiver::new(taking.clone()), &tasks);

@@ -43,10 +43,13 @@ fn purge_leaves_nothing_on_a_shelf_that_spans_many_pages() {
     let is_on_a_shelf = || {
         let index = rusqlite::Connection::open(store.folder().join("index.sqlite")).unwrap();
         assert_eq!(index.query_one("PRAGMA freelist_count", [], |row| row.get(0)), Ok(0));
-        let shelf: Vec<u8> =
-            index.query_one("SELECT rows FROM contents", [], |row| row.get(0)).unwrap();
-        assert!(shelf.len() > 4096);
-        String::from_utf8_lossy(&zstd::decode_all(&shelf[..]).unwrap()).contains("Zanzibar")
+        let mut query = index.prepare("SELECT rows FROM contents").unwrap();
+        let shelves = query.query_map([], |row| row.get::<_, Vec<u8>>(0)).unwrap();
+        let shelves = Vec::from_iter(shelves.map(Result::unwrap));
+        assert!(shelves.iter().any(|shelf| shelf.len() > 4096));
+        shelves.iter().any(|shelf| {
+            String::from_utf8_lossy(&zstd::decode_all(&shelf[..]).unwrap()).contains("Zanzibar")
+        })
     };
     assert!(is_on_a_shelf());
     assert_eq!(store.run(&["purge", "--yes", "--text", "zanzibar"]), "deleted 2 spans\n");

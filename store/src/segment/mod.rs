@@ -5,6 +5,7 @@
 //! can be told from a segment that has lost one of its files.
 
 pub(crate) mod describe;
+mod holes;
 mod read;
 mod write;
 

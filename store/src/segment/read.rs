@@ -14,9 +14,8 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::file::metadata::PageIndexPolicy;
 
-use super::{CONTENT, CONTENT_SCHEMA, SPANS, Segment};
+use super::{CONTENT, CONTENT_SCHEMA, SPANS, Segment, holes};
 use crate::error::At;
-use crate::format::v1;
 use crate::rows::{self, BODY, SCHEMA};
 use crate::{Result, Seq, slot};
 
@@ -92,10 +91,9 @@ impl Segment {
                 ArrowReaderMetadata::try_new(parquet, options.with_schema(schema)).at(path)?;
         }
         let has_bodies = wanted.column_with_name(BODY).is_some();
-        let has_holes = has_bodies && self.entry.format == 1;
         let is_needed = |field: &FieldRef| {
             wanted.column_with_name(field.name()).is_some()
-                || has_holes && v1::HOLE_COLUMNS.contains(&field.name().as_str())
+                || has_bodies && holes::COLUMNS.contains(&field.name().as_str())
         };
         let needed = metadata.schema().fields().iter().positions(is_needed);
         let mask = ProjectionMask::roots(metadata.parquet_schema(), needed);
@@ -113,7 +111,7 @@ impl Segment {
             builder =
                 builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, total));
         }
-        Ok(builder.build().at(path)?.map(move |batch| conform(&batch?, &wanted, has_holes)))
+        Ok(builder.build().at(path)?.map(move |batch| conform(&batch?, &wanted)))
     }
 }
 
@@ -130,9 +128,9 @@ fn with_views(stored: &Schema, wanted: &Schema) -> Option<SchemaRef> {
 }
 
 /// Gives what was read the wanted columns. Those that its file lacks are null.
-fn conform(read: &RecordBatch, wanted: &SchemaRef, has_holes: bool) -> Result<RecordBatch> {
+fn conform(read: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
     let column = |field: &FieldRef| match read.column_by_name(field.name()) {
-        Some(_) if has_holes && field.name() == BODY => v1::whole_bodies(read),
+        Some(_) if field.name() == BODY => holes::filled_bodies(read),
         Some(column) if column.data_type() == field.data_type() => Ok(column.clone()),
         Some(column) => cast(column, field.data_type()),
         None => Ok(new_null_array(field.data_type(), read.num_rows())),

@@ -19,7 +19,9 @@ use parquet::schema::types::ColumnPath;
 use swarm_model::READING_VERSION;
 use swarm_model::time::Nanos;
 
-use super::{CONTENT, CONTENT_SCHEMA, SPANS, Segment, describe, draft_path, paths, remove_files};
+use super::{
+    CONTENT, CONTENT_SCHEMA, SPANS, Segment, describe, draft_path, holes, paths, remove_files,
+};
 use crate::error::At;
 use crate::format::{self, v2};
 use crate::memtable::Memtable;
@@ -35,7 +37,8 @@ impl Segment {
         records: &Memtable,
         replaces: Vec<u64>,
     ) -> Result<Arc<Self>> {
-        let batches = Vec::from_iter(records.chunks.iter().map(|chunk| chunk.rows.clone()));
+        let batches = records.chunks.iter().map(|chunk| holes::punched(&chunk.rows));
+        let batches: Vec<_> = batches.try_collect()?;
         let texts = records.chunks.iter().map(|chunk| {
             let pieces: ArrayRef = Arc::new(chunk.pieces.clone());
             RecordBatch::try_new(CONTENT_SCHEMA.clone(), vec![pieces])

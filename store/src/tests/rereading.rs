@@ -17,7 +17,7 @@ fn age(folder: &TempDir) {
         let misread = Arc::new(StringArray::from(vec!["misread"; stored.num_rows()]));
         let schema = stored.schema();
         let names = schema.fields().iter().rev().map(|field| field.name().as_str());
-        let kept = names.filter(|name| !["model", "input_tokens"].contains(name));
+        let kept = names.filter(|name| !["model", "has_content"].contains(name));
         let added = ["model", "obsolete"].map(|name| (name, misread.clone() as _));
         let columns = kept.map(|name| (name, stored[name].clone())).chain(added);
         let aged = RecordBatch::try_from_iter(columns).unwrap();
@@ -58,7 +58,7 @@ fn columns_are_found_by_name_and_missing_ones_are_null() {
     let read = spans(&open(&folder)).remove(0);
     assert_eq!(read.body, sent[0].body);
     assert_eq!(read.head.model.as_deref(), Some("misread"));
-    assert_eq!((read.head.usage.input_tokens, read.head.usage.output_tokens), (None, Some(10)));
+    assert_eq!((sent[0].head.has_content, read.head.has_content), (true, false));
 }
 
 #[test]

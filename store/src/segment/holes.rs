@@ -1,0 +1,91 @@
+//! In a file, a body has a hole where it would repeat one of its row's typed columns. Random ids
+//! do not compress, so this saves a third of a segment that has no text.
+//!
+//! Holes exist only on disk. They are filled as a file is read, from that file's own columns, so
+//! they do not depend on how spans are read today.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringBuilder};
+use arrow::datatypes::Int64Type;
+use arrow::error::ArrowError;
+use memchr::memmem;
+
+use crate::json;
+use crate::rows::BODY;
+
+/// The columns that fill the holes `\x02` to `\x07`, in that order. Every format has these.
+pub(super) const COLUMNS: [&str; 6] = [
+    "session_id",
+    "tool_call_id",
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "turn_key",
+];
+const FIRST_HOLE: u8 = 2;
+
+/// A batch as it is written.
+pub(super) fn punched(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let (fillers, body_column) = (fillers(batch)?, batch.schema().index_of(BODY)?);
+    let whole = batch.column(body_column).as_string::<i32>();
+    let mut bodies = StringBuilder::with_capacity(whole.len(), whole.value_data().len());
+    let (mut body, mut value) = (String::new(), String::new());
+    for (row, text) in whole.iter().enumerate() {
+        text.unwrap_or_default().clone_into(&mut body);
+        for (hole, column) in (FIRST_HOLE..).zip(&fillers) {
+            value.clear();
+            write_value(column, row, &mut value);
+            // A single digit is no longer than its hole.
+            let start = (value.len() > 1).then(|| memmem::find(body.as_bytes(), value.as_bytes()));
+            if let Some(start) = start.flatten() {
+                body.replace_range(
+                    start..start + value.len(),
+                    char::from(hole).encode_utf8(&mut [0]),
+                );
+            }
+        }
+        bodies.append_value(&body);
+    }
+    let mut columns = batch.columns().to_vec();
+    columns[body_column] = Arc::new(bodies.finish());
+    RecordBatch::try_new(batch.schema(), columns)
+}
+
+/// The whole bodies of a batch that was read with the [`COLUMNS`].
+pub(super) fn filled_bodies(batch: &RecordBatch) -> Result<ArrayRef, ArrowError> {
+    let fillers = fillers(batch)?;
+    let stored = batch.column(batch.schema().index_of(BODY)?).as_string::<i32>();
+    let is_hole = |byte: u8| usize::from(byte.wrapping_sub(FIRST_HOLE)) < COLUMNS.len();
+    let mut bodies = StringBuilder::with_capacity(stored.len(), 2 * stored.value_data().len());
+    let mut body = String::new();
+    for (row, text) in stored.iter().enumerate() {
+        let mut rest = text.unwrap_or_default();
+        body.clear();
+        while let Some(position) = rest.bytes().position(is_hole) {
+            body.push_str(&rest[..position]);
+            write_value(
+                fillers[usize::from(rest.as_bytes()[position] - FIRST_HOLE)],
+                row,
+                &mut body,
+            );
+            rest = &rest[position + 1..];
+        }
+        body.push_str(rest);
+        bodies.append_value(&body);
+    }
+    Ok(Arc::new(bodies.finish()))
+}
+
+fn fillers(batch: &RecordBatch) -> Result<Vec<&ArrayRef>, ArrowError> {
+    COLUMNS.iter().map(|name| Ok(batch.column(batch.schema_ref().index_of(name)?))).collect()
+}
+
+/// As JSON has it, without quotes. A null writes nothing.
+fn write_value(column: &ArrayRef, row: usize, json: &mut String) {
+    match column.as_string_opt::<i32>() {
+        _ if column.is_null(row) => {}
+        Some(texts) => json::escape(texts.value(row), json),
+        None => json::display(column.as_primitive::<Int64Type>().value(row), json),
+    }
+}
