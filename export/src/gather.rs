@@ -79,8 +79,10 @@ impl Gatherer<'_> {
                 break;
             }
             let (readiness, settled) = self.examine_first(&queue, shipment.room(), &running)?;
-            let trees =
+            let mut trees =
                 swarm_query::load_with_findings(&self.view, &settled, Detail::Outline, self.now)?;
+            // The target has its own way to fold spans, and its users expect all of theirs.
+            trees.iter_mut().for_each(Tree::unfold);
             let bodies = TreeBodies::of(
                 self.view.snapshot(),
                 trees.iter().filter(|_| !self.job.is_dry_run),

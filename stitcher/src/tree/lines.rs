@@ -36,7 +36,7 @@ pub(super) fn of(turns: &[Turn], spans: &[Placed], shows_plumbing: bool) -> Vec<
         });
         let in_turn = parent.filter(|(parents_turn, _)| *parents_turn == turn);
         let depth = in_turn.map_or(turn_depth + 1, |(_, depth)| depth);
-        let is_shown = has_line(placed, shows_plumbing || turns[turn].form == Form::Plumbing);
+        let is_shown = has_line(placed, turns[turn].form, shows_plumbing);
         lines.extend(is_shown.then_some(Line {
             depth,
             turn,
@@ -48,14 +48,15 @@ pub(super) fn of(turns: &[Turn], spans: &[Placed], shows_plumbing: bool) -> Vec<
     lines
 }
 
-fn has_line(placed: &Placed, shows_plumbing: bool) -> bool {
+fn has_line(placed: &Placed, form: Form, shows_plumbing: bool) -> bool {
     let head = &placed.span.head;
     let is_call = !matches!(head.kind, Kind::Agent | Kind::Chain | Kind::Other);
     match head.role {
         Some(Role::Turn | Role::Session | Role::Bookkeeping | Role::Marker) => false,
         Some(Role::Denial) => true,
+        _ if form == Form::Plumbing => true,
         // The turn's line stands for it, unless it is a call too.
-        _ if placed.is_turn => is_call || shows_plumbing && head.kind != Kind::Agent,
+        _ if placed.is_turn => is_call,
         _ if shows_plumbing || placed.is_model_call || placed.verdict.is_some() => true,
         _ => is_call && !placed.is_repeat || placed.follows_gap,
     }
