@@ -68,11 +68,16 @@ impl Overlap {
         // Two long texts that only start alike are different, unless one was cut or masked there.
         let are_long =
             sent.zip(received).is_some_and(|(a, b)| a.may_be_excerpt() && b.may_be_excerpt());
+        // A cut with no mark shows only in that few words are left, and fewer than the other has.
+        let (sent_words, heard_words) =
+            (said.phrases.first().map_or(0, |it| it.words as usize), heard.words.len());
+        let has_no_opening = said.opening.is_none() || !heard.words.holds_an_opening();
+        let may_be_cut = heard.is_cut || has_no_opening && sent_words != heard_words;
         whole(match sent.zip(received) {
             Some((sent, received)) if differ_by_mask(sent.excerpt(), received.excerpt()) => {
                 Likeness::Altered
             }
-            Some(_) if are_long && !heard.is_cut && !heard.has_mask => Likeness::Different,
+            Some(_) if are_long && !may_be_cut && !heard.has_mask => Likeness::Different,
             Some(_) => Likeness::of_excerpts(sent, received),
             None if said.phrases.is_empty() => Likeness::Unknown,
             None => Likeness::Different,

@@ -152,3 +152,16 @@ fn two_bots_that_a_person_asks_one_question_are_not_linked() {
         assert_eq!(teams(&trees(&spans)), expected);
     }
 }
+
+#[test]
+fn a_long_message_that_one_side_cut_with_no_mark_is_still_linked() {
+    let whole = ASKED.repeat(6);
+    for (sent, heard) in [(&whole[..], &whole[..200]), (&whole[..200], &whole[..])] {
+        let mut spans = asking(json!({}), "", heard);
+        let arguments = json!({"teammate": "checker", "message": sent});
+        let call =
+            tool(2, "message_teammate", arguments, &json!({ "reply": ANSWERED }).to_string());
+        spans[2] = call.under(&spans[0]).during(1.0, 4.01);
+        assert_eq!(handoffs(&trees(&spans)), ["message_teammate → checker content"]);
+    }
+}
