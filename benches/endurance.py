@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import resource
 import socket
 import tempfile
@@ -152,18 +153,40 @@ def overload(running: Collector) -> None:
     print(f"peak memory: {running.mebibytes('VmHWM')} MiB")
 
 
+def with_one_text(count: int) -> list[list[Any]]:
+    """Twenty handoffs a second."""
+    return [handoff(n, "Again?", 10**18 + n * 5 * 10**7) for n in range(count)]
+
+
+def in_one_turn(count: int) -> list[list[Any]]:
+    """Ten model calls a second."""
+    facts = {"openinference.span.kind": "LLM", "llm.token_count.prompt": "100"}
+    starts = [10**18 + n * 10**8 for n in range(count)]
+    calls = [[span("a", 1, (n, 1), (t, t + 10**7), **facts)] for n, t in enumerate(starts, 2)]
+    return [*calls, [span("a", 1, (1, 0), (starts[0], starts[-1] + 10**7))]]
+
+
+def over_a_shuffled_month(count: int) -> list[list[Any]]:
+    step = 30 * 86_400 * 10**9 // count
+    handoffs = [handoff(n, f"See to task {n}.", 10**18 + n * step) for n in range(count)]
+    random.Random(1).shuffle(handoffs)
+    return handoffs
+
+
 def growth(swarm: Path, folder: Path) -> None:
-    """Imports handoffs that all have the same text, twenty a second."""
-    rows = []
-    for count in (1_000, 10_000, 100_000):
-        file, data = folder / f"{count}.jsonl", folder / str(count)
-        starts = ((n, 10**18 + n * 5 * 10**7) for n in range(count))
-        file.write_bytes(b"\n".join(request(iter([handoff(n, "Again?", t)])) for n, t in starts))
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        run(folder, swarm, "import", "--data", data, file)
-        seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-        rows.append([f"{count:,}", f"{seconds:.2f}"])
-    print(markdown_table(["Handoffs", "CPU to import and stitch, s"], rows))
+    """CPU to import, stitch and list the findings, as inputs of awkward shapes grow."""
+    rows, counts = [], (1_000, 10_000, 100_000)
+    for shape in (with_one_text, in_one_turn, over_a_shuffled_month):
+        rows.append([shape.__name__.replace("_", " ")])
+        for count in counts:
+            file, data = folder / "spans.jsonl", folder / f"{shape.__name__}-{count}"
+            file.write_bytes(b"\n".join(request(iter([spans])) for spans in shape(count)))
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            run(folder, swarm, "import", "--data", data, file)
+            run(folder, swarm, "sql", "--data", data, "SELECT count(*) FROM findings")
+            seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+            rows[-1].append(f"{seconds:.2f}")
+    print(markdown_table(["CPU, s", *(f"{count:,}" for count in counts)], rows))
 
 
 if __name__ == "__main__":

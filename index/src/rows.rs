@@ -20,6 +20,8 @@ pub(crate) struct Rows<Db> {
     changes: Changes,
     /// Every key that a changed row has, and some that it had.
     keys: BTreeSet<(Key, Place)>,
+    /// The furthest that a changed sketch lies from the start of its turn.
+    sketch_reach: Nanos,
 }
 
 impl<Db: Deref<Target = Connection>> Rows<Db> {
@@ -28,6 +30,7 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
             shelves: Shelves::new(db, found_damage),
             changes: Changes::new(),
             keys: BTreeSet::new(),
+            sketch_reach: 0,
         }
     }
 
@@ -71,28 +74,34 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
     /// The turns and calls that start in a period and pass a test, in order.
     pub fn starting(&self, period: Range<Nanos>, test: impl Fn(&Row) -> bool) -> Result<Vec<Row>> {
         let shelves = self.shelves.starting(Family::Turns, &period)?;
-        self.gather(Family::Turns, shelves, period, test)
+        let test = |row: &Row| period.contains(&row.place().start) && test(row);
+        self.gather(places(Family::Turns, &period), shelves, test)
     }
 
     /// The sketches of each turn that has one in a period.
     pub fn sketches(&self, period: &Range<Nanos>) -> Result<Vec<Row>> {
         let shelves = self.shelves.active(Family::Sketches, period)?;
-        self.gather(Family::Sketches, shelves, ALWAYS, |row| overlaps(&row.active(), period))
+        let starts = period.start - self.sketch_reach..period.end.saturating_add(self.sketch_reach);
+        self.gather(places(Family::Sketches, &starts), shelves, |row| {
+            overlaps(&row.active(), period)
+        })
     }
 
+    /// The rows that pass a test, of those that were changed in some places and those on some shelves.
     fn gather(
         &self,
-        family: Family,
+        changed: Range<Place>,
         shelves: Vec<ShelfId>,
-        starts: Range<Nanos>,
         test: impl Fn(&Row) -> bool,
     ) -> Result<Vec<Row>> {
-        let changed = self.changes.range(places(family, &starts));
-        let changed = changed.filter_map(|(_, row)| row.as_ref());
+        let changed = self.changes.range(changed).filter_map(|(_, row)| row.as_ref());
         let mut found = Vec::from_iter(changed.filter(|row| test(row)).cloned());
         for id in shelves {
-            let rows = self.shelves.read(id)?.rows.into_iter();
-            found.extend(rows.filter(|row| test(row) && self.stands(row, &starts)));
+            // Neighbouring windows share their shelves.
+            self.shelves.with_open(id, |shelf| {
+                let rows = shelf.rows.iter().filter(|row| test(row) && self.stands(row, &ALWAYS));
+                found.extend(rows.cloned());
+            })?;
         }
         found.sort_by_key(Row::place);
         Ok(found)
@@ -145,6 +154,9 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
     pub fn put(&mut self, row: impl Into<Row>) {
         let row = row.into();
         let place = row.place();
+        for sketch in row.sketches() {
+            self.sketch_reach = self.sketch_reach.max((sketch.start_time() - place.start).abs());
+        }
         self.keys.extend(row.keys().into_iter().map(|key| (key, place)));
         self.changes.insert(place, Some(row));
     }
@@ -155,6 +167,7 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
 
     pub fn save(&mut self) -> Result<()> {
         self.keys.clear();
+        self.sketch_reach = 0;
         self.shelves.save(take(&mut self.changes))
     }
 }
