@@ -77,7 +77,8 @@ impl Usage {
             |pointers: &[&str]| pointers.iter().find_map(|at| token_count(reply.pointer(at)?));
         // Anthropic and Langfuse leave cached tokens out of the input count.
         let apart = Self {
-            input_tokens: count(&["/input_tokens", "/input"]),
+            input_tokens: count(&["/input_tokens"])
+                .or(add(count(&["/input"]), count(&["/input_audio"]))),
             cache_read_tokens: count(&[
                 "/cache_read_input_tokens",
                 "/input_cached_tokens",
@@ -86,12 +87,12 @@ impl Usage {
             cache_write_tokens: count(&["/cache_creation_input_tokens", "/input_cache_creation"]),
             ..Self::default()
         };
-        // Langfuse does the same with reasoning.
+        // Langfuse does the same with reasoning and audio.
         let reasoning_apart = count(&["/output_reasoning_tokens", "/output_reasoning"]);
         let included = Self {
             input_tokens: count(&["/prompt_tokens"]),
             output_tokens: count(&["/completion_tokens", "/output_tokens"])
-                .or(add(count(&["/output"]), reasoning_apart)),
+                .or(add(add(count(&["/output"]), count(&["/output_audio"])), reasoning_apart)),
             cache_read_tokens: count(&[
                 "/prompt_tokens_details/cached_tokens",
                 "/input_tokens_details/cached_tokens",

@@ -62,8 +62,9 @@ impl Verdict {
             return Self::of_result(&python::value(result)?.to_string());
         }
         let is_object = result.trim_start().starts_with('{');
-        if let Some(flags) = is_object.then(|| serde_json::from_str::<Flags>(result).ok()).flatten()
-        {
+        let of_cut_json = || Flags::deserialize(json::container(result)?).ok();
+        let flags = || serde_json::from_str::<Flags>(result).ok().or_else(of_cut_json);
+        if let Some(flags) = is_object.then(flags).flatten() {
             return flags.verdict(result);
         }
         let opening = clip(result.trim_start(), 24).to_lowercase();
@@ -101,7 +102,8 @@ impl Flags {
             status @ ("timeout" | "timed_out") => Some((Verdict::TimedOut, stated(status))),
             _ if error.is_some() => by_words(stated("")),
             status if status == "error" || self.is_error == true || self.success == false => {
-                by_words(explanation(result).unwrap_or_else(|| "error".to_owned()))
+                let words = || explanation(result).unwrap_or_else(|| "error".to_owned());
+                self.failed_command(result).or_else(|| by_words(words()))
             }
             _ => self.failed_command(result),
         }
@@ -160,6 +162,7 @@ mod tests {
         );
         check(r#"{"content": "No such table", "is_error": true}"#, failed);
         check(r#"{"success": false, "message": "No such table"}"#, failed);
+        check(r#"{"success": false, "message": "No such table", "rows": ["#, failed);
         check("{'success': False, 'message': 'No such table'}", failed);
         check(r#"{"error": {"message": "No such table"}}"#, failed);
         check(r#"{"output": "0 errors, no timeout", "error": null, "success": true}"#, None);
@@ -170,6 +173,7 @@ mod tests {
     fn a_command_is_judged_by_its_exit_code_and_not_by_what_it_printed() {
         let failed = Some((Verdict::Failed, "exit code 2: blocked.txt is missing"));
         check(r#"{"output": "blocked.txt is missing", "exit_code": 2, "error": null}"#, failed);
+        check(r#"{"success": false, "output": "blocked.txt is missing", "exit_code": 2}"#, failed);
         check(r#"{"exit_code": 1, "exit_code_meaning": "No matches (not an error)"}"#, None);
         let waiting = Some((Verdict::Blocked, "it waits for an approval"));
         check(r#"{"exit_code": -1, "error": "", "status": "pending_approval"}"#, waiting);

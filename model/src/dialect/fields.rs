@@ -134,6 +134,9 @@ impl<'s, 'a> Found<'s, 'a> {
     }
 
     fn offer(&mut self, field: Field, rank: u8, value: &'s Value<'a>, tables: &Tables) {
+        // One instrumentor's zero must not hide another's count.
+        let is_count = matches!(field, Field::InputTokens | Field::OutputTokens);
+        let rank = if is_count && number(value) == Some(0.0) { u8::MAX } else { rank };
         if matches!(value, Value::Empty | Value::Text("")) || rank > self.ranks[field as usize] {
             return;
         }

@@ -106,6 +106,10 @@ impl Lookup<'_> {
         if self.is_served_by_user() {
             return None;
         }
+        // OpenRouter's free models are often called through another vendor's client.
+        if self.model.ends_with(":free") {
+            return Some(0.0);
+        }
         // Rates rise with the size of one call, so a sum of several is priced as their average.
         let calls = f64::from(billing.call_count.unwrap_or(1));
         let part_of = |whole: i64, part: Option<u32>| i64::from(part.unwrap_or(0)).min(whole);

@@ -103,3 +103,9 @@ fn the_tables_version_is_that_of_the_locked_crate() {
     let entry = format!("name = \"genai-prices\"\nversion = \"{TABLE_VERSION}\"");
     assert!(include_str!("../../../Cargo.lock").contains(&entry));
 }
+
+#[test]
+fn a_free_model_costs_nothing_through_any_client() {
+    let free = call("deepseek/deepseek-r1:free", [1000, 1000, 0, 0]);
+    assert_eq!(listed(&Head { provider: Some("openai"), ..free }), Some(0.0));
+}
