@@ -87,7 +87,9 @@ def time_large_tree(origin: str, token: str) -> list[float]:
             start = time.perf_counter()
             page.goto(f"{origin}/trees/{LARGE_TREE}", wait_until="domcontentloaded")
             page.keyboard.press("ArrowDown")
-            while not page.evaluate("document.querySelector('#step .kicker')?.innerHTML == 'tool'"):
+            while not page.evaluate(
+                "document.querySelector('#step .kicker')?.innerHTML == 'Tool call'"
+            ):
                 time.sleep(0.005)
             times.append(1e3 * (time.perf_counter() - start))
     return times
