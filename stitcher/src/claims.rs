@@ -91,10 +91,10 @@ pub fn resolve<K: Known>(facts: &TurnFacts, known: &K) -> Result<Option<Cause>, 
         }
         Claim::Assignment(_) => by_assignment(turn, named(LATEST)?),
         Claim::SpanLink(trace, span) => by_span_link(turn, (*trace, *span), known)?,
-        Claim::Afterthought => previous_in_thread(facts, known)?.map(|it| below(&it, false)),
+        Claim::Afterthought => previous_in_thread(facts, known)?.map(|it| Cause::below(&it)),
         Claim::Room(_) => previous_in_thread(facts, known)?
             .filter(|previous| turn.start_time - previous.end_time <= ROOM_PAUSE)
-            .map(|previous| below(&previous, true)),
+            .map(|previous| Cause { takes_over: true, ..Cause::below(&previous) }),
     })
 }
 
@@ -233,10 +233,6 @@ fn previous_in_thread<K: Known>(facts: &TurnFacts, known: &K) -> Result<Option<T
         }
     }
     Ok(None)
-}
-
-fn below(turn: &Turn, takes_over: bool) -> Cause {
-    Cause { turn_id: turn.turn_id, span_id: turn.turn_id, link: None, takes_over }
 }
 
 fn around(instant: Nanos, reach: Nanos) -> Range<Nanos> {

@@ -228,6 +228,13 @@ pub struct Cause {
     pub takes_over: bool,
 }
 
+impl Cause {
+    /// Hangs a turn directly under another, which passed it no work.
+    pub(crate) fn below(turn: &Turn) -> Self {
+        Self { turn_id: turn.turn_id, span_id: turn.turn_id, link: None, takes_over: false }
+    }
+}
+
 /// The verdict on one span of a turn.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, Encode, Decode)]
 pub struct Fault {

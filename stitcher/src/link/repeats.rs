@@ -33,11 +33,7 @@ pub(super) fn find(turns: &[&TurnFacts]) -> HashMap<TurnId, Cause> {
             near.filter(|(_, other)| mark.repeats(other)).map(|(maker, _)| *maker)
         });
         let maker = makers.filter(|other| repeats(lone, other)).min_by_key(|other| rank(other))?;
-        let turn_id = maker.turn.turn_id;
-        Some((
-            lone.turn.turn_id,
-            Cause { turn_id, span_id: turn_id, link: None, takes_over: false },
-        ))
+        Some((lone.turn.turn_id, Cause::below(&maker.turn)))
     });
     repeats.collect()
 }

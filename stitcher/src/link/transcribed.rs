@@ -18,11 +18,8 @@ pub(super) fn find(turns: &[&TurnFacts]) -> Vec<(TurnId, Cause)> {
         let start = traced.turn.start_time;
         let first = transcribed.partition_point(|it| it.turn.start_time < start - SLACK);
         let near = transcribed[first..].iter().take_while(|it| it.turn.start_time <= start + SLACK);
-        let turn_id = near.take(MAX_NEIGHBOURS).find(|it| is_same_work(it, traced))?.turn.turn_id;
-        Some((
-            traced.turn.turn_id,
-            Cause { turn_id, span_id: turn_id, link: None, takes_over: false },
-        ))
+        let original = near.take(MAX_NEIGHBOURS).find(|it| is_same_work(it, traced))?;
+        Some((traced.turn.turn_id, Cause::below(&original.turn)))
     });
     repeats.collect()
 }
