@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use swarm_model::messages::{Message, Payload};
 use swarm_model::text::clip;
 use swarm_model::{SpanId, time};
+use swarm_query::brief::first_new;
 use swarm_query::outline::Outline;
 use swarm_query::sessions::Entry;
 use swarm_stitcher::{Text, Tree, TurnId};
@@ -113,13 +114,6 @@ pub fn span(mut row: Value) -> Value {
     row["note"] =
         format!("in brief, without {left_out} earlier messages; whole=true gives all").into();
     without_nulls(row)
-}
-
-/// Where the messages begin that the model has not answered, nor been given as instructions.
-fn first_new(prompt: &[Message]) -> usize {
-    let is_old = |message: &Message| ["assistant", "system", "developer"].contains(&&*message.role);
-    let after_old = prompt.iter().rposition(is_old).map_or(0, |last| last + 1);
-    after_old.min(prompt.len().saturating_sub(1))
 }
 
 fn short_attributes(json: &str) -> Map<String, Value> {
