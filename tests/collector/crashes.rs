@@ -181,6 +181,8 @@ fn a_full_disk_refuses_retryably_keeps_reading_and_recovers() {
     let disk = SmallDisk::under(&store);
     let collector = store.collect();
     collector.send(&conversation(0));
+    // A read stitches what is new, and that needs room.
+    assert_eq!(store.value("SELECT count(*) FROM trees"), 1);
 
     disk.fill();
     let refused = collector.request(&conversation(1)).send().unwrap();
