@@ -3,11 +3,9 @@
 import gzip
 import json
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import closing
 from pathlib import Path
 
 import grpc
@@ -15,6 +13,7 @@ import grpc
 import forms
 from common import argument_parser, markdown_table, progress, run
 from contenders.server import PROTOBUF, Client, Server, free_address
+from sink import sink
 from workload import CARGO_SOURCES, Workload
 
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
@@ -117,23 +116,6 @@ def call(address: str, requests: Iterable[bytes]) -> None:
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         for request in requests:
             channel.unary_unary(EXPORT)(request)
-
-
-class Sink(BaseHTTPRequestHandler):
-    """Accepts whatever is exported."""
-
-    def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response_only(200)
-        self.end_headers()
-
-
-@contextmanager
-def sink() -> Iterator[str]:
-    with ThreadingHTTPServer(("127.0.0.1", 0), Sink) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 if __name__ == "__main__":

@@ -33,11 +33,14 @@ class Measure(Enum):
     TREE = "One tree with content, ms"
     TOKENS = "Tokens by bot, CPU ms"
     P95 = "p95 by tool, CPU ms"
+    FILTER = "A filter on one attribute, CPU ms"
     SEARCH = "Search, ms"
     TRACES = "`swarm traces`, ms"
+    REBUILD = "Rebuilding the index, CPU µs a span"
+    EXPORT = "Export as OTLP, CPU µs a span"
 
 
-CPU_MEASURES = {Measure.TOKENS, Measure.P95}
+CPU_MEASURES = {Measure.TOKENS, Measure.P95, Measure.FILTER}
 
 
 def cpu_seconds(pid: int) -> float:
@@ -90,6 +93,12 @@ class Report:
 
     def check_tokens(self, by_bot: Mapping[str, int]) -> None:
         self.check("tokens by bot", by_bot, self.workload.tokens_by_bot)
+
+    def check_tokens_by_service(self, by_service: Iterable[tuple[str, int]]) -> None:
+        self.check_tokens({name.removeprefix("hermes-"): count for name, count in by_service})
+
+    def check_filtered(self, count: int) -> None:
+        self.check("spans in the filter", count, self.workload.spans_in_filter)
 
     def check_p95(self, by_tool: Mapping[str, float]) -> None:
         expected = self.workload.p95_ms_by_tool

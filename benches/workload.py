@@ -10,7 +10,26 @@ from typing import Self
 from common import TARGET, progress, run
 
 CARGO_SOURCES = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo")) / "registry/src"
-NAMES = ["lean", "agent", "hermes"]
+NAMES = ["lean", "bare", "agent", "hermes", "deployed", "deployed-ended", "frameworks"]
+
+
+@dataclass
+class Dialect:
+    """The attributes that the peers' queries name."""
+
+    tool: str
+    tokens: tuple[str, str]
+    prompt_prefix: str
+
+
+GEN_AI = Dialect(
+    "gen_ai.tool.name",
+    ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"),
+    "gen_ai.input.messages",
+)
+OPENINFERENCE = Dialect(
+    "tool.name", ("llm.token_count.prompt", "llm.token_count.completion"), "llm.input_messages."
+)
 
 
 @dataclass
@@ -30,6 +49,9 @@ class Workload:
     spans: int
     tokens_by_bot: dict[str, int]
     p95_ms_by_tool: dict[str, float]
+    filter: list[str]
+    """An attribute's key and value."""
+    spans_in_filter: int
     trees: list[Tree]
     needle: str
     needle_tree_ids: list[str]
@@ -54,18 +76,9 @@ class Workload:
 
     @property
     def has_text(self) -> bool:
-        return self.name != "lean"
+        return self.name not in ("lean", "bare")
 
     @property
-    def tool_key(self) -> str:
-        return "tool.name" if self.name == "hermes" else "gen_ai.tool.name"
-
-    @property
-    def token_keys(self) -> tuple[str, str]:
-        if self.name == "hermes":
-            return "llm.token_count.prompt", "llm.token_count.completion"
-        return "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"
-
-    @property
-    def prompt_key_prefix(self) -> str:
-        return "llm.input_messages." if self.name == "hermes" else "gen_ai.input.messages"
+    def dialects(self) -> list[Dialect]:
+        others = {"hermes": [OPENINFERENCE], "frameworks": [GEN_AI, OPENINFERENCE]}
+        return others.get(self.name, [GEN_AI])

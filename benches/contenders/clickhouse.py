@@ -76,20 +76,26 @@ def measure(report: Report, folder: Path) -> None:
     reads = [partial(tree_size, tree) for tree in workload.trees]
     report.check_tree_sizes(report.time_each(Measure.TREE, reads))
 
-    total = " + ".join(f"toUInt64OrZero(SpanAttributes['{key}'])" for key in workload.token_keys)
+    keys = [key for dialect in workload.dialects for key in dialect.tokens]
+    total = " + ".join(f"toUInt64OrZero(SpanAttributes['{key}'])" for key in keys)
     tokens = f"SELECT ServiceName, sum({total}) FROM otel_traces GROUP BY 1"
-    by_service = report.time(Measure.TOKENS, partial(rows, tokens))
-    report.check_tokens({name.removeprefix("hermes-"): count for name, count in by_service})
+    report.check_tokens_by_service(report.time(Measure.TOKENS, partial(rows, tokens)))
+    tool = " || ".join(f"SpanAttributes['{dialect.tool}']" for dialect in workload.dialects)
     p95 = f"""
-        SELECT SpanAttributes['{workload.tool_key}'] AS tool, quantile(0.95)(Duration) / 1e6
+        SELECT {tool} AS tool, quantile(0.95)(Duration) / 1e6
         FROM otel_traces WHERE tool != '' GROUP BY tool
     """
     report.check_p95(dict(report.time(Measure.P95, partial(rows, p95))))
+    key, value = workload.filter
+    filtered = f"SELECT count() FROM otel_traces WHERE SpanAttributes['{key}'] = '{value}'"
+    report.check_filtered(report.time(Measure.FILTER, partial(rows, filtered))[0][0])
     if workload.has_text:
-        prefix, needle = workload.prompt_key_prefix, workload.needle
+        is_prompt = " OR ".join(
+            f"startsWith(key, '{it.prompt_prefix}')" for it in workload.dialects
+        )
         search = f"""
             SELECT DISTINCT TraceId FROM otel_traces WHERE mapExists(
-                (key, value) -> startsWith(key, '{prefix}') AND position(value, '{needle}') > 0,
+                (key, value) -> ({is_prompt}) AND position(value, '{workload.needle}') > 0,
                 SpanAttributes
             )
         """

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from contenders.rows import Row, batches
 from report import Measure, Report
-from workload import Tree, Workload
+from workload import GEN_AI, Tree, Workload
 
 
 def measure(report: Report, folder: Path) -> None:
@@ -34,16 +34,21 @@ def measure(report: Report, folder: Path) -> None:
     reads = [partial(tree_size, tree) for tree in workload.trees]
     report.check_tree_sizes(report.time_each(Measure.TREE, reads))
 
-    total = " + ".join(f'"{key}"' for key in workload.token_keys)
-    tokens = f'SELECT "agent.name", sum({total}) FROM spans GROUP BY 1'
-    report.check_tokens(dict(report.time(Measure.TOKENS, partial(rows, tokens))))
+    total = " + ".join(f'coalesce("{key}", 0)' for it in workload.dialects for key in it.tokens)
+    tokens = f'SELECT "service.name", sum({total}) FROM spans GROUP BY 1'
+    report.check_tokens_by_service(report.time(Measure.TOKENS, partial(rows, tokens)))
+    tools = ", ".join(f'"{dialect.tool}"' for dialect in workload.dialects)
     p95 = f"""
-        SELECT "{workload.tool_key}" AS tool, quantile_cont(duration_ns, 0.95) / 1e6
+        SELECT coalesce({tools}) AS tool, quantile_cont(duration_ns, 0.95) / 1e6
         FROM spans WHERE tool IS NOT NULL GROUP BY tool
     """
     report.check_p95(dict(report.time(Measure.P95, partial(rows, p95))))
+    key, value = workload.filter
+    filtered = f"""SELECT count(*) FROM spans WHERE "{key}" = '{value}'"""
+    report.check_filtered(report.time(Measure.FILTER, partial(rows, filtered))[0][0])
     if workload.has_text:
-        prompts = [column for column in columns if column.startswith(workload.prompt_key_prefix)]
+        prefixes = tuple(dialect.prompt_prefix for dialect in workload.dialects)
+        prompts = [column for column in columns if column.startswith(prefixes)]
         matches = " OR ".join(f"contains(\"{column}\", '{workload.needle}')" for column in prompts)
         search = f"SELECT DISTINCT trace_id FROM spans WHERE {matches}"
         found = report.time(Measure.SEARCH, partial(rows, search))
@@ -53,11 +58,8 @@ def measure(report: Report, folder: Path) -> None:
 def write(workload: Workload, file: Path) -> list[str]:
     """Sorts so that repeated text is close together, or with no text, for finding a trace."""
     table = pa.concat_tables(map(typed, batches(workload)), promote_options="permissive")
-    order = {
-        "lean": ["trace_id"],
-        "agent": ["agent.name", "gen_ai.conversation.id"],
-        "hermes": ["agent.name", "trace_id"],
-    }[workload.name]
+    session = "gen_ai.conversation.id" if workload.dialects == [GEN_AI] else "trace_id"
+    order = ["service.name", session] if workload.has_text else ["trace_id"]
     table = table.sort_by([(column, "ascending") for column in [*order, "start_ns"]])
     row_group_size = 1_024 if workload.has_text else 16_384
     pq.write_table(table, file, row_group_size, compression="zstd", compression_level=3)

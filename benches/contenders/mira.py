@@ -7,7 +7,7 @@ from pathlib import Path
 
 from contenders.server import Client, Server, free_address, record_ingest
 from report import Measure, Report
-from workload import Tree
+from workload import GEN_AI, Tree
 
 BLOCKS_PER_SWEEP = 8
 
@@ -27,10 +27,10 @@ def measure(report: Report, folder: Path, program: Path) -> None:
         client = Client(address, {"Content-Type": "application/json"})
         reads = [partial(read_tree, client, tree) for tree in report.workload.trees]
         trees = report.time_each(Measure.TREE, reads)
-        report.check_tree_sizes(sum(len(json.loads(it)["rows"]) for it in tree) for tree in trees)
-        # It searches one attribute at a time, and only this workload has its prompts in one.
-        if report.workload.name == "agent":
-            term = {"attr": report.workload.prompt_key_prefix, "contains": report.workload.needle}
+        report.check_tree_sizes(map(count_spans, trees))
+        # It searches one attribute at a time, and only this dialect has its prompts in one.
+        if report.workload.has_text and report.workload.dialects == [GEN_AI]:
+            term = {"attr": GEN_AI.prompt_prefix, "contains": report.workload.needle}
             reply = report.time(Measure.SEARCH, lambda: query(client, term))
             report.check_found_traces(row["trace_id"] for row in json.loads(reply)["rows"])
         client.close()
@@ -56,6 +56,11 @@ def hot_blocks(data: Path) -> int:
 
 def read_tree(client: Client, tree: Tree) -> list[bytes]:
     return [query(client, {"field": "trace_id", "eq": trace_id}) for trace_id in tree.trace_ids]
+
+
+def count_spans(replies: list[bytes]) -> int:
+    """Mira keeps the open copy of a span too."""
+    return len({row["span_id"] for reply in replies for row in json.loads(reply)["rows"]})
 
 
 def query(client: Client, term: dict[str, str]) -> bytes:

@@ -1,6 +1,7 @@
 """swarm with its defaults: fsync, masking and stitching are on."""
 
 import json
+import resource
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,10 @@ from typing import Any
 from common import run
 from contenders.server import Client, Server, free_address, record_ingest
 from report import Measure, Report
+from sink import sink
 
 TOKENS = "SELECT bot, sum(input_tokens + output_tokens) AS tokens FROM llm_calls GROUP BY bot"
+TOKENS_OF_TURNS = TOKENS.replace("llm_calls", "turns")
 P95 = """
     SELECT tool_name, percentile_cont(0.95) WITHIN GROUP (ORDER BY duration_ms) AS p95
     FROM spans WHERE kind = 'tool' GROUP BY tool_name
@@ -35,6 +38,8 @@ def measure(report: Report, folder: Path, program: Path) -> None:
             search(report, client)
         report.time(Measure.TRACES, lambda: run(folder, program, "traces", "--data", data))
         client.close()
+    rebuild(report, folder, program)
+    export(report, folder, program)
 
 
 def read_trees(report: Report, client: Client) -> None:
@@ -54,6 +59,9 @@ def aggregate(report: Report, client: Client) -> None:
     report.check_tokens({row["bot"]: row["tokens"] for row in rows})
     rows = report.time(Measure.P95, lambda: sql(client, P95))
     report.check_p95({row["tool_name"]: row["p95"] for row in rows})
+    key, value = report.workload.filter
+    filtered = f"spans WHERE attributes->>'{key}' = '{value}'"
+    report.check_filtered(report.time(Measure.FILTER, lambda: count(client, filtered)))
 
 
 def search(report: Report, client: Client) -> None:
@@ -61,6 +69,36 @@ def search(report: Report, client: Client) -> None:
     reply = report.time(Measure.SEARCH, lambda: client.call(f"/api/trees?search={workload.needle}"))
     found = sorted(tree["tree_id"] for tree in json.loads(reply)["trees"])
     report.check("trees found", found, workload.needle_tree_ids)
+
+
+def rebuild(report: Report, folder: Path, program: Path) -> None:
+    data = f"--data={folder / 'data'}"
+    for file in (folder / "data").glob("index.sqlite*"):
+        file.unlink()
+    time_command(report, Measure.REBUILD, folder, program, "traces", data)
+    rows = json.loads(run(folder, program, "sql", "--format=json", TOKENS_OF_TURNS, data))
+    report.check_tokens({row["bot"]: row["tokens"] for row in rows})
+
+
+def export(report: Report, folder: Path, program: Path) -> None:
+    unsent = {turn_id for tree in report.workload.trees for turn_id in tree.turn_ids}
+
+    def receive(request: bytes) -> None:
+        unsent.difference_update([it for it in unsent if it.encode() in request])
+
+    with sink(receive) as url:
+        command = ["export", "otlp", "--now", "--endpoint", url, "--data", folder / "data"]
+        time_command(report, Measure.EXPORT, folder, program, *command)
+    report.check("turns not exported", unsent, set())
+
+
+def time_command(report: Report, measure: Measure, folder: Path, *command: object) -> None:
+    """With no collector running, a command does all its work itself."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    run(folder, *command)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    report.figures[measure] = 1e6 * seconds / report.workload.spans
 
 
 def count(client: Client, rows: str) -> int:

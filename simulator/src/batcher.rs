@@ -1,4 +1,4 @@
-//! One bot's queue of ended spans.
+//! One bot's queue of spans.
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
@@ -6,8 +6,9 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
 use prost::Message;
 
-use crate::Batching;
-use crate::shape::Attributes;
+use crate::script::{BotIndex, Cast};
+use crate::shape::Origin;
+use crate::{Batching, Team};
 
 /// One request to an OTLP endpoint.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,6 +26,7 @@ impl Export {
 
 pub struct Batcher {
     bot: String,
+    origin: Origin,
     limits: Batching,
     spans: Vec<Span>,
     bytes: usize,
@@ -33,17 +35,22 @@ pub struct Batcher {
 }
 
 impl Batcher {
-    pub fn new(bot: &str, limits: &Batching) -> Self {
-        let (bot, limits) = (bot.to_owned(), limits.clone());
-        Self { bot, limits, spans: Vec::new(), bytes: 0, due_ns: None }
+    pub fn new(team: &Team, cast: &Cast, bot: BotIndex) -> Self {
+        let origin = Origin::new(team.shape, cast, bot);
+        let (bot, limits) = (cast.bots[bot].name.clone(), team.batching.clone());
+        Self { bot, origin, limits, spans: Vec::new(), bytes: 0, due_ns: None }
     }
 
     pub fn due_ns(&self) -> Option<u64> {
         self.due_ns
     }
 
-    /// Queues a span. If it does not fit, returns the batch before it.
+    /// Queues a span, in place of its open copy. If it does not fit, returns the batch before it.
     pub fn push(&mut self, span: Span, now_ns: u64) -> Option<Export> {
+        let is_open_copy = |it: &Span| it.end_time_unix_nano == 0 && it.span_id == span.span_id;
+        if let Some(copy) = self.spans.iter().position(is_open_copy) {
+            self.bytes -= self.spans.remove(copy).encoded_len();
+        }
         let bytes = span.encoded_len();
         let is_full =
             self.spans.len() == self.limits.max_spans || self.bytes + bytes > self.limits.max_bytes;
@@ -57,16 +64,12 @@ impl Batcher {
     pub fn flush(&mut self) -> Option<Export> {
         self.due_ns.take()?;
         self.bytes = 0;
-        let mut attributes = Attributes::default();
-        attributes
-            .text("service.name", format!("hermes-{}", self.bot))
-            .text("service.namespace", "swarm")
-            .text("deployment.environment", "simulated")
-            .text("agent.name", &self.bot);
-        let scope = InstrumentationScope { name: "opentelemetry".to_owned(), ..Default::default() };
+        let attributes = self.origin.resource.0.clone();
+        let scope =
+            InstrumentationScope { name: self.origin.scope.to_owned(), ..Default::default() };
         let spans = std::mem::take(&mut self.spans);
         let resource_spans = vec![ResourceSpans {
-            resource: Some(Resource { attributes: attributes.0, ..Default::default() }),
+            resource: Some(Resource { attributes, ..Default::default() }),
             scope_spans: vec![ScopeSpans { scope: Some(scope), spans, ..Default::default() }],
             ..Default::default()
         }];

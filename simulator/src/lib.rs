@@ -20,6 +20,7 @@
 mod author;
 mod batcher;
 mod demo;
+mod framework;
 pub mod handmade;
 mod scene;
 mod script;

@@ -66,6 +66,11 @@ pub enum Kind {
     Tool {
         result: usize,
     },
+    /// A framework's own span. Some repeat the `message` of the step that they come with.
+    Plumbing {
+        name: &'static str,
+        message: usize,
+    },
 }
 
 #[derive(Clone, Copy)]

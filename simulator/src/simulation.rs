@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::time::SystemTime;
 
+use opentelemetry_proto::tonic::trace::v1::Span;
 use rand::prelude::*;
 
 use crate::batcher::Batcher;
@@ -35,6 +36,7 @@ pub struct Simulation {
 enum Event {
     PersonArrives,
     TurnStarts { scene: usize, turn: usize },
+    SpanOpens { scene: usize, turn: usize, step: usize },
     SpanEnds { scene: usize, turn: usize, step: usize },
     SceneEnds { scene: usize },
     BatchMayBeDue { bot: BotIndex },
@@ -61,7 +63,7 @@ impl Simulation {
             scenes: HashMap::new(),
             requests_started: 0,
             sessions: HashMap::new(),
-            batchers: cast.bots.iter().map(|bot| Batcher::new(&bot.name, &team.batching)).collect(),
+            batchers: (0..cast.bots.len()).map(|bot| Batcher::new(&team, &cast, bot)).collect(),
             truth: Truth::default(),
             team,
             cast,
@@ -87,7 +89,12 @@ impl Simulation {
                 self.start_scene(now, conversation);
             }
             Event::TurnStarts { scene, turn } => self.start_turn(now, scene, turn),
-            Event::SpanEnds { scene, turn, step } => return self.end_span(now, scene, turn, step),
+            Event::SpanOpens { scene, turn, step } => {
+                return self.send(now, scene, turn, step, |subject| subject.open_span());
+            }
+            Event::SpanEnds { scene, turn, step } => {
+                return self.send(now, scene, turn, step, |subject| subject.span());
+            }
             Event::SceneEnds { scene } => {
                 self.truth.add(&self.scenes.remove(&scene)?, &self.team, &self.cast);
             }
@@ -117,7 +124,7 @@ impl Simulation {
     fn start_turn(&mut self, now: u64, scene: usize, turn: usize) {
         let Some(it) = self.scenes.get_mut(&scene).map(|it| &mut it.turns[turn]) else { return };
         let mut id = self.rng.random();
-        if self.team.shape != Shape::Conventions {
+        if self.team.shape.is_from_relay() {
             if self.sessions.len() > MAX_SESSIONS {
                 self.sessions.retain(|_, trace| trace.busy_until > now);
             }
@@ -131,15 +138,25 @@ impl Simulation {
             id = trace.id;
         }
         it.trace_id = Some(id);
-        let sent = it.steps.iter().enumerate().filter(|(_, step)| !step.is_lost);
-        let ends = sent.map(|(step, it)| (it.time.end, Event::SpanEnds { scene, turn, step }));
-        self.agenda.extend(ends.map(Reverse));
+        for (step, it) in it.steps.iter().enumerate().filter(|(_, step)| !step.is_lost) {
+            if self.team.shape == Shape::Plugin && self.team.batching.open_copies {
+                self.agenda.push(Reverse((it.time.start, Event::SpanOpens { scene, turn, step })));
+            }
+            self.agenda.push(Reverse((it.time.end, Event::SpanEnds { scene, turn, step })));
+        }
     }
 
-    fn end_span(&mut self, now: u64, scene: usize, turn: usize, step: usize) -> Option<Export> {
+    fn send(
+        &mut self,
+        now: u64,
+        scene: usize,
+        turn: usize,
+        step: usize,
+        write: fn(&Subject) -> Span,
+    ) -> Option<Export> {
         let turn = &self.scenes.get(&scene)?.turns[turn];
         let (team, cast, step) = (&self.team, &self.cast, &turn.steps[step]);
-        let span = Subject { team, cast, turn, step, trace_id: turn.trace_id? }.span();
+        let span = write(&Subject { team, cast, turn, step, trace_id: turn.trace_id? });
 
         let batcher = &mut self.batchers[turn.bot];
         let was_due = batcher.due_ns();

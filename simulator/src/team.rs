@@ -38,6 +38,17 @@ pub enum Shape {
     OpenInference,
     /// Not Hermes: the GenAI conventions, with a trace for each turn and history in each prompt.
     Conventions,
+    /// Hermes with swarm's plugin: a trace for each turn, and its tools on its first model call.
+    Plugin,
+    /// Each bot has one of four frameworks, and most spans are their plumbing.
+    Frameworks,
+}
+
+impl Shape {
+    /// Relay has a trace for each session, wraps model calls, and leaves history out of prompts.
+    pub(crate) fn is_from_relay(self) -> bool {
+        matches!(self, Self::GenAi | Self::OpenInference)
+    }
 }
 
 /// Something that makes handoffs hard to link.
@@ -96,12 +107,14 @@ pub struct Work {
     pub needles: usize,
 }
 
-/// A bot sends its ended spans when it reaches any of these.
+/// A bot sends its waiting spans when it reaches any of these limits.
 #[derive(Debug, Clone)]
 pub struct Batching {
     pub delay: Duration,
     pub max_spans: usize,
     pub max_bytes: usize,
+    /// Whether a span of [`Shape::Plugin`] is also sent open, if a batch leaves before it ends.
+    pub open_copies: bool,
 }
 
 impl Team {
@@ -133,6 +146,7 @@ impl Team {
                 delay: Duration::from_secs(5),
                 max_spans: 512,
                 max_bytes: usize::MAX,
+                open_copies: true,
             },
         }
     }

@@ -57,6 +57,23 @@ fn each_bot_sends_its_spans_in_the_order_they_end() {
 }
 
 #[test]
+fn the_plugin_sends_a_span_open_only_if_a_batch_leaves_before_it_ends() {
+    let mut open = HashSet::new();
+    let mut sent_twice = 0;
+    for export in Workload::Deployed.team(1, 0.01).simulate() {
+        let ids: HashSet<_> = export.spans().map(|span| &span.span_id).collect();
+        assert_eq!(ids.len(), export.spans().count());
+        for span in export.spans() {
+            match span.end_time_unix_nano {
+                0 => assert!(open.insert(span.span_id.clone())),
+                _ => sent_twice += usize::from(open.remove(&span.span_id)),
+            }
+        }
+    }
+    assert!(open.is_empty() && sent_twice > 0);
+}
+
+#[test]
 fn a_plain_receiver_starts_late_and_ends_just_before_its_call() {
     let (_, truth) = run(&with(&[]));
     assert!(links(&truth).len() > 50);

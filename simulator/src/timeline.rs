@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::scene::{Handoff, Kind, Message, Scene, Step, ToolCall, Turn, Usage};
 use crate::script::{self, BotIndex, Call, Cast, Conversation, Delivery, Session};
-use crate::{Case, Shape, Team};
+use crate::{Case, Shape, Team, framework};
 
 pub const MS: u64 = 1_000_000;
 const HANDOFF_TIMEOUT_NS: u64 = 30_000 * MS;
@@ -57,8 +57,7 @@ impl<'a> Timeline<'a> {
     /// Returns the scene, and when the person has their last reply.
     pub fn play(mut self, conversation: Conversation) -> (Scene, u64) {
         let (mut now, mut history) = (self.start, Vec::new());
-        // Relay leaves earlier turns out of a prompt.
-        let keeps_history = self.team.shape == Shape::Conventions;
+        let keeps_history = !self.team.shape.is_from_relay();
         for script in conversation {
             let start = now + self.delay(100..3_000);
             let turn = self.turn(script, Cue { start, history, ..Cue::default() });
@@ -70,7 +69,7 @@ impl<'a> Timeline<'a> {
 
     fn turn(&mut self, script: script::Turn, cue: Cue) -> &Turn {
         let id = self.span_id();
-        let has_marker = cue.token.is_some() && self.team.shape != Shape::Conventions;
+        let has_marker = cue.token.is_some() && self.team.shape.is_from_relay();
         let turn = Turn {
             id,
             tree_id: cue.tree_id.unwrap_or(id),
@@ -101,6 +100,9 @@ impl<'a> Timeline<'a> {
         let mut turn = progress.turn;
         let time = turn.time.clone();
         self.record(&mut turn, id, 0, time, Kind::Turn);
+        if self.team.shape == Shape::Frameworks {
+            framework::add_plumbing(&mut turn, self.rng);
+        }
         self.scene.turns.push_mut(turn)
     }
 
@@ -160,7 +162,7 @@ impl<'a> Timeline<'a> {
         let end = start + self.delay(100..900) + output as u64 * self.delay(4..12);
         let end = end.max(end_not_before);
         let (id, logical_id) = (self.span_id(), self.span_id());
-        if self.team.shape == Shape::Conventions {
+        if !self.team.shape.is_from_relay() {
             return self.advance(turn, id, end, kind);
         }
         self.record(turn, id, logical_id, start..end, kind);

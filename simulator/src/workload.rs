@@ -11,47 +11,73 @@ use crate::{Batching, Case, Shape, Team, Work};
 pub enum Workload {
     /// A million spans of ten attributes and no text. Handoffs carry a token.
     Lean,
+    /// As `lean`, but handoffs carry no token, so only their times can link them.
+    Bare,
     /// 50,000 spans of about 12 KB: each prompt holds the whole conversation so far.
     Agent,
     /// 25,000 spans from unmodified Hermes bots, with 50 KB of tool schemas on every model call.
     Hermes,
+    /// 15,000 spans from the bots of `swarm up`: long sessions, open copies and small requests.
+    Deployed,
+    /// As `deployed`, without the open copies.
+    DeployedEnded,
+    /// 200,000 spans from four frameworks, three in four of them plumbing.
+    Frameworks,
 }
 
 impl Workload {
     /// The team that sends this workload, `scale` times its usual size.
     pub fn team(self, seed: u64, scale: f64) -> Team {
-        let (shape, requests) = match self {
-            Self::Lean => (Shape::Conventions, 19_900.0),
-            Self::Agent => (Shape::Conventions, 1_000.0),
-            Self::Hermes => (Shape::OpenInference, 370.0),
+        let (shape, requests, system_prompt_len, tool_schema_len) = match self {
+            Self::Lean | Self::Bare => (Shape::Conventions, 19_900.0, 10_000, 0),
+            Self::Agent => (Shape::Conventions, 1_000.0, 10_000, 0),
+            Self::Hermes => (Shape::OpenInference, 370.0, 7_000, 2_500),
+            Self::Deployed | Self::DeployedEnded => (Shape::Plugin, 45.0, 12_000, 2_000),
+            Self::Frameworks => (Shape::Frameworks, 900.0, 1_500, 100),
         };
+        let is_deployed = shape == Shape::Plugin;
         Team {
             bots: 12,
             requests: (requests * scale).ceil() as usize,
             concurrency: 32,
             shape,
-            tokens: self == Self::Lean,
-            cases: if self == Self::Lean { vec![Case::NoText] } else { Vec::new() },
+            tokens: self == Self::Lean || is_deployed,
+            cases: if self.has_text() { Vec::new() } else { vec![Case::NoText] },
             model: "gpt-4o",
             work: Work {
-                turns_per_request: 1..=3,
+                turns_per_request: if is_deployed { 4..=24 } else { 1..=3 },
                 rounds: 2..=9,
                 handoff_share: 0.08,
                 max_depth: 1,
-                system_prompt_len: if self == Self::Hermes { 7_000 } else { 10_000 },
-                tool_schema_len: if self == Self::Hermes { 2_500 } else { 0 },
+                system_prompt_len,
+                tool_schema_len,
                 message_len: 80..=900,
                 result_len: 100..=2_800,
                 needles: 10,
             },
-            // Batches fill up, as they do under the load that a benchmark stands for.
             batching: Batching {
-                delay: Duration::from_secs(24 * 3600),
+                // The plugin sends twice a second. Other batches fill up, as they do under load.
+                delay: Duration::from_millis(if is_deployed { 500 } else { 24 * 3_600_000 }),
                 max_spans: 512,
                 // Some peers refuse a body over 2 MiB.
                 max_bytes: 2_000_000,
+                open_copies: self == Self::Deployed,
             },
             ..Team::new(seed)
+        }
+    }
+
+    pub fn has_text(self) -> bool {
+        !matches!(self, Self::Lean | Self::Bare)
+    }
+
+    /// The key and value of an attribute that a few spans in a hundred have.
+    pub fn filter(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Lean | Self::Bare | Self::Agent => ("gen_ai.output.type", "text"),
+            Self::Hermes => ("openinference.metadata.hermes.execution_surface", "api_server"),
+            Self::Deployed | Self::DeployedEnded => ("gen_ai.tool.name", "terminal"),
+            Self::Frameworks => ("messaging.operation", "publish"),
         }
     }
 }

@@ -50,7 +50,13 @@ pub fn conventional_span(it: &Subject) -> Span {
     tool(call, attributes)
 }
 
-fn tool(call: &ToolCall, mut attributes: Attributes) -> Span {
+pub fn agent(it: &Subject, mut attributes: Attributes) -> Span {
+    let bot = &it.bot().name;
+    attributes.text("gen_ai.operation.name", "invoke_agent").text("gen_ai.agent.name", bot);
+    attributes.into_span(format!("invoke_agent {bot}"), SpanKind::Internal)
+}
+
+pub fn tool(call: &ToolCall, mut attributes: Attributes) -> Span {
     attributes
         .text("gen_ai.operation.name", "execute_tool")
         .text("gen_ai.tool.name", call.name)
@@ -58,13 +64,17 @@ fn tool(call: &ToolCall, mut attributes: Attributes) -> Span {
     attributes.into_span(format!("execute_tool {}", call.name), SpanKind::Internal)
 }
 
-fn chat(it: &Subject, answer: usize, usage: Option<Usage>, mut attributes: Attributes) -> Span {
-    let (prompt, answer) = (&it.turn.messages[..answer], &it.turn.messages[answer]);
-    let finish_reason = if matches!(answer, Message::Calls(_)) { "tool_call" } else { "stop" };
+pub fn name_model<'a>(it: &Subject, attributes: &'a mut Attributes) -> &'a mut Attributes {
     attributes
         .text("gen_ai.operation.name", "chat")
         .text("gen_ai.provider.name", "openai")
         .text("gen_ai.request.model", it.team.model)
+}
+
+pub fn chat(it: &Subject, answer: usize, usage: Option<Usage>, mut attributes: Attributes) -> Span {
+    let (prompt, answer) = (&it.turn.messages[..answer], &it.turn.messages[answer]);
+    let finish_reason = if matches!(answer, Message::Calls(_)) { "tool_call" } else { "stop" };
+    name_model(it, &mut attributes)
         .text("gen_ai.response.model", it.team.model)
         .list_of_one("gen_ai.response.finish_reasons", finish_reason);
     if it.has_text() {
@@ -86,7 +96,7 @@ fn chat(it: &Subject, answer: usize, usage: Option<Usage>, mut attributes: Attri
     attributes.into_span(format!("chat {}", it.team.model), SpanKind::Client)
 }
 
-fn input_message(message: &Message, shape: Shape) -> Value {
+pub fn input_message(message: &Message, shape: Shape) -> Value {
     let mut parts = parts(message, shape);
     if shape == Shape::GenAi && matches!(message, Message::Calls(_)) {
         parts.insert(0, text_part(""));

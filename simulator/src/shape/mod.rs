@@ -1,13 +1,18 @@
 //! Writes a step of a turn as a span.
 
+mod frameworks;
 mod gen_ai;
 mod openinference;
+mod plugin;
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue, KeyValue, any_value::Value};
 use opentelemetry_proto::tonic::trace::v1::{Span, Status, span::SpanKind, status::StatusCode};
+use uuid::Uuid;
+use xxhash_rust::xxh3::xxh3_128;
 
+use crate::framework::Framework;
 use crate::scene::{Kind, Message, Step, ToolCall, Turn};
-use crate::script::{Bot, Cast};
+use crate::script::{Bot, BotIndex, Cast};
 use crate::{Case, Shape, Team};
 
 const MAX_TOKENS: usize = 2048;
@@ -27,27 +32,41 @@ impl Subject<'_> {
             Shape::GenAi => gen_ai::hermes_span(self),
             Shape::Conventions => gen_ai::conventional_span(self),
             Shape::OpenInference => openinference::span(self),
+            Shape::Plugin => plugin::span(self),
+            Shape::Frameworks => frameworks::span(self),
         };
         let is_call = matches!(self.step.kind, Kind::Model { .. } | Kind::Tool { .. });
         // Even a failed handoff has status OK.
-        let code = if is_call { StatusCode::Ok } else { StatusCode::Unset };
+        let is_ok = is_call || self.team.shape == Shape::Plugin;
+        let code = if is_ok { StatusCode::Ok } else { StatusCode::Unset };
+        Span {
+            end_time_unix_nano: self.bot().clock(self.step.time.end),
+            status: Some(Status { code: code.into(), ..Status::default() }),
+            ..self.started(shaped)
+        }
+    }
+
+    /// The copy that swarm's plugin sends before the step has ended.
+    pub fn open_span(&self) -> Span {
+        self.started(plugin::open_span(self))
+    }
+
+    fn started(&self, shaped: Span) -> Span {
         Span {
             trace_id: self.trace_id.to_be_bytes().to_vec(),
             span_id: self.step.id.to_be_bytes().to_vec(),
             parent_span_id: self.parent_id().map(|id| id.to_be_bytes().into()).unwrap_or_default(),
             start_time_unix_nano: self.bot().clock(self.step.time.start),
-            end_time_unix_nano: self.bot().clock(self.step.time.end),
-            status: Some(Status { code: code.into(), ..Status::default() }),
             ..shaped
         }
     }
 
     fn parent_id(&self) -> Option<u64> {
-        match (&self.step.kind, self.team.shape) {
-            (Kind::Turn, Shape::Conventions) => None,
+        match self.step.parent_id {
             // The session's span, which is never sent.
-            (Kind::Turn, _) => Some(self.trace_id as u64),
-            _ => Some(self.step.parent_id),
+            0 if self.team.shape.is_from_relay() => Some(self.trace_id as u64),
+            0 => None,
+            id => Some(id),
         }
     }
 
@@ -67,6 +86,18 @@ impl Subject<'_> {
         }
     }
 
+    fn incoming(&self) -> &Message {
+        &self.turn.messages[self.turn.history_len]
+    }
+
+    fn reply(&self) -> &Message {
+        &self.turn.messages[self.turn.messages.len() - 1]
+    }
+
+    fn tool_definitions(&self) -> String {
+        format!("[{}]", self.cast.tool_schemas.join(","))
+    }
+
     fn bot(&self) -> &Bot {
         &self.cast.bots[self.turn.bot]
     }
@@ -76,11 +107,51 @@ impl Subject<'_> {
     }
 }
 
+/// What each of a bot's requests says of its sender.
+pub struct Origin {
+    pub resource: Attributes,
+    pub scope: &'static str,
+}
+
+impl Origin {
+    pub fn new(shape: Shape, cast: &Cast, bot: BotIndex) -> Self {
+        let name = &cast.bots[bot].name;
+        let instance = Uuid::from_u128(xxh3_128(name.as_bytes())).to_string();
+        let mut resource = Attributes::default();
+        let scope = match shape {
+            Shape::Plugin => {
+                resource
+                    .text("agent.name", name)
+                    .text("service.name", format!("hermes-{name}"))
+                    .text("service.instance.id", instance);
+                "swarm.hermes"
+            }
+            Shape::Frameworks => {
+                resource
+                    .text("telemetry.sdk.language", "python")
+                    .text("telemetry.sdk.name", "opentelemetry")
+                    .text("service.instance.id", instance)
+                    .text("service.name", name);
+                Framework::of(bot).scope()
+            }
+            Shape::GenAi | Shape::OpenInference | Shape::Conventions => {
+                resource
+                    .text("service.name", format!("hermes-{name}"))
+                    .text("service.namespace", "swarm")
+                    .text("deployment.environment", "simulated")
+                    .text("agent.name", name);
+                "opentelemetry"
+            }
+        };
+        Self { resource, scope }
+    }
+}
+
 #[derive(Default)]
 pub struct Attributes(pub Vec<KeyValue>);
 
 impl Attributes {
-    pub fn text(&mut self, key: impl Into<String>, text: impl Into<String>) -> &mut Self {
+    fn text(&mut self, key: impl Into<String>, text: impl Into<String>) -> &mut Self {
         self.add(key.into(), Value::StringValue(text.into()))
     }
 

@@ -17,8 +17,8 @@ pub fn span(it: &Subject) -> Span {
         Kind::Model { answer, usage } => model(it, answer, usage),
         Kind::Tool { result } => tool(it, result),
         Kind::Marker => marker(it),
-        Kind::Turn => function(it, ("hermes.execution_surface", "api_server")),
         Kind::LogicalCall => function(it, ("hermes.call_role", "primary")),
+        _ => function(it, ("hermes.execution_surface", "api_server")),
     }
 }
 
@@ -95,9 +95,7 @@ fn model(it: &Subject, index: usize, usage: Option<Usage>) -> Span {
     if it.has_text() {
         prompt_text(&mut attributes, &it.bot().system_prompt, prompt);
     }
-    for (number, schema) in it.cast.tool_schemas.iter().enumerate() {
-        attributes.text(format!("llm.tools.{number}.tool.json_schema"), schema);
-    }
+    tool_schemas(it, &mut attributes);
     let request_id = request_id(it, index);
     let fields = [
         ("api_mode", "chat_completions"),
@@ -107,15 +105,28 @@ fn model(it: &Subject, index: usize, usage: Option<Usage>) -> Span {
     ];
     end_field(metadata(&mut attributes, &fields), "model", it.team.model);
     if it.has_text() {
-        answer_text(&mut attributes, answer);
+        answer_text(end_field(&mut attributes, "choices", &choices(answer).to_string()), answer);
     }
     if let Some(usage) = usage {
-        token_counts(&mut attributes, usage);
+        token_counts(raw_usage(&mut attributes, usage), usage);
     }
     let finish_reason = if matches!(answer, Message::Calls(_)) { "tool_use" } else { "complete" };
     attributes.text("llm.finish_reason", finish_reason).text("llm.model_name", it.team.model);
     let events = (0..CHUNKS_PER_CALL).map(|number| chunk(it, number)).collect();
     Span { events, ..attributes.into_span("custom", SpanKind::Client) }
+}
+
+/// The tools, prompt and answer of a model call, as any OpenInference instrumentor writes them.
+pub fn exchange(it: &Subject, answer: usize, attributes: &mut Attributes) {
+    tool_schemas(it, attributes);
+    prompt_text(attributes, &it.bot().system_prompt, &it.turn.messages[..answer]);
+    answer_text(attributes, &it.turn.messages[answer]);
+}
+
+fn tool_schemas(it: &Subject, attributes: &mut Attributes) {
+    for (number, schema) in it.cast.tool_schemas.iter().enumerate() {
+        attributes.text(format!("llm.tools.{number}.tool.json_schema"), schema);
+    }
 }
 
 fn prompt_text(attributes: &mut Attributes, system_prompt: &str, prompt: &[Message]) {
@@ -134,7 +145,7 @@ fn prompt_text(attributes: &mut Attributes, system_prompt: &str, prompt: &[Messa
 }
 
 fn answer_text(attributes: &mut Attributes, answer: &Message) {
-    end_field(attributes, "choices", &choices(answer).to_string())
+    attributes
         .text("output.value", gist(answer))
         .text("output.mime_type", "text/plain")
         .text("llm.output_messages.0.message.role", "assistant");
@@ -170,7 +181,7 @@ fn choices(answer: &Message) -> Value {
 }
 
 /// What stands for a message in `input.value` and `output.value`.
-fn gist(message: &Message) -> String {
+pub fn gist(message: &Message) -> String {
     match message {
         Message::User(text) | Message::Reply(text) => text.clone(),
         Message::Result(..) => "Tool result omitted".to_owned(),
@@ -181,7 +192,10 @@ fn gist(message: &Message) -> String {
     }
 }
 
-fn token_counts(attributes: &mut Attributes, Usage { input, cached, output }: Usage) {
+fn raw_usage(
+    attributes: &mut Attributes,
+    Usage { input, cached, output }: Usage,
+) -> &mut Attributes {
     let usage = json!({
         "completion_tokens": output,
         "completion_tokens_details": null,
@@ -190,6 +204,10 @@ fn token_counts(attributes: &mut Attributes, Usage { input, cached, output }: Us
         "total_tokens": input + output,
     });
     end_field(attributes, "usage", &usage.to_string())
+}
+
+pub fn token_counts(attributes: &mut Attributes, Usage { input, cached, output }: Usage) {
+    attributes
         .number("llm.token_count.prompt", input)
         .number("llm.token_count.completion", output)
         .number("llm.token_count.total", input + output)

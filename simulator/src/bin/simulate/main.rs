@@ -54,8 +54,8 @@ struct WorkloadOptions {
     workload: Workload,
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    /// A folder of Markdown and Rust files to take text from.
-    #[arg(long = "text", required_if_eq_any = [("workload", "agent"), ("workload", "hermes")])]
+    /// A folder of Markdown and Rust files to take text from. All but `lean` and `bare` need one.
+    #[arg(long = "text")]
     text_folders: Vec<PathBuf>,
 }
 
@@ -83,11 +83,11 @@ fn write_team(out: &Path, seed: u64, options: TeamOptions) -> io::Result<()> {
 
 fn write_workload(out: &Path, seed: u64, options: WorkloadOptions) -> io::Result<()> {
     let team = options.workload.team(seed, options.scale);
-    let mut simulation = team.simulate_with(match options.workload {
-        Workload::Lean => Text::blank(),
-        Workload::Agent | Workload::Hermes => Text::from_files(&options.text_folders, seed),
+    let mut simulation = team.simulate_with(match options.workload.has_text() {
+        true => Text::from_files(&options.text_folders, seed),
+        false => Text::blank(),
     });
-    let mut tally = Tally::default();
+    let mut tally = Tally::new(options.workload);
     for number in 0.. {
         let export = simulation.next();
         tally.add_truth(&simulation.take_truth());
