@@ -39,6 +39,8 @@ def start_once() -> Tracer:
         model_calls.name_purposes(tracer)
     with if_possible("read model calls"):
         model_calls.trace(tracer)
+    with if_possible("record calls to tools that do not exist"):
+        tool_calls.record_if_unknown(tracer)
     if handoff.is_on_a_team():
         team.make_room_for_turns()
         with if_possible("report running turns"):

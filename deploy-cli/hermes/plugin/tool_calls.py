@@ -6,6 +6,7 @@ from typing import Any
 
 from . import scope
 from .otlp import Span, as_text
+from .patching import wrap_in_hermes
 from .spans import Tracer
 
 
@@ -36,6 +37,20 @@ def record_if_refused(tracer: Tracer) -> Callable[..., None]:
             tracer.close(span)
 
     return record
+
+
+def record_if_unknown(tracer: Tracer) -> None:
+    """A call to a tool that does not exist reaches no hook. Hermes only writes it an answer."""
+
+    def answer(original: Callable[..., str], tool_name: str, *args: Any, **kwargs: Any) -> str:
+        result = original(tool_name, *args, **kwargs)
+        span = begin(tracer, tool_name, args=None, call_id="")
+        span.texts["gen_ai.tool.call.result"] = result
+        span.fail("unknown_tool", "The bot has no such tool.")
+        tracer.close(span)
+        return result
+
+    wrap_in_hermes("agent.conversation_loop", "_invalid_tool_name_error_content", answer)
 
 
 def begin(tracer: Tracer, tool_name: str, args: Any, call_id: str) -> Span:

@@ -103,6 +103,31 @@ pub fn each_handoff_is_linked_once(deployment: &Deployment) {
     assert_eq!(sent, json!([{ "message": handed_off() }]));
 }
 
+/// Before 0.22, Hermes has the model judge such a command, and then leaves it to a person. From
+/// 0.22, it knows that no person can answer a plain API request, and refuses with no model call.
+pub fn dangerous_commands_are_blocked(deployment: &Deployment) {
+    let commands = rows(
+        deployment,
+        "SELECT span_id, verdict, output FROM spans \
+         WHERE tool_name = 'terminal' AND input LIKE '%python3 -c%'",
+    );
+    assert_eq!(commands.len(), 2, "each bot tries one");
+    let approvals = rows(
+        deployment,
+        "SELECT s.parent_span_id FROM llm_calls c JOIN spans s USING (span_id) \
+         WHERE c.purpose = 'approval'",
+    );
+    for command in commands {
+        assert_eq!(command["verdict"], "blocked");
+        let result = parsed(&command["output"]);
+        let is_judged = result["status"] == "pending_approval";
+        let is_refused = result["error"].as_str().is_some_and(|it| it.contains("unattended"));
+        assert_ne!(is_judged, is_refused, "{result}");
+        let calls = approvals.iter().filter(|call| call["parent_span_id"] == command["span_id"]);
+        assert_eq!(calls.count(), usize::from(is_judged));
+    }
+}
+
 pub fn failures_are_failures(deployment: &Deployment) {
     let trees = rows(deployment, "SELECT tree_id, message, status FROM trees");
     let tree_of = |script| {
@@ -112,6 +137,7 @@ pub fn failures_are_failures(deployment: &Deployment) {
     for (script, kind, verdict, shown) in [
         (NEEDS_APPROVAL, "tool", "blocked", "blocked"),
         (FAILING_COMMAND, "tool", "failed", "failed"),
+        (UNKNOWN_TOOL, "tool", "failed", "no such tool"),
         (CUT_REPLY, "llm", "cut", "cut"),
         (OUTAGE, "llm", "failed", "the model is down"),
     ] {

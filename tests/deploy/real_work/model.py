@@ -5,6 +5,7 @@ Usage: model.py LOG   It prints its port. The first line of the latest user mess
     Run N times: COMMAND    N `terminal` calls, one after another, then a reply
     Ask BOT                 a handoff of the message's other lines
     Delegate                a subagent, with the other lines as its goal
+    Invent                  a call to a tool that does not exist
     Fail                    HTTP 500
     Ramble                  a reply that is cut at the token limit
     anything else           a reply
@@ -56,6 +57,8 @@ def answer(messages: list[Json], purpose: str | None) -> tuple[Json, str]:
         return call("message_teammate", teammate=script.removeprefix("Ask "), message=rest)
     if script == "Delegate" and not steps_taken:
         return call("delegate_task", goal=rest)
+    if script == "Invent" and not steps_taken:
+        return call("juggle")
     said = {"reasoning_content": f"I was told: {script}", "content": f"Heard: {rest}".strip()}
     return said, {"Ramble": "length", "Fail": "error"}.get(script, "stop")
 
