@@ -223,3 +223,15 @@ fn the_manual_describes_the_tables_as_they_are() {
         "run `swarm sql --schema`, and update docs/tables.md"
     );
 }
+
+/// The page has the commands of every feature, so only such a build can check it.
+#[test]
+#[cfg(feature = "cluster")]
+fn the_reference_describes_the_commands_as_they_are() {
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md");
+    assert!(
+        std::fs::read_to_string(page).unwrap() == Store::new().run(&["reference"]),
+        "the page is out of date; to make it anew, run: {} reference > {page}",
+        env!("CARGO_BIN_EXE_swarm"),
+    );
+}

@@ -77,19 +77,19 @@ impl Setup {
 
 #[derive(Args, Clone)]
 pub struct Settings {
-    /// The bots that `up` creates
+    /// The bots that `up` creates. A name has lower-case letters, digits and single hyphens: at most 19 with SANDBOX_PREFIX
     #[arg(long, env, default_value = "researcher reviewer", value_parser = names)]
     pub bots: BTreeSet<BotName>,
-    /// An OpenAI-compatible endpoint, which `swarm key` sets [default: NVIDIA's public one]
+    /// An OpenAI-compatible endpoint, which `swarm key` sets; INFERENCE_BASE_URL_<BOT> sets one bot's [default: NVIDIA's public one]
     #[arg(long, env, value_parser = web_url)]
     pub inference_base_url: Option<Url>,
-    /// The model; INFERENCE_MODEL_<BOT> sets one bot's [default: Nemotron 3 Super]
+    /// The model; INFERENCE_MODEL_<BOT> sets one bot's [default: nvidia/nemotron-3-super-120b-a12b]
     #[arg(long, env)]
     pub inference_model: Option<String>,
     /// Whether the model takes images; INFERENCE_VISION_<BOT> says so for one bot
     #[arg(long, env, default_value = "off", action = ArgAction::Set, value_parser = switch)]
     pub inference_vision: bool,
-    /// The model's context window, in tokens
+    /// The model's context window, in tokens; INFERENCE_CONTEXT_LENGTH_<BOT> sets one bot's
     #[arg(long, env, default_value_t = 131_072)]
     pub inference_context_length: u32,
     /// The longest answer, in tokens
@@ -116,22 +116,22 @@ pub struct Settings {
     /// The address at which the host offers each bot's API
     #[arg(long, env, default_value = "127.0.0.1")]
     pub host_api_addr: IpAddr,
-    /// A new bot gets the first free port from here
+    /// A new bot gets the first free port from here, and keeps it
     #[arg(long, env, default_value_t = 8477, value_parser = clap::value_parser!(u16).range(1..))]
     pub api_port_base: u16,
     /// Whether to trace the bots and run the collector
     #[arg(long, env, default_value = "on", action = ArgAction::Set, value_parser = switch)]
     pub tracing: bool,
-    /// The collector's port for spans
+    /// The collector's port for spans, on loopback
     #[arg(long, env, default_value_t = 4319, value_parser = clap::value_parser!(u16).range(1..))]
     pub otlp_port: u16,
-    /// The collector's port for the operator
+    /// The collector's port for the operator, on loopback
     #[arg(long, env, default_value_t = 4320, value_parser = clap::value_parser!(u16).range(1..))]
     pub ui_port: u16,
     /// The RT-VLM server of the video bot
     #[arg(long, env, default_value = "", hide_default_value = true)]
     pub vss_base_url: OptionalUrl,
-    /// Its model [default: the first that it lists]
+    /// That server's model [default: the first that it lists]
     #[arg(long, env, default_value = "", hide_default_value = true)]
     pub vss_model: String,
     #[command(flatten)]
@@ -177,7 +177,7 @@ impl LimitSettings {
 
 #[derive(Args, Clone)]
 pub struct Images {
-    /// A Debian or Ubuntu image with Python 3.11 to 3.13, on which Hermes is installed
+    /// A Debian or Ubuntu image on which Hermes is installed, with Python 3.11 to 3.13, or 3.14 for Hermes 0.22
     #[arg(long, env, default_value = "python:3.13-slim-trixie")]
     pub base_image: String,
     /// A git tag or branch of Hermes to build [default: the published release]

@@ -64,7 +64,7 @@ pub struct Settings {
     /// Files that each hold a secret to mask, with commas between
     #[arg(long, env = "SWARM_SECRET_FILES", value_name = "FILES", value_delimiter = ',', value_parser = path)]
     secret_files: Vec<PathBuf>,
-    /// Delete spans older than this, such as 90d
+    /// Delete spans older than this, such as 90d [default: keep everything]
     #[arg(long, env = "SWARM_RETAIN", value_name = "AGE", value_parser = humantime::parse_duration)]
     retain: Option<Duration>,
     /// Delete the earliest spans when the store is larger than this, such as 20GB
@@ -96,7 +96,7 @@ pub struct Listen {
     /// A further HTTP address that takes spans with no token, wherever it is
     #[arg(long, env = "SWARM_UNVERIFIED_HTTP", value_name = "ADDR", default_value = "off")]
     pub unverified_http: Address,
-    /// In a container: the URL at which the host reaches --ui
+    /// In a container: the URL at which the host reaches --ui. Commands then never open the store themselves
     #[arg(long, env = "SWARM_ADVERTISE", value_name = "URL")]
     pub advertise: Option<Url>,
     /// A PEM certificate chain, to serve every address over TLS

@@ -14,6 +14,7 @@ use crate::terminal::{self, partial_sum};
 /// Shows a bot's work: its cost, routines, tools, teammates, and changes of model or system prompt
 #[derive(clap::Args)]
 pub struct Bot {
+    /// The bot's name
     name: String,
     /// Only its work since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = instant)]

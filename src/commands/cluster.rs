@@ -20,6 +20,7 @@ use crate::terminal::{self, Interrupt};
 pub enum Cluster {
     /// Shares out the work of queries. A cluster has one
     Scheduler {
+        /// The scheduler's address
         #[arg(
             long,
             env = "SWARM_SCHEDULER",
@@ -36,6 +37,7 @@ pub enum Cluster {
         /// The shared store
         #[arg(long, env = "SWARM_STORE", value_name = "URL")]
         store: Address,
+        /// The executor's address
         #[arg(
             long,
             env = "SWARM_EXECUTOR",

@@ -9,6 +9,7 @@ use crate::{Cli, terminal};
 /// Prints a completion script for a shell
 #[derive(clap::Args)]
 pub struct Completions {
+    /// The shell
     shell: clap_complete::Shell,
 }
 

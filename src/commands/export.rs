@@ -54,14 +54,14 @@ struct Selection {
     /// Only the trees that began before then
     #[arg(long, value_name = "TIME", value_parser = instant)]
     until: Option<Nanos>,
-    /// Only count what would be exported
+    /// Only count what would be exported. Nothing is sent or recorded
     #[arg(long)]
     dry_run: bool,
 }
 
 #[derive(clap::Args)]
 struct Sending {
-    /// The target's address, in place of its setting
+    /// The target's address, in place of its setting. The path for traces is added if it is missing
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
     #[command(flatten)]
@@ -75,7 +75,7 @@ struct Sending {
     /// How long to keep trying while the target is away
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = humantime::parse_duration)]
     retry_for: Duration,
-    /// Print JSON
+    /// Print the counts as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]

@@ -17,6 +17,7 @@ mod import;
 mod mcp;
 mod problems;
 mod purge;
+mod reference;
 mod routes;
 mod sessions;
 mod sql;
@@ -57,6 +58,8 @@ pub enum Command {
     Deploy(deploy::Command),
     Gateway(gateway::Gateway),
     Completions(completions::Completions),
+    #[command(hide = true)]
+    Reference(reference::Reference),
 }
 
 impl Command {
@@ -87,6 +90,7 @@ impl Command {
             Self::Deploy(command) => command.run().await,
             Self::Gateway(command) => command.run().await,
             Self::Completions(command) => command.run(),
+            Self::Reference(command) => command.run(),
         }
     }
 }

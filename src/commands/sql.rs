@@ -29,6 +29,7 @@ const PROMPT_HELP: &str =
 /// With no query, it reads one from standard input, or opens a prompt on a terminal.
 #[derive(clap::Args)]
 pub struct Sql {
+    /// The query
     #[arg(allow_hyphen_values = true, value_parser = query)]
     query: Option<String>,
     /// Run a saved query: one of ours, or NAME.sql in the store's `queries` folder

@@ -25,9 +25,15 @@ pub struct Token {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Prints a new token for a bot. It cannot be shown again
-    Issue { bot: String },
+    Issue {
+        /// The bot's name
+        bot: String,
+    },
     /// Ends every token of a bot
-    Revoke { bot: String },
+    Revoke {
+        /// The bot's name
+        bot: String,
+    },
     /// Lists the owner of each token
     #[command(visible_alias = "ls")]
     List {

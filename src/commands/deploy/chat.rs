@@ -24,6 +24,7 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Chat {
+    /// The bot's name
     bot: BotName,
     /// One message [default: standard input, or at a terminal a conversation]
     message: Option<String>,

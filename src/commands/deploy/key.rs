@@ -19,7 +19,7 @@ const SHOWN_MODELS: usize = 20;
 #[derive(clap::Args)]
 pub struct SaveKey {
     /// Whose key it is: nvidia, openai, openrouter, ollama, vllm, an endpoint's URL, or ngc
-    /// [default: the endpoint that is set]. The key is asked for, or read from standard input
+    /// [default: the endpoint that is set]
     #[arg(value_name = "WHOSE", default_value = "inference", hide_default_value = true, value_parser = owner)]
     owner: Owner,
     /// The model to use there

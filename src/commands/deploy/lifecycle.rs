@@ -50,6 +50,7 @@ impl Up {
 
 #[derive(clap::Args)]
 pub struct Add {
+    /// The bot's name
     name: BotName,
     /// A file that says who the bot is [default: souls/NAME.md]
     #[arg(long, value_name = "FILE")]
@@ -109,6 +110,7 @@ impl Selection {
 
 #[derive(clap::Args)]
 pub struct Remove {
+    /// The bot's name
     name: BotName,
     /// Do not ask first
     #[arg(long, short)]

@@ -9,6 +9,7 @@ use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Logs {
+    /// The bot's name
     bot: BotName,
     /// Keep showing new lines
     #[arg(long, short)]

@@ -22,32 +22,61 @@ pub use demo::demo;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Sets up the model's endpoint, and saves its key for your eyes only
+    ///
+    /// The key comes from a hidden prompt or standard input. One that the endpoint refuses is not
+    /// saved. With `ngc`, the key goes to NGC_KEY_FILE, and is given to no bot.
     Key(key::SaveKey),
     /// Checks that this machine and the model can run the bots
+    ///
+    /// It checks the runtime, names, ports, policies, budgets, that swarm runs in its image, each
+    /// model, and that the host of each export and of the webhook answers. It changes nothing.
     Doctor(checks::Checks),
     /// Creates, repairs or restores the bots and their collector
+    ///
+    /// It creates BOTS, and repairs them and the added bots. It says where spans will go, restarts
+    /// only what changed, and returns once every bot answers and the collector has all that they
+    /// recorded.
     Up(lifecycle::Up),
     /// Adds a bot to the team
+    ///
+    /// The others learn of it without a restart. `up` reads the --soul file again.
     Add(lifecycle::Add),
     /// Removes a bot, with all that it remembers
     Rm(lifecycle::Remove),
     /// Stops bots, which keep all that they remember
     Stop(lifecycle::Selection),
     /// Starts stopped bots again
+    ///
+    /// `up` also starts a stopped bot.
     Start(lifecycle::Selection),
     /// Stops bots and starts them again
     Restart(lifecycle::Selection),
     /// Ends a request on every bot that it reached
     Cancel(cancel::Cancel),
     /// Lists the bots, and says whether each is idle, busy, stuck or down
+    ///
+    /// It gives each bot's sandbox, its phase, its API port, whether Hermes answers there, its
+    /// peers and its health.
     Ls(list::List),
     /// Checks that each bot answers and is traced, at the cost of one turn each
+    ///
+    /// A bot is traced when that turn's spans arrive. It also shows the store, each export and the
+    /// webhook, and ends with `N ok, M failed`.
     Status(checks::Checks),
     /// Probes the sandboxes and one real handoff
+    ///
+    /// It probes each sandbox from inside, then passes a secret between two bots and finds that
+    /// handoff as one tree. Its denied requests to swarm-test.invalid are not recorded, so it
+    /// leaves no finding. It ends with `SUMMARY: N passed, M failed`.
     Test(checks::Checks),
     /// Removes the bots, with all that they remember, and keeps their traces
+    ///
+    /// Your keys and the image stay too.
     Down(lifecycle::Down),
     /// Talks to a bot
+    ///
+    /// On standard error it gives the session's id, the tree's id, and at a terminal each tool call
+    /// as it arrives. Ctrl-C cancels the request.
     Chat(chat::Chat),
     /// Shows a bot's log
     Logs(logs::Logs),

@@ -35,10 +35,10 @@ const CHOSEN_BY_UP: [&str; 6] = [
 pub struct Options {
     #[command(flatten)]
     pub settings: Box<Settings>,
-    /// The file that `swarm key` writes
+    /// The file that `swarm key` writes; INFERENCE_KEY_FILE_<BOT> names one bot's
     #[arg(long, env, default_value = "~/.secrets/inference.key", value_parser = settings::path)]
     pub inference_key_file: PathBuf,
-    /// The deployment's own folder
+    /// The folder for the deployment's keys and files
     #[arg(long, env = "SWARM_STATE", default_value = "~/.swarm", value_parser = settings::path)]
     state: PathBuf,
     /// This machine's own Hermes. If the folder exists, each bot gets a profile in it; or off

@@ -11,15 +11,17 @@ use crate::terminal;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Check a policy or a preset, and warn of what would not be enforced as it reads
+    /// Names a policy's fault with its line, and warns of what would not be enforced
     Check {
+        /// A policy or a preset
         file: PathBuf,
         /// Also accept what only OpenShell can enforce
         #[arg(long)]
         openshell: bool,
     },
-    /// List what a bot can reach
+    /// Lists what a bot can reach now
     Ls {
+        /// The bot's name
         bot: BotName,
         /// Print JSON
         #[arg(long)]
@@ -27,8 +29,9 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
-    /// Let a running bot reach a host, or all that a file allows
+    /// Lets a running bot reach a host, or all that a file allows, for as long as the bot lasts
     Add {
+        /// The bot's name
         bot: BotName,
         /// The port is 443 unless given
         #[arg(value_name = "HOST[:PORT]", value_parser = endpoint, required_unless_present = "file")]
@@ -42,8 +45,9 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
-    /// Take a rule away from a running bot
+    /// Takes a rule away from a running bot, for as long as the bot lasts
     Rm {
+        /// The bot's name
         bot: BotName,
         /// As `swarm policy ls` names it
         rule: String,

@@ -9,6 +9,7 @@ use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Snapshot {
+    /// The bot's name
     bot: BotName,
     /// The archive [default: a new one, or the newest, in SWARM_STATE/snapshots/BOT]
     file: Option<PathBuf>,
