@@ -64,14 +64,19 @@ pub fn calls_are_those_served(deployment: &Deployment, served: &[Value]) {
 }
 
 pub fn turns_are_whole(deployment: &Deployment, exchanges: &[Exchange]) {
-    // From Hermes 0.21, a subagent's result comes back as a message of its own.
-    let asked = "SELECT message, reply, status FROM trees WHERE message NOT LIKE '[ASYNC%'";
-    let trees = rows(deployment, asked);
+    let trees = rows(deployment, "SELECT tree_id, message, reply, status FROM trees");
+    let turns = rows(deployment, "SELECT tree_id, message, reply FROM turns");
     assert_eq!(trees.len(), exchanges.len() + 1, "only the killed turn has no exchange");
     for Exchange { message, reply } in exchanges {
-        let tree = trees.iter().find(|tree| tree["message"] == **message).unwrap();
+        let is_asked = |row: &&Value| row["message"] == **message;
+        let tree = trees.iter().find(is_asked).unwrap();
+        let mut in_tree = turns.iter().filter(|turn| turn["tree_id"] == tree["tree_id"]);
+        let first = in_tree.clone().find(is_asked).unwrap();
         assert_eq!(reply.is_none(), message == OUTAGE);
-        assert_eq!(tree["reply"].as_str(), reply.as_deref());
+        assert_eq!(first["reply"].as_str(), reply.as_deref());
+        // Hermes 0.21 brings a subagent's result in a further turn, which ends the same request.
+        let brings_result = |turn: &&Value| turn["message"].as_str().unwrap().starts_with("[ASYNC");
+        assert_eq!(tree["reply"], in_tree.find(brings_result).unwrap_or(first)["reply"]);
         assert_eq!(tree["status"], if message == OUTAGE { "error" } else { "ok" });
     }
 }
