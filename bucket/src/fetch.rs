@@ -2,11 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
-use swarm_store::{MANIFEST_FILE, Manifest, Wanted};
+use swarm_model::error::{ErrorKind, Problem};
+use swarm_store::{Fetch, MANIFEST_FILE, Manifest, Wanted};
+use tokio::runtime::Handle;
 
 use crate::{
     Bucket, COLLECTORS, Error, Result, STATUS_FILE, TRANSFERS, blocking, path_of, promptly,
@@ -136,9 +141,35 @@ impl Bucket {
         let mut files = segments.wanted(folder, with_content)?;
         files.retain(|file| !file.is_saved());
         let download = |file: Wanted| async move {
-            let contents = self.require(&path_of(&file.store, &file.name)).await?;
+            let contents = self.require(path_of(&file.store, &file.name)).await?;
             Ok(blocking(move || file.save(&contents)).await?)
         };
         stream::iter(files).map(Ok).try_for_each_concurrent(TRANSFERS, download).await
+    }
+
+    /// How a mirror gets a file in the middle of a read, on a thread that may block.
+    pub fn fetch_on(&self, runtime: Handle) -> Fetch {
+        let bucket = self.clone();
+        Box::new(move |file| {
+            let (bucket, path) = (bucket.clone(), path_of(&file.store, &file.name));
+            // Unlike `block_on`, this ends without a panic if the runtime shuts down meanwhile.
+            let (answer, answered) = mpsc::channel();
+            runtime.spawn(async move { answer.send(bucket.require(path).await).is_ok() });
+            let stopping = |_| Problem::new(ErrorKind::Unavailable, "swarm is stopping");
+            answered.recv().map_err(stopping)?.map_err(|cause| Problem::of(&cause))
+        })
+    }
+
+    /// How often a file of a manifest was found to be gone. If this rose while some work failed,
+    /// a newer manifest is likely to help.
+    pub fn files_missed(&self) -> u64 {
+        self.files_missed.load(Ordering::Relaxed)
+    }
+
+    async fn require(&self, path: object_store::path::Path) -> Result<Bytes> {
+        self.get(&path).await?.ok_or_else(|| {
+            self.files_missed.fetch_add(1, Ordering::Relaxed);
+            Error::Gone(path.to_string())
+        })
     }
 }

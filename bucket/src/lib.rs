@@ -18,6 +18,7 @@ mod publish;
 mod purges;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -87,12 +88,17 @@ impl Diagnosis for Error {
 pub struct Bucket {
     address: Address,
     objects: Arc<dyn ObjectStore>,
+    files_missed: Arc<AtomicU64>,
 }
 
 impl Bucket {
     /// Sends nothing yet.
     pub fn open(address: &Address) -> Result<Self> {
-        Ok(Self { objects: address.objects()?, address: address.clone() })
+        Ok(Self {
+            objects: address.objects()?,
+            address: address.clone(),
+            files_missed: Arc::default(),
+        })
     }
 
     /// Makes this the key that all the collectors mask secrets with, unless they have one.
@@ -129,10 +135,6 @@ impl Bucket {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             other => other.map(Some).map_err(|cause| self.failed(cause)),
         }
-    }
-
-    async fn require(&self, path: &Path) -> Result<Bytes> {
-        self.get(path).await?.ok_or_else(|| Error::Gone(path.to_string()))
     }
 
     /// Returns the object's version, if the bucket keeps versions.

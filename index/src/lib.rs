@@ -194,6 +194,7 @@ impl Index {
 
     /// Deletes records, given in order, from the store and from every turn.
     pub fn remove(&self, seqs: &[Seq]) -> Result<()> {
+        self.catch_up(&mut self.writer.lock())?;
         self.forget(seqs, || self.store.remove(seqs))
     }
 
@@ -210,9 +211,16 @@ impl Index {
         if self.store.owes_purge() { self.vacuum() } else { Ok(()) }
     }
 
+    /// It reads no text before the removal, since a mirror may no longer be able to fetch it.
     fn forget(&self, seqs: &[Seq], remove: impl FnOnce() -> swarm_store::Result<()>) -> Result<()> {
         let mut writer = self.writer.lock();
-        let traces = regroup::traces_of(&self.catch_up(&mut writer)?, seqs)?;
+        let before = self.store.snapshot();
+        if Progress::read(&writer.db)?.epoch != before.epoch() {
+            // It is to be rebuilt in any case.
+            return Ok(remove()?);
+        }
+        let traces = regroup::traces_of(&before, seqs)?;
+        drop(before);
         // A crash from here on leaves the epochs unequal, and the index is rebuilt.
         remove()?;
         let snapshot = self.store.snapshot();

@@ -18,11 +18,11 @@ use swarm_stitcher::{Summary, TurnId};
 use url::Url;
 
 use crate::node::Node;
-use crate::shared::Sharing;
+use crate::shared::{Sharing, retrying};
 use crate::{Result, blocking, insights, maintenance, streaming};
 
 pub(crate) fn routes(node: Node) -> Router {
-    Router::new()
+    let repeatable = Router::new()
         .route("/api/trees", get(trees))
         .route("/api/trees/{id}", get(tree))
         .route("/api/trees/{id}/atif", get(atif))
@@ -32,12 +32,15 @@ pub(crate) fn routes(node: Node) -> Router {
         .route("/api/routes", get(handoff_routes))
         .route("/api/status", get(status))
         .route("/api/sql", post(sql))
-        .route("/api/import", post(import).layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)))
         .route("/api/export", post(export))
+        .with_state(node.clone())
+        .merge(insights::routes(node.clone()));
+    Router::new()
+        .route("/api/import", post(import).layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)))
         .route("/api/purge", post(purge))
         .route("/api/refresh", post(refresh))
         .with_state(node.clone())
-        .merge(insights::routes(node.clone()))
+        .merge(retrying(repeatable, &node))
         .merge(maintenance::routes(node))
 }
 

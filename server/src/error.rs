@@ -59,7 +59,7 @@ impl Diagnosis for Error {
             Self::Answer(_) => ErrorKind::Internal,
             Self::Problem(cause) => cause.kind(),
             Self::Bucket(cause) => cause.kind(),
-            Self::Store(cause) => cause.kind(),
+            Self::Store(cause) | Self::Index(swarm_index::Error::Store(cause)) => cause.kind(),
             Self::Index(_) => ErrorKind::Storage,
             Self::Collector(cause) => cause.kind(),
             Self::Query(cause) => cause.kind(),

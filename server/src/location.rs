@@ -19,7 +19,7 @@ pub(crate) enum Role {
     Alone,
     /// It takes spans, and publishes them there.
     Publisher(Address),
-    /// It holds a copy of what every collector has published there, and nothing else.
+    /// It mirrors what every collector has published there, and nothing else.
     View(Address),
 }
 

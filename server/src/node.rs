@@ -65,7 +65,7 @@ impl Node {
     ) -> Result<Option<Self>> {
         let (folder, options) = (location.folder(), settings.store_options());
         ballast::release_if_needed(&folder)?;
-        let store = match blocking(move || Store::open(&folder, options)).await {
+        let mut store = match blocking(move || Store::open(&folder, options)).await {
             Err(swarm_store::Error::InUse(_)) => return Ok(None),
             other => other?,
         };
@@ -77,6 +77,9 @@ impl Node {
         let (sharing, team) = Sharing::begin(location, settings.team()?).await?;
         let settings = settings.clone();
         blocking(move || {
+            if let Sharing::Viewing(viewing) = &sharing {
+                store.follow(viewing.fetch(), settings.cache_size)?;
+            }
             if upgrade == Upgrade::First {
                 store.upgrade()?;
             }

@@ -26,7 +26,7 @@ use crate::location::Role;
 use crate::metrics::Metrics;
 use crate::node::Node;
 use crate::settings::Address;
-use crate::shared::{Sharing, while_in_step};
+use crate::shared::{Sharing, retrying, while_in_step};
 use crate::{Listen, Location, Result, Settings, alerts, api, blocking, jobs, tls};
 
 /// How long a stop may take. Every acknowledged span is in the log, so what it leaves undone is
@@ -308,7 +308,7 @@ fn operator_routes(
     let metrics = Arc::new(metrics);
     Ok(api::routes(node.clone())
         .merge(discovery::routes(node.folder().into()))
-        .merge(swarm_dashboards::routes(node.reader.clone(), is_stale))
+        .merge(retrying(swarm_dashboards::routes(node.reader.clone(), is_stale), node))
         .layer(middleware::from_fn_with_state(Arc::new(operator), access::guard))
         .route("/health", get("ok\n"))
         .route("/metrics", get(move || blocking(move || metrics.response()))))

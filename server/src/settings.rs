@@ -79,6 +79,9 @@ pub struct Settings {
     /// How much of the newest spans memory holds before they are written as Parquet
     #[arg(long, env = "SWARM_SEGMENT_SIZE", value_name = "SIZE", default_value = "32MiB", value_parser = size)]
     segment_size: u64,
+    /// The most disk that a reader of a shared store fills with the text that it has fetched
+    #[arg(long, env = "SWARM_CACHE_SIZE", value_name = "SIZE", default_value = "10GiB", value_parser = size)]
+    pub(crate) cache_size: u64,
 }
 
 /// Where a collector listens, and whom it tells.

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::error::ArrowError;
-use swarm_model::error::{Diagnosis, ErrorKind};
+use swarm_model::error::{Diagnosis, ErrorKind, Problem};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -20,6 +20,9 @@ pub enum Error {
     Damaged(PathBuf),
     #[error("{0} is damaged in the shared store")]
     DamagedCopy(String),
+    /// A mirror could not get a file from the store that has it.
+    #[error(transparent)]
+    Unfetched(Problem),
     #[error("these spans are in no shared store")]
     NoMirror,
     #[error("the disk is nearly full ({free_mib} MiB free)")]
@@ -41,6 +44,7 @@ impl Diagnosis for Error {
             Self::InUse(_) => ErrorKind::Unavailable,
             Self::NoMirror => ErrorKind::Input,
             Self::Shared(cause) => cause.kind(),
+            Self::Unfetched(cause) => cause.kind(),
             Self::Json(_) | Self::Arrow(_) => ErrorKind::Internal,
             Self::Newer { .. }
             | Self::Unreadable { .. }
@@ -62,6 +66,7 @@ impl Diagnosis for Error {
             Self::NoMirror => "name one with --store",
             Self::DiskFull { .. } => "free some room, or delete spans with `swarm purge`",
             Self::Shared(cause) => return cause.hints(),
+            Self::Unfetched(cause) => return cause.hints(),
             _ => return Vec::new(),
         };
         vec![hint.into()]

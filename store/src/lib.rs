@@ -13,6 +13,7 @@
 mod append;
 mod backup;
 mod body;
+mod cache;
 mod column;
 mod error;
 pub mod files;
@@ -51,6 +52,7 @@ use crate::error::At;
 use crate::high_water::HighWater;
 use crate::log::Log;
 use crate::memtable::{Interner, Memtable};
+use crate::mirror::Following;
 use crate::segment::Segment;
 
 pub use append::Batch;
@@ -64,6 +66,7 @@ pub use packed_spans::PackedSpans;
 pub use recovery::Report;
 pub use rewrite::Redact;
 pub use search::Needle;
+pub use segment::fetch::Fetch;
 pub use slot::Bookmark;
 pub use snapshot::{Heads, Part, Snapshot};
 
@@ -109,6 +112,8 @@ pub struct Store {
     /// What recovery has done since the last [`check`](Self::check), for a person.
     repairs: Mutex<Vec<String>>,
     high_water: HighWater,
+    /// Set in a mirror.
+    following: Option<Following>,
     _lock: File,
 }
 
@@ -156,6 +161,7 @@ impl Store {
             state: Mutex::new(state),
             repairs: Mutex::default(),
             high_water: HighWater::open(folder)?,
+            following: None,
             _lock: lock,
         };
         store.recover()?;

@@ -1,4 +1,7 @@
 //! A store whose segments are copies of other stores', which it follows by their manifests.
+//!
+//! It keeps their spans files, which say what changed even once the other store has deleted them.
+//! Their content files it only caches.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,12 +9,22 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
+use parking_lot::Mutex;
 
 use crate::error::At;
 use crate::manifest::{Entry, MirroredStore, raise};
 use crate::rewrite::{self, Edit};
-use crate::segment::{self, Segment};
+use crate::segment::fetch::{Fetch, Fetcher, Origin};
+use crate::segment::{self, SPANS, Segment};
 use crate::{Error, Manifest, Part, Result, Seq, Snapshot, Store, files, slot};
+
+/// What a store needs to be a mirror.
+pub(crate) struct Following {
+    fetcher: Arc<Fetcher>,
+    /// The stale segments that a failed [`Store::prepare`] had read again, by their published ids.
+    /// Among many, one is likely to be replaced before its turn, and that must not undo the rest.
+    reread: Mutex<HashMap<u64, Entry>>,
+}
 
 /// A file that a mirror needs from another store.
 pub struct Wanted {
@@ -24,14 +37,31 @@ pub struct Wanted {
 }
 
 impl Wanted {
+    /// Both files of a published segment, to be saved in `folder`.
+    pub(crate) fn of(store: &str, entry: &Entry, folder: &Path) -> [Self; 2] {
+        let names = segment::names(entry.id - slot::start(slot::of(entry.id)));
+        let paths = segment::paths(folder, entry.id);
+        std::array::from_fn(|file| Self {
+            store: store.into(),
+            name: names[file].clone(),
+            path: paths[file].clone(),
+            checksum: entry.checksums[file],
+        })
+    }
+
     pub fn is_saved(&self) -> bool {
         self.path.exists()
     }
 
-    pub fn save(&self, contents: &[u8]) -> Result<()> {
+    pub(crate) fn check(&self, contents: &[u8]) -> Result<()> {
         if crc32fast::hash(contents) != self.checksum {
             return Err(Error::DamagedCopy(format!("{}/{}", self.store, self.name)));
         }
+        Ok(())
+    }
+
+    pub fn save(&self, contents: &[u8]) -> Result<()> {
+        self.check(contents)?;
         let made = self.path.parent().map_or(Ok(()), files::create_folder);
         made.and_then(|()| files::replace(&self.path, contents)).at(&self.path)
     }
@@ -52,21 +82,21 @@ impl Manifest {
     pub fn wanted(&self, folder: &Path, with_content: bool) -> Result<Vec<Wanted>> {
         let mut wanted = Vec::new();
         for entry in &self.segments {
-            let slot = slot::of(entry.id);
-            let store = slot.checked_sub(1).and_then(|at| self.mirrored.get(at));
-            let store = &store.ok_or(Error::NoMirror)?.name;
-            let names = segment::names(entry.id - slot::start(slot));
-            let all = itertools::izip!(names, segment::paths(folder, entry.id), entry.checksums);
-            // Reading a stale segment again takes its content.
-            let count = 1 + usize::from(with_content || entry.is_stale());
-            wanted.extend(all.take(count).map(|(name, path, checksum)| Wanted {
-                store: store.clone(),
-                name,
-                path,
-                checksum,
-            }));
+            let both = Wanted::of(self.publisher_of(entry)?, entry, folder);
+            wanted.extend(both.into_iter().take(1 + usize::from(with_content)));
         }
         Ok(wanted)
+    }
+
+    /// Whether any segment must be read again, which takes its content.
+    pub fn has_stale_segments(&self) -> bool {
+        self.segments.iter().any(Entry::is_stale)
+    }
+
+    /// The name of the store from which a mirror has a segment.
+    fn publisher_of(&self, entry: &Entry) -> Result<&str> {
+        let index = slot::of(entry.seqs.start).checked_sub(1);
+        Ok(&index.and_then(|at| self.mirrored.get(at)).ok_or(Error::NoMirror)?.name)
     }
 
     /// Reads the segments whose files were saved in `folder`.
@@ -100,6 +130,26 @@ impl Entry {
 }
 
 impl Store {
+    /// Makes this a mirror, which gets content files by `fetch` and keeps at most `cache_bytes` of
+    /// them. It may lack segments until the next [`apply`](Self::apply).
+    pub fn follow(&mut self, fetch: Fetch, cache_bytes: u64) -> Result<()> {
+        let fetcher = Fetcher::new(&self.folder, fetch, cache_bytes, self.options.reserve_bytes)?;
+        self.following = Some(Following { fetcher: fetcher.into(), reread: Mutex::default() });
+        // Those that another version took in are taken in afresh, since their content may be gone.
+        let (stale, current): (Vec<_>, Vec<_>) =
+            self.segments().into_iter().partition(|segment| segment.entry.is_stale());
+        let manifest = self.manifest.lock().clone();
+        let current = current.iter().map(|it| self.mirrored_segment(&it.entry, &manifest));
+        let current: Vec<_> = current.try_collect()?;
+        self.commit(|manifest, segments| {
+            *segments = current;
+            if !stale.is_empty() {
+                raise(&mut manifest.epoch);
+            }
+        })?;
+        stale.iter().try_for_each(|segment| segment.delete())
+    }
+
     /// The manifest with which this store would mirror those named, and what of it is lacking.
     pub fn mirror_of<'a>(
         &self,
@@ -131,7 +181,7 @@ impl Store {
         (next, lacking)
     }
 
-    /// Takes the lacking files from `incoming`, and works out what changes. Nothing, if all stays.
+    /// Takes the lacking spans files from `incoming`, and works out what changes. Nothing, if all stays.
     pub fn prepare(&self, next: Manifest, incoming: &Path) -> Result<Option<Change>> {
         let (old, known) = (self.segments(), self.manifest.lock().mirrored.clone());
         let published = old.iter().map(|segment| segment.entry.as_published());
@@ -140,6 +190,8 @@ impl Store {
         }
         let mut going =
             HashMap::from_iter(old.into_iter().map(|old| (old.entry.as_published().id, old)));
+        let lacking = next.segments.iter().filter(|entry| !going.contains_key(&entry.id));
+        let reread = self.reread_stale(lacking, &next, incoming)?;
         let seen_end = |seq| known.get(slot::of(seq) - 1).map_or(0, |store| store.end);
         let (mut segments, mut seen_again) = (Vec::new(), Vec::new());
         for entry in &next.segments {
@@ -147,7 +199,8 @@ impl Store {
                 segments.push(kept);
                 continue;
             }
-            let new = self.take_in(entry, incoming)?;
+            let current = reread.get(&entry.id).filter(|_| entry.is_stale()).unwrap_or(entry);
+            let new = self.take_in(current, &next, incoming)?;
             if entry.seqs.start < seen_end(entry.seqs.start) {
                 seen_again.extend(new.seqs()?.into_iter().filter(|seq| *seq < seen_end(*seq)));
             }
@@ -165,19 +218,42 @@ impl Store {
         Ok(Some(Change { mirrored: next.mirrored, segments, removed, reaches_back }))
     }
 
-    /// Moves a downloaded segment into the store. One that another version wrote is read again.
-    fn take_in(&self, entry: &Entry, incoming: &Path) -> Result<Arc<Segment>> {
-        let downloaded = Segment::listed(incoming, entry.clone());
-        if entry.is_stale()
-            && let Some(reread) = self.rewritten(std::slice::from_ref(&downloaded), &Edit::None)?
-        {
-            return Ok(reread);
+    /// Reads again the new segments that another version wrote, and returns what became of each.
+    fn reread_stale<'a>(
+        &self,
+        lacking: impl Iterator<Item = &'a Entry>,
+        next: &Manifest,
+        incoming: &Path,
+    ) -> Result<HashMap<u64, Entry>> {
+        let mut done = self.following()?.reread.lock();
+        for stale in lacking.filter(|entry| entry.is_stale()) {
+            if done.get(&stale.id).is_none_or(|entry| entry.as_published() != stale) {
+                let origin = self.origin_of(stale, next)?;
+                done.insert(stale.id, origin.reread(stale, self.new_segment_id(), incoming)?.0);
+            }
         }
-        let segment = Segment::listed(&self.folder, entry.clone());
-        for (from, to) in downloaded.paths.iter().zip(&segment.paths) {
-            fs::rename(from, to).and_then(|()| files::sync_name(to)).at(to)?;
-        }
+        Ok(std::mem::take(&mut *done))
+    }
+
+    /// Moves a downloaded spans file into the store.
+    fn take_in(&self, entry: &Entry, next: &Manifest, incoming: &Path) -> Result<Arc<Segment>> {
+        let segment = self.mirrored_segment(entry, next)?;
+        let (from, to) = (&segment::paths(incoming, entry.id)[SPANS], &segment.paths[SPANS]);
+        fs::rename(from, to).and_then(|()| files::sync_name(to)).at(to)?;
         Ok(segment)
+    }
+
+    fn mirrored_segment(&self, entry: &Entry, manifest: &Manifest) -> Result<Arc<Segment>> {
+        let origin = self.origin_of(entry, manifest)?;
+        Ok(Segment::with_origin(&self.folder, entry.clone(), Some(origin)))
+    }
+
+    fn origin_of(&self, entry: &Entry, manifest: &Manifest) -> Result<Origin> {
+        Ok(Origin::new(manifest.publisher_of(entry)?, &self.following()?.fetcher))
+    }
+
+    fn following(&self) -> Result<&Following> {
+        self.following.as_ref().ok_or(Error::NoMirror)
     }
 
     pub fn apply(&self, change: &Change) -> Result<()> {

@@ -9,11 +9,11 @@ use itertools::Itertools;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 
-use crate::manifest::{Entry, Manifest};
+use crate::manifest::Manifest;
 use crate::memtable::{Interner, Memtable};
 use crate::rows::{self, Rows};
 use crate::segment::Segment;
-use crate::{Result, Seq, Store, pack, record, slot};
+use crate::{Result, Seq, Store, pack, record};
 
 /// Alters the text of some spans, and neither adds a span nor drops one.
 pub type Redact<'a> = &'a dyn Fn(&mut ExportTraceServiceRequest);
@@ -39,24 +39,14 @@ impl Store {
     }
 
     /// Writes a segment with the records of others; or nothing, if the edit leaves none.
-    pub(crate) fn rewritten(
-        &self,
-        old: &[Arc<Segment>],
-        edit: &Edit<'_>,
-    ) -> Result<Option<Arc<Segment>>> {
+    fn rewritten(&self, old: &[Arc<Segment>], edit: &Edit<'_>) -> Result<Option<Arc<Segment>>> {
         let records = records_of(old, edit)?;
         let ([first, ..], [.., last], false) = (old, old, records.chunks.is_empty()) else {
             return Ok(None);
         };
         let seqs = first.entry.seqs.start..last.entry.seqs.end;
         let replaces = old.iter().map(|segment| segment.entry.id).collect();
-        let new = Segment::write(&self.folder, self.new_segment_id(), seqs, &records, replaces)?;
-        if slot::of(first.entry.seqs.start) == 0 {
-            return Ok(Some(new));
-        }
-        // A mirror must still know which of the other store's segments this is.
-        let published = Some(Box::new(first.entry.as_published().clone()));
-        Ok(Some(Segment::listed(&self.folder, Entry { published, ..new.entry.clone() })))
+        Segment::write(&self.folder, self.new_segment_id(), seqs, &records, replaces).map(Some)
     }
 }
 

@@ -55,7 +55,7 @@ fn rows(json: &str) -> Vec<String> {
 #[ignore = "needs SeaweedFS and the corpus"]
 fn the_cluster_gives_the_same_rows_as_one_machine() {
     let s3 = S3::new();
-    let (reader, third) = (s3.client(), s3.client());
+    let (reader, third) = (s3.client().with("SWARM_CACHE_SIZE", "16KiB"), s3.client());
     split_storm(RECORDING.as_ref(), [s3.client(), s3.client()]);
     let collector = third.collect();
     let secret = format!("sk-{}", "a1B2c3D4".repeat(5));

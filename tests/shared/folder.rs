@@ -7,13 +7,8 @@ use serde_json::json;
 use swarm_simulator::handmade::{agent, chat, handoff, request};
 use tempfile::TempDir;
 
-use super::{turn, wait_for_spans};
+use super::{hosts, import_turn, turn, view_folder, wait_for_spans};
 use crate::support::{Collector, Store, corpus, entries, files_holding, wait_until};
-
-fn hosts<const N: usize>(shared: &TempDir) -> [Store; N] {
-    let url = format!("file://{}", shared.path().display());
-    std::array::from_fn(|_| Store::new().with("SWARM_STORE", &url))
-}
 
 fn copy(from: &Store, to: &Store) {
     let mut cp = std::process::Command::new("cp");
@@ -57,8 +52,7 @@ fn a_reader_sees_each_span_once_while_segments_are_merged() {
         wait_for_spans(&reader, 2 * number);
         assert_eq!(reader.value("SELECT sum(spans) FROM trees"), 2 * number);
     }
-    let view_folder = &entries(&reader.folder().join("views"))[0];
-    assert!(entries(&view_folder.join("spans")).len() < 6);
+    assert!(entries(&view_folder(&reader).join("spans")).len() < 6);
     view.stop();
 }
 
@@ -167,7 +161,7 @@ fn a_view_reads_a_collector_of_format_1_beside_a_new_one_and_follows_its_upgrade
     assert!(tar.current_dir(&published).status().unwrap().success());
     // A collector publishes no log.
     fs::remove_dir_all(published.join("log")).unwrap();
-    new.import(&new.file("turn.pb", turn(1, "Hello.").encode_to_vec()));
+    import_turn(&new, 1, "Hello.");
     let query = "SELECT * FROM spans ORDER BY trace_id, span_id";
     let mixed = reader.sql(query);
     assert!(mixed.len() > 2);
@@ -214,12 +208,11 @@ fn a_collector_restored_from_a_backup_takes_nothing_away() {
 fn a_view_mends_itself_after_damage_and_after_a_collector_goes_and_returns() {
     let shared = TempDir::new().unwrap();
     let [host, reader] = hosts(&shared);
-    host.import(&host.file("turn.pb", turn(1, "Hello.").encode_to_vec()));
+    import_turn(&host, 1, "Hello.");
     let count_trees = || reader.value("SELECT count(*) FROM trees");
     assert_eq!(count_trees(), 1);
 
-    let view_folder = &entries(&reader.folder().join("views"))[0];
-    fs::write(&entries(&view_folder.join("spans"))[0], "damage").unwrap();
+    fs::write(&entries(&view_folder(&reader).join("spans"))[0], "damage").unwrap();
     assert!(reader.fail(&["sql", "SELECT name FROM spans"]).contains("is damaged"));
     assert_eq!(reader.value("SELECT count(*) FROM tree_spans"), 2);
 
@@ -270,8 +263,7 @@ fn a_folder_that_is_not_mounted_is_not_written_to() {
 fn a_collector_with_a_damaged_segment_goes_on_publishing_and_spares_the_good_copy() {
     let shared = TempDir::new().unwrap();
     let [host, reader] = hosts(&shared);
-    let file = |number| host.file("turn.pb", turn(number, "Hello.").encode_to_vec());
-    (1..4).for_each(|number| host.import(&file(number)));
+    (1..4).for_each(|number| import_turn(&host, number, "Hello."));
     fs::write(host.folder().join("spans/00000000.parquet"), "bit rot").unwrap();
     let collector = host.collect();
     collector.send(&turn(4, "Hello."));

@@ -1,5 +1,6 @@
 //! Collectors that share a store, and SQL on a cluster.
 
+mod cache;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod folder;
@@ -7,10 +8,12 @@ mod outages;
 mod s3;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Child;
 
+use prost::Message;
 use swarm_simulator::handmade::{Request, agent, chat, request};
+use tempfile::TempDir;
 
 use crate::support::{Store, corpus, entries, wait_until};
 
@@ -33,6 +36,19 @@ fn turn(number: u64, words: &str) -> Request {
         &chat(2 * number + 1).under(&own).during(start, start + 0.5).saying(&prompt, "done"),
         &own,
     ])
+}
+
+fn import_turn(host: &Store, number: u64, words: &str) {
+    host.import(&host.file("turn.pb", turn(number, words).encode_to_vec()));
+}
+
+fn hosts<const N: usize>(shared: &TempDir) -> [Store; N] {
+    let url = format!("file://{}", shared.path().display());
+    std::array::from_fn(|_| Store::new().with("SWARM_STORE", &url))
+}
+
+fn view_folder(reader: &Store) -> PathBuf {
+    entries(&reader.folder().join("views")).remove(0)
 }
 
 #[track_caller]

@@ -2,6 +2,7 @@
 
 mod publishing;
 mod purging;
+mod retrying;
 mod team;
 mod viewing;
 
@@ -14,6 +15,7 @@ use swarm_model::time::{SECOND, now};
 use tokio::sync::watch;
 
 use self::publishing::Publishing;
+pub(crate) use self::retrying::retrying;
 pub(crate) use self::team::TeamSettings;
 use self::viewing::Viewing;
 use crate::location::Role;

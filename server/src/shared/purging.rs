@@ -13,8 +13,9 @@ use swarm_collector::{Order, Purge};
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_store::Manifest;
 
+use super::retrying::while_files_go;
 use crate::node::Node;
-use crate::{Result, blocking};
+use crate::{Error, Result, blocking};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -31,10 +32,7 @@ pub(super) enum BriefOrder {
 
 /// Returns how many spans were deleted or redacted, or would be.
 pub(super) async fn purge(bucket: &Bucket, node: &Node, purge: Purge) -> Result<usize> {
-    let select = |purge: Purge| {
-        let collector = node.collector.clone();
-        blocking(move || collector.order(&purge))
-    };
+    let select = |purge: Purge| selected(bucket, node, purge);
     // Also for a real purge, so that a wrong one troubles no collector.
     let (_, spans) = select(Purge { dry_run: true, ..purge.clone() }).await?;
     if purge.dry_run {
@@ -71,6 +69,20 @@ pub(super) async fn purge(bucket: &Bucket, node: &Node, purge: Purge) -> Result<
         _ if roll_call.is_versioned => Err(old_versions_remain().into()),
         _ => Ok(spans),
     }
+}
+
+/// To select by text fetches files, which the collectors may be replacing at that moment.
+async fn selected(bucket: &Bucket, node: &Node, purge: Purge) -> Result<(Order, usize)> {
+    let attempt = |is_repeat| {
+        let (collector, purge) = (node.collector.clone(), purge.clone());
+        async move {
+            if is_repeat {
+                node.exchange().await?;
+            }
+            blocking(move || collector.order(&purge).map_err(Error::from)).await
+        }
+    };
+    while_files_go(bucket, attempt).await
 }
 
 async fn post(bucket: &Bucket, order: &impl Serialize, lifetime: Lifetime) -> Result<PostedOrder> {

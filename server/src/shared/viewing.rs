@@ -6,19 +6,20 @@ use std::time::{Duration, Instant};
 use swarm_bucket::{Bucket, Member, Roster};
 use swarm_collector::Purge;
 use swarm_dashboards::saved;
-use swarm_store::files;
+use swarm_model::error::{ErrorKind, Problem};
+use swarm_store::{Fetch, files};
+use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
+use super::retrying::while_files_go;
 use super::{TeamSettings, purging};
 use crate::node::Node;
 use crate::{Error, Location, Result, blocking};
 
-/// How often a file may turn out to be replaced before that is an error.
-const ATTEMPTS: usize = 8;
 const SETTINGS_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(crate) struct Viewing {
-    bucket: Bucket,
+    pub(super) bucket: Bucket,
     /// Held while the mirror changes.
     roster: Mutex<Roster>,
     own_settings: TeamSettings,
@@ -47,30 +48,40 @@ impl Viewing {
         Ok(Self { bucket, roster: Mutex::default(), own_settings, settings, differences })
     }
 
+    /// How its store gets text. Call it within the runtime.
+    pub fn fetch(&self) -> Fetch {
+        self.bucket.fetch_on(Handle::current())
+    }
+
     pub async fn refresh(&self, node: &Node) -> Result<()> {
-        let mut roster = self.roster.lock().await;
         if self.differences.lock().0.elapsed() > SETTINGS_INTERVAL {
             self.compare_settings().await?;
         }
+        while_files_go(&self.bucket, |_| self.follow(node)).await
+    }
+
+    /// Takes in what the collectors list now. What is done before a failure stays done.
+    async fn follow(&self, node: &Node) -> Result<()> {
+        let mut roster = self.roster.lock().await;
+        self.bucket.refresh(&mut roster).await?;
+        let (next, lacking) = node.index.store().mirror_of(roster.manifests());
         // It outlasts an interruption, so that a long first download goes on where it stopped.
         let incoming = node.folder().join("incoming");
-        let mut attempts = 1..;
-        let next = loop {
-            self.bucket.refresh(&mut roster).await?;
-            let (next, lacking) = node.index.store().mirror_of(roster.manifests());
-            match self.bucket.download(&lacking, &incoming, true).await {
-                Err(swarm_bucket::Error::Gone(_)) if attempts.next() < Some(ATTEMPTS) => {}
-                other => break other.map(|()| next)?,
-            }
-        };
+        self.bucket.download(&lacking, &incoming, false).await?;
         let index = node.index.clone();
         blocking(move || {
             index.mirror(next, &incoming)?;
-            files::if_present(fs::remove_dir_all(&incoming))
-                .map(drop)
-                .map_err(Error::file(incoming))
+            files::if_present(fs::remove_dir_all(&incoming)).map_err(Error::file(incoming))?;
+            // Stitching reads the new text, which is there now and may not be by the next read.
+            index.view().map(drop).map_err(Error::from)
         })
-        .await
+        .await?;
+        // Stitching leaves out a segment whose file it finds damaged, and no answer may lack one.
+        if node.index.store().mirror_of(roster.manifests()).1.records() > 0 {
+            let problem = Problem::new(ErrorKind::Storage, "a file of this view was damaged");
+            return Err(problem.hint("try again; it will be fetched again").into());
+        }
+        Ok(())
     }
 
     pub async fn members(&self) -> Vec<Member> {

@@ -50,8 +50,10 @@ impl Store {
                 }
                 raise(&mut manifest.epoch);
             }
-            true
-        })
+        })?;
+        // No purge would reach the text that a mirror has cached for a segment that it does not list.
+        let mut mirrored = faulty.iter().filter(|segment| slot::of(segment.entry.seqs.start) > 0);
+        mirrored.try_for_each(|segment| segment.delete()).map(|()| true)
     }
 
     pub(super) fn set_aside(&self, path: &Path) -> Result<()> {
@@ -71,7 +73,7 @@ impl Store {
     /// Leaves out the segments that lack a file. Checksums wait until a file is read.
     pub(super) fn verify_presence(&self) -> Result<()> {
         for segment in self.segments() {
-            if !segment.paths.iter().all(|path| path.exists()) {
+            if !segment.required_paths().iter().all(|path| path.exists()) {
                 segment.verify()?;
             }
         }

@@ -5,6 +5,7 @@
 //! can be told from a segment that has lost one of its files.
 
 pub(crate) mod describe;
+pub(crate) mod fetch;
 mod holes;
 mod read;
 mod write;
@@ -19,13 +20,14 @@ use std::sync::{Arc, LazyLock};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parking_lot::RwLock;
 
+use self::fetch::Origin;
 use crate::error::At;
 use crate::manifest::Entry;
 use crate::parquet_file::ParquetFile;
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, slot};
 
 pub(crate) const FOLDERS: [&str; 2] = ["spans", "content"];
-const SPANS: usize = 0;
+pub(crate) const SPANS: usize = 0;
 const CONTENT: usize = 1;
 const DRAFT: &str = "draft";
 
@@ -39,24 +41,35 @@ pub(crate) struct Segment {
     is_checked: [AtomicBool; 2],
     is_faulty: AtomicBool,
     /// Handles to the files once they are deleted, for the readers that still have the segment.
-    deleted: RwLock<[Option<ParquetFile>; 2]>,
+    deleted: RwLock<Option<[Option<ParquetFile>; 2]>>,
+    origin: Option<Origin>,
 }
 
 impl Segment {
     pub fn listed(store: &Path, entry: Entry) -> Arc<Self> {
+        Self::with_origin(store, entry, None)
+    }
+
+    pub fn with_origin(store: &Path, entry: Entry, origin: Option<Origin>) -> Arc<Self> {
         Arc::new(Self {
             paths: paths(store, entry.id),
             entry,
             is_checked: Default::default(),
             is_faulty: false.into(),
             deleted: RwLock::default(),
+            origin,
         })
+    }
+
+    /// The files that must be on this disk. A mirror can fetch the content.
+    pub fn required_paths(&self) -> &[PathBuf] {
+        if slot::of(self.entry.seqs.start) > 0 { &self.paths[..CONTENT] } else { &self.paths }
     }
 
     /// Deletes the files at once. Those who are reading the segment can go on doing so.
     pub fn delete(&self) -> Result<()> {
         let mut deleted = self.deleted.write();
-        *deleted = self.paths.each_ref().map(|path| File::open(path).ok().map(Into::into));
+        *deleted = Some(self.paths.each_ref().map(|path| File::open(path).ok().map(Into::into)));
         remove_files(&self.paths)
     }
 
@@ -65,14 +78,13 @@ impl Segment {
         self.is_faulty.load(Ordering::Relaxed)
     }
 
-    /// Tests both files afresh, and returns those that are damaged or missing.
+    /// Tests the required files afresh, and returns those that are damaged or missing.
     pub fn verify(&self) -> Result<Vec<&Path>> {
         let mut faulty = Vec::new();
-        for file in [SPANS, CONTENT] {
+        for (file, path) in self.required_paths().iter().enumerate() {
             self.is_checked[file].store(false, Ordering::Relaxed);
-            match self.open(file) {
-                Err(Error::Damaged(_)) => faulty.push(self.paths[file].as_path()),
-                other => drop(other?),
+            if self.open_if_intact(file)?.is_none() {
+                faulty.push(path.as_path());
             }
         }
         self.is_faulty.store(!faulty.is_empty(), Ordering::Relaxed);
@@ -93,24 +105,33 @@ impl Segment {
         self.is_checked.iter().for_each(|is_checked| is_checked.store(true, Ordering::Relaxed));
     }
 
-    /// Parquet would read some damage as data, so each file is checked whole, once.
     fn open(&self, file: usize) -> Result<ParquetFile> {
+        match &self.origin {
+            Some(origin) if file == CONTENT => origin.open_content(self),
+            _ => self.open_if_intact(file)?.ok_or_else(|| self.fault(file)),
+        }
+    }
+
+    /// Parquet would read some damage as data, so each file is checked whole, once.
+    fn open_if_intact(&self, file: usize) -> Result<Option<ParquetFile>> {
         let path = &self.paths[file];
-        let fault = || {
-            self.is_faulty.store(true, Ordering::Relaxed);
-            Error::Damaged(path.clone())
+        let opened = match &*self.deleted.read() {
+            Some(handles) => handles[file].clone(),
+            None => files::if_present(File::open(path)).at(path)?.map(Into::into),
         };
-        let opened = match &self.deleted.read()[file] {
-            Some(handle) => handle.clone(),
-            None => files::if_present(File::open(path)).at(path)?.ok_or_else(fault)?.into(),
-        };
+        let Some(opened) = opened else { return Ok(None) };
         if !self.is_checked[file].load(Ordering::Relaxed) {
             if checksum(opened.clone()).at(path)? != self.entry.checksums[file] {
-                return Err(fault());
+                return Ok(None);
             }
             self.is_checked[file].store(true, Ordering::Relaxed);
         }
-        Ok(opened)
+        Ok(Some(opened))
+    }
+
+    fn fault(&self, file: usize) -> Error {
+        self.is_faulty.store(true, Ordering::Relaxed);
+        Error::Damaged(self.paths[file].clone())
     }
 }
 

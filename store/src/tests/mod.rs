@@ -1,3 +1,4 @@
+mod mirrors;
 mod recovery;
 mod rereading;
 

@@ -32,7 +32,7 @@ fn age(folder: &TempDir) {
 }
 
 /// A store with two aged segments, and the spans that were sent to it.
-fn aged_store() -> (TempDir, Vec<Span>) {
+pub(super) fn aged_store() -> (TempDir, Vec<Span>) {
     let folder = TempDir::new().unwrap();
     let store = open(&folder);
     for id in [1, 2] {
@@ -80,38 +80,6 @@ fn rereading_survives_an_interruption_and_changes_the_epoch_once_at_its_end() {
         store.snapshot().epoch()
     });
     assert!(epochs[0] != epoch && epochs[0] == epochs[1]);
-}
-
-#[test]
-fn a_mirror_reads_stale_segments_again_and_fetches_them_only_once() {
-    let ((theirs, sent), own, incoming) =
-        (aged_store(), TempDir::new().unwrap(), TempDir::new().unwrap());
-    let published = Manifest::read(theirs.path()).unwrap().unwrap();
-    let mirror_of = |mirror: &Store| mirror.mirror_of([("east", &published)].into_iter());
-    let fetch = |segments: &Manifest, folder: &TempDir| {
-        for file in segments.wanted(folder.path(), false).unwrap() {
-            file.save(&fs::read(theirs.path().join(&file.name)).unwrap()).unwrap();
-        }
-    };
-    let read = |snapshot: Snapshot| {
-        let seqs = Vec::from_iter(snapshot.parts().iter().flat_map(Part::seqs));
-        Vec::from_iter(snapshot.spans(&seqs).unwrap().into_iter().map(|(_, span)| span))
-    };
-    let mirror = open(&own);
-    let (next, lacking) = mirror_of(&mirror);
-    fetch(&lacking, &incoming);
-    mirror.apply(&mirror.prepare(next, incoming.path()).unwrap().unwrap()).unwrap();
-    drop(mirror);
-
-    let mirror = open(&own);
-    assert_eq!(read(mirror.snapshot()), sent);
-    let (next, lacking) = mirror_of(&mirror);
-    assert!(lacking.records() == 0 && mirror.prepare(next, incoming.path()).unwrap().is_none());
-
-    let (excerpt, executor) =
-        (mirror.excerpt(&mirror.snapshot().parts()[..2]).unwrap(), TempDir::new().unwrap());
-    fetch(&excerpt, &executor);
-    assert_eq!(read(excerpt.snapshot(executor.path()).unwrap()), sent);
 }
 
 #[test]

@@ -82,10 +82,8 @@ pub(super) async fn read(
         serde_json::from_slice(&zstd::decode_all(packed)?).map_err(external)?;
     // Nothing is kept, so that a purge leaves nothing here.
     let folder = TempDir::new()?;
-    bucket
-        .download(&segments, folder.path(), projection.detail().has_texts())
-        .await
-        .map_err(external)?;
+    let with_content = projection.detail().has_texts() || segments.has_stale_segments();
+    bucket.download(&segments, folder.path(), with_content).await.map_err(external)?;
     let run = move || {
         let snapshot = segments.snapshot(folder.path()).map_err(external)?;
         let mut emit = |batch| rows.blocking_send(Ok(batch)).is_ok();
