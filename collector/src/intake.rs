@@ -9,12 +9,14 @@ use parking_lot::{Mutex, RwLock};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use swarm_index::Index;
-use swarm_model::Source;
+use swarm_model::heartbeat::Heartbeat;
 use swarm_model::time::Nanos;
-use swarm_store::{Batch, Envelope, Inbox, Store};
+use swarm_model::{Source, routine};
+use swarm_store::{Batch, Envelope, Heartbeats, Inbox, Store};
 use tokio::sync::Notify;
 
 use crate::mask::Masker;
+use crate::tokens::MAX_NAME_BYTES;
 use crate::tombstones::Tombstones;
 use crate::{MaskingKey, Metrics, Refusal, Result, Secrets};
 
@@ -99,6 +101,32 @@ impl Intake {
         .map_err(Refusal::Storage)?;
         self.metrics.count_receipt(&receipt);
         Ok(receipt)
+    }
+
+    /// Keeps a heartbeat in place of its bot's last.
+    pub fn hear(
+        &self,
+        mut heartbeat: Heartbeat,
+        sender: Option<&str>,
+        now: Nanos,
+    ) -> std::result::Result<(), Refusal> {
+        self.masker.mask_text(&mut heartbeat.bot);
+        heartbeat.bot = sender.unwrap_or(heartbeat.bot.trim()).to_owned();
+        for run in &mut heartbeat.routines {
+            self.masker.mask_text(&mut run.name);
+            run.name = routine::tidy_name(&run.name).unwrap_or_default();
+        }
+        let heartbeats = Heartbeats::new(&self.folder);
+        let why_not = if !(1..=MAX_NAME_BYTES).contains(&heartbeat.bot.len()) {
+            format!("a heartbeat needs an ingest token, or a `bot` of 1 to {MAX_NAME_BYTES} bytes")
+        } else if sender.is_some()
+            || heartbeats.has_room_for(&heartbeat.bot).map_err(Refusal::Heartbeat)?
+        {
+            return heartbeats.record(heartbeat, now).map_err(Refusal::Heartbeat);
+        } else {
+            format!("{} bots have heartbeats; any more need ingest tokens", Heartbeats::MAX_BOTS)
+        };
+        Err(Refusal::Malformed(why_not))
     }
 
     pub(crate) fn check(&self) -> Result<Vec<String>> {

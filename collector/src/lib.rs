@@ -23,6 +23,8 @@ use parking_lot::Mutex;
 use swarm_index::Index;
 use swarm_model::error::{Diagnosis, ErrorKind};
 
+pub use swarm_store::Heartbeats;
+
 pub use crate::intake::{Intake, Receipt};
 pub use crate::mask::{SecretFinder, Secrets};
 pub use crate::masking_key::MaskingKey;

@@ -28,6 +28,8 @@ pub enum Refusal {
     Interrupted,
     #[error("cannot store spans: {0}")]
     Storage(swarm_store::Error),
+    #[error("cannot store a heartbeat: {0}")]
+    Heartbeat(std::io::Error),
     #[error("a fault in swarm interrupted the request: {0}")]
     Internal(#[from] tokio::task::JoinError),
 }
@@ -50,7 +52,9 @@ impl Refusal {
             Self::Interrupted => {
                 ("interrupted", StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable)
             }
-            Self::Storage(_) => ("storage", StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
+            Self::Storage(_) | Self::Heartbeat(_) => {
+                ("storage", StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable)
+            }
             Self::Internal(_) => ("internal", StatusCode::SERVICE_UNAVAILABLE, Code::Unavailable),
         }
     }

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 /// Starts every secret of ours, so that the masker knows one by its shape.
 pub(crate) const PREFIX: &str = "swarm_";
-const MAX_NAME_BYTES: usize = 64;
+pub(crate) const MAX_NAME_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Tokens {

@@ -6,7 +6,7 @@ use swarm_model::time::{HOUR, MINUTE, Nanos};
 use swarm_store::rows::Rows;
 use swarm_store::{Seq, files};
 
-use crate::{Collector, Result, ballast};
+use crate::{Collector, Error, Result, ballast};
 
 /// Spans are safe in the log. This only bounds how far the Parquet files lag behind.
 const FLUSH_INTERVAL: Nanos = 5 * MINUTE;
@@ -57,6 +57,7 @@ impl Collector {
         if is_due(schedule.aged, RETENTION_INTERVAL) {
             schedule.aged = now;
             self.warn_of_full_disk()?;
+            store.heartbeats().forget_expired(now).map_err(Error::at(store.folder()))?;
             self.retention
                 .max_age
                 .map_or(Ok(()), |age| self.delete_before(now.saturating_sub(age)))?;

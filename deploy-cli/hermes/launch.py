@@ -12,10 +12,11 @@ import sys
 import tarfile
 import time
 from pathlib import Path
-from threading import Thread
+from threading import Event, Thread
 from typing import Any
 
 import forward
+import heartbeat
 import ship
 
 HERE = Path(__file__).parent
@@ -72,14 +73,40 @@ def prepare_home(bot: dict[str, Any]) -> None:
     os.utime(catalogue, (time.time(), time.time() + 10 * YEAR_SECONDS))
 
 
+def heart_of(bot: dict[str, Any]) -> heartbeat.Heart:
+    port = bot["config"]["gateway"]["platforms"]["api_server"]["extra"]["port"]
+    places = heartbeat.Places(
+        collector=bot["collector"],
+        ingest_token=bot["environment"]["SWARM_INGEST_TOKEN"].strip(),
+        api=f"http://127.0.0.1:{port}",
+        api_key=bot["environment"]["API_SERVER_KEY"],
+        home=HOME,
+        spool=ship.SPOOL,
+    )
+    return heartbeat.Heart(places)
+
+
 def main() -> int:
     os.umask(0o077)
     bot = json.loads((HERE / "bot.json").read_text())
     prepare_home(bot)
     Thread(target=forward.serve, args=(sys.argv[1:],), daemon=True).start()
     hermes = subprocess.Popen([sys.executable, "-m", "hermes_cli.main", "gateway", "run", "-v"])
-    signal.signal(signal.SIGTERM, lambda *_: hermes.terminate())
-    return hermes.wait()
+    asked_to_end = Event()
+
+    def end(*_: object) -> None:
+        asked_to_end.set()
+        hermes.terminate()
+
+    signal.signal(signal.SIGTERM, end)
+    if not bot["collector"]:
+        return hermes.wait()
+    heart = heart_of(bot)
+    heart.start()
+    status = hermes.wait()
+    if status != 0 and not asked_to_end.is_set():
+        heart.report_crash()
+    return status
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ macro_rules! sources {
 
 const PROGRAMS: &[(&str, &str)] = &sources!(
     "forward.py",
+    "heartbeat.py",
     "launch.py",
     "memory.py",
     "plugin/__init__.py",
@@ -39,6 +40,7 @@ const PROGRAMS: &[(&str, &str)] = &sources!(
     "plugin/patching.py",
     "plugin/plugin.yaml",
     "plugin/proxy.py",
+    "plugin/routines.py",
     "plugin/scope.py",
     "plugin/setup.py",
     "plugin/spans.py",

@@ -49,7 +49,7 @@ pub use api::Conversation;
 pub use checks::{Check, Verdict};
 pub use error::Error;
 pub use files::require as read_text;
-pub use fleet::{BotRow, Fleet, Health, Soul};
+pub use fleet::{BotRow, Fleet, Soul};
 pub use inference::{Endpoint, Key, Provider, Trial};
 pub use name::BotName;
 pub use openshell::supervise;

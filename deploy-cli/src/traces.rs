@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use itertools::Itertools;
 use serde::Deserialize;
-use swarm_collector::Tokens;
-use swarm_model::time::Nanos;
+use swarm_collector::{Heartbeats, Tokens};
+use swarm_model::heartbeat::Health;
+use swarm_model::time::{self, Nanos};
 use swarm_server::Client;
 use tokio::time::{Instant, sleep};
 
@@ -113,16 +114,25 @@ pub(crate) async fn open_sessions(setup: &Setup, id: &str) -> Result<Vec<String>
     Ok(rows.into_iter().map(|row| row.session_id).collect())
 }
 
-/// When each bot's latest span ended.
-pub(crate) async fn last_heard(setup: &Setup) -> Result<BTreeMap<String, Nanos>> {
-    let bots = connect(setup).await?.status().await?.bots;
-    Ok(bots.into_iter().map(|status| (status.bot, status.last_heard)).collect())
+/// What the collector makes of a bot's heartbeats.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Judgement {
+    pub health: Option<Health>,
+    pub traced: Option<bool>,
 }
 
-/// The bots with an open turn that has been on one step for longer than Hermes waits for a command.
-pub(crate) async fn stalled_bots(setup: &Setup) -> Result<Vec<String>> {
-    let query = "SELECT bot AS value FROM activity WHERE since < now() - INTERVAL '15 minutes'";
-    column(&connect(setup).await?, query).await
+/// By the bot's name.
+pub(crate) type Judgements = BTreeMap<String, Judgement>;
+
+pub(crate) async fn judgements(setup: &Setup) -> Result<Judgements> {
+    let team = connect(setup).await?.health().await?.into_iter();
+    Ok(team.map(|it| (it.bot, Judgement { health: it.health, traced: it.traced })).collect())
+}
+
+/// Tells the store that a bot's heartbeats have ended on purpose. It needs no collector.
+pub(crate) fn note_stopped(setup: &Setup, bot: &BotName) -> Result<()> {
+    let noted = Heartbeats::new(&setup.store).record_stop(bot.as_str(), time::now());
+    noted.map_err(Error::at(&setup.store))
 }
 
 /// The rows of a query whose one column is named `value`.

@@ -32,7 +32,12 @@ impl Update<'_> {
             let status =
                 facts.is_open.then(|| claims::status_of_open(facts, &known)).transpose()?;
             let cause = if stored.is_nested() { None } else { claims::resolve(facts, &known)? };
+            let routine = claims::routine(facts, &known)?;
             let mut stored = stored;
+            if routine != stored.facts.turn.routine {
+                stored.facts.turn.routine = routine;
+                self.revise(stored.clone());
+            }
             if let Some(status) = status.filter(|status| *status != stored.facts.turn.status) {
                 stored.facts.turn.status = status;
                 self.instant_changed(stored.facts.turn.start_time);

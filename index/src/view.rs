@@ -12,7 +12,7 @@ use rusqlite::Connection;
 use swarm_model::time::Nanos;
 use swarm_model::{SpanId, TraceId};
 use swarm_stitcher::{CallFacts, Denial, Rules, TreeFacts, TurnId, naming};
-use swarm_store::Snapshot;
+use swarm_store::{Heartbeats, Snapshot};
 
 pub(crate) use self::overview::rhythms_of;
 pub use self::records::{CallOwner, Ruling};
@@ -30,6 +30,7 @@ pub struct View {
     snapshot: Snapshot,
     rules: Arc<Rules>,
     revision: Revision,
+    heartbeats: Heartbeats,
 }
 
 impl View {
@@ -40,11 +41,17 @@ impl View {
         index: &Index,
     ) -> Self {
         let rows = Rows::new(Box::new(db), index.found_damage.clone());
-        Self { rows, snapshot, rules: index.rules.clone(), revision }
+        let heartbeats = index.store().heartbeats().clone();
+        Self { rows, snapshot, rules: index.rules.clone(), revision, heartbeats }
     }
 
     pub fn snapshot(&self) -> &Snapshot {
         &self.snapshot
+    }
+
+    /// Unlike the rest, these are read as they are at the time.
+    pub fn heartbeats(&self) -> &Heartbeats {
+        &self.heartbeats
     }
 
     pub fn rules(&self) -> &Arc<Rules> {
@@ -95,6 +102,13 @@ impl View {
 
     pub fn incomplete_turns(&self) -> Result<Vec<StoredTurn>> {
         self.rows.turns(Key::Marked(Mark::Incomplete), ALWAYS)
+    }
+
+    /// The turns that began since an instant, have not ended, and have a span that is still open.
+    pub fn open_turns_since(&self, since: Nanos) -> Result<Vec<StoredTurn>> {
+        let mut turns = self.rows.turns(Key::Marked(Mark::Incomplete), since..ALWAYS.end)?;
+        turns.retain(|stored| stored.facts.is_open);
+        Ok(turns)
     }
 
     /// The oldest first. They are not yet placed beside what their bots were doing.

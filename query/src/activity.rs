@@ -27,8 +27,7 @@ pub struct Activity {
 }
 
 pub(crate) fn open_work(view: &View) -> Result<Vec<Activity>> {
-    let mut turns = view.incomplete_turns()?;
-    turns.retain(|stored| stored.facts.is_open);
+    let turns = view.open_turns_since(0)?;
     let mut open = Vec::new();
     for turns in turns.chunks(512) {
         // Only its tree shows that a turn was interrupted, where its caller saw that.

@@ -2,15 +2,18 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
 use swarm_index::View;
 use swarm_model::time::{DAY, LATEST, Nanos};
-use swarm_stitcher::findings::{self, Finding, Rhythm};
+use swarm_stitcher::findings::{self, BotHealth, Finding};
 
 use crate::problems::Triage;
-use crate::{Result, denials};
+use crate::{Detail, Result, denials, health, load};
 
 /// How far back a bot's rhythm is judged.
 const RHYTHM_PERIOD: Nanos = 14 * DAY;
+/// A turn that has been open for longer has more likely lost its end than is still waiting.
+const LONGEST_WAIT: Nanos = DAY;
 
 /// What is wrong now with the work since an instant, newest first.
 pub(crate) fn since(view: &View, since: Nanos, now: Nanos) -> Result<Vec<Finding>> {
@@ -28,7 +31,7 @@ pub(crate) fn left_open(
     let mut denials = denials::between(view, since..LATEST, None)?;
     denials.retain(|denial| triage.leaves_open(denial, denial.time));
     let mut found = findings::of_denials(&denials);
-    found.extend(findings::silent_bots(&recent_rhythms(view, now)?, now));
+    found.extend(of_the_present(view, now)?);
     view.each_tree(since..Nanos::MAX, |tree| {
         found.extend(findings::due_in(tree, view.rules(), since, now));
     })?;
@@ -37,6 +40,23 @@ pub(crate) fn left_open(
     Ok(found)
 }
 
-pub(crate) fn recent_rhythms(view: &View, now: Nanos) -> Result<Vec<Rhythm>> {
-    Ok(view.rhythms(now - RHYTHM_PERIOD)?)
+/// Those that hold now, whenever they began, and that go away with their cause.
+pub(crate) fn of_the_present(view: &View, now: Nanos) -> Result<Vec<Finding>> {
+    let team = health::of_team(view, now)?;
+    let mut found = [of_silence(view, &team, now)?, of_waits(view, now)?].concat();
+    found.extend(team.into_iter().flat_map(|bot| bot.findings));
+    Ok(found)
+}
+
+/// Silence is only a guess at what a heartbeat shows, so it is not held against a bot that has one.
+pub(crate) fn of_silence(view: &View, team: &[BotHealth], now: Nanos) -> Result<Vec<Finding>> {
+    let rhythms = view.rhythms(now - RHYTHM_PERIOD)?;
+    let silent = findings::silent_bots(&rhythms, now);
+    Ok(silent.filter(|finding| team.iter().all(|known| known.bot != finding.bot)).collect())
+}
+
+pub(crate) fn of_waits(view: &View, now: Nanos) -> Result<Vec<Finding>> {
+    let open = view.open_turns_since(now - LONGEST_WAIT)?;
+    let roots = Vec::from_iter(open.iter().map(|stored| stored.tree_id).unique());
+    Ok(findings::mutual_waits(&load(view, &roots, Detail::Totals)?, now))
 }

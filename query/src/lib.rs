@@ -11,6 +11,7 @@ mod denials;
 mod find;
 mod findings;
 mod handoffs;
+mod health;
 mod list;
 mod load;
 pub mod outline;
@@ -29,14 +30,14 @@ use swarm_index::Index;
 pub use swarm_index::{Error as IndexError, Revision, StoredTurn, View};
 use swarm_model::error::{Diagnosis, ErrorKind, Problem};
 use swarm_model::time::{LATEST, Nanos};
-use swarm_stitcher::findings::{Finding, due_in, of_denials};
+use swarm_stitcher::findings::{BotHealth, Finding, due_in, of_denials};
 use swarm_stitcher::{Summary, Tree, TreeFacts, TurnId};
 
 pub use crate::activity::Activity;
 pub use crate::handoffs::{HandoffFilter, ListedHandoff};
 pub use crate::list::{ListedTree, Order, TreeFilter};
 pub use crate::load::{Detail, TreeBodies, load};
-pub use crate::roster::{BotState, roster};
+pub use crate::roster::{BotState, History, roster};
 pub use crate::routes::Route;
 pub use crate::search::Match;
 pub use crate::step::Step;
@@ -135,6 +136,11 @@ impl Reader {
         routes::since(&self.view()?, since)
     }
 
+    /// How each bot that sends heartbeats is, by name.
+    pub fn health(&self, now: Nanos) -> Result<Vec<BotHealth>> {
+        health::of_team(&self.view()?, now)
+    }
+
     /// The work that is open, oldest first.
     pub fn activity(&self) -> Result<Vec<Activity>> {
         activity::open_work(&self.view()?)
@@ -149,6 +155,8 @@ pub fn load_with_findings(
     now: Nanos,
 ) -> Result<Vec<Tree>> {
     let mut trees = load(view, roots, detail)?;
+    let is_any_open = trees.iter().flat_map(|tree| &tree.turns).any(|turn| !turn.is_complete());
+    let waits = if is_any_open { findings::of_waits(view, now)? } else { Vec::new() };
     for tree in &mut trees {
         let has_ended = tree.turns.iter().all(|turn| turn.is_complete());
         let Summary { tree_id, start_time, end_time, ref bots, .. } = tree.summary;
@@ -161,6 +169,7 @@ pub fn load_with_findings(
         };
         tree.findings = view.trees(start_time..start_time + 1, due).flatten_ok().try_collect()?;
         tree.findings.extend(of_denials(&tree.denials));
+        tree.findings.extend(waits.iter().filter(|it| it.tree_id == Some(tree_id)).cloned());
         tree.summary.count_until(now);
     }
     Ok(trees)

@@ -150,7 +150,10 @@ impl Alerts {
 
 /// What a finding is remembered by.
 fn key(finding: &Finding) -> String {
-    format!("{} {}", finding.rule, finding.span_id)
+    match finding.span() {
+        Some(span) => format!("{} {span}", finding.rule),
+        None => format!("{} {}", Signature::from(finding).id(), finding.time),
+    }
 }
 
 /// Chat services show `text`, and read `<…>` in it as a link or a mention.

@@ -29,6 +29,7 @@ pub(crate) fn routes(node: Node) -> Router {
         .route("/api/matches", get(matches))
         .route("/api/outlines", post(outlines))
         .route("/api/findings", get(findings))
+        .route("/api/health", get(health))
         .route("/api/routes", get(handoff_routes))
         .route("/api/status", get(status))
         .route("/api/sql", post(sql))
@@ -103,6 +104,10 @@ async fn outlines(State(node): State<Node>, Json(roots): Json<Vec<TurnId>>) -> R
 async fn findings(State(node): State<Node>, Query(options): Query<Options>) -> Response {
     let list = if options.open { Reader::open_findings } else { Reader::findings };
     answer(move || Ok(list(&node.reader, options.since, now())?)).await
+}
+
+async fn health(State(node): State<Node>) -> Response {
+    answer(move || Ok(node.reader.health(now())?)).await
 }
 
 async fn handoff_routes(State(node): State<Node>, Query(options): Query<Options>) -> Response {

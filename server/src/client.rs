@@ -16,7 +16,7 @@ use swarm_export::{Job, Step};
 use swarm_model::Source;
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::time::Nanos;
-use swarm_stitcher::findings::Finding;
+use swarm_stitcher::findings::{BotHealth, Finding};
 use swarm_stitcher::{Tree, TurnId};
 use tempfile::TempDir;
 use tower::ServiceExt;
@@ -145,6 +145,10 @@ impl Client {
             &Options { since, open: !all, ..Options::default() },
         ))
         .await
+    }
+
+    pub async fn health(&self) -> Result<Vec<BotHealth>> {
+        self.json(self.request(Method::GET, &["health"], &())).await
     }
 
     pub async fn routes(&self, since: Nanos) -> Result<Vec<swarm_query::Route>> {

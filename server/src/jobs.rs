@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use swarm_model::time::now;
+use swarm_store::Heartbeats;
 use tokio::time::{sleep, timeout};
 
 use crate::discovery::Announcement;
@@ -11,6 +12,7 @@ use crate::node::{Node, to_the_end};
 use crate::{Result, blocking};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
+const LISTENING_INTERVAL: Duration = Duration::from_secs(1);
 const ANNOUNCEMENT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Flushes, stitches, compacts and applies retention.
@@ -55,6 +57,18 @@ pub(crate) async fn stay_announced(announcement: Announcement, folder: PathBuf) 
         if Announcement::read(&folder).is_ok_and(|found| found.as_ref() != Some(&announcement)) {
             // It is tried again in a moment.
             let _ = announcement.write(&folder);
+        }
+    }
+}
+
+/// Lets readers tell a bot that is silent from a collector that was not there to hear it.
+pub(crate) fn note_listening(heartbeats: Heartbeats) -> impl Future<Output = ()> {
+    // At once, since a read may come before the job first runs.
+    heartbeats.note_listening(now());
+    async move {
+        loop {
+            sleep(LISTENING_INTERVAL).await;
+            heartbeats.note_listening(now());
         }
     }
 }

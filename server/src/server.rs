@@ -93,8 +93,12 @@ impl Server {
             let taking = intake.insert(Arc::new(Intake::new(folder, secrets, Some(inbox))?));
             ports.serve(&Receiver::new(taking.clone()), &tasks);
         }
-        let gives_way = intake.is_none() && !location.is_view();
+        let is_listening = intake.is_some();
+        let gives_way = !is_listening && !location.is_view();
         let node = open(location, settings, intake).await?;
+        if is_listening {
+            tasks.spawn(jobs::note_listening(node.index.store().heartbeats().clone()));
+        }
         if let Sharing::Publishing(publishing) = &node.sharing {
             publishing.settings.get_or_init(|| serde_json::json!(team));
         }

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use swarm_model::bot::is_same;
 use swarm_model::error::Problem;
 use swarm_model::time::{self, Nanos};
 use swarm_server::{Client, TreeFilter};
@@ -40,16 +41,15 @@ impl Findings {
         let client = Client::connect(&place).await?;
         if let Some(bot) = &self.bot {
             let theirs = TreeFilter { bot: Some(bot.clone()), limit: 1, ..TreeFilter::default() };
-            if client.trees(&theirs).await?.trees.is_empty() {
+            let has_heartbeat = client.health().await?.iter().any(|it| is_same(bot, &it.bot));
+            if !has_heartbeat && client.trees(&theirs).await?.trees.is_empty() {
                 let problem = Problem::input(format!("no bot is called {bot:?}"));
                 return Err(problem.hint("`swarm store` lists them").into());
             }
         }
         let mut findings = client.findings(self.since.unwrap_or(0), self.all).await?;
         drop(client);
-        findings.retain(|finding| {
-            self.bot.as_ref().is_none_or(|bot| swarm_model::bot::is_same(bot, &finding.bot))
-        });
+        findings.retain(|finding| self.bot.as_ref().is_none_or(|bot| is_same(bot, &finding.bot)));
         if self.json {
             terminal::print_json(&findings)?;
         } else if !findings.is_empty() {

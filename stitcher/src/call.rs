@@ -127,7 +127,8 @@ pub enum CallKind {
     Discovered(Discovery),
     /// It is the span of an agent that may have run elsewhere. It is no handoff by itself.
     StandIn,
-    /// It only left a ticket, so that the turn which brings its result can find it.
+    /// It only left a ticket, so that the turn which brings its result can find it. Where the
+    /// ticket is a routine's id, its message is that routine's name.
     Background,
 }
 

@@ -56,6 +56,7 @@ impl Claim {
         match self {
             Self::Token(token) => Some(CallName::within_bot(&token.from_bot, &token.tool_call_id)),
             Self::Result(name) | Self::Assignment(name) => Some(*name),
+            Self::Routine { call, .. } => Some(*call),
             Self::SpanLink(..) | Self::Afterthought | Self::Room(_) => None,
         }
     }
@@ -89,6 +90,7 @@ pub fn resolve<K: Known>(facts: &TurnFacts, known: &K) -> Result<Option<Cause>, 
             let call = named(LATEST)?.iter().find(is_in_reach).map(|it| it.call.as_cause(None));
             call.map(|cause| Cause { takes_over: true, ..cause })
         }
+        Claim::Routine { .. } => None,
         Claim::Assignment(_) => by_assignment(turn, named(LATEST)?),
         Claim::SpanLink(trace, span) => by_span_link(turn, (*trace, *span), known)?,
         Claim::Afterthought => previous_in_thread(facts, known)?.map(|it| Cause::below(&it)),
@@ -96,6 +98,18 @@ pub fn resolve<K: Known>(facts: &TurnFacts, known: &K) -> Result<Option<Cause>, 
             .filter(|previous| turn.start_time - previous.end_time <= ROOM_PAUSE)
             .map(|previous| Cause { takes_over: true, ..Cause::below(&previous) }),
     })
+}
+
+/// The name of a turn's routine: the latest that it was given before the turn, else the next.
+pub fn routine<K: Known>(facts: &TurnFacts, known: &K) -> Result<Option<String>, K::Error> {
+    let turn = &facts.turn;
+    let Some(Claim::Routine { call, guessed_name }) = &facts.claim else {
+        return Ok(turn.routine.clone());
+    };
+    let calls = nearest_calls(*call, turn, LATEST, known)?.into_iter().map(|it| it.call);
+    let namings = calls.filter_map(|call| Some((call.start_time > turn.start_time, call.message?)));
+    let name = namings.min_by_key(|(is_later, _)| *is_later).map(|(_, name)| name);
+    Ok(Some(name.map_or(guessed_name.as_str().into(), |name| name.excerpt().into())))
 }
 
 /// The status of a turn that is open: interrupted, if its bot has been started again since.

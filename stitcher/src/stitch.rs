@@ -76,7 +76,9 @@ impl Team<'_, '_, '_> {
             let facts = &self.turns[position].turn;
             let (Ok(cause), Ok(status)) =
                 (claims::resolve(facts, self), claims::status_of_open(facts, self));
+            let Ok(routine) = claims::routine(facts, self);
             let facts = &mut self.turns[position].turn;
+            facts.turn.routine = routine;
             if facts.basis.is_none() {
                 facts.set_cause(cause.map(|cause| (cause, Basis::Claim)));
             }

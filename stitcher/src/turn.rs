@@ -62,6 +62,8 @@ pub struct Turn {
     pub session_id: Option<String>,
     /// Anything but a conversation is work that the bot does for itself, and has no message.
     pub purpose: Purpose,
+    /// The name of the routine that it is a run of.
+    pub routine: Option<String>,
     pub start_time: Nanos,
     pub end_time: Nanos,
     pub time_estimated: bool,
@@ -204,6 +206,12 @@ pub enum Claim {
     Afterthought,
     /// It answers what was said in this room.
     Room(u64),
+    /// A schedule started it, so it has no cause. The call that made the schedule has the routine's
+    /// name, and `guessed_name` serves until that is found.
+    Routine {
+        call: CallName,
+        guessed_name: String,
+    },
 }
 
 /// How a turn's cause is known.

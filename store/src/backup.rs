@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::error::At;
 use crate::high_water::HighWater;
 use crate::segment::{self, Segment};
-use crate::{Error, MANIFEST_FILE, Manifest, Result, files, high_water, inbox, log};
+use crate::{Error, MANIFEST_FILE, Manifest, Result, files, heartbeats, high_water, inbox, log};
 
 /// Whether a file or folder in a store's is this crate's, and so is not to be copied by other means.
 pub fn is_own_name(name: &str) -> bool {
@@ -13,6 +13,7 @@ pub fn is_own_name(name: &str) -> bool {
         MANIFEST_FILE,
         log::FOLDER,
         inbox::FOLDER,
+        heartbeats::FOLDER,
         high_water::FILE_NAME,
         files::LOCK,
         files::DAMAGED,

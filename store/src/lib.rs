@@ -18,6 +18,7 @@ mod column;
 mod error;
 pub mod files;
 mod format;
+mod heartbeats;
 mod high_water;
 mod inbox;
 mod json;
@@ -58,6 +59,7 @@ use crate::segment::Segment;
 pub use append::Batch;
 pub use backup::{copy_segments, is_own_name};
 pub use error::{Error, Result};
+pub use heartbeats::Heartbeats;
 pub use inbox::Inbox;
 pub use manifest::{Loss, MANIFEST_FILE, Manifest};
 pub use mirror::{Change, Wanted};
@@ -114,6 +116,7 @@ pub struct Store {
     high_water: HighWater,
     /// Set in a mirror.
     following: Option<Following>,
+    heartbeats: Heartbeats,
     _lock: File,
 }
 
@@ -162,6 +165,7 @@ impl Store {
             repairs: Mutex::default(),
             high_water: HighWater::open(folder)?,
             following: None,
+            heartbeats: Heartbeats::new(folder),
             _lock: lock,
         };
         store.recover()?;
@@ -187,6 +191,10 @@ impl Store {
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    pub fn heartbeats(&self) -> &Heartbeats {
+        &self.heartbeats
     }
 
     /// Every record acknowledged so far. Later changes to the store do not affect it.

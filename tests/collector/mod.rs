@@ -4,6 +4,7 @@ mod access;
 mod backups;
 mod crashes;
 mod deletion;
+mod heartbeats;
 mod operation;
 mod overload;
 mod starting;

@@ -117,7 +117,7 @@ fn the_team_page_adds_up_and_follows_the_store() {
 }
 
 #[test]
-fn a_bot_is_working_waiting_idle_or_silent() {
+fn a_bot_is_busy_waiting_idle_or_silent() {
     let mut lead = agent(1, "Plan it.", "").of("lead").during(ago(9.0), 0.0);
     let mut call = handoff(2, "worker", "Do it.", &json!(null)).under(&lead).during(ago(8.0), 0.0);
     (lead.otlp.end_time_unix_nano, call.otlp.end_time_unix_nano) = (0, 0);
@@ -134,8 +134,7 @@ fn a_bot_is_working_waiting_idle_or_silent() {
     spans.extend((10..40).map(|id| turn("gone", id, 20_000.0 + id as f64)));
     let dashboard = Dashboard::empty();
     dashboard.collector.send(&request(&spans));
-    dashboard
-        .says("/", &["lead waiting on worker", "worker working", "rested idle", "gone silent"]);
+    dashboard.says("/", &["lead waiting on worker", "worker busy", "rested idle", "gone silent"]);
     for path in ["/trees?bot=", "/trees/0000000000000001", "/panels/step?turn=0000000000000001"] {
         dashboard.says(path, &[" so far"]);
     }

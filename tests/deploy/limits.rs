@@ -1,5 +1,7 @@
 //! Running a team safely, on real Hermes. Each stage starts where the last ended.
 
+mod alive;
+
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
@@ -19,7 +21,7 @@ struct Team {
 #[ignore = "needs Docker"]
 fn runaways_end_and_the_operator_stays_in_charge() {
     let model = Endpoint::start(&[]);
-    let settings = format!("INFERENCE_BASE_URL={}\nSWARM_MAX_HANDOFFS=12", model.url);
+    let settings = format!("INFERENCE_BASE_URL={}", model.url);
     let deployment = Deployment::on_docker(&settings);
     deployment.write("key", KEY);
     deployment.write("mirror/1.md", "An issue");
@@ -32,10 +34,11 @@ fn runaways_end_and_the_operator_stays_in_charge() {
     team.has_no_finding_after_its_test();
     team.reads_a_folder_that_it_cannot_write();
     team.ends_a_runaway_and_answers_a_person_meanwhile("Ping", 7, "handoff-depth");
-    team.ends_a_runaway_and_answers_a_person_meanwhile("Fan", 13, "handoff-count");
+    team.ends_a_runaway_and_answers_a_person_meanwhile("Fan", 31, "handoff-count");
     team.cancels_a_request_on_three_bots();
     team.cancels_a_command_that_a_teammate_is_running();
-    team.tells_a_stopped_bot_from_a_killed_one_and_keeps_both_memories();
+    team.finds_a_loop_while_it_runs();
+    team.tells_stopped_frozen_and_killed_bots_apart_and_keeps_their_memories();
     team.finishes_a_turn_before_up_applies_its_own_settings_from_another_folder();
     team.holds_a_bots_shell_to_the_budget();
 }
@@ -120,24 +123,9 @@ impl Team {
         println!("interrupted after {:?}", began.elapsed());
     }
 
-    fn tells_a_stopped_bot_from_a_killed_one_and_keeps_both_memories(&self) {
-        let chat =
-            |message| succeeds(self.deployment.command("chat qa --session kept").arg(message));
-        chat("Run `echo remembered > note`");
-        self.deployment.run("stop qa");
-        docker(&["kill", &self.deployment.container("reviewer")]);
-        assert_eq!(self.health(), ["stopped", "idle", "down"]);
-
-        let untouched = self.deployment.started(&["researcher"]);
-        self.deployment.run("start");
-
-        assert!(chat("Run `cat note`").contains("remembered"));
-        assert_eq!(self.deployment.started(&["researcher"]), untouched);
-    }
-
     fn finishes_a_turn_before_up_applies_its_own_settings_from_another_folder(&self) {
-        let chat = self.begin_chat("qa", "Hang");
-        wait_until("the bot is busy", || self.model.count("Hang") == 2);
+        let (hung, chat) = (self.model.count("Hang"), self.begin_chat("qa", "Hang"));
+        wait_until("the bot is busy", || self.model.count("Hang") > hung);
         let budget = format!("SWARM_TOKEN_BUDGET={}", 3 * TOKENS_PER_CALL);
         self.deployment.add_settings(&format!("INFERENCE_MODEL_QA=another\n{budget}\n"));
         self.deployment.write("qa.md", "You count forks.");

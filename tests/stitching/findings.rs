@@ -105,6 +105,53 @@ fn bots_in_a_loop() {
     assert_eq!(rules(&exchange(4)), []);
 }
 
+/// Open turns of these bots, a second apart. Each waits for the next, and the last for `awaited`.
+fn waiting_in_turn(bots: &[&str], awaited: &str) -> Vec<Span> {
+    let receivers = bots.iter().skip(1).chain([&awaited]);
+    let note = |step: u64| format!("this is the note for step number {step}");
+    let turns = (1..).zip(bots.iter().zip(receivers)).flat_map(|(step, (bot, receiver))| {
+        let own = agent(10 * step, &note(step), "").of(bot).in_trace(step.into());
+        let call = handoff(10 * step + 1, receiver, &note(step + 1), &json!("")).under(&own);
+        [open(own.during(step as f64, 0.0)), open(call.during(step as f64 + 0.5, 0.0))]
+    });
+    turns.collect()
+}
+
+#[test]
+fn a_loop_is_found_while_its_turns_are_open_whatever_they_say() {
+    let found = |bots: &[&str]| findings(&Stitched::of(&waiting_in_turn(bots, "c")), MINUTE);
+    let looping = found(&["a", "b", "a", "b", "a", "b"]);
+    assert_eq!(Vec::from_iter(looping.iter().map(|it| it.rule)), [Rule::Loop]);
+    assert_eq!(found(&["a", "b", "a", "b"]), []);
+}
+
+#[test]
+fn bots_that_wait_on_each_other_until_one_takes_up_its_message() {
+    let stitched = Stitched::of(&waiting_in_turn(&["a", "b", "c"], "a"));
+    assert_eq!(findings(&stitched, 20 * SECOND), []);
+    let found = findings(&stitched, MINUTE);
+    assert_eq!(Vec::from_iter(found.iter().map(|it| it.rule)), [Rule::MutualWait]);
+    assert!(found[0].detail.contains("c → a → b → c"), "{found:?}");
+    let tree = stitched.reader.tree(&found[0].span_id.to_string(), false, EPOCH + MINUTE);
+    assert_eq!(tree.unwrap().findings, found);
+
+    stitched.add(&waiting_in_turn(&["a", "b", "c", "a"], "d")[6..7]);
+    assert_eq!(findings(&stitched, MINUTE), []);
+}
+
+#[test]
+fn two_requests_that_each_hold_the_bot_that_the_other_needs() {
+    let waits = |id: u64, bot, receiver| {
+        let own = open(agent(id, "go", "").of(bot).in_trace(id.into()));
+        let call = handoff(id + 1, receiver, "please check this for me", &json!("")).under(&own);
+        [open(call.during(20.0, 0.0)), own]
+    };
+    let found = |spans: [[Span; 2]; 2]| findings(&Stitched::of(&spans.concat()), MINUTE);
+    let crossed = found([waits(10, "a", "b"), waits(20, "b", "a")]);
+    assert_eq!(Vec::from_iter(crossed.iter().map(|it| it.rule)), [Rule::MutualWait]);
+    assert_eq!(found([waits(10, "a", "b"), waits(20, "b", "c")]), []);
+}
+
 #[test]
 fn a_tool_call_repeated_with_the_same_result() {
     let calls = |result: fn(u64) -> u64| {
@@ -136,9 +183,7 @@ fn a_secret_that_crossed_between_bots() {
 
 #[test]
 fn work_open_for_too_long_until_it_ends() {
-    let mut open = agent(1, "go", "");
-    open.otlp.end_time_unix_nano = 0;
-    let stitched = Stitched::of(&[open]);
+    let stitched = Stitched::of(&[open(agent(1, "go", ""))]);
     assert_eq!(findings(&stitched, 29 * MINUTE), []);
     assert_eq!(findings(&stitched, 31 * MINUTE)[0].rule, Rule::OpenTooLong);
     stitched.add(&[agent(1, "go", "done").during(0.0, 2000.0)]);

@@ -1,9 +1,11 @@
 //! The store, the index and the reader together, in this process.
 
 mod findings;
+mod health;
 mod links;
 mod order;
 mod pure;
+mod routines;
 mod trees;
 
 use std::sync::Arc;
@@ -90,6 +92,12 @@ impl Stitched {
         });
         Vec::from_iter(outlines).join("\n\n")
     }
+}
+
+/// The span as it is sent while it is still open.
+fn open(mut span: Span) -> Span {
+    span.otlp.end_time_unix_nano = 0;
+    span
 }
 
 /// A turn of a bot in a trace of its own, with one model call of 100 tokens. Its id is `id`.

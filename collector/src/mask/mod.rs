@@ -120,7 +120,7 @@ impl Masker {
         }
     }
 
-    fn mask_text(&self, text: &mut String) {
+    pub fn mask_text(&self, text: &mut String) {
         self.mask_string(text, None);
     }
 

@@ -7,8 +7,9 @@ mod unfinished;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use swarm_model::heartbeat::LastHeartbeat;
 use swarm_model::time::Nanos;
-use swarm_model::{Head, SpanId};
+use swarm_model::{Head, SpanId, bot};
 use swarm_store::{Needle, Seq};
 
 use self::redact::Redactor;
@@ -69,7 +70,26 @@ impl Collector {
             Some(text) => self.redact(&order, text)?,
             None => self.carry_out(&order)?,
         }
+        if !purge.dry_run {
+            self.purge_heartbeats(purge)?;
+        }
         Ok(spans)
+    }
+
+    /// Forgets those that hold the purged text, or that of a bot which is purged whole.
+    fn purge_heartbeats(&self, purge: &Purge) -> Result<()> {
+        let needle = purge.text.as_deref().map(needle).transpose()?;
+        let is_whole_bot = *purge == Purge { bot: purge.bot.clone(), ..Purge::default() };
+        let is_selected = |LastHeartbeat { heartbeat, .. }: &LastHeartbeat| {
+            let is_theirs = purge.bot.as_ref().map(|name| bot::is_same(name, &heartbeat.bot));
+            let mut texts = heartbeat.routines.iter().map(|run| &run.name).chain([&heartbeat.bot]);
+            match &needle {
+                Some(needle) => is_theirs != Some(false) && texts.any(|text| needle.is_in(text)),
+                None => is_whole_bot && is_theirs == Some(true),
+            }
+        };
+        let store = self.index.store();
+        store.heartbeats().forget(is_selected).map_err(Error::at(store.folder()))
     }
 
     /// What a purge would delete, and how many spans that is. A dry run only counts.

@@ -16,7 +16,7 @@ use prost::Message;
 use serde_json::json;
 use swarm_model::{Source, time};
 
-use super::{Port, Shared, admission, atof, logs};
+use super::{Port, Shared, admission, atof, heartbeat, logs};
 use crate::{MAX_REQUEST_BYTES, Receipt, Refusal};
 
 const REJECTED_SPANS: &str = "rejectedSpans";
@@ -29,6 +29,7 @@ pub(super) fn routes() -> Router<Port> {
         .route("/v1/atif", post(atif))
         .route("/v1/atof", post(atof::receive))
         .route("/v1/logs", post(logs::over_http))
+        .route("/v1/heartbeat", post(heartbeat::receive))
         .route("/v1/metrics", post(other_signal))
         .fallback((StatusCode::NOT_FOUND, "POST to /v1/traces, /v1/logs, /v1/atif or /v1/atof\n"))
 }

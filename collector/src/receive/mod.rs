@@ -3,6 +3,7 @@
 mod admission;
 mod atof;
 mod grpc;
+mod heartbeat;
 mod http;
 mod logs;
 
@@ -59,7 +60,7 @@ impl Receiver {
         }))
     }
 
-    /// OTLP/HTTP, ATIF and ATOF.
+    /// OTLP/HTTP, ATIF, ATOF and heartbeats.
     pub fn http(&self, access: Access) -> Router {
         self.serve(http::routes(), access)
     }

@@ -53,7 +53,7 @@ pub async fn panel(State(site): State<Site>, Query(choice): Query<Choice>) -> Re
     site.render(move |reader| {
         let profile = reader.profile(&choice.name, choice.since.unwrap_or_default().start())?;
         let mut state = swarm_query::roster(&reader.view()?, now())?;
-        state.retain(|it| it.rhythm.bot == profile.bot);
+        state.retain(|it| it.name == profile.bot);
         let cached = profile.cached_percent().map(|share| html! { (format!("{share:.0}%")) });
         let figures = [
             ("Turns", html! { (count(profile.turns)) }),

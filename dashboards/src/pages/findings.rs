@@ -4,6 +4,7 @@ use axum::extract::{Query, State};
 use itertools::Itertools;
 use maud::{Markup, html};
 use serde::Deserialize;
+use swarm_model::SpanId;
 use swarm_model::text::count;
 use swarm_model::time::now;
 use swarm_stitcher::findings::{Finding, Rule};
@@ -75,9 +76,13 @@ pub fn title(rule: Rule) -> String {
 
 fn tone(rule: Rule) -> Tone {
     match rule {
-        Rule::HandoffFailed | Rule::PolicyDenial | Rule::SecretCrossed | Rule::BotSilent => {
-            Tone::Bad
-        }
+        Rule::HandoffFailed
+        | Rule::PolicyDenial
+        | Rule::SecretCrossed
+        | Rule::BotSilent
+        | Rule::BotDown
+        | Rule::BotStuck
+        | Rule::MutualWait => Tone::Bad,
         _ => Tone::Odd,
     }
 }
@@ -99,13 +104,21 @@ fn tally(findings: &[Finding], chosen: Option<Rule>, times: TimeRange) -> Markup
     }
 }
 
+/// Where a finding shows: at its span, or on the team's page if it rests on heartbeats.
+pub fn evidence_href(tree_id: Option<SpanId>, span_id: SpanId) -> String {
+    match span_id == SpanId::default() {
+        true => "/".into(),
+        false => format!("/trees/{}?span={span_id}", tree_id.unwrap_or(span_id)),
+    }
+}
+
 /// Each finding, as a link to the span that shows it.
 pub fn list<'f>(findings: impl Iterator<Item = &'f Finding>) -> Markup {
     html! {
         ul.findings {
             @for finding in findings {
                 @let waste = finding.waste();
-                li { a href={ "/trees/" (finding.tree_id.unwrap_or(finding.span_id)) "?span=" (finding.span_id) } {
+                li { a href=(evidence_href(finding.tree_id, finding.span_id)) {
                     (tone(finding.rule).badge(title(finding.rule)))
                     (parts::bot(&finding.bot))
                     span.when.faint { @if !waste.is_empty() { "wasted " (waste) " · " } (parts::instant(finding.time)) }

@@ -115,7 +115,7 @@ fn details(problem: &ProblemGroup) -> Markup {
     html! {
         ul.findings.examples aria-label="Examples" {
             @for example in &problem.examples {
-                li { a href={ "/trees/" (example.tree_id.unwrap_or(example.span_id)) "?span=" (example.span_id) } {
+                li { a href=(super::findings::evidence_href(example.tree_id, example.span_id)) {
                     span.id { (example.tree_id.unwrap_or(example.span_id)) }
                     span.faint { (parts::instant(example.time)) }
                     span.detail { (parts::prose(&example.detail)) }

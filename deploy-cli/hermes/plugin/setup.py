@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from . import handoff, model_calls, scope, team, tool_calls, turns
+from . import handoff, model_calls, routines, scope, team, tool_calls, turns
 from .courier import Courier
 from .patching import if_possible
 from .spans import Tracer
@@ -33,6 +33,8 @@ def start_once() -> Tracer:
     scope.carry_across_threads()
     with if_possible("trace turns"):
         turns.trace(tracer)
+    with if_possible("name routines"):
+        routines.trace(tracer)
     with if_possible("place titles under their turns"):
         turns.place_titles()
     with if_possible("tell what each model call is for"):
@@ -43,6 +45,7 @@ def start_once() -> Tracer:
         tool_calls.record_if_unknown(tracer)
     if handoff.is_on_a_team():
         team.make_room_for_turns()
+        team.keep_heartbeats_out_of_the_log()
         with if_possible("report running turns"):
             team.report_running_turns()
         with if_possible("stop a turn when asked"):

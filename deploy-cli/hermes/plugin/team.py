@@ -1,5 +1,6 @@
 """What a bot on a team needs from Hermes, beyond being traced."""
 
+import logging
 import os
 from asyncio import BaseEventLoop
 from concurrent.futures import ThreadPoolExecutor
@@ -45,6 +46,12 @@ def report_running_turns() -> None:
         return (server.active_agent_work_count() + scheduled, *original(server)[1:])
 
     wrap(api_server().APIServerAdapter, "_readiness_work_counts", counts)
+
+
+def keep_heartbeats_out_of_the_log() -> None:
+    """Each heartbeat asks Hermes' health page, and those lines would bury all the others."""
+    access = logging.getLogger("aiohttp.access")
+    access.addFilter(lambda line: "GET /health/detailed " not in line.getMessage())
 
 
 def let_turns_be_stopped() -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from . import scope
+from . import routines, scope
 from .apis import chat
 from .otlp import Span
 from .patching import if_possible, wrap_in_hermes
@@ -84,6 +84,7 @@ def begin(tracer: Tracer, agent: Any) -> tuple[Span, Turn]:
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": tracer.bot,
             "gen_ai.conversation.id": session_id or None,
+            routines.ATTRIBUTE: routines.name_for_new_turn(),
         }
         span = tracer.span(parent, f"invoke_agent {tracer.bot}", attributes)
     turn = Turn(span.span_id, session_id, started_by=parent.turn and parent.turn.outermost())

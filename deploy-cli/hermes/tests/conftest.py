@@ -11,7 +11,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 class Recorder(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
+        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
         self.server.requests.append((self.headers, body))
         self.server.paths.append(self.path)
         status, answer = self.server.status, self.server.answer
@@ -20,6 +20,8 @@ class Recorder(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(answer if isinstance(answer, bytes) else json.dumps(answer).encode())
+
+    do_GET = do_POST
 
     def log_message(self, *_):
         pass

@@ -57,7 +57,11 @@ impl Fleet {
         let (_lock, bots, runtime) = (self.lock()?, self.existing(names)?, self.runtime().await?);
         busy::let_finish(&self.setup, &bots, &self.report).await?;
         names.iter().try_for_each(|name| self.state.set_stopped(name, true))?;
-        try_join_all(bots.iter().map(|bot| runtime.stop(bot))).await.map(drop)
+        let stop = async |bot: &Bot| {
+            runtime.stop(bot).await?;
+            traces::note_stopped(&self.setup, &bot.name)
+        };
+        try_join_all(bots.iter().map(stop)).await.map(drop)
     }
 
     /// Starts those of these bots that do not answer, as they were. Settings are `up`'s to apply.
@@ -86,6 +90,7 @@ impl Fleet {
         runtime.remove(leaving, &staying).await?;
         leaving.iter().try_for_each(|name| {
             traces::revoke_token(&self.setup, &self.state, name)?;
+            traces::note_stopped(&self.setup, name)?;
             self.remove_profile(name)?;
             self.state.forget(name)
         })

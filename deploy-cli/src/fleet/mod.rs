@@ -12,7 +12,7 @@ use std::fs::File;
 
 use futures::Stream;
 
-pub use self::health::{BotRow, Health};
+pub use self::health::BotRow;
 pub use self::lifecycle::Soul;
 use crate::api::Conversation;
 use crate::bot::{self, Bot};

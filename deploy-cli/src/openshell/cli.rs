@@ -39,7 +39,7 @@ impl Sandbox {
         match self.phase.as_str() {
             "Ready" => Phase::Ready,
             "Provisioning" | "Starting" => Phase::Restarting,
-            "Stopped" => Phase::Stopped,
+            "Stopped" | "Completed" => Phase::Stopped,
             _ => Phase::Stuck,
         }
     }

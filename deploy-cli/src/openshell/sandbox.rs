@@ -73,6 +73,9 @@ impl OpenShell<'_> {
         match self.phase(name).await? {
             Phase::Missing => self.create(bot, team, image, providers).await?,
             Phase::Stopped => drop(self.cli.call(&["sandbox", "start", name]).await?),
+            // From 0.1, one whose main process was killed can be started too. If this one cannot,
+            // its phase is the better error.
+            Phase::Stuck => drop(self.cli.call(&["sandbox", "start", name]).await),
             _ => {}
         }
         self.await_phase(name, Phase::Ready).await

@@ -5,7 +5,8 @@ use memchr::memmem;
 use super::{Oddities, Producer, between, json_member};
 use crate::dialect::Draft;
 use crate::handoff::{KnownTool, Opening, Style};
-use crate::{Kind, Purpose, Role, SpanId, Status};
+use crate::routine::{Routine, Scheduler};
+use crate::{Kind, Purpose, Role, Span, SpanId, Status, json};
 
 const TURN_KEYS: [&str; 2] =
     ["openinference.metadata.turn_id", "nemo_relay.start.metadata.turn_id"];
@@ -25,6 +26,10 @@ const ERROR_KEYS: [&str; 2] = ["nemo_relay.end.output.error", "nemo_relay.end.da
 const REVIEW_PROMPT: &str = "Review the conversation above and ";
 const REVIEW_TOPICS: [&str; 3] =
     ["update the skill library", "update two things", "consider saving to memory"];
+
+const CRON_PREAMBLE: &str = "[IMPORTANT: You are running as a scheduled cron job.";
+/// Hermes names a job after this much of its prompt, unless it is given a name.
+const JOB_NAME_CHARACTERS: usize = 50;
 
 #[rustfmt::skip]
 pub(super) const PRODUCER: Producer = Producer {
@@ -50,6 +55,7 @@ pub(super) const PRODUCER: Producer = Producer {
     ],
     opening,
     ticket,
+    scheduler: Some(Scheduler { of_session: job_of_session, in_result: job_in_result, prompt_in: job_prompt }),
     service_prefixes: &["hermes-"],
     ..Producer::EMPTY
 };
@@ -145,6 +151,32 @@ fn ticket(tool_name: &str, result: &str) -> Option<String> {
         _ => None,
     };
     id.map(str::to_owned)
+}
+
+/// Each run of a job has a session of its own, `cron_<job id>_<date>_<time>`.
+fn job_of_session(session_id: &str, prompt: Option<&str>) -> Option<Routine> {
+    let (id, time) = session_id.strip_prefix("cron_")?.split_once('_')?;
+    if !time.split('_').all(|digits| digits.parse::<u32>().is_ok()) {
+        return None;
+    }
+    // A script's output or a skill comes before the job's own words, and differs from run to run.
+    let own_words = prompt.filter(|prompt| !prompt.starts_with(['#', '[']));
+    let name = own_words.map(|words| String::from_iter(words.chars().take(JOB_NAME_CHARACTERS)));
+    Routine::new(id, name.as_deref().unwrap_or(id))
+}
+
+fn job_in_result(call: &Span, result: &str) -> Option<Routine> {
+    if call.head.tool_name.as_deref() != Some("cronjob") {
+        return None;
+    }
+    // Relay's OpenInference projection gives only the result's `message` as the output.
+    let whole = call.body.attributes.get("nemo_relay.end.output").map(json::parsed);
+    let result = whole.or_else(|| json::container(result))?;
+    Routine::new(result["job"]["job_id"].as_str()?, result["job"]["name"].as_str()?)
+}
+
+fn job_prompt(message: &str) -> Option<&str> {
+    Some(message.strip_prefix(CRON_PREAMBLE)?.split_once("]\n\n")?.1)
 }
 
 /// The first word that starts with `prefix`.

@@ -36,6 +36,7 @@ use serde_json::Value;
 
 use crate::dialect::{Draft, Field};
 use crate::handoff::{KnownTool, Opening};
+use crate::routine::Scheduler;
 use crate::{Attributes, Body, Kind};
 
 pub use self::hermes::message_digest_of_session;
@@ -93,6 +94,7 @@ pub(crate) struct Producer {
     pub opening: fn(message: &str) -> Option<Opening>,
     /// The id by which a later [`Opening`] will refer to a tool call.
     pub ticket: fn(tool_name: &str, result: &str) -> Option<String>,
+    pub scheduler: Option<Scheduler>,
     /// What it puts before a bot's name to make the name of a service.
     pub service_prefixes: Names,
 }
@@ -141,6 +143,7 @@ impl Producer {
         handoff_tools: &[],
         opening: |_| None,
         ticket: |_, _| None,
+        scheduler: None,
         service_prefixes: &[],
     };
 }

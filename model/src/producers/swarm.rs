@@ -2,7 +2,7 @@
 
 use super::{Oddities, Producer};
 use crate::dialect::{Draft, Field, TIME_ESTIMATED, TRACE_ID_GUESSED};
-use crate::{Kind, Role};
+use crate::{Kind, Role, routine};
 
 pub(super) const PRODUCER: Producer = Producer {
     keys: &[
@@ -10,6 +10,7 @@ pub(super) const PRODUCER: Producer = Producer {
         (Field::TraceIdGuessed, &[TRACE_ID_GUESSED]),
         (Field::Purpose, &["swarm.purpose"]),
         (Field::CallCount, &["swarm.llm.call_count"]),
+        (Field::Content, &[routine::ATTRIBUTE]),
     ],
     oddities: Some(Oddities { keys: &[], name_prefixes: &["swarm.denial"], correct }),
     ..Producer::EMPTY

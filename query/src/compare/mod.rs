@@ -13,6 +13,7 @@ use swarm_model::error::Problem;
 use swarm_model::named_enum;
 use swarm_model::text::{count, dollars};
 use swarm_model::time::{self, DAY, LATEST, MILLISECOND, Nanos};
+use swarm_stitcher::findings::Rule;
 
 use self::measures::Request;
 pub use self::trees::{AlignedStep, Alignment, StepFacts, StepMatch};
@@ -172,9 +173,9 @@ fn of_problems(
     bot: Option<&str>,
 ) -> impl Iterator<Item = Difference> {
     let signatures = tallies.iter().flat_map(|it| it.by_signature.keys()).unique();
-    // Silence is known only of the present, so it would always look new.
+    // What is known only of the present would always look new.
     let comparable = signatures.filter(|it| {
-        it.rule != swarm_stitcher::findings::Rule::BotSilent.name()
+        !Rule::from_name(&it.rule).is_some_and(Rule::is_of_the_present)
             && bot.is_none_or(|bot| it.bot == bot)
     });
     let differences = comparable.map(|signature| {

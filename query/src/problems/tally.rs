@@ -8,7 +8,7 @@ use swarm_index::View;
 use swarm_model::SpanId;
 use swarm_model::time::Nanos;
 use swarm_stitcher::TurnId;
-use swarm_stitcher::findings::{Finding, due_in, silent_bots};
+use swarm_stitcher::findings::{Finding, due_in};
 
 use super::{Example, Signature};
 use crate::{Result, findings};
@@ -61,9 +61,8 @@ impl Tallies {
             let detail = format!("refused {}", request.format(" "));
             all.tally(&denial).add(denial.time, None, denial.span_id, &detail);
         }
-        // Silence is a fact about the present, whenever it began.
         if period.contains(&now) {
-            for finding in silent_bots(&findings::recent_rhythms(view, now)?, now) {
+            for finding in findings::of_the_present(view, now)? {
                 all.add_finding(&finding);
             }
         }

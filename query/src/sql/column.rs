@@ -58,6 +58,7 @@ pub(super) enum Cell<H> {
     Float(fn(Row<'_, H>) -> Option<f64>),
     Time(fn(Row<'_, H>) -> Option<Nanos>),
     Bool(fn(Row<'_, H>) -> bool),
+    MaybeBool(fn(Row<'_, H>) -> Option<bool>),
 }
 
 pub(super) struct Column<H> {
@@ -96,6 +97,7 @@ impl<H> Column<H> {
                 Arc::new(TimestampNanosecondArray::from_iter(rows.map(cell)).with_timezone(UTC))
             }
             Cell::Bool(cell) => Arc::new(BooleanArray::from(Vec::from_iter(rows.map(cell)))),
+            Cell::MaybeBool(cell) => Arc::new(BooleanArray::from_iter(rows.map(cell))),
         }
     }
 
@@ -105,7 +107,7 @@ impl<H> Column<H> {
             Cell::Int(_) => "bigint",
             Cell::Float(_) => "double",
             Cell::Time(_) => "timestamp",
-            Cell::Bool(_) => "boolean",
+            Cell::Bool(_) | Cell::MaybeBool(_) => "boolean",
         };
         ColumnInfo {
             name: self.name.into(),

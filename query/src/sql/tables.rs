@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use swarm_model::time::{LATEST, as_millis};
 use swarm_model::{Body, Head};
-use swarm_stitcher::findings::Finding;
+use swarm_stitcher::findings::{BotHealth, Finding};
 use swarm_stitcher::{Call, Denial, Placed, Text, Tree, Turn};
 
 use super::column::Cell::{self, Bool, Float, Int, Time};
@@ -49,7 +49,7 @@ pub(super) static OF_TREES: LazyLock<[TreeTable; 6]> = LazyLock::new(|| [
 ]);
 
 #[rustfmt::skip]
-static LISTS: LazyLock<[Box<dyn Table>; 8]> = LazyLock::new(|| [
+static LISTS: LazyLock<[Box<dyn Table>; 9]> = LazyLock::new(|| [
     Box::new(ListTable {
         name: "findings", row: "something wrong that a fixed rule shows", columns: findings(),
         list: |source, since| crate::findings::since(&source.view.lock(), since, source.now),
@@ -80,6 +80,10 @@ static LISTS: LazyLock<[Box<dyn Table>; 8]> = LazyLock::new(|| [
     Box::new(ListTable {
         name: "activity", row: "a turn that is known to be open now", columns: activity(),
         list: |source, _| crate::activity::open_work(&source.view.lock()),
+    }),
+    Box::new(ListTable {
+        name: "health", row: "a bot that sends heartbeats", columns: health(),
+        list: |source, _| crate::health::of_team(&source.view.lock(), source.now),
     }),
     Box::new(ListTable {
         name: "denials", row: "a request that a bot's policy refused", columns: denial_columns(),
@@ -300,7 +304,7 @@ fn handoffs() -> Vec<Column<Tree>> {
 
 #[rustfmt::skip]
 fn trees() -> Vec<Column<Tree>> {
-    let own: [Column<Tree>; 12] = [
+    let own: [Column<Tree>; 13] = [
         tree_id(),
         column("root_bot", "The bot that was asked first.", Cell::Text(|(tree, _)| text(&tree.summary.root_bot))),
         column("message", "What it was asked.", Cell::Text(|(tree, _): Row<'_, Tree>| said(&tree.summary.message))).needing(Texts),
@@ -313,6 +317,7 @@ fn trees() -> Vec<Column<Tree>> {
         column("bot_names", "Their names, with commas between.", Cell::Text(|(tree, _)| shown(tree.summary.bots.join(",")))),
         column("turns", "Turns.", Int(|(tree, _)| Some(tree.summary.turns))),
         column("handoffs", "Handoffs, linked or not.", Int(|(tree, _)| Some(tree.summary.handoffs))),
+        column("routine", "The name of the routine that it is a run of. NULL unless a schedule started it.", Cell::Text(|(tree, _): Row<'_, Tree>| maybe(&tree.summary.routine))),
     ];
     own.into_iter().chain(totals!(|row| summary(row).totals)).collect()
 }
@@ -327,7 +332,7 @@ fn findings() -> Vec<Column<Vec<Finding>>> {
         column("rule", "Which rule fired.", Cell::Text(|row| text(item(row).rule.name()))),
         column("tree_id", "NULL if it concerns no one tree.", Cell::Text(|row| shown(item(row).tree_id?))),
         column("bot", "The bot that it concerns.", Cell::Text(|row| text(&item(row).bot))),
-        column("span_id", "The span or turn that shows it.", Cell::Text(|row| shown(item(row).span_id))),
+        column("span_id", "The span or turn that shows it. NULL where heartbeats do.", Cell::Text(|row| shown(item::<Finding>(row).span()?))),
         column("time", "When that began, in UTC.", Time(|row| Some(item(row).time))),
         column("detail", "What happened.", Cell::Text(|row| text(&item(row).detail))),
         column("wasted_tokens", "The tokens that it wasted, where known.", Int(|row| item(row).wasted_tokens)),
@@ -363,6 +368,17 @@ fn activity() -> Vec<Column<Vec<Activity>>> {
         column("name", "Its tool, model or name.", Cell::Text(|row| text(&item(row).name))),
         column("since", "When it began, in UTC.", Time(|row| Some(item(row).since))),
         column("waiting_on", "The bot whose answer it waits for.", Cell::Text(|row| maybe(&item(row).waiting_on))),
+    ]
+}
+
+#[rustfmt::skip]
+fn health() -> Vec<Column<Vec<BotHealth>>> {
+    vec![
+        column("bot", "The token's owner, else as the heartbeat says.", Cell::Text(|row| text(&item(row).bot))),
+        column("health", "`starting`, `idle`, `busy`, `stuck`, `down` or `stopped`. NULL while no collector can tell.", Cell::Text(|row| text(item(row).health?.name()))),
+        column("traced", "Whether its spans reach the store. NULL if that is not known.", Cell::MaybeBool(|row| item(row).traced)),
+        column("last_heartbeat", "By the collector's clock, in UTC.", Time(|row| Some(item(row).last_heartbeat))),
+        column("routines", "A JSON array of `name`, and `next_run` in seconds since 1970.", Cell::Text(|row| json(&item(row).routines))),
     ]
 }
 

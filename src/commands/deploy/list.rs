@@ -25,7 +25,7 @@ pub async fn print(fleet: &Fleet) -> anyhow::Result<()> {
         let gateway = if answers { "up" } else { "down" }.into();
         let (phase, peers) = (format!("{phase:?}"), peers.iter().join(","));
         let untraced = if traced == Some(false) { ", not traced" } else { "" };
-        let health = format!("{health:?}{untraced}").to_lowercase();
+        let health = format!("{health}{untraced}");
         [name.to_string(), sandbox, phase, api_port.to_string(), gateway, peers, health]
     };
     let header = ["BOT", "SANDBOX", "PHASE", "API", "GATEWAY", "PEERS", "HEALTH"];

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use swarm_model::handoff::{self, HandoffTool, Style};
 use swarm_model::messages::Payload;
+use swarm_model::routine::Routine;
 use swarm_model::{Head, Span, Verdict, json};
 
 use super::Spans;
@@ -58,11 +59,13 @@ impl<'t> CallingTurn<'t> {
         self.of_any_tool(CallKind::Discovered(discovery), span, exchange, discovery)
     }
 
-    /// A call that is kept only because it left a ticket.
+    /// A call that is kept only because it left a ticket, or named a routine.
     pub fn background(&self, span: &Span, exchange: &Exchange) -> Option<CallFacts> {
-        let ticket = Some(ticket(span, exchange)?);
+        let routine = Routine::in_result(span, exchange.result.as_deref()?);
+        let (id, name) = routine.map(|it| (it.id, it.name)).unzip();
+        let ticket = Some(ticket(span, exchange).or(id)?);
         let bare = self.bare(CallKind::Background, &span.head, Outcome::Sent);
-        Some(CallFacts { ticket, part: CallFacts::BACKGROUND_PART, ..bare })
+        Some(with_texts(CallFacts { ticket, part: CallFacts::BACKGROUND_PART, ..bare }, name, None))
     }
 
     /// The call that a client's span for a remote agent makes, with the text of the tool around it.

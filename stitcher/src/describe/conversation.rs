@@ -1,13 +1,17 @@
 //! A turn's message, its reply and its status.
 
 use swarm_model::messages::{self, Payload};
-use swarm_model::{Head, Kind, Purpose, Span, SpanId, Status, TraceId, Verdict, json, text};
+use swarm_model::{
+    Head, Kind, Purpose, Span, SpanId, Status, TraceId, Verdict, json, routine, text,
+};
 
 use super::Spans;
 use crate::{Form, Part, Text, TurnStatus};
 
 pub(super) struct Conversation {
     pub purpose: Purpose,
+    /// As the turn's own span names it.
+    pub routine: Option<String>,
     pub message: Option<Text>,
     pub reply: Option<Text>,
     pub lacks_text: bool,
@@ -57,11 +61,12 @@ impl Conversation {
             .or_else(|| whole_answer(spans, &calls, answer?.last_said_by("assistant")?))
             .or_else(|| own_output.filter(|_| !has_call_failed)?.last_said_by("assistant"));
         let is_talk = purpose == Purpose::Conversation;
-        let message = message.filter(|_| is_talk);
+        let message = message.filter(|_| is_talk).map(routine::without_preamble);
         let reply = reply.filter(|_| is_talk && status != TurnStatus::Incomplete);
         let is_cut = message.iter().chain(&reply).any(|it| text::before_cut_mark(it).is_some());
         Self {
             purpose,
+            routine: own.as_ref().and_then(routine::name_on),
             message: message.and_then(Text::unless_blank),
             reply: reply.and_then(Text::unless_blank),
             lacks_text: is_prompt_missing || is_cut,

@@ -7,6 +7,7 @@ mod conversation;
 mod steps;
 
 use swarm_model::handoff::{HandoffToken, Opening};
+use swarm_model::routine::Routine;
 use swarm_model::{Bill, Head, Kind, Purpose, Role, Span, Status};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -151,6 +152,7 @@ fn turn_facts(spans: Spans<'_, '_, '_>) -> TurnFacts {
         verified: first.sender.is_some(),
         session_id: session_id.map(str::to_owned),
         purpose: conversation.purpose,
+        routine: conversation.routine,
         start_time: timed().map(Head::start).min().unwrap_or_default(),
         end_time: timed().map(Head::end).max().unwrap_or_default(),
         time_estimated: first.time_estimated || first.start_time.is_none(),
@@ -159,7 +161,7 @@ fn turn_facts(spans: Spans<'_, '_, '_>) -> TurnFacts {
         lacks_text: conversation.lacks_text,
         status: conversation.status,
         totals,
-        names_cause: claim.as_ref().is_some_and(|claim| !matches!(claim, Claim::Room(_))),
+        names_cause: !matches!(claim, None | Some(Claim::Room(_) | Claim::Routine { .. })),
         cause: group.cause.map(|(_, cause)| cause),
     };
     let is_unfinished = !turn.is_complete() && group.form != Form::Plumbing;
@@ -213,8 +215,19 @@ fn claim(spans: Spans<'_, '_, '_>, said: &Conversation, session_id: Option<&str>
         }
         Some(Opening::Assignment(id)) => Some(Claim::Assignment(CallName::within_team(&id))),
         Some(Opening::Room(name)) => Some(Claim::Room(xxh3_64(name.as_bytes()))),
-        None => session_id.and_then(HandoffToken::parse).map(Claim::Token).or(link),
+        None => {
+            let named = session_id.and_then(HandoffToken::parse).map(Claim::Token).or(link);
+            named.or_else(|| unnamed_routine(group.bot(), said, session_id?))
+        }
     }
+}
+
+/// The claim of a turn whose session shows that a schedule started it, but not under which name.
+fn unnamed_routine(bot: &str, said: &Conversation, session_id: &str) -> Option<Claim> {
+    let prompt = said.message.as_ref().map(|message| message.text.as_str());
+    let Routine { id, name } =
+        Routine::of_session(session_id, prompt).filter(|_| said.routine.is_none())?;
+    Some(Claim::Routine { call: CallName::within_bot(bot, &id), guessed_name: name })
 }
 
 fn totals(group: &Group<'_, '_>, status: TurnStatus) -> (Totals, Bill) {

@@ -1,12 +1,14 @@
-//! What is wrong, as far as fixed rules can show from the spans.
+//! What is wrong, as far as fixed rules can show from spans and heartbeats.
 //!
 //! Findings are concluded again whenever a tree changes, so a late span that disproves one clears
 //! it. Those that depend on the clock or on the user's budget are decided when they are read.
 
 mod errors;
+mod health;
 mod of_handoffs;
 mod of_turns;
 mod silence;
+mod waits;
 
 use bitcode::{Decode, Encode};
 use itertools::Itertools;
@@ -17,8 +19,10 @@ use swarm_model::{Bill, Prices, SpanId, named_enum};
 
 pub(crate) use self::errors::errors_beside;
 pub use self::errors::{Site, SpanError};
+pub use self::health::{BotHealth, Observed};
 pub(crate) use self::of_turns::{repeated_tool_call, retry_storm};
 pub use self::silence::{Rhythm, silent_bots};
+pub use self::waits::mutual_waits;
 use crate::tree::Assembly;
 use crate::{Budget, Denial, Rules, Summary, Text, Totals, TreeFacts, TurnId};
 
@@ -43,6 +47,19 @@ named_enum! {
         OpenTooLong = "open_too_long",
         BotSilent = "bot_silent",
         OverBudget = "over_budget",
+        MutualWait = "mutual_wait",
+        BotDown = "bot_down",
+        BotStuck = "bot_stuck",
+        NotTraced = "not_traced",
+        RoutineMissed = "routine_missed",
+    }
+}
+
+impl Rule {
+    /// Whether its findings tell of the present alone, and go away when their cause does.
+    pub fn is_of_the_present(self) -> bool {
+        use Rule::{BotDown, BotSilent, BotStuck, MutualWait, NotTraced, RoutineMissed};
+        matches!(self, BotSilent | MutualWait | BotDown | BotStuck | NotTraced | RoutineMissed)
     }
 }
 
@@ -51,6 +68,7 @@ pub struct Finding {
     pub rule: Rule,
     pub tree_id: Option<TurnId>,
     pub bot: String,
+    /// Zero where heartbeats show it, and no span does.
     pub span_id: SpanId,
     pub time: Nanos,
     pub detail: String,
@@ -72,6 +90,10 @@ pub fn waste_in_words(tokens: Option<i64>, usd: Option<f64>) -> String {
 type Subject<'a> = (&'a str, SpanId, Nanos);
 
 impl Finding {
+    pub fn span(&self) -> Option<SpanId> {
+        Some(self.span_id).filter(|id| *id != SpanId::default())
+    }
+
     /// The tokens and dollars that were wasted, in words. Empty if neither is known.
     pub fn waste(&self) -> String {
         waste_in_words(self.wasted_tokens, self.wasted_usd)

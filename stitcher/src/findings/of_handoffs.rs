@@ -9,9 +9,34 @@ use super::{ANSWER_GRACE, FindingFacts, Rule, quote};
 use crate::tree::{Assembly, Paired};
 use crate::{Handoff, Link, Outcome, Text, Totals, Turn, TurnStatus};
 
-/// How often one bot may pass work to one other along a chain: in all, and with the same words.
-const LOOP_ROUNDS: usize = 10;
-const LOOP_ECHOES: usize = 3;
+/// Which of one bot's handoffs to one other, along a chain, are counted together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Repeat {
+    Any,
+    /// Those whose messages have this digest.
+    SameWords(u64),
+    /// Those that it waits for. It is then still waiting for the first as it makes the last.
+    Nested,
+}
+
+impl Repeat {
+    const LOWEST_LIMIT: usize = 3;
+
+    fn kinds_of(handoff: &Handoff, receiver: &Turn) -> impl Iterator<Item = Self> + use<> {
+        let call = &handoff.call;
+        let takes_over = receiver.cause.is_some_and(|cause| cause.takes_over);
+        let is_awaited = call.end_time.is_none() || call.outcome == Outcome::Answered;
+        let words = call.message.as_ref().map(|message| Self::SameWords(message.digest));
+        [Some(Self::Any), words, (is_awaited && !takes_over).then_some(Self::Nested)]
+            .into_iter()
+            .flatten()
+    }
+
+    /// How many make a loop.
+    fn limit(self) -> usize {
+        if self == Self::Any { 10 } else { Self::LOWEST_LIMIT }
+    }
+}
 
 pub(super) fn all(assembly: &Assembly<'_>) -> Vec<FindingFacts> {
     let case = Case { assembly, work: OnceCell::new() };
@@ -105,7 +130,7 @@ impl<'c> Case<'c, '_> {
     /// The first handoff that repeats too often along one chain.
     fn looping(&self) -> Option<FindingFacts> {
         let all = self.assembly.handoffs.len();
-        if all < LOOP_ECHOES {
+        if all < Repeat::LOWEST_LIMIT {
             return None;
         }
         let causes =
@@ -115,16 +140,15 @@ impl<'c> Case<'c, '_> {
             while let Some((_, key)) = chain.pop_if(|(earlier, _)| *earlier >= depth) {
                 rounds.entry(key).and_modify(|count| *count -= 1);
             }
-            let Turn { bot, turn_id, .. } = &self.assembly.turns[position].turn;
+            let turn @ Turn { bot, turn_id, .. } = &self.assembly.turns[position].turn;
             let cause = causes.get(&Some(*turn_id));
             let Some(handoff) = cause.filter(|it| it.call.from_bot != *bot) else { continue };
-            let echo = handoff.call.message.as_ref().map(|it| (Some(it.digest), LOOP_ECHOES));
-            for (words, limit) in echo.into_iter().chain([(None, LOOP_ROUNDS)]) {
+            for repeat in Repeat::kinds_of(handoff, turn) {
                 let from = &handoff.call.from_bot;
-                chain.push((depth, (from, bot, words)));
-                let count = rounds.entry((from, bot, words)).or_default();
+                chain.push((depth, (from, bot, repeat)));
+                let count = rounds.entry((from, bot, repeat)).or_default();
                 *count += 1;
-                if *count == limit {
+                if *count == repeat.limit() {
                     let detail = format!(
                         "work keeps coming back from {from} to {bot}: {all} handoffs in this tree"
                     );

@@ -19,6 +19,8 @@ use crate::{Call, Form, Handoff, Link, Outcome, Text, Totals, TurnId, TurnStatus
 pub struct Summary {
     pub tree_id: TurnId,
     pub root_bot: String,
+    /// The name of the routine that it is a run of.
+    pub routine: Option<String>,
     pub message: Option<Text>,
     pub reply: Option<Text>,
     /// The request's: that of the root turn, or of the last turn that took over from it.
@@ -166,6 +168,7 @@ pub(super) fn summary(assembly: &Assembly<'_>) -> (Summary, Bill) {
     let summary = Summary {
         tree_id: root.turn_id,
         root_bot: root.bot.clone(),
+        routine: root.routine.clone(),
         message: root.message.clone().or_else(|| steps().find_map(|turn| turn.message.clone())),
         reply: last
             .turn

@@ -27,11 +27,6 @@ pub struct BotActivity {
     pub spent: Spent,
     /// Days since 1970, in UTC.
     pub day: i64,
-    pub last_model_call: Option<Nanos>,
-    /// Its model calls and handoffs that have not been answered yet.
-    pub open_calls: u32,
-    /// When one of those last began or ended.
-    pub last_active: Option<Nanos>,
 }
 
 impl BotActivity {
@@ -69,10 +64,7 @@ impl Ledger {
         earlier: BTreeMap<String, BotActivity>,
         clock: impl Fn() -> Nanos + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let reopen = |(bot, activity)| {
-            let activity = BotActivity { open_calls: 0, ..activity };
-            (bot, Account { activity, ..Account::default() })
-        };
+        let reopen = |(bot, activity)| (bot, Account { activity, ..Account::default() });
         let accounts = Mutex::new(earlier.into_iter().map(reopen).collect());
         Arc::new(Self { accounts, clock: Box::new(clock) })
     }
@@ -91,8 +83,7 @@ impl Ledger {
             let reason = format!("{} has used its {budget} for today (UTC)", caller.bot);
             return Err(Refusal::by("daily-budget", reason));
         }
-        account.activity.last_model_call = Some(now);
-        Ok(ModelCall(self.open_call(caller.bot, account, turn)))
+        Ok(ModelCall { ledger: self.clone(), bot: caller.bot.into(), turn })
     }
 
     /// `session` is the one in which the receiver will do the work.
@@ -112,8 +103,8 @@ impl Ledger {
         receiving.open_handoffs += 1;
         let received = turn.child(session);
         receiving.remember(received.clone(), now);
-        let call = self.open_call(caller.bot, accounts.entry(caller.bot.into()).or_default(), turn);
-        Ok(Handoff { call, receiver: receiver.into(), received, is_answered: false })
+        let (ledger, receiver) = (self.clone(), receiver.into());
+        Ok(Handoff { ledger, turn, receiver, received, is_answered: false })
     }
 
     /// Ends requests. Each id is that of a request's first turn, or of a session, whose latest
@@ -135,12 +126,6 @@ impl Ledger {
             }
         }
         cancelled
-    }
-
-    fn open_call(self: &Arc<Self>, bot: &str, account: &mut Account, turn: Arc<Turn>) -> OpenCall {
-        account.activity.open_calls += 1;
-        account.activity.last_active = Some((self.clock)());
-        OpenCall { ledger: self.clone(), bot: bot.into(), turn }
     }
 
     fn update(&self, bot: &str, change: impl FnOnce(&mut Account, Nanos)) {
@@ -211,33 +196,21 @@ fn used_up(budget: &Budget, spent: Spent) -> Option<String> {
     Some(format!("budget of {amount}"))
 }
 
-/// A call that counts as open until this is dropped.
-struct OpenCall {
+/// A model call in progress.
+pub struct ModelCall {
     ledger: Arc<Ledger>,
     bot: String,
     turn: Arc<Turn>,
 }
 
-impl Drop for OpenCall {
-    fn drop(&mut self) {
-        self.ledger.update(&self.bot, |Account { activity, .. }, now| {
-            activity.open_calls -= 1;
-            activity.last_active = Some(now);
-        });
-    }
-}
-
-/// A model call in progress.
-pub struct ModelCall(OpenCall);
-
 impl ModelCall {
     pub fn turn(&self) -> &Arc<Turn> {
-        &self.0.turn
+        &self.turn
     }
 
     pub fn charge(&self, cost: Spent) {
-        self.0.turn.request.used.lock().spent += cost;
-        self.0.ledger.update(&self.0.bot, |Account { activity, .. }, now| {
+        self.turn.request.used.lock().spent += cost;
+        self.ledger.update(&self.bot, |Account { activity, .. }, now| {
             (activity.spent, activity.day) = (activity.spent_on_day_of(now), now / DAY);
             activity.spent += cost;
         });
@@ -246,7 +219,8 @@ impl ModelCall {
 
 /// A handoff in progress. If it is dropped unanswered, the receiver's work is stopped.
 pub struct Handoff {
-    call: OpenCall,
+    ledger: Arc<Ledger>,
+    turn: Arc<Turn>,
     receiver: String,
     received: Arc<Turn>,
     pub is_answered: bool,
@@ -255,7 +229,7 @@ pub struct Handoff {
 impl Handoff {
     /// The sender's turn.
     pub fn turn(&self) -> &Arc<Turn> {
-        &self.call.turn
+        &self.turn
     }
 }
 
@@ -264,6 +238,6 @@ impl Drop for Handoff {
         if !self.is_answered {
             self.received.stopped.cancel();
         }
-        self.call.ledger.update(&self.receiver, |account, _| account.open_handoffs -= 1);
+        self.ledger.update(&self.receiver, |account, _| account.open_handoffs -= 1);
     }
 }
