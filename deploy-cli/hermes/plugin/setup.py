@@ -46,6 +46,8 @@ def start_once() -> Tracer:
     if handoff.is_on_a_team():
         team.make_room_for_turns()
         team.keep_heartbeats_out_of_the_log()
+        with if_possible("hand off without pauses"):
+            team.hand_off_without_pauses()
         with if_possible("report running turns"):
             team.report_running_turns()
         with if_possible("stop a turn when asked"):

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from . import handoff, turns
-from .patching import wrap
+from .patching import wrap, wrap_in_hermes
 
 # Twice the turns that a bot from `swarm up` admits at once.
 THREADS = 64
@@ -36,6 +36,21 @@ def make_room_for_turns() -> None:
         return original(loop, executor or pool, *work)
 
     wrap(BaseEventLoop, "run_in_executor", run_in_executor)
+
+
+def hand_off_without_pauses() -> None:
+    """Hermes sleeps a second between a reply's tool calls. A chain of handoffs waits for each."""
+
+    def run(original: Any, agent: Any, reply: Any, *args: Any, **kwargs: Any) -> Any:
+        pause = getattr(agent, "tool_delay", 0)
+        if all(call.function.name == handoff.MESSAGE_TEAMMATE["name"] for call in reply.tool_calls):
+            agent.tool_delay = 0
+        try:
+            return original(agent, reply, *args, **kwargs)
+        finally:
+            agent.tool_delay = pause
+
+    wrap_in_hermes("agent.tool_executor", "execute_tool_calls_sequential", run)
 
 
 def report_running_turns() -> None:
