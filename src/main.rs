@@ -1,5 +1,6 @@
 //! The `swarm` command.
 
+mod allocator;
 mod commands;
 mod failure;
 mod settings;
@@ -10,9 +11,6 @@ use std::time::Duration;
 
 use clap::Parser;
 use swarm_query::sql;
-
-#[global_allocator]
-static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// How long a command that has finished waits for its other threads. All that they could still be
 /// doing, such as a rebuild or a read, is safe to abandon.
