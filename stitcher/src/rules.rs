@@ -31,10 +31,17 @@ impl Budget {
 /// Pins or forbids a way of passing work. A field that is absent matches anything.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RouteRule {
-    is_pinned: bool,
+    stance: Stance,
     sender: Option<String>,
     tool: Option<String>,
     receiver: Option<String>,
+}
+
+/// What the user said of a route. Where they said both, the later of these wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Stance {
+    Pinned,
+    Forbidden,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +62,8 @@ impl FromStr for RouteRule {
             return Err(ParseRouteError);
         }
         let [sender, tool, receiver] = fields.map(|name| (name != "*").then(|| name.to_owned()));
-        Ok(Self { is_pinned: forbidden.is_none(), sender, tool, receiver })
+        let stance = if forbidden.is_some() { Stance::Forbidden } else { Stance::Pinned };
+        Ok(Self { stance, sender, tool, receiver })
     }
 }
 
@@ -93,20 +101,19 @@ impl Rules {
         self.tools.iter().find(|tool| tool.was_called_by(span))
     }
 
-    /// Whether the user pinned this route, or forbade it, if they did either. To forbid wins.
-    pub(crate) fn is_pinned(&self, sender: &str, tool: &str, receiver: &str) -> Option<bool> {
+    pub(crate) fn stance_on(&self, sender: &str, tool: &str, receiver: &str) -> Option<Stance> {
         let matching = self.routes.iter().filter(|rule| {
             rule.starts_with(sender, tool)
                 && rule.receiver.as_ref().is_none_or(|name| bot::is_same(name, receiver))
         });
-        matching.map(|rule| rule.is_pinned).min()
+        matching.map(|rule| rule.stance).max()
     }
 
     /// Whether the user pinned a route from this tool to some bot, and did not forbid them all.
     pub(crate) fn pins_tool(&self, sender: &str, tool: &str) -> bool {
         let own = || self.routes.iter().filter(|rule| rule.starts_with(sender, tool));
-        own().any(|rule| rule.is_pinned)
-            && !own().any(|rule| !rule.is_pinned && rule.receiver.is_none())
+        own().any(|rule| rule.stance == Stance::Pinned)
+            && !own().any(|rule| rule.stance == Stance::Forbidden && rule.receiver.is_none())
     }
 }
 

@@ -11,6 +11,7 @@
 mod anchors;
 mod assignments;
 mod cursor;
+mod extent;
 mod finder;
 mod kinds;
 mod kubernetes;

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::assignments::{Assignment, string};
+use super::assignments::Assignment;
 use super::cursor::{Cursor, is_word_byte};
+use super::extent::string;
 use super::names::{Meaning, Name};
 use super::values::Standing;
 use super::words::{Vocabulary, segments};

@@ -29,6 +29,7 @@ pub(crate) use self::likeness::Likeness;
 use self::matching::Matching;
 use self::routes::Routes;
 use self::senders::Sender;
+use crate::rules::Stance;
 use crate::{
     Basis, CallFacts, CallId, Cause, Discovery, Link, Outcome, Rules, Sketch, TurnFacts, TurnId,
 };
@@ -150,7 +151,7 @@ fn fits_of(
     let pairs = candidates.pairs(sender, |bot| clocks.pace(from, bot).ahead.unwrap_or(0));
     let fits = pairs.into_iter().filter_map(|pair| {
         let to = &pair.turn.turn.bot;
-        let is_forbidden = rules.is_pinned(from, tool, to) == Some(false);
+        let is_forbidden = rules.stance_on(from, tool, to) == Some(Stance::Forbidden);
         Some((pair.position, Fit::of(&pair, clocks.pace(from, to)).filter(|_| !is_forbidden)?))
     });
     let mut fits = Vec::from_iter(fits);

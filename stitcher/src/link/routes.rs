@@ -11,6 +11,7 @@ use super::Decision;
 use super::candidates::Receiver;
 use super::fit::{Fit, START_MARGIN};
 use super::senders::Sender;
+use crate::rules::Stance;
 use crate::{Discovery, Link, Outcome, Rules};
 
 /// The share of a tool's calls that must be followed by a turn that fits.
@@ -98,7 +99,7 @@ impl<'r, 'a> Routes<'r, 'a> {
             // A call that would have waited did not cause a turn that ran after it.
             let gave_up = sender.call.outcome != Outcome::Answered;
             fits.retain_mut(|(turn, fit)| {
-                let is_pinned = rules.is_pinned(from, tool, bot(*turn)) == Some(true);
+                let is_pinned = rules.stance_on(from, tool, bot(*turn)) == Some(Stance::Pinned);
                 if fit.is_self_evident() {
                     return true;
                 }
