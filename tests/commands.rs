@@ -1,6 +1,7 @@
 //! `demo`, `traces` and `sql`.
 
 mod agreement;
+mod attributes;
 mod duckdb;
 mod errors;
 mod leaks;

@@ -11,6 +11,7 @@
 //! - One process has a store open at a time.
 
 mod append;
+mod attributes;
 mod backup;
 mod body;
 mod cache;
@@ -57,6 +58,7 @@ use crate::mirror::Following;
 use crate::segment::Segment;
 
 pub use append::Batch;
+pub use attributes::short_attributes;
 pub use backup::{copy_segments, is_own_name};
 pub use error::{Error, Result};
 pub use heartbeats::Heartbeats;

@@ -14,7 +14,7 @@ use crate::column::{Column, Instant, Named, Text};
 use crate::{Result, Seq};
 
 /// The columns that [`Rows`] does not need, which hold the body. They come last.
-pub(crate) const BODY: &str = "body";
+pub const BODY: &str = "body";
 pub(crate) const PIECES: &str = "pieces";
 
 pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {

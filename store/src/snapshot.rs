@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use foldhash::HashMap;
 use itertools::Itertools;
 use swarm_model::time::Nanos;
 use swarm_model::{Head, Span};
@@ -12,7 +13,7 @@ use swarm_model::{Head, Span};
 use crate::memtable::Memtable;
 use crate::rows::{self, Rows, SCHEMA};
 use crate::segment::Segment;
-use crate::{PackedSpans, Result, Seq};
+use crate::{PackedSpans, Result, Seq, short_attributes};
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -90,7 +91,24 @@ impl Snapshot {
         Ok(packed)
     }
 
-    /// The same, all unpacked at once. Copies are not merged.
+    /// The [`short_attributes`] of those of `seqs`, which are in order, that are stored.
+    pub fn short_attributes(
+        &self,
+        seqs: &[Seq],
+        keys: &[String],
+    ) -> Result<HashMap<Seq, Option<String>>> {
+        let (columns, mut found) = ([0, SCHEMA.index_of(rows::BODY)?], HashMap::default());
+        for part in self.parts() {
+            for (batch, chosen) in part.select(&columns, seqs)? {
+                let objects = short_attributes(&batch, keys);
+                let object = |row| objects.is_valid(row).then(|| objects.value(row).to_owned());
+                found.extend(chosen.into_iter().map(|row| (rows::seqs(&batch)[row], object(row))));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Those of `seqs`, which are in order, that are stored, all unpacked at once. Copies are not merged.
     pub fn spans(&self, seqs: &[Seq]) -> Result<Vec<(Seq, Span)>> {
         let packed = self.packed(seqs)?;
         Ok(seqs.iter().filter_map(|seq| Some((*seq, packed.span(*seq)?))).collect())

@@ -7,6 +7,7 @@
 //!   caller ←── the result, as it is written ────  output
 //! ```
 
+mod attributes;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 mod column;

@@ -14,13 +14,15 @@ use arrow::datatypes::{DataType, Int64Type, TimestampNanosecondType, UInt64Type}
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::{CallOwner, Ruling, View, spans};
-use swarm_model::time::{Nanos, as_millis};
+use swarm_model::time::as_millis;
 use swarm_model::{Head, Kind, text};
 use swarm_stitcher::Rules;
 use swarm_store::rows::{self, Rows, SCHEMA};
-use swarm_store::{Seq, Snapshot};
+use swarm_store::{Seq, Snapshot, short_attributes};
 
+use super::attributes::{self, Attributes};
 use super::column::UTC;
+use super::selection::Selection;
 use super::table::Shortcut;
 use crate::Result;
 
@@ -38,6 +40,8 @@ pub(super) struct Scan {
     /// The records of each span that must be merged, in order of the first of them.
     blends: Vec<Vec<Seq>>,
     calls: Option<Calls>,
+    /// The keys to give in `attributes`, if that column is wanted.
+    attribute_keys: Option<Vec<String>>,
 }
 
 /// Which spans are model calls, where only those are wanted.
@@ -52,6 +56,7 @@ struct Calls {
 pub(super) struct Slice {
     records: Records,
     calls: Option<Calls>,
+    attribute_keys: Option<Vec<String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,16 +68,20 @@ enum Records {
 impl Scan {
     pub fn new(
         view: &View,
-        period: &Range<Nanos>,
+        selection: &Selection,
         wanted: Shortcut,
         names: &[&str],
     ) -> Result<Self> {
-        let parts = view.snapshot().parts().iter();
+        let (period, parts) = (&selection.period, view.snapshot().parts().iter());
         let parts = parts.filter(|part| part.may_start_within(period.start, period.end));
         let (mut skipped, mut blends) = (Vec::new(), Vec::new());
+        let attribute_keys =
+            selection.attribute_keys.clone().filter(|_| names.contains(&attributes::COLUMN));
         view.each_copied_span(period.clone(), |span| {
-            skipped.extend(&span.records[usize::from(!span.is_blend)..]);
-            blends.extend(span.is_blend.then_some(span.records));
+            // Any copy may have an attribute that the others lack.
+            let is_blend = span.is_blend || attribute_keys.is_some();
+            skipped.extend(&span.records[usize::from(!is_blend)..]);
+            blends.extend(is_blend.then_some(span.records));
         })?;
         skipped.sort_unstable();
         blends.sort_unstable();
@@ -84,6 +93,7 @@ impl Scan {
             skipped,
             blends,
             calls: rulings.transpose()?.map(|rulings| Calls { rulings, are_all }),
+            attribute_keys,
         })
     }
 
@@ -95,10 +105,15 @@ impl Scan {
         let calls = |choose: &dyn Fn(&[Ruling]) -> Vec<Ruling>| {
             self.calls.as_ref().map(|calls| Calls { rulings: choose(&calls.rulings), ..*calls })
         };
+        let attribute_keys = self.attribute_keys.clone();
         if let Some(part) = self.parts.get(number) {
             let skipped = within(&self.skipped, part, |seq| *seq).to_vec();
             let calls = calls(&|rulings| within(rulings, part, |(seq, _)| *seq).to_vec());
-            return Slice { records: Records::Part { first: part.start, skipped }, calls };
+            return Slice {
+                records: Records::Part { first: part.start, skipped },
+                calls,
+                attribute_keys,
+            };
         }
         let blends = self.blends.chunks(BLENDS_AT_ONCE).nth(number - self.parts.len());
         let blends = blends.unwrap_or_default();
@@ -108,7 +123,7 @@ impl Scan {
             };
             blends.iter().flat_map(of).cloned().collect()
         });
-        Slice { records: Records::Blends(blends.to_vec()), calls }
+        Slice { records: Records::Blends(blends.to_vec()), calls, attribute_keys }
     }
 }
 
@@ -130,11 +145,15 @@ impl Slice {
         names: &[&str],
         emit: Emit<'_>,
     ) -> Result<bool> {
-        let mut emit_chosen = |batch: &RecordBatch, seqs: &[Seq], is_wanted| {
-            let (batch, callers) = self.choose(batch, seqs, is_wanted)?;
-            let columns = names.iter().map(|name| column(&batch, &callers, rules, name));
-            emit(columns.try_collect()?, batch.num_rows())
-        };
+        let attributes = self.attribute_keys.as_deref().map(|keys| Attributes { snapshot, keys });
+        let mut emit_rows =
+            |batch: &RecordBatch, callers: &[Option<&CallOwner>], objects: Option<ArrayRef>| {
+                let columns = names.iter().map(|name| match &objects {
+                    Some(objects) if *name == attributes::COLUMN => Ok(objects.clone()),
+                    _ => column(batch, callers, rules, name),
+                });
+                emit(columns.try_collect()?, batch.num_rows())
+            };
         match &self.records {
             Records::Part { first, skipped } => {
                 let kind = self.calls.as_ref().filter(|calls| !calls.are_all).map(|_| "kind");
@@ -152,7 +171,16 @@ impl Slice {
                         for (row, _) in found_among(seqs, skipped, |seq| *seq) {
                             is_kept.set_bit(row, false);
                         }
-                        if !emit_chosen(&batch, seqs, is_kept.finish())? {
+                        let (batch, callers) = self.choose(&batch, seqs, is_kept.finish())?;
+                        let wants_more = match &attributes {
+                            None => emit_rows(&batch, &callers, None),
+                            Some(attributes) => attributes.emit_whole(
+                                short_attributes(&batch, attributes.keys),
+                                |row| &rows::seqs(&batch)[row..=row],
+                                |run, objects| emit_rows(&part_of(&batch, run), &[], Some(objects)),
+                            ),
+                        };
+                        if !wants_more? {
                             return Ok(false);
                         }
                     }
@@ -163,7 +191,16 @@ impl Slice {
                 let heads = spans::heads(snapshot, blends.iter().map(Vec::as_slice))?;
                 let batch = rows::of_heads(heads.iter().map(Head::borrowed));
                 let firsts = Vec::from_iter(blends.iter().map(|records| records[0]));
-                emit_chosen(&batch, &firsts, BooleanBuffer::new_set(firsts.len()))
+                let all = BooleanBuffer::new_set(firsts.len());
+                let (batch, callers) = self.choose(&batch, &firsts, all)?;
+                match &attributes {
+                    None => emit_rows(&batch, &callers, None),
+                    Some(attributes) => attributes.emit_whole(
+                        attributes.of_copies(blends)?,
+                        |row| &blends[row],
+                        |run, objects| emit_rows(&part_of(&batch, run), &[], Some(objects)),
+                    ),
+                }
             }
         }
     }
@@ -198,6 +235,10 @@ impl Slice {
         }
         Ok((filter_record_batch(batch, &BooleanArray::new(is_wanted, None))?, callers))
     }
+}
+
+fn part_of(batch: &RecordBatch, rows: Range<usize>) -> RecordBatch {
+    batch.slice(rows.start, rows.len())
 }
 
 fn all_set(length: usize) -> BooleanBufferBuilder {
@@ -261,6 +302,7 @@ fn stored_columns(names: &[&str]) -> Vec<usize> {
     let stored = names.iter().flat_map(|name| match *name {
         "end_time" => vec!["start_time", "duration_ns"],
         "duration_ms" => vec!["start_time", "duration_ns", "time_estimated"],
+        attributes::COLUMN => vec![rows::BODY],
         name => vec![name],
     });
     stored.chain(["seq"]).filter_map(|name| SCHEMA.index_of(name).ok()).sorted().dedup().collect()

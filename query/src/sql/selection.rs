@@ -19,6 +19,8 @@ pub(super) struct Selection {
     pub period: Range<Nanos>,
     /// An id column, and the only values that it may have.
     ids: Option<(IdKind, Vec<String>)>,
+    /// The only keys of `attributes` that the query looks up, if it uses that column in no other way.
+    pub attribute_keys: Option<Vec<String>>,
 }
 
 /// The cheapest to look up first.
@@ -30,7 +32,7 @@ enum IdKind {
 }
 
 impl Selection {
-    pub fn of(filters: &[Expr]) -> Self {
+    pub fn of(filters: &[Expr], attribute_keys: Option<Vec<String>>) -> Self {
         let mut period = 0..LATEST + 1;
         for (operator, instant) in filters.iter().filter_map(time_bound) {
             if matches!(operator, Operator::Gt | Operator::GtEq | Operator::Eq) {
@@ -40,7 +42,7 @@ impl Selection {
                 period.end = period.end.min(instant.saturating_add(1));
             }
         }
-        Self { period, ids: filters.iter().filter_map(id_list).min() }
+        Self { period, ids: filters.iter().filter_map(id_list).min(), attribute_keys }
     }
 
     /// Whether few enough trees are selected that reading them beats a scan.

@@ -13,6 +13,7 @@ use swarm_model::time::Nanos;
 use swarm_stitcher::{Rules, Tree, TreeFacts, TurnId};
 use swarm_store::Snapshot;
 
+use super::attributes;
 use super::column::Column;
 use super::scan::{Scan, Slice};
 use super::selection::Selection;
@@ -21,7 +22,7 @@ use crate::load::{self, Skeleton};
 use crate::{Detail, Result, TreeBodies};
 
 /// A batch is sized by the one before it, to hold about this much.
-const BATCH_BYTES: usize = 4 << 20;
+pub(super) const BATCH_BYTES: usize = 4 << 20;
 const MAX_BATCH_ROWS: usize = 8192;
 /// How many rows come first, before anything is known about their size or how many are wanted.
 const FIRST_ROWS: usize = 16;
@@ -75,9 +76,9 @@ impl Work {
                 Way::Pages(view.pages_of_trees(view.starts_of_trees_active(period.clone())?)?)
             }
             Shortcut::EverySpan | Shortcut::ModelCalls
-                if !selection.is_narrow() && projection.can_be_scanned() =>
+                if !selection.is_narrow() && projection.can_be_scanned(selection) =>
             {
-                Way::Scan(Scan::new(view, period, shortcut, &projection.names())?)
+                Way::Scan(Scan::new(view, selection, shortcut, &projection.names())?)
             }
             _ => Way::Trees(selection.roots(view, projection.table.has_plumbing)?),
         };
@@ -131,8 +132,11 @@ impl Projection {
     }
 
     /// Whether the store's own columns hold all of these.
-    fn can_be_scanned(&self) -> bool {
-        self.detail() == Detail::Heads && self.columns().all(|column| !column.is_concluded)
+    fn can_be_scanned(&self, selection: &Selection) -> bool {
+        self.columns().all(|column| match column.name {
+            attributes::COLUMN => selection.attribute_keys.is_some(),
+            _ => column.detail <= Detail::Heads && !column.is_concluded,
+        })
     }
 
     /// Returns whether more rows are wanted.

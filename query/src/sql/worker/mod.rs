@@ -4,6 +4,7 @@
 //! some queries. Here the kernel enforces the limit of memory, and the worst that a query can do is
 //! to end this process.
 
+mod attribute_keys;
 mod link;
 mod output;
 pub(super) mod planning;

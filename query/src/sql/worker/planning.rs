@@ -17,6 +17,7 @@ use itertools::Itertools;
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::clip;
 
+use super::attribute_keys::AttributeKeys;
 use super::provider::{Provider, Reads};
 use super::{Link, threads};
 use crate::sql::protocol::Query;
@@ -74,6 +75,9 @@ pub(in crate::sql) async fn plan(
         SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
     let (mut state, plan) = context.sql_with_options(&query.text, read_only).await?.into_parts();
     refuse_similar_to(&plan)?;
+    if let Some(keys) = AttributeKeys::of(&plan)? {
+        state.config_mut().set_extension(Arc::new(keys));
+    }
     let plan = state.optimize(&plan)?;
     // Operators gather rows into batches of 8,192 however large they are, and a prompt can be 1 MB.
     if reads_bodies(&plan)? {

@@ -20,6 +20,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::Sender;
 
+use super::attribute_keys::AttributeKeys;
 use super::{Link, threads};
 use crate::sql::protocol::{Opened, Request};
 use crate::sql::selection::Selection;
@@ -116,7 +117,8 @@ impl TableProvider for Provider {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let all = || (0..self.schema().fields().len()).collect();
         let columns = projection.cloned().unwrap_or_else(all);
-        let opened = self.open(columns.clone(), Selection::of(filters)).await?;
+        let keys = session.config().get_extension::<AttributeKeys>().map(|keys| keys.0.clone());
+        let opened = self.open(columns.clone(), Selection::of(filters, keys)).await?;
         let schema = Arc::new(self.schema().project(&columns)?);
         if opened.is_list {
             let request = Request::Read { scan: opened.scan, task: 0 };

@@ -1,0 +1,44 @@
+//! A lookup in `attributes` reads only its keys from `spans`. `tree_spans` has no such shortcut.
+
+use prost::Message;
+use serde_json::json;
+use swarm_simulator::handmade::{chat, request, span};
+
+use crate::support::Store;
+
+#[test]
+fn a_lookup_gives_what_whole_spans_would() {
+    let long = |letter: &str| format!("{{\"said\": \"{}\"}}", letter.repeat(3 << 20));
+    let first = [
+        span(1, "bare"),
+        chat(2).tokens(120, 34).with("user", "ann \"A\"\n").with("tier", 2.5),
+        chat(3).with("nested", json!({"user": "hidden"})).with("note", "\"user\":\"fake\""),
+        chat(4).with("user", long("a")).with("sa\"y", true),
+        chat(5).with("user", long("b")),
+        chat(6).with("note", long("c")).with("user", "bob"),
+        chat(7).with("user", "same"),
+        chat(8).with("user", "one"),
+        chat(9).with("tier", 1),
+    ];
+    let copies =
+        [chat(7).with("user", "same"), chat(8).with("user", "other"), chat(9).with("user", "late")];
+    let store = Store::new();
+    store.import(&store.file("first.pb", request(&first).encode_to_vec()));
+    let collector = store.collect();
+    collector.send(&request(&copies));
+
+    for columns in [
+        "left(attributes->>'user', 20) AS user, length(attributes->>'user') AS bytes",
+        "attributes ? 'user' AS has, (attributes->'tier')::float AS tier",
+        "attributes->'nested'->>'user' AS inner, json_get_bool(attributes, 'sa\"y') AS say",
+        "attributes #>> '{nested,user}' AS path",
+        "attributes->>'gen_ai.usage.input_tokens' AS tokens, attributes->>'absent' AS absent",
+        "attributes->>'tier' AS tier, json_length(attributes) AS keys",
+    ] {
+        let of = |table| store.sql(&format!("SELECT span_id, {columns} FROM {table} ORDER BY 1"));
+        assert_eq!(of("spans"), of("tree_spans"), "{columns}");
+    }
+    let late = store.sql("SELECT * FROM spans WHERE attributes->>'user' = 'late'");
+    assert!(late[0]["attributes"].as_str().unwrap().contains("tier"), "{late:?}");
+    assert_eq!(store.value("SELECT count(*) FROM spans WHERE attributes ? 'user'"), 7);
+}
