@@ -5,7 +5,7 @@ use std::mem::take;
 
 use foldhash::HashMap;
 use swarm_stitcher::link::{self, Decision, Inferred, Window};
-use swarm_stitcher::{Basis, CallFacts, CallKind, Cause, TurnId};
+use swarm_stitcher::{Basis, CallFacts, CallKind, Cause, Part, TurnId};
 
 use crate::Result;
 use crate::key::{Key, Mark};
@@ -39,11 +39,12 @@ impl Update<'_> {
         if !has_candidate && !self.rows.has(Key::Marked(Mark::Inferable), window.turns.clone())? {
             return Ok(());
         }
-        let rows = self.rows.starting(window.turns.clone(), |row| match row {
+        let mut rows = self.rows.starting(window.turns.clone(), |row| match row {
             Row::Turn(it) => it.facts.is_left_to_inference() || it.facts.turn.totals.llm_calls > 0,
             Row::Call(it) => it.is_left_to_inference() || it.is_discovered(),
             _ => false,
         })?;
+        self.restore_marks(rows.iter_mut().filter_map(Row::turn_mut))?;
         let (turns, calls) =
             (|| rows.iter().filter_map(Row::turn), || rows.iter().filter_map(Row::call));
         let Inferred { decisions, repeats } =
@@ -54,6 +55,23 @@ impl Update<'_> {
         )?;
         let own = turns().filter(|it| window.period.contains(&it.facts.turn.start_time));
         self.apply_repeats(&repeats, own)
+    }
+
+    /// Reads the marks of the turns' model calls again, if any of the turns may have a twin.
+    fn restore_marks<'t>(&self, turns: impl Iterator<Item = &'t mut StoredTurn>) -> Result<()> {
+        let (marked, unmarked): (Vec<_>, Vec<_>) = turns.partition(|it| it.facts.may_have_twin());
+        if marked.is_empty() {
+            return Ok(());
+        }
+        let model_calls = |stored: &StoredTurn| {
+            Vec::from_iter(stored.members().into_iter().filter(|it| it.part == Part::ModelCall))
+        };
+        let members = unmarked.iter().map(|stored| model_calls(stored)).collect();
+        for (stored, calls) in unmarked.into_iter().zip(spans::turn_spans(self.snapshot, members)?)
+        {
+            stored.facts.restore_marks(calls.iter().map(|call| call.head.borrowed()));
+        }
+        Ok(())
     }
 
     /// `calls` are those of the period, as they were before.

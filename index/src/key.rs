@@ -135,10 +135,7 @@ fn keys_of_turn(stored: &StoredTurn) -> Vec<Key> {
         mark(!stored.denials.is_empty(), Mark::Refused),
         mark(linked_trace.is_some(), Mark::Linking),
         mark(is_following, Mark::Following),
-        mark(
-            facts.lone_recorder.is_some() || facts.is_transcribed || facts.is_repeat,
-            Mark::Inferable,
-        ),
+        mark(facts.may_have_twin() || facts.is_repeat, Mark::Inferable),
     ];
     keys.into_iter().flatten().collect()
 }

@@ -97,6 +97,10 @@ impl Row {
         if let Self::Turn(stored) = self { Some(stored) } else { None }
     }
 
+    pub fn turn_mut(&mut self) -> Option<&mut StoredTurn> {
+        if let Self::Turn(stored) = self { Some(stored) } else { None }
+    }
+
     pub fn call(&self) -> Option<&CallFacts> {
         if let Self::Call(facts) = self { Some(facts) } else { None }
     }
@@ -173,6 +177,7 @@ impl StoredTurn {
         revision: Revision,
     ) -> Self {
         facts.keep_only_excerpts();
+        facts.drop_marks_unless_needed();
         let (turn, spans) = (&facts.turn, || group.members.iter().map(|member| member.span));
         let is_as_stored = |Member { span, part }: &Member<'_, '_>| match span.head.kind {
             Kind::Llm => *part == Part::ModelCall && span.head.bot == turn.bot,

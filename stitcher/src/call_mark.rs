@@ -6,6 +6,8 @@ use swarm_model::Head;
 use swarm_model::time::Nanos;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::Form;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
 pub struct CallMark {
     /// Two records of one call have the same key.
@@ -23,14 +25,27 @@ struct Setting {
 }
 
 impl CallMark {
+    /// The marks of a call in a turn of some form. A lone call has both, since the other record of
+    /// it may or may not have an id.
+    pub(crate) fn of(
+        call: &Head<&str>,
+        form: Form,
+        is_lone: bool,
+    ) -> impl Iterator<Item = Self> + use<> {
+        let by_response = Self::by_response(call);
+        // A producer that declares its turns is the only instrumentor of its process.
+        let needs_usage = is_lone || by_response.is_none() && form != Form::Declared;
+        by_response.into_iter().chain(needs_usage.then(|| Self::by_usage(call)).flatten())
+    }
+
     /// The output tokens are left out, since instrumentors add up a stream's differently.
-    pub(crate) fn by_response(call: &Head<&str>) -> Option<Self> {
+    fn by_response(call: &Head<&str>) -> Option<Self> {
         let tokens = call.usage.input_tokens.or(call.usage.output_tokens)?.cast_unsigned();
         let key = xxh3_64_with_seed(call.response_id?.as_bytes(), tokens) as u32;
         Some(Self { key, setting: None })
     }
 
-    pub(crate) fn by_usage(call: &Head<&str>) -> Option<Self> {
+    fn by_usage(call: &Head<&str>) -> Option<Self> {
         let (input, output) = call.usage.input_tokens.zip(call.usage.output_tokens)?;
         let tokens = (input.rotate_left(32) ^ output).cast_unsigned();
         let setting = Setting {

@@ -4,7 +4,7 @@ use bitcode::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use swarm_model::handoff::HandoffToken;
 use swarm_model::time::Nanos;
-use swarm_model::{Bill, Prices, Purpose, SpanId, TraceId, Verdict, named_enum};
+use swarm_model::{Bill, Head, Prices, Purpose, SpanId, TraceId, Verdict, named_enum};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::findings::{FindingFacts, Site};
@@ -120,7 +120,7 @@ pub struct TurnFacts {
     /// The model of those of its calls that name none.
     pub model: Option<String>,
     /// What its model calls are known by.
-    pub responses: Vec<CallMark>,
+    pub call_marks: Vec<CallMark>,
     /// Where the turn is nothing but one such call, a hash of the service and the span's name.
     pub lone_recorder: Option<u32>,
     /// Some of the masked secrets in its whole message and reply.
@@ -177,6 +177,25 @@ impl TurnFacts {
 
     pub fn keep_only_excerpts(&mut self) {
         self.turn.message.iter_mut().chain(&mut self.turn.reply).for_each(Text::keep_only_excerpt);
+    }
+
+    /// Whether it and another turn may be two records of the same work. Only then are the marks of
+    /// their calls compared.
+    pub fn may_have_twin(&self) -> bool {
+        self.lone_recorder.is_some() || self.is_transcribed
+    }
+
+    /// Marks are random, and would take a tenth of a store that has no text.
+    pub fn drop_marks_unless_needed(&mut self) {
+        if !self.may_have_twin() {
+            self.call_marks = Vec::new();
+        }
+    }
+
+    /// Undoes that, from the heads of its model calls.
+    pub fn restore_marks<'a>(&mut self, calls: impl Iterator<Item = Head<&'a str>>) {
+        let marks = calls.flat_map(|call| CallMark::of(&call, self.turn.form, false));
+        self.call_marks = marks.collect();
     }
 
     /// The cause that it has for repeating another turn. What it names or is nested in comes first.

@@ -140,9 +140,9 @@ fn turn_facts(spans: Spans<'_, '_, '_>) -> TurnFacts {
     let is_lone_call = group.form == Form::Span
         && group.cause.is_none()
         && group.heads().filter(|head| head.is_work()).count() == 1;
-    let marks = model_calls().flat_map(|it| call_marks(&it.span.head, group.form, is_lone_call));
-    let responses = Vec::from_iter(marks.flatten());
-    let lone_recorder = (is_lone_call && !responses.is_empty()).then(|| recorder(first));
+    let marks = model_calls().flat_map(|it| CallMark::of(&it.span.head, group.form, is_lone_call));
+    let call_marks = Vec::from_iter(marks);
+    let lone_recorder = (is_lone_call && !call_marks.is_empty()).then(|| recorder(first));
     let wrapper = group.members.iter().find(|member| member.part == Part::Wrapper);
     let turn = Turn {
         turn_id: group.id,
@@ -186,7 +186,7 @@ fn turn_facts(spans: Spans<'_, '_, '_>) -> TurnFacts {
             .model
             .filter(|_| model_calls().any(|it| it.span.head.model.is_none()))
             .map(str::to_owned),
-        responses,
+        call_marks,
         lone_recorder,
         masks: Text::masks(turn.message.iter().chain(&turn.reply)),
         faults: Vec::new(),
@@ -243,12 +243,4 @@ fn totals(group: &Group<'_, '_>, status: TurnStatus) -> (Totals, Bill) {
         && status == TurnStatus::Ok
         && !group.heads().any(|head| head.kind == Kind::Llm);
     (totals.plus(Totals::of_unseen_calls(is_untraced.into())), bill)
-}
-
-/// A lone call has both of its marks, since the other record of it may or may not have an id.
-fn call_marks(call: &Head<&str>, form: Form, is_lone_call: bool) -> [Option<CallMark>; 2] {
-    let by_response = CallMark::by_response(call);
-    // A producer that declares its turns is the only instrumentor of its process.
-    let needs_usage = is_lone_call || by_response.is_none() && form != Form::Declared;
-    [by_response, needs_usage.then(|| CallMark::by_usage(call)).flatten()]
 }

@@ -18,15 +18,15 @@ const NEIGHBOURS: usize = 8;
 pub(super) fn find(turns: &[&TurnFacts]) -> HashMap<TurnId, Cause> {
     let lone_calls =
         || turns.iter().filter(|it| it.lone_recorder.is_some() && it.is_left_to_inference());
-    let lone_marks = lone_calls().flat_map(|it| &it.responses);
+    let lone_marks = lone_calls().flat_map(|it| &it.call_marks);
     let mut by_key = HashMap::from_iter(lone_marks.map(|mark| (mark.key, Vec::new())));
     for facts in turns {
-        for mark in &facts.responses {
+        for mark in &facts.call_marks {
             by_key.get_mut(&mark.key).into_iter().for_each(|alike| alike.push((*facts, mark)));
         }
     }
     let repeats = lone_calls().filter_map(|lone| {
-        let makers = lone.responses.iter().flat_map(|mark| {
+        let makers = lone.call_marks.iter().flat_map(|mark| {
             let alike = &by_key[&mark.key];
             let middle = alike.partition_point(|(it, _)| it.turn.start_time < lone.turn.start_time);
             let near = alike.iter().skip(middle.saturating_sub(NEIGHBOURS)).take(2 * NEIGHBOURS);

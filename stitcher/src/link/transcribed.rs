@@ -29,6 +29,6 @@ fn is_same_work(transcribed: &TurnFacts, traced: &TurnFacts) -> bool {
     let counts = |TurnFacts { turn, .. }: &TurnFacts| {
         (turn.totals.llm_calls, turn.totals.usage.input_tokens, turn.totals.usage.output_tokens)
     };
-    transcribed.responses.first().is_some_and(|first| traced.responses.contains(first))
+    transcribed.call_marks.first().is_some_and(|first| traced.call_marks.contains(first))
         || counts(transcribed) == counts(traced)
 }
