@@ -221,7 +221,8 @@ impl Gatherer<'_> {
             return Ok(Ok(Vec::new()));
         }
         let target = &self.job.target;
-        let mut planned = plan(&nodes(tree), |id| self.ledger.placement(id))?;
+        let mut planned =
+            self.ledger.reading(|| plan(&nodes(tree), |id| self.ledger.placement(id)))?;
         if planned.len() > target.limits().trace_spans {
             return Ok(Err(Obstacle::TooLarge));
         }

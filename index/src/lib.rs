@@ -41,7 +41,7 @@ use swarm_store::{Manifest, Seq, Snapshot, Store, files};
 
 pub use members::StoredMember;
 pub use row::StoredTurn;
-pub use view::{CallOwner, Revision, Ruling, View};
+pub use view::{CallOwner, PackedTrees, Revision, Ruling, View};
 
 use crate::file::Progress;
 use crate::shelves::DamageFlag;

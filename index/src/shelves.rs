@@ -23,6 +23,7 @@ pub(crate) const ALWAYS: Range<Nanos> = Nanos::MIN..Nanos::MAX;
 
 /// A condition on a shelf, in which `?3` is a key's code.
 const HAS_KEY: &str = "EXISTS (SELECT 1 FROM keys WHERE entry = ?3 | id)";
+const CONTENT: &str = "SELECT rows FROM contents WHERE shelf = ?";
 const SHELVES_KEPT_OPEN: usize = 32;
 const KEYS_REMEMBERED: usize = 1 << 16;
 
@@ -182,8 +183,14 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
     }
 
     pub fn read(&self, id: ShelfId) -> Result<Shelf> {
-        self.read_blob("SELECT rows FROM contents WHERE shelf = ?", id, |bytes| {
-            self.unpacker.borrow_mut().unpack(bytes)
+        self.read_blob(CONTENT, id, |bytes| self.unpacker.borrow_mut().unpack(bytes))
+    }
+
+    pub fn copy(&self, ids: &[ShelfId]) -> Result<PackedShelves> {
+        let contents = ids.iter().map(|id| self.read_blob(CONTENT, *id, |it| Some(it.to_vec())));
+        Ok(PackedShelves {
+            contents: contents.try_collect()?,
+            found_damage: self.found_damage.clone(),
         })
     }
 
@@ -195,9 +202,27 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
         decode: impl FnOnce(&[u8]) -> Option<T>,
     ) -> Result<T> {
         let mut query = self.db.prepare_cached(query)?;
-        query.query_one([id], |row| Ok(decode(row.get_ref(0)?.as_blob()?)))?.ok_or_else(|| {
-            self.found_damage.store(true, Ordering::Relaxed);
-            Error::Damaged
-        })
+        let decoded = query.query_one([id], |row| Ok(decode(row.get_ref(0)?.as_blob()?)))?;
+        decoded.ok_or_else(|| damage(&self.found_damage))
     }
+}
+
+/// Shelves that no longer need their connection.
+pub(crate) struct PackedShelves {
+    contents: Vec<Vec<u8>>,
+    found_damage: DamageFlag,
+}
+
+impl PackedShelves {
+    pub fn unpack(self) -> impl DoubleEndedIterator<Item = Result<Shelf>> {
+        let mut unpacker = Unpacker::default();
+        let unpack =
+            move |it: Vec<u8>| unpacker.unpack(&it).ok_or_else(|| damage(&self.found_damage));
+        self.contents.into_iter().map(unpack)
+    }
+}
+
+fn damage(flag: &DamageFlag) -> Error {
+    flag.store(true, Ordering::Relaxed);
+    Error::Damaged
 }

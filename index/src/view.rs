@@ -19,7 +19,7 @@ pub use self::records::{CallOwner, Ruling};
 use crate::key::{Key, Mark};
 use crate::row::{Family, Row, StoredTurn, overlaps};
 use crate::rows::Rows;
-use crate::shelves::{ALWAYS, ShelfId};
+use crate::shelves::{ALWAYS, PackedShelves, ShelfId};
 use crate::{Index, Result, sql};
 
 /// Rises with every change to a turn.
@@ -166,13 +166,24 @@ impl View {
         self.rows.shelves.oldest_first(Family::Trees, period, move |row| pick(row.tree()?)).rev()
     }
 
-    /// Periods that split one into pieces of a few hundred trees, newest first.
-    pub fn pages_of_trees(&self, period: Range<Nanos>) -> Result<Vec<Range<Nanos>>> {
+    /// The same trees, still packed, so that they can be unpacked with the view free for others.
+    pub fn packed_trees(&self, period: Range<Nanos>) -> Result<PackedTrees> {
+        let shelves = self.rows.shelves.starting(Family::Trees, &period)?;
+        Ok(PackedTrees { shelves: self.rows.shelves.copy(&shelves)?, period })
+    }
+
+    /// Periods that split one into pages of so many shelves of trees, newest first.
+    pub fn pages_of_trees(
+        &self,
+        period: Range<Nanos>,
+        shelves: usize,
+    ) -> Result<Vec<Range<Nanos>>> {
         let query =
             "SELECT DISTINCT start FROM shelves WHERE family = ? AND start > ? AND start < ?
                      ORDER BY start DESC";
         let values = (Family::Trees as u8, period.start, period.end);
-        let cuts = sql::numbers(self.rows.db(), query, values)?;
+        let starts = sql::numbers(self.rows.db(), query, values)?;
+        let cuts = starts.into_iter().skip(shelves - 1).step_by(shelves);
         let bounds = [period.end].into_iter().chain(cuts).chain([period.start]);
         Ok(bounds.tuple_windows().map(|(end, start)| start..end).collect())
     }
@@ -245,6 +256,22 @@ impl View {
             self.rows.shelves.read(shelf)?.rows.iter().filter_map(Row::turn).for_each(&mut visit);
         }
         Ok(())
+    }
+}
+
+pub struct PackedTrees {
+    shelves: PackedShelves,
+    period: Range<Nanos>,
+}
+
+impl PackedTrees {
+    /// The newest first. A shelf is unpacked when it is reached.
+    pub fn unpack(self) -> impl Iterator<Item = Result<TreeFacts>> {
+        let rows = self.shelves.unpack().rev().map_ok(|shelf| shelf.rows.into_iter().rev());
+        rows.flatten_ok().filter_map_ok(move |row| match row {
+            Row::Tree(facts) if self.period.contains(&facts.summary.start_time) => Some(*facts),
+            _ => None,
+        })
     }
 }
 

@@ -33,6 +33,9 @@ pub fn holds_cut_mark(text: &str) -> bool {
 pub fn before_cut_mark(text: &str) -> Option<&str> {
     const LONGEST_MARK_BYTES: usize = 48;
     let end = text.floor_char_boundary(text.len().saturating_sub(LONGEST_MARK_BYTES));
+    if !holds_cut_mark(&text[end..]) {
+        return None;
+    }
     let mark = CUT_MARKS.iter().find_map(|mark| text[end..].rfind(mark))?;
     Some(&text[..end + mark])
 }

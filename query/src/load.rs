@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use swarm_index::spans::{self, Bodies};
 use swarm_index::{StoredTurn, View};
 use swarm_model::{Kind, SpanId};
-use swarm_stitcher::{CallFacts, Placed, Rules, Tree, TurnFacts, TurnId, TurnParts};
+use swarm_stitcher::{CallFacts, Placed, Rules, Text, Tree, TurnFacts, TurnId, TurnParts};
 use swarm_store::{Seq, Snapshot};
 
 use crate::Result;
@@ -18,7 +18,9 @@ pub enum Detail {
     /// Turns and handoffs, from the index alone, with excerpts of their texts.
     #[default]
     Totals,
-    /// Their whole texts.
+    /// The whole message and reply of the tree's own row.
+    Request,
+    /// The whole texts of its turns and handoffs too.
     Texts,
     /// Every span, with its verdict and no body.
     Heads,
@@ -30,7 +32,7 @@ pub enum Detail {
 
 impl Detail {
     pub(crate) fn has_texts(self) -> bool {
-        matches!(self, Self::Texts | Self::Outline | Self::Whole)
+        matches!(self, Self::Request | Self::Texts | Self::Outline | Self::Whole)
     }
 
     /// How many trees to read at once, so that memory stays bounded.
@@ -44,7 +46,7 @@ impl Detail {
 }
 
 /// What the index says about one tree: the root, then its other turns, each with its calls.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Skeleton(pub Vec<(StoredTurn, Vec<CallFacts>)>);
 
 impl Skeleton {
@@ -82,6 +84,9 @@ pub(crate) fn flesh_out(
     skeletons: Vec<Skeleton>,
     detail: Detail,
 ) -> Result<Vec<Tree>> {
+    if detail == Detail::Request {
+        return with_whole_requests(snapshot, rules, skeletons);
+    }
     let members = skeletons.iter().flat_map(|skeleton| &skeleton.0).map(|(stored, calls)| {
         let needs_text = detail.has_texts() && has_excerpt(&stored.facts, calls);
         if needs_text || detail >= Detail::Heads { stored.members() } else { Vec::new() }
@@ -99,6 +104,42 @@ pub(crate) fn flesh_out(
     if detail == Detail::Whole {
         let bodies = TreeBodies::of(snapshot, &trees)?;
         trees.iter_mut().try_for_each(|tree| bodies.fill(tree, 0..tree.spans.len()))?;
+    }
+    Ok(trees)
+}
+
+/// Reads again only the turns that gave each tree its message and its reply.
+fn with_whole_requests(
+    snapshot: &Snapshot,
+    rules: &Rules,
+    skeletons: Vec<Skeleton>,
+) -> Result<Vec<Tree>> {
+    let mut trees = flesh_out(snapshot, rules, skeletons.clone(), Detail::Totals)?;
+    let mut sources = Vec::new();
+    for (Tree { summary, .. }, Skeleton(turns)) in trees.iter().zip(skeletons) {
+        let gives = |own: &Option<Text>, of_tree| {
+            own == of_tree && own.as_ref().is_some_and(Text::may_be_excerpt)
+        };
+        sources.extend(turns.into_iter().map(|(stored, _)| stored).filter(|stored| {
+            let turn = &stored.facts.turn;
+            gives(&turn.message, &summary.message) || gives(&turn.reply, &summary.reply)
+        }));
+    }
+    let spans = spans::turn_spans(snapshot, sources.iter().map(StoredTurn::members).collect())?;
+    let part = |(stored, spans): (StoredTurn, _)| TurnParts {
+        facts: stored.facts,
+        calls: Vec::new(),
+        spans,
+    };
+    let mut sources = Vec::from_iter(sources.into_iter().zip(spans).map(part));
+    restore_texts(snapshot, rules, sources.iter_mut().collect())?;
+
+    let texts = sources.into_iter().flat_map(|it| [it.facts.turn.message, it.facts.turn.reply]);
+    let whole = foldhash::HashMap::from_iter(texts.flatten().map(|text| (text.digest, text)));
+    for Tree { summary, .. } in &mut trees {
+        for text in summary.message.iter_mut().chain(&mut summary.reply) {
+            whole.get(&text.digest).into_iter().for_each(|whole| text.clone_from(whole));
+        }
     }
     Ok(trees)
 }
@@ -130,7 +171,11 @@ fn records_with_text(turn: &TurnParts) -> impl Iterator<Item = Seq> {
     let cut_calls = turn.calls.iter().filter(|it| it.has_excerpt());
     let cut_calls =
         foldhash::HashSet::<SpanId>::from_iter(cut_calls.map(|it| it.call.call_span_id));
-    let of_calls = turn.spans.iter().filter(move |span| cut_calls.contains(&span.head.span_id));
+    // What a tool's own span lacks is in the prompts around it.
+    let of_calls = turn.spans.iter().filter(move |span| {
+        cut_calls.contains(&span.head.span_id)
+            || !cut_calls.is_empty() && span.head.kind == Kind::Llm
+    });
     let model_calls = || turn.spans.iter().filter(|span| span.head.kind == Kind::Llm);
     let own = turn.facts.own_span.and_then(|position| turn.spans.get(position as usize));
     let of_turn = model_calls().take(2).chain(model_calls().rev().take(2)).chain(own);

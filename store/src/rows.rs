@@ -28,9 +28,11 @@ pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
 pub const LABELS: [&str; 9] =
     ["bot", "name", "kind", "source", "status", "model", "provider", "tool_name", "purpose"];
 
-pub(crate) static SCHEMA_WITH_VIEWS: LazyLock<SchemaRef> = LazyLock::new(|| {
+pub(crate) static SCHEMA_WITH_DICTIONARIES: LazyLock<SchemaRef> = LazyLock::new(|| {
     let field = |field: &FieldRef| match LABELS.contains(&field.name().as_str()) {
-        true => Arc::new(Field::new(field.name(), DataType::Utf8View, true)),
+        true => {
+            Arc::new(Field::new_dictionary(field.name(), DataType::Int32, DataType::Utf8, true))
+        }
         false => field.clone(),
     };
     Arc::new(Schema::new(Vec::from_iter(SCHEMA.fields().iter().map(field))))

@@ -153,9 +153,9 @@ impl Part {
         self.scan_as(&SCHEMA, columns)
     }
 
-    /// The same, but [`LABELS`](rows::LABELS) may come as views, which is faster.
-    pub fn scan_with_views(&self, columns: &[usize]) -> Result<Batches> {
-        self.scan_as(&rows::SCHEMA_WITH_VIEWS, columns)
+    /// The same, but [`LABELS`](rows::LABELS) may come as the dictionaries that they are stored as.
+    pub fn scan_with_dictionaries(&self, columns: &[usize]) -> Result<Batches> {
+        self.scan_as(&rows::SCHEMA_WITH_DICTIONARIES, columns)
     }
 
     fn scan_as(&self, schema: &SchemaRef, columns: &[usize]) -> Result<Batches> {

@@ -1,17 +1,17 @@
 //! The fast pass over all text, which finds the few places that are worth a closer look.
 //!
-//! Names and most shapes start with one of a few literals, which vector instructions find. There
-//! are too many prefixes of keys for that, but keys are long words, and few words are.
+//! Names and most shapes start with a literal, which a [`Sieve`] finds. The prefixes of keys are too
+//! short for that, but keys are long words, and few words are.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use foldhash::HashMap;
 
 use super::cursor::is_word_byte;
 use super::kinds::SHAPES;
 use super::names::STEMS;
+use super::sieve::Sieve;
 use super::variables::may_start_key;
 
 /// Whether there is an anchor at some place depends on no more than this many bytes from there on.
@@ -20,8 +20,6 @@ pub(super) const LOOKAHEAD_BYTES: usize = 24;
 const MIN_KEY_BYTES: usize = 16;
 /// A key can start this far into a word, after the letters of an escape such as `\u0020`.
 const MAX_ESCAPE_BYTES: usize = 5;
-/// With more literals than this, a search no longer runs on vector instructions.
-const MAX_LITERALS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Anchor {
@@ -53,7 +51,7 @@ impl Anchor {
 type Literals = HashMap<[u8; 2], Vec<(Vec<u8>, Kind)>>;
 
 struct Tables {
-    searches: Vec<AhoCorasick>,
+    sieve: Sieve,
     literals: Literals,
     prefixes: Literals,
 }
@@ -74,17 +72,8 @@ static TABLES: LazyLock<Tables> = LazyLock::new(|| {
         }
     }
     literals.dedup();
-    let mut starts = Vec::from_iter(literals.iter().map(|(literal, _)| literal));
-    starts.sort();
-    starts.dedup_by(|longer, shorter| longer.starts_with(shorter));
-    // The vector search tells literals apart by as many bytes as the shortest has, up to four.
-    let (short, long): (Vec<_>, Vec<_>) = starts.into_iter().partition(|start| start.len() < 4);
-    let search = |starts| {
-        let mut builder = AhoCorasick::builder();
-        builder.match_kind(MatchKind::LeftmostFirst).build(starts).expect("the literals are few")
-    };
     Tables {
-        searches: short.chunks(MAX_LITERALS).chain(long.chunks(MAX_LITERALS)).map(search).collect(),
+        sieve: Sieve::new(literals.iter().map(|(literal, _)| &literal[..])),
         literals: by_first_bytes(literals),
         prefixes: by_first_bytes(prefixes),
     }
@@ -101,7 +90,7 @@ fn by_first_bytes(literals: Vec<(Vec<u8>, Kind)>) -> Literals {
 
 /// Adds the anchors that start in a range of `text`, in no order. Nothing before the range counts.
 pub(super) fn find(text: &[u8], range: Range<usize>, anchors: &mut Vec<Anchor>) {
-    let Tables { searches, literals, prefixes } = &*TABLES;
+    let Tables { sieve, literals, prefixes } = &*TABLES;
     let text = &text[..text.len().min(range.end + LOOKAHEAD_BYTES)];
     let mut add = |table: &Literals, start: usize| {
         let rest = &text[start..];
@@ -116,13 +105,7 @@ pub(super) fn find(text: &[u8], range: Range<usize>, anchors: &mut Vec<Anchor>) 
             }
         }
     };
-    for search in searches {
-        let mut from = range.start;
-        while let Some(found) = search.find(&text[from..]) {
-            add(literals, from + found.start());
-            from += found.start() + 1;
-        }
-    }
+    sieve.each_start(&text[range.start..], |at| add(literals, range.start + at));
     for word in long_words(text, range.start) {
         // In protobuf, a string's length may look like its first letter.
         let may_have_escape = word == range.start || b"\\%[;".contains(&text[word - 1]);
@@ -151,9 +134,4 @@ fn long_words(text: &[u8], mut from: usize) -> impl Iterator<Item = usize> {
             }
         }
     })
-}
-
-#[test]
-fn the_literals_fit_in_three_passes_over_the_text() {
-    assert_eq!(TABLES.searches.len(), 3);
 }

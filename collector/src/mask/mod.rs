@@ -19,6 +19,7 @@ mod names;
 mod scanned;
 mod search;
 mod shapes;
+mod sieve;
 mod strings;
 mod tables;
 #[cfg(test)]

@@ -128,6 +128,12 @@ impl Ledger {
         Ok(view)
     }
 
+    /// Makes many lookups under one lock of the file, which costs more than a lookup does.
+    pub fn reading<T>(&self, look_up: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _lock = self.db.unchecked_transaction()?;
+        look_up()
+    }
+
     pub fn start_over(&self) -> Result<()> {
         let change = self.begin()?;
         self.run("UPDATE spans SET delivered = 0 WHERE target = ?", [self.target])?;

@@ -8,9 +8,9 @@ use arrow::array::{
     StringArray, StringViewArray, TimestampNanosecondArray,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::filter_record_batch;
 use arrow::compute::kernels::cmp::eq;
-use arrow::compute::{cast, filter_record_batch};
-use arrow::datatypes::{DataType, Int64Type, TimestampNanosecondType, UInt64Type};
+use arrow::datatypes::{Int64Type, TimestampNanosecondType, UInt64Type};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::{CallOwner, Ruling, View, spans};
@@ -23,7 +23,7 @@ use swarm_store::{Seq, Snapshot, short_attributes};
 use super::attributes::{self, Attributes};
 use super::column::UTC;
 use super::selection::Selection;
-use super::table::Shortcut;
+use super::table::{Shortcut, as_views};
 use crate::Result;
 
 const BLENDS_AT_ONCE: usize = 8192;
@@ -162,7 +162,7 @@ impl Slice {
                     // Prices are found from whole heads, which borrow plain strings.
                     let batches = match names.contains(&"cost_usd") {
                         true => part.scan(&columns)?,
-                        false => part.scan_with_views(&columns)?,
+                        false => part.scan_with_dictionaries(&columns)?,
                     };
                     for batch in batches {
                         let batch = batch?;
@@ -218,10 +218,8 @@ impl Slice {
             match are_all {
                 true => is_call.append_n(seqs.len(), false),
                 false => {
-                    let kinds = as_views(&batch["kind"])?;
-                    is_call.append_buffer(
-                        eq(&kinds, &StringViewArray::new_scalar(Kind::Llm.name()))?.values(),
-                    );
+                    let llm = StringArray::new_scalar(Kind::Llm.name());
+                    is_call.append_buffer(eq(&batch["kind"], &llm)?.values());
                 }
             }
             let mut by_row = Vec::new();
@@ -279,13 +277,8 @@ fn column(
             });
             Arc::new(Float64Array::from_iter(costs))
         }
-        _ if rows::LABELS.contains(&name) => as_views(&batch[name])?,
         _ => convert(batch, name),
     })
-}
-
-fn as_views(labels: &ArrayRef) -> Result<ArrayRef> {
-    Ok(cast(labels, &DataType::Utf8View)?)
 }
 
 /// The items, which are in order, whose records lie in a range.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parking_lot::Mutex;
 use swarm_index::View;
 use swarm_model::time::Nanos;
@@ -127,4 +128,32 @@ pub(super) fn schema_of<'a, H: 'a>(columns: impl IntoIterator<Item = &'a Column<
 pub(super) fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
+}
+
+/// A batch whose labels may still be as they are stored. Those are quicker to pass to another
+/// process, which has [`expanded`] give them the schema's type.
+pub(super) fn compact_batch(
+    schema: &Schema,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch> {
+    let fields = schema.fields().iter().zip(&columns);
+    let fields =
+        fields.map(|(field, values)| Field::new(field.name(), values.data_type().clone(), true));
+    batch(Arc::new(Schema::new(Vec::from_iter(fields))), columns, rows)
+}
+
+pub(super) fn expanded(compact: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = compact.columns().iter().zip(schema.fields()).map(|(values, field)| {
+        if *field.data_type() == DataType::Utf8View { as_views(values) } else { Ok(values.clone()) }
+    });
+    batch(schema.clone(), columns.collect::<Result<_>>()?, compact.num_rows())
+}
+
+pub(super) fn as_views(labels: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match labels.as_any_dictionary_opt() {
+        // This makes a view of each distinct label once, where a cast would for each row.
+        Some(dictionary) => take(&as_views(dictionary.values())?, dictionary.keys(), None)?,
+        None => cast(labels, &DataType::Utf8View)?,
+    })
 }

@@ -11,7 +11,7 @@ use swarm_stitcher::{Call, Denial, Placed, Text, Tree, Turn};
 use super::column::Cell::{self, Bool, Float, Int, Time};
 use super::column::{Column, Row, column, maybe, shown, text};
 use super::table::{ListTable, Shortcut, Table, TreeTable};
-use crate::Detail::{Heads, Summary, Texts, Totals, Whole};
+use crate::Detail::{Heads, Request, Summary, Texts, Totals, Whole};
 use crate::problems::{self, ProblemFilter, Signature, Triage};
 use crate::sessions::{self, SessionFilter};
 use crate::{Activity, Route, bots, compare, denials};
@@ -307,8 +307,8 @@ fn trees() -> Vec<Column<Tree>> {
     let own: [Column<Tree>; 13] = [
         tree_id(),
         column("root_bot", "The bot that was asked first.", Cell::Text(|(tree, _)| text(&tree.summary.root_bot))),
-        column("message", "What it was asked.", Cell::Text(|(tree, _): Row<'_, Tree>| said(&tree.summary.message))).needing(Texts),
-        column("reply", "What it answered.", Cell::Text(|(tree, _): Row<'_, Tree>| said(&tree.summary.reply))).needing(Texts),
+        column("message", "What it was asked.", Cell::Text(|(tree, _): Row<'_, Tree>| said(&tree.summary.message))).needing(Request),
+        column("reply", "What it answered.", Cell::Text(|(tree, _): Row<'_, Tree>| said(&tree.summary.reply))).needing(Request),
         column("status", "How the request ended: `ok`, `error`, `interrupted` or `incomplete`.", Cell::Text(|(tree, _)| text(tree.summary.status.name()))),
         column("start_time", "In UTC.", Time(|(tree, _)| Some(tree.summary.start_time))),
         column("end_time", "The latest measured end of a turn, leaving out work that a bot did for itself.", Time(|(tree, _)| Some(tree.summary.end_time))),

@@ -26,8 +26,10 @@ pub(super) const BATCH_BYTES: usize = 4 << 20;
 const MAX_BATCH_ROWS: usize = 8192;
 /// How many rows come first, before anything is known about their size or how many are wanted.
 const FIRST_ROWS: usize = 16;
+/// Enough for a usual list of the newest.
+const FIRST_TREES: usize = 32;
 
-/// Takes a batch, and says whether more are wanted.
+/// Takes a batch, which may be [compact](table::compact_batch), and says whether more are wanted.
 pub(super) type Emit<'a> = &'a mut dyn FnMut(RecordBatch) -> bool;
 
 /// Some columns of a table.
@@ -66,14 +68,18 @@ impl Work {
         now: Nanos,
     ) -> Result<Self> {
         let (shortcut, period) = (projection.table.shortcut, &selection.period);
+        // A task has a fixed cost, which only the index's own rows are quick enough to feel.
+        let shelves = if projection.detail() == Detail::Summary { 4 } else { 1 };
         let way = match shortcut {
             Shortcut::TreeRows if !selection.is_narrow() => {
-                Way::Pages(view.pages_of_trees(period.clone())?)
+                Way::Pages(view.pages_of_trees(period.clone(), shelves)?)
             }
             Shortcut::Passages
                 if !selection.is_narrow() && projection.detail() == Detail::Summary =>
             {
-                Way::Pages(view.pages_of_trees(view.starts_of_trees_active(period.clone())?)?)
+                Way::Pages(
+                    view.pages_of_trees(view.starts_of_trees_active(period.clone())?, shelves)?,
+                )
             }
             Shortcut::EverySpan | Shortcut::ModelCalls
                 if !selection.is_narrow() && projection.can_be_scanned(selection) =>
@@ -106,11 +112,8 @@ impl Work {
                 roots.chunks(detail.trees_at_once()).nth(number).unwrap_or_default().to_vec()
             }
             Way::Pages(pages) if detail == Detail::Summary => {
-                let trees = view
-                    .lock()
-                    .trees(pages[number].clone(), |it| Some(it.clone()))
-                    .try_collect()?;
-                return Ok(Task::TreeRows { trees, now });
+                let packed = view.lock().packed_trees(pages[number].clone())?;
+                return Ok(Task::TreeRows { trees: packed.unpack().try_collect()?, now });
             }
             Way::Pages(pages) => view
                 .lock()
@@ -150,7 +153,7 @@ impl Projection {
         match task {
             Task::Slice(slice) => {
                 let mut emit = |columns: Vec<ArrayRef>, rows| {
-                    table::batch(self.schema.clone(), columns, rows).map(&mut *emit)
+                    table::compact_batch(&self.schema, columns, rows).map(&mut *emit)
                 };
                 slice.read(snapshot, rules, &self.names(), &mut emit)
             }
@@ -161,7 +164,7 @@ impl Projection {
                 self.emit_rows(trees, snapshot, emit)
             }
             Task::Trees { skeletons, now } => {
-                let (mut rest, mut count) = (skeletons.into_iter(), FIRST_ROWS);
+                let (mut rest, mut count) = (skeletons.into_iter(), FIRST_TREES);
                 // Texts take long to read, and a query for the newest rows wants few of them.
                 if self.table.shortcut != Shortcut::TreeRows {
                     count = usize::MAX;

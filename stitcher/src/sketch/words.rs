@@ -27,27 +27,32 @@ pub struct Phrase {
 
 impl Words {
     pub fn of(text: &str) -> Self {
-        const EMPTY: u64 = 0xcbf2_9ce4_8422_2325;
-        let (mut words, mut word) = (Vec::new(), EMPTY);
-        let mut end_word = |word: &mut u64| {
-            if *word != EMPTY {
-                words.push((std::mem::replace(word, EMPTY).wrapping_mul(BASE) >> 48) as u16);
+        let (mut words, mut rest) = (Vec::with_capacity(text.len() / 5), text);
+        let mut word = Word::EMPTY;
+        while let Some(&byte) = rest.as_bytes().first() {
+            // Nearly all text is ASCII, which needs none of Unicode's tables.
+            if byte.is_ascii() && byte != b'\\' {
+                match byte.is_ascii_alphanumeric() {
+                    true => word.push(byte.to_ascii_lowercase().into()),
+                    false => words.extend(word.take()),
+                }
+                rest = &rest[1..];
+                continue;
             }
-        };
-        for letter in unescaped(text) {
+            let (letter, length) = first_letter(rest);
             let stands_alone = is_written_without_spaces(letter);
             if stands_alone || !letter.is_alphanumeric() {
-                end_word(&mut word);
+                words.extend(word.take());
             }
             if letter.is_alphanumeric() {
-                let lower_case = letter.to_lowercase().next().unwrap_or(letter);
-                word = (word ^ u64::from(lower_case)).wrapping_mul(0x0100_0000_01b3);
+                word.push(letter.to_lowercase().next().unwrap_or(letter));
             }
             if stands_alone {
-                end_word(&mut word);
+                words.extend(word.take());
             }
+            rest = &rest[length..];
         }
-        end_word(&mut word);
+        words.extend(word.take());
         Self(words)
     }
 
@@ -86,19 +91,34 @@ impl Words {
     }
 }
 
-/// A receiver's template may be JSON, in which the message is escaped.
-fn unescaped(mut text: &str) -> impl Iterator<Item = char> {
-    std::iter::from_fn(move || {
-        let letter = text.chars().next()?;
-        let escape = match text.as_bytes() {
-            [b'\\', b'n' | b't' | b'r', ..] => Some((' ', 2)),
-            [b'\\', b'u', ..] => json::escaped_letter(text),
-            _ => None,
-        };
-        let (letter, length) = escape.unwrap_or((letter, letter.len_utf8()));
-        text = &text[length..];
-        Some(letter)
-    })
+/// The hash of the letters of a word so far.
+#[derive(PartialEq)]
+struct Word(u64);
+
+impl Word {
+    const EMPTY: Self = Self(0xcbf2_9ce4_8422_2325);
+
+    fn push(&mut self, letter: char) {
+        self.0 = (self.0 ^ u64::from(letter)).wrapping_mul(0x0100_0000_01b3);
+    }
+
+    /// Ends the word, if one was begun.
+    fn take(&mut self) -> Option<u16> {
+        let word = std::mem::replace(self, Self::EMPTY);
+        (word != Self::EMPTY).then_some((word.0.wrapping_mul(BASE) >> 48) as u16)
+    }
+}
+
+/// With the number of bytes that it takes. A receiver's template may be JSON, in which the message
+/// is escaped.
+fn first_letter(text: &str) -> (char, usize) {
+    let letter = text.chars().next().unwrap_or_default();
+    let escape = match text.as_bytes() {
+        [b'\\', b'n' | b't' | b'r', ..] => Some((' ', 2)),
+        [b'\\', b'u', ..] => json::escaped_letter(text),
+        _ => None,
+    };
+    escape.unwrap_or((letter, letter.len_utf8()))
 }
 
 /// Thai, Lao, Burmese, Khmer, kana and the Chinese characters. Each of these counts as a word.

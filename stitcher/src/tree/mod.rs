@@ -126,7 +126,8 @@ impl Tree {
 
     /// A tree of which only its own row is known: its summary, and what [`Passage`]s say of handoffs.
     pub fn of_facts(facts: TreeFacts, prices: &Prices) -> Self {
-        let summary = facts.priced(prices);
+        let totals = facts.summary.totals.priced(&facts.bill, prices);
+        let summary = Summary { totals, ..facts.summary };
         let handoffs =
             facts.passages.into_iter().map(|it| it.into_handoff(summary.start_time)).collect();
         let (turns, spans, lines, denials, findings) = Default::default();

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringBuilder};
 use arrow::datatypes::Int64Type;
 use arrow::error::ArrowError;
-use memchr::memmem;
 
 use crate::json;
+use crate::pieces::MIN_PIECE_BYTES;
 use crate::rows::BODY;
 
 /// The columns that fill the holes `\x02` to `\x07`, in that order. Every format has these.
@@ -36,8 +36,8 @@ pub(super) fn punched(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
         for (hole, column) in (FIRST_HOLE..).zip(&fillers) {
             value.clear();
             write_value(column, row, &mut value);
-            // A single digit is no longer than its hole.
-            let start = (value.len() > 1).then(|| memmem::find(body.as_bytes(), value.as_bytes()));
+            // A single digit is no longer than its hole, and a long value is a piece already.
+            let start = (2..MIN_PIECE_BYTES).contains(&value.len()).then(|| find(&body, &value));
             if let Some(start) = start.flatten() {
                 body.replace_range(
                     start..start + value.len(),
@@ -50,6 +50,12 @@ pub(super) fn punched(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     let mut columns = batch.columns().to_vec();
     columns[body_column] = Arc::new(bodies.finish());
     RecordBatch::try_new(batch.schema(), columns)
+}
+
+/// Each value is sought once, in a short text, so to prepare a search would cost more than it saves.
+fn find(body: &str, value: &str) -> Option<usize> {
+    let (body, value) = (body.as_bytes(), value.as_bytes());
+    memchr::memchr_iter(*value.first()?, body).find(|at| body[*at..].starts_with(value))
 }
 
 /// The whole bodies of a batch that was read with the [`COLUMNS`].

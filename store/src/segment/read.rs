@@ -85,7 +85,7 @@ impl Segment {
         let (path, opened) = (&self.paths[file], self.open(file)?);
         let options = ArrowReaderOptions::new().with_offset_index_policy(PageIndexPolicy::Required);
         let mut metadata = ArrowReaderMetadata::load(&opened, options.clone()).at(path)?;
-        if let Some(schema) = with_views(metadata.schema(), &wanted) {
+        if let Some(schema) = with_dictionaries(metadata.schema(), &wanted) {
             let parquet = metadata.metadata().clone();
             metadata =
                 ArrowReaderMetadata::try_new(parquet, options.with_schema(schema)).at(path)?;
@@ -115,15 +115,15 @@ impl Segment {
     }
 }
 
-/// A file's schema with the text columns that are wanted as views, if there are any.
-fn with_views(stored: &Schema, wanted: &Schema) -> Option<SchemaRef> {
-    let as_view = |field: &FieldRef| {
+/// A file's schema with the text columns that are wanted as dictionaries, if there are any.
+fn with_dictionaries(stored: &Schema, wanted: &Schema) -> Option<SchemaRef> {
+    let as_dictionary = |field: &FieldRef| {
         let (_, wanted) = wanted.fields().find(field.name())?;
         let types = (field.data_type(), wanted.data_type());
-        (types == (&DataType::Utf8, &DataType::Utf8View)).then(|| wanted.clone())
+        matches!(types, (DataType::Utf8, DataType::Dictionary(..))).then(|| wanted.clone())
     };
-    stored.fields().iter().find_map(as_view)?;
-    let fields = stored.fields().iter().map(|field| as_view(field).unwrap_or(field.clone()));
+    stored.fields().iter().find_map(as_dictionary)?;
+    let fields = stored.fields().iter().map(|field| as_dictionary(field).unwrap_or(field.clone()));
     Some(Arc::new(Schema::new(Vec::from_iter(fields))))
 }
 

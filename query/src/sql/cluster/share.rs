@@ -18,7 +18,7 @@ use tokio::sync::mpsc::Sender;
 use super::plan::ReadShares;
 use crate::Detail;
 use crate::sql::internal;
-use crate::sql::table::Source;
+use crate::sql::table::{Source, expanded};
 use crate::sql::tables::OF_TREES;
 use crate::sql::work::{Projection, Task, Work};
 
@@ -86,7 +86,9 @@ pub(super) async fn read(
     bucket.download(&segments, folder.path(), with_content).await.map_err(external)?;
     let run = move || {
         let snapshot = segments.snapshot(folder.path()).map_err(external)?;
-        let mut emit = |batch| rows.blocking_send(Ok(batch)).is_ok();
+        let mut emit = |batch| {
+            rows.blocking_send(expanded(&batch, &projection.schema).map_err(external)).is_ok()
+        };
         for task in tasks {
             if !projection.run(task, &snapshot, &rules, &mut emit).map_err(external)? {
                 break;

@@ -24,7 +24,7 @@ use super::attribute_keys::AttributeKeys;
 use super::{Link, threads};
 use crate::sql::protocol::{Opened, Request};
 use crate::sql::selection::Selection;
-use crate::sql::table::Table;
+use crate::sql::table::{Table, expanded};
 
 /// What the tables of one query share.
 ///
@@ -58,11 +58,16 @@ impl Reads {
     }
 
     /// Returns whether more rows are wanted.
-    async fn read(&self, task: Request, rows: &Sender<Result<RecordBatch>>) -> Result<bool> {
+    async fn read(
+        &self,
+        task: Request,
+        schema: &SchemaRef,
+        rows: &Sender<Result<RecordBatch>>,
+    ) -> Result<bool> {
         if let Ok(_place) = self.streamed.try_acquire() {
             let mut parts = self.link.request(task)?;
             while let Some(batch) = parts.next_batch().await? {
-                if rows.send(Ok(batch)).await.is_err() {
+                if rows.send(Ok(expanded(&batch, schema)?)).await.is_err() {
                     return Ok(false);
                 }
             }
@@ -72,7 +77,7 @@ impl Reads {
         let batches = self.link.request(task)?.all_batches().await?;
         drop(place);
         for batch in batches {
-            if rows.send(Ok(batch)).await.is_err() {
+            if rows.send(Ok(expanded(&batch, schema)?)).await.is_err() {
                 return Ok(false);
             }
         }
@@ -175,11 +180,11 @@ impl PartitionStream for Partition {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema.clone(), 1);
-        let Self { reads, opened: Opened { scan, tasks, .. }, first, step, .. } = self.clone();
+        let Self { reads, opened: Opened { scan, tasks, .. }, first, step, schema } = self.clone();
         let rows = stream.tx();
         stream.spawn(async move {
             for task in (first..tasks).step_by(step) {
-                if !reads.read(Request::Read { scan, task }, &rows).await? {
+                if !reads.read(Request::Read { scan, task }, &schema, &rows).await? {
                     break;
                 }
             }
