@@ -1,6 +1,8 @@
-"""Times the dashboard's pages on a full store, and a very large tree in Chromium."""
+"""Times each of the dashboard's pages and panels on a full store, and a very large tree in Chromium."""
 
+import html
 import json
+import re
 import shutil
 import statistics
 import sys
@@ -9,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlencode
 
 from playwright.sync_api import sync_playwright
 
@@ -20,7 +23,6 @@ PAGE_LIMIT_MS = 100
 TREE_LIMIT_MS = 1000
 REPEATS = 5
 LARGE_TREE = f"{0xB16 << 52:016x}"
-PANELS = ["bots", "charts", "graph", "findings?brief=true", "trees?status=failed"]
 
 
 def main() -> int:
@@ -42,11 +44,14 @@ def main() -> int:
             server.wait_until((data / "collector.json").exists)
             token = (data / "operator-token").read_text().strip()
             with closing(Client(ui, {"Authorization": f"Bearer {token}"})) as client:
-                pages = {path: time_path(client, path) for path in page_paths(workload)}
-                panels = {path: time_path(client, path) for path in panel_paths(workload)}
+                pages = {}
+                for page in page_paths(workload, client):
+                    pages[page] = time_path(client, page)
+                    for panel in panel_paths(client.call(page)):
+                        pages[panel] = pages.get(panel) or time_path(client, panel)
             tree = time_large_tree(f"http://{ui}", token)
 
-    times = {**pages, **panels, f"a tree of {options.tree_spans:,} spans, until usable": tree}
+    times = {**pages, f"a tree of {options.tree_spans:,} spans, until usable": tree}
     rows = [
         [what, f"{ms[0]:.0f}", f"{statistics.median(ms[1:]):.0f}"] for what, ms in times.items()
     ]
@@ -55,15 +60,32 @@ def main() -> int:
     return int(slowest_page > PAGE_LIMIT_MS or statistics.median(tree[1:]) > TREE_LIMIT_MS)
 
 
-def page_paths(workload: Workload) -> list[str]:
-    tree = f"/trees/{workload.trees[0].tree_id}"
-    lists = ["/trees", "/handoffs", "/handoffs?status=failed", "/findings"]
-    return ["/", *lists, tree, f"{tree}?view=conversation", "/sql"]
+def page_paths(workload: Workload, client: Client) -> list[str]:
+    """Every page, over all time where it takes a period."""
+    left, right = (tree.tree_id for tree in workload.trees[:2])
+    session = json.loads(client.call("/api/sessions?limit=1"))[0]
+    name, bot = (urlencode({key: session["bot"]}) for key in ["name", "bot"])
+    lists = ["/", "/trees", "/handoffs", "/findings", "/problems", "/sessions", f"/bot?{name}"]
+    sorted_lists = ["/trees?sort=cost", "/handoffs?sort=duration", "/sessions?sort=cost"]
+    filtered = ["/trees?status=failed", "/handoffs?status=failed"]
+    return [
+        *(f"{path}{'&' if '?' in path else '?'}since=all" for path in lists),
+        *sorted_lists,
+        *filtered,
+        f"/trees/{left}",
+        f"/trees/{left}?view=conversation",
+        f"/session?{urlencode({'id': session['session_id']})}&{bot}",
+        "/compare",
+        f"/compare?{bot}",
+        f"/compare?left={left}&right={right}",
+        "/sql",
+    ]
 
 
-def panel_paths(workload: Workload) -> list[str]:
+def panel_paths(page: bytes) -> list[str]:
     """What a page fetches after its first paint."""
-    return [f"/panels/{panel}" for panel in [f"step?turn={workload.trees[0].tree_id}", *PANELS]]
+    sources = re.findall(r'data-source="([^"]+)"[^>]* aria-busy', page.decode())
+    return [html.unescape(source) for source in sources]
 
 
 def time_path(client: Client, path: str) -> list[float]:

@@ -5,12 +5,11 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use anyhow::Context;
-use chrono::{DateTime, TimeDelta, Utc};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use itertools::Itertools;
 use reqwest::Url;
 use swarm_bucket::Address;
 use swarm_model::error::Problem;
-use swarm_model::time::{LATEST, Nanos};
 use swarm_server::Location;
 
 const FILE_NAME: &str = "swarm.env";
@@ -65,24 +64,14 @@ pub fn path(text: &str) -> anyhow::Result<PathBuf> {
     swarm_server::settings::path(text).map_err(anyhow::Error::msg)
 }
 
-/// Parses how long ago, a date or a time. One with no zone is in UTC.
-pub fn instant(text: &str) -> anyhow::Result<Nanos> {
-    let ago = || {
-        Utc::now()
-            .checked_sub_signed(TimeDelta::from_std(humantime::parse_duration(text).ok()?).ok()?)
-    };
-    let zoned = || text.parse::<DateTime<Utc>>().ok();
-    let unzoned = ["Z", ":00Z", "T00:00:00Z"]
-        .into_iter()
-        .find_map(|rest| format!("{text}{rest}").parse().ok());
-    let time = ago()
-        .or_else(zoned)
-        .or(unzoned)
-        .context("write a time such as 2h, 2027-01-31 or 2027-01-31T09:00:00Z")?;
-    Ok(time
-        .timestamp_nanos_opt()
-        .unwrap_or(if time < Utc::now() { 0 } else { LATEST })
-        .clamp(0, LATEST))
+/// Parses one of an enum's names, which the help then lists.
+pub fn one_of<T: Copy + Send + Sync + 'static>(
+    all: &'static [T],
+    name_of: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    let named = move |name: String| all.iter().copied().find(|it| name_of(*it) == name);
+    PossibleValuesParser::new(all.iter().copied().map(name_of))
+        .try_map(move |name| named(name).context("there is no such choice"))
 }
 
 /// A setting that `NAME=` turns off, even where `swarm.env` sets it. Clap would unwrap an `Option`.

@@ -59,7 +59,7 @@ fn a_tree_is_drawn_across_bots_and_found_by_any_id() {
     let store = store_of(&team());
     let drawn = store.run(&["traces", "reviewer"]);
     insta::assert_snapshot!(drawn, @r#"
-    0000000000000001  "Get the report signed off."  4.1 s · 2 bots · at least 1,174 tokens (1 call unknown)  2026-09-21 14:13:20 +00:00
+    0000000000000001  "Get the report signed off."  4.1 s · 2 bots · at least 1,174 tokens (1 call unknown)  2026-09-21T14:13:20Z
     researcher  4.1 s
     ├─ chat small  0.6 s  1,134 → 40
     └─ message_teammate → reviewer  2.9 s  (linked by content)

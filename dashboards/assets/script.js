@@ -154,6 +154,7 @@ function watchBlocks(within) {
 function choose(step) {
   const [panel, url] = [one("#step [data-source]"), new URL(step.href)];
   panel.dataset.source = `/panels/step${url.search}`;
+  one("#step").toggleAttribute("data-raised", true);
   load(panel).then(() => one("#step").scrollTo(0, 0));
   all(".chosen").forEach((other) => other.classList.remove("chosen"));
   step.classList.add("chosen");
@@ -217,6 +218,7 @@ addEventListener("click", (event) => {
   if (event.ctrlKey || event.metaKey || event.shiftKey) return;
   if (hit("#theme")) switchTheme();
   if (hit("#widen")) localStorage.wide = root.toggleAttribute("data-wide");
+  if (hit("#lower")) one("#step").removeAttribute("data-raised");
   if (hit("[data-copy]")) copy(hit("[data-copy]"));
   if (hit("[data-insert]")) insert(hit("[data-insert]").dataset.insert);
   const step = hit(STEPS);

@@ -28,7 +28,7 @@ function showLocalTimes(within) {
 }
 
 addEventListener("formdata", ({ target, formData }) => {
-  for (const { name, value } of target.querySelectorAll(".range input[type=datetime-local]")) {
+  for (const { name, value } of target.querySelectorAll("input[type=datetime-local]")) {
     if (value) formData.set(name, new Date(value).toISOString());
   }
 }, { capture: true });

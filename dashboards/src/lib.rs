@@ -16,6 +16,7 @@ mod rich;
 mod rows;
 pub mod saved;
 mod site;
+mod sorting;
 mod time_range;
 
 use axum::http::HeaderName;
@@ -28,7 +29,9 @@ use axum::{Router, middleware};
 use swarm_query::Reader;
 use tokio::sync::watch;
 
-use crate::pages::{bot, compare, findings, handoffs, problems, sessions, sql, team, tree, trees};
+use crate::pages::{
+    bot, changes, compare, findings, handoffs, problems, sessions, sql, team, tree, trees,
+};
 use crate::site::Site;
 
 const STYLE: &str = concat!(
@@ -85,6 +88,9 @@ pub fn routes(reader: Reader, is_stale: Option<watch::Receiver<bool>>) -> Router
         .route("/panels/sessions", get(sessions::panel))
         .route("/panels/session", get(sessions::chat_panel))
         .route("/panels/bot", get(bot::panel))
+        .route("/panels/tools", get(bot::tools))
+        .route("/panels/teammates", get(bot::teammates))
+        .route("/panels/changes", get(changes::panel))
         .route("/panels/sql", get(sql::panel))
         .route("/revision", get(site::revision))
         .route("/style.css", asset("text/css; charset=utf-8", STYLE))

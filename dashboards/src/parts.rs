@@ -102,6 +102,13 @@ pub fn tree_status(tree: &Summary) -> Markup {
     if tree.is_open { Tone::Odd.badge("running") } else { status(tree.status, tree.totals.errors) }
 }
 
+/// Marks a tree that is a run of a routine.
+pub fn routine(tree: &Summary) -> Markup {
+    html! {
+        @if let Some(name) = &tree.routine { span title="A routine" { (Tone::Plain.badge(one_line(name, NAME_WIDTH))) } " " }
+    }
+}
+
 pub fn verdict(verdict: Verdict) -> Markup {
     Tone::Bad.badge(if verdict == Verdict::Cut { "hit the token limit" } else { verdict.name() })
 }

@@ -1,7 +1,6 @@
 //! How far back a page looks.
 
 use maud::{Markup, html};
-use serde::Deserialize;
 use swarm_model::named_enum;
 use swarm_model::time::{DAY, HOUR, Nanos, now};
 use swarm_query::View;
@@ -29,22 +28,14 @@ const PERIODS: [(Period, &str); 5] = [
     (Period::All, "All time"),
 ];
 
-/// The query of a page that takes a period and nothing else.
-#[derive(Clone, Copy, Deserialize)]
-pub struct Since {
-    pub since: Option<Period>,
-}
-
-impl Since {
-    /// The period that was asked for, else the shortest from a day up in which anything happened.
-    pub fn or_latest(self, view: &View) -> Result<Period> {
-        let latest = view.starts_since(0)?.map_or(0, |starts| *starts.end());
-        let mut usual = [Period::Day, Period::Week, Period::Month].into_iter();
-        Ok(self.since.or(usual.find(|period| period.start() <= latest)).unwrap_or_default())
-    }
-}
-
 impl Period {
+    /// The shortest, from a day up, in which anything happened.
+    pub fn latest(view: &View) -> Result<Self> {
+        let latest = view.starts_since(0)?.map_or(0, |starts| *starts.end());
+        let mut usual = [Self::Day, Self::Week, Self::Month].into_iter();
+        Ok(usual.find(|period| period.start() <= latest).unwrap_or_default())
+    }
+
     pub fn start(self) -> Nanos {
         match self {
             Self::Hour => now() - HOUR,
@@ -53,12 +44,6 @@ impl Period {
             Self::Month => now() - 30 * DAY,
             Self::All => 0,
         }
-    }
-
-    /// The field of a form.
-    pub fn select(self) -> Markup {
-        let options = PERIODS.map(|(period, label)| (period.name(), label.to_owned()));
-        parts::select("Time", "since", self.name(), options)
     }
 
     /// Links to a page over each period.

@@ -20,11 +20,13 @@ macro_rules! built_in {
     };
 }
 
-const BUILT_IN: [(&str, &str); 11] = built_in![
+const BUILT_IN: [(&str, &str); 13] = built_in![
     "blocked",
     "cost-by-bot",
     "cost-by-request",
+    "cost-by-routine",
     "loops",
+    "lost-or-doubled",
     "model-change",
     "requests-over-time",
     "secrets-seen",
@@ -35,6 +37,9 @@ const BUILT_IN: [(&str, &str); 11] = built_in![
 ];
 
 static PERIOD: LazyLock<Regex> = LazyLock::new(|| pattern(r"now\(\)\s*-\s*INTERVAL\s*'[^']*'"));
+/// A period as one whole condition on one column, to which an end can be added.
+static CONDITION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(&format!(r"\b(?:WHERE|AND)\s+([\w.]+)\s*>=?\s*{}", *PERIOD)));
 static STEP: LazyLock<Regex> = LazyLock::new(|| pattern(r"date_bin\(INTERVAL '[^']*'"));
 
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +52,10 @@ pub enum Error {
         "{0} has no period to change\nhint: leave the period out, or write one in the query as now() - INTERVAL '24 hours'"
     )]
     NoPeriod(String),
+    #[error(
+        "the period of {0} cannot be given an end\nhint: write it as WHERE start_time >= now() - INTERVAL '24 hours'"
+    )]
+    NoEnd(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -68,21 +77,34 @@ impl Saved {
     }
 
     /// Looks back to an instant, in place of each `now() - INTERVAL '…'`.
-    pub fn since(self, instant: Nanos) -> Result<Self, Error> {
-        if !PERIOD.is_match(&self.sql) {
+    fn since(self, instant: Nanos) -> Result<Self, Error> {
+        if !self.has_period() {
             return Err(Error::NoPeriod(self.name));
         }
         let start = format!("TIMESTAMP '{}'", time::instant(instant));
         Ok(Self { sql: PERIOD.replace_all(&self.sql, start).into(), ..self })
     }
 
-    /// Bounds one of our own queries, whose period is a condition on `start_time`, at both ends.
-    pub(crate) fn between(self, period: Range<Nanos>) -> Result<Self, Error> {
-        if period.end > LATEST {
-            return self.since(period.start);
+    pub fn has_period(&self) -> bool {
+        PERIOD.is_match(&self.sql)
+    }
+
+    /// Gives its period another start, an end, or both.
+    pub fn bounded(self, since: Option<Nanos>, until: Option<Nanos>) -> Result<Self, Error> {
+        since.into_iter().try_fold(until.into_iter().try_fold(self, Self::until)?, Self::since)
+    }
+
+    fn until(self, instant: Nanos) -> Result<Self, Error> {
+        let conditions = CONDITION.find_iter(&self.sql).count();
+        if conditions == 0 || conditions != PERIOD.find_iter(&self.sql).count() {
+            return Err(Error::NoEnd(self.name));
         }
-        let bounded = format!("$0 AND start_time < TIMESTAMP '{}'", time::instant(period.end));
-        Self { sql: PERIOD.replace_all(&self.sql, bounded).into(), ..self }.since(period.start)
+        let bounded = format!("$0 AND $1 < TIMESTAMP '{}'", time::instant(instant));
+        Ok(Self { sql: CONDITION.replace_all(&self.sql, bounded).into(), ..self })
+    }
+
+    pub(crate) fn between(self, period: Range<Nanos>) -> Result<Self, Error> {
+        self.bounded(Some(period.start), Some(period.end).filter(|end| *end <= LATEST))
     }
 
     /// Groups time into steps of another length.
@@ -156,5 +178,17 @@ mod tests {
         let recent = Saved::new("recent", "SELECT NOW() - interval '2 days'").since(0).unwrap();
         assert_eq!(recent.sql, "SELECT TIMESTAMP '1970-01-01T00:00:00Z'");
         assert!(matches!(Saved::new("one", "SELECT 1").since(0), Err(Error::NoPeriod(_))));
+    }
+
+    #[test]
+    fn each_of_our_periods_can_be_given_an_end() {
+        let ours = BUILT_IN.map(|(name, text)| Saved::new(name, text));
+        for saved in ours.into_iter().filter(Saved::has_period) {
+            assert!(
+                saved.until(0).unwrap().sql.contains("time < TIMESTAMP '1970-01-01T00:00:00Z'")
+            );
+        }
+        let odd = Saved::new("odd", "SELECT 1 WHERE now() - INTERVAL '1 day' < time");
+        assert!(matches!(odd.until(0), Err(Error::NoEnd(_))));
     }
 }

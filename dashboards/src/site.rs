@@ -32,6 +32,8 @@ pub enum Error {
     #[error(transparent)]
     Saved(#[from] saved::Error),
     #[error(transparent)]
+    Time(#[from] swarm_model::time::ParseError),
+    #[error(transparent)]
     Query(#[from] swarm_query::Error),
     #[error(transparent)]
     Index(#[from] swarm_query::IndexError),
@@ -46,6 +48,9 @@ impl IntoResponse for Error {
         let (kind, hints) = match &self {
             Self::NoSuchPage | Self::Saved(saved::Error::Unknown(_)) => {
                 (ErrorKind::NotFound, vec![])
+            }
+            Self::Time(_) | Self::Saved(saved::Error::NoPeriod(_) | saved::Error::NoEnd(_)) => {
+                (ErrorKind::Input, vec![])
             }
             Self::Query(cause) => (cause.kind(), cause.hints()),
             _ => (ErrorKind::Internal, vec![]),

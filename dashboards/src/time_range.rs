@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use chrono::{DateTime, Utc};
 use maud::{Markup, html};
 use serde::Deserialize;
-use swarm_model::time::{self, LATEST, Nanos, SECOND};
+use swarm_model::time::{self, LATEST, Nanos, ParseError};
 use swarm_query::View;
 
 use crate::parts::{self, href};
-use crate::period::{Period, Since};
+use crate::period::Period;
 use crate::site::Result;
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -28,24 +27,23 @@ struct Parameters {
 }
 
 impl TryFrom<Parameters> for TimeRange {
-    type Error = &'static str;
+    type Error = ParseError;
 
-    fn try_from(Parameters { since, until }: Parameters) -> std::result::Result<Self, Self::Error> {
-        let read = |text: &str| {
-            let hint = "write a time such as 2027-01-31T09:00:00Z";
-            (!text.is_empty()).then(|| instant(text).ok_or(hint)).transpose()
-        };
+    fn try_from(Parameters { since, until }: Parameters) -> std::result::Result<Self, ParseError> {
         let period = Period::from_name(&since);
-        let since = if period.is_some() { None } else { read(&since)? };
-        Ok(Self { period, since, until: read(&until)? })
+        let since = if period.is_some() { None } else { instant_in(&since)? };
+        Ok(Self { period, since, until: instant_in(&until)? })
     }
 }
 
-/// The script adds the zone to what a person types. A time with none is in UTC.
-fn instant(text: &str) -> Option<Nanos> {
-    let parse = |rest| format!("{text}{rest}").parse::<DateTime<Utc>>().ok();
-    let time = ["", "Z", ":00Z", "T00:00:00Z"].into_iter().find_map(parse)?;
-    Some(time.timestamp().clamp(0, LATEST / SECOND) * SECOND)
+/// The instant in a parameter, unless that is empty.
+pub fn instant_in(parameter: &str) -> std::result::Result<Option<Nanos>, ParseError> {
+    (!parameter.is_empty()).then(|| time::parse_instant(parameter)).transpose()
+}
+
+/// A field of a form, which the script fills in the browser's zone, and adds that zone to.
+pub fn time_field(label: &str, name: &str, instant: Option<Nanos>) -> Markup {
+    html! { label { (label) input type="datetime-local" step="1" name=(name) data-instant=[instant.map(time::instant)]; } }
 }
 
 impl TimeRange {
@@ -55,10 +53,14 @@ impl TimeRange {
 
     /// This range if one was asked for, else the latest period in which anything happened.
     pub fn or_latest(self, view: &View) -> Result<Self> {
-        if self.is_custom() {
+        if self.is_given() {
             return Ok(self);
         }
-        Ok(Self { period: Some(Since { since: self.period }.or_latest(view)?), ..self })
+        Ok(Self { period: Some(Period::latest(view)?), ..self })
+    }
+
+    pub fn is_given(self) -> bool {
+        self.period.is_some() || self.is_custom()
     }
 
     pub fn range(self) -> Range<Nanos> {
@@ -80,9 +82,15 @@ impl TimeRange {
     /// Links to a page over each period, and a form for any other range.
     pub fn picker(self, path: &str, kept: &[(&str, &str)]) -> Markup {
         let current = (!self.is_custom()).then(|| self.period.unwrap_or_default());
-        let field = |label: &str, name: &str, instant: Option<Nanos>| {
-            html! { label { (label) input type="datetime-local" step="1" name=(name) data-instant=[instant.map(time::instant)]; } }
-        };
+        self.picker_marking(current, path, kept)
+    }
+
+    /// The same for a page that has a period of its own until another is given.
+    pub fn optional_picker(self, path: &str, kept: &[(&str, &str)]) -> Markup {
+        self.picker_marking(self.period.filter(|_| !self.is_custom()), path, kept)
+    }
+
+    fn picker_marking(self, current: Option<Period>, path: &str, kept: &[(&str, &str)]) -> Markup {
         let end = |instant: Option<Nanos>, open: &str| {
             instant.map_or_else(|| html! { (open) }, parts::instant)
         };
@@ -99,8 +107,8 @@ impl TimeRange {
                         @else { "Other times" }
                     }
                     form.card action=(path) {
-                        (field("From", "since", offered.since))
-                        (field("To", "until", offered.until))
+                        (time_field("From", "since", offered.since))
+                        (time_field("To", "until", offered.until))
                         @for (name, value) in kept { (parts::hidden_field(name, value)) }
                         button.primary { "Show" }
                     }

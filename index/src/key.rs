@@ -28,6 +28,10 @@ pub(crate) enum Key {
     LinkingTo(SpanId),
     /// The turns that name a call as their cause.
     Claiming(CallName),
+    /// The turns of a bot, apart from plumbing.
+    Bot(u64),
+    /// The turns of a bot's session, unless they claim a token, by which they are found already.
+    InSession(u64),
     InThread(u64),
     /// The turns of a thread whose cause is the turn before them.
     FollowingIn(u64),
@@ -70,6 +74,10 @@ impl Key {
         xxh3_64(name.as_bytes())
     }
 
+    pub fn in_session(bot: &str, session_id: &str) -> Self {
+        Self::InSession(xxh3_64_with_seed(session_id.as_bytes(), Self::bot(bot)))
+    }
+
     /// The keys about one thing have one code. Their rows are nearly always on one shelf, which
     /// then needs only one entry for them all.
     pub fn code(self) -> i64 {
@@ -86,7 +94,8 @@ impl Key {
             Self::SprawlingIn(id) => hash(id.0, 0) ^ 1,
             Self::LinkingTo(id) => hash(id.0, 0) ^ 2,
             Self::Claiming(name) | Self::CallsNamed(name) => name.0,
-            Self::InThread(number) | Self::DoneBy(number) => number,
+            Self::InSession(number) | Self::InThread(number) => number,
+            Self::Bot(number) | Self::DoneBy(number) => number,
             Self::FollowingIn(number) | Self::RunningIn(number) => number ^ 1,
             Self::Marked(mark) => hash(mark as u64, 1),
         };
@@ -114,6 +123,8 @@ fn keys_of_turn(stored: &StoredTurn) -> Vec<Key> {
     };
     let bot = facts.instance.map(|_| Key::bot(&turn.bot));
     let is_abandoned = facts.is_open && turn.status == TurnStatus::Interrupted;
+    let claims_token = matches!(facts.claim, Some(Claim::Token(_)));
+    let session = turn.session_id.as_ref().filter(|_| !claims_token && !facts.is_plumbing());
     let mark = |is_so: bool, mark| is_so.then_some(Key::Marked(mark));
     let keys = [
         Some(Key::Turn(turn.turn_id)),
@@ -123,6 +134,8 @@ fn keys_of_turn(stored: &StoredTurn) -> Vec<Key> {
         Some(Key::in_trace(turn.trace_id)[usize::from(sprawls)]),
         linked_trace.map(|trace| Key::LinkingTo(trace.tail())),
         facts.claim.as_ref().and_then(Claim::call_name).map(Key::Claiming),
+        (!facts.is_plumbing()).then(|| Key::Bot(Key::bot(&turn.bot))),
+        session.map(|id| Key::in_session(&turn.bot, id)),
         facts.thread().map(Key::InThread),
         facts.thread().filter(|_| is_following).map(Key::FollowingIn),
         bot.map(Key::DoneBy),

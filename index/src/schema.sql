@@ -29,7 +29,8 @@ CREATE TABLE contents (shelf INTEGER PRIMARY KEY, rows BLOB NOT NULL);
 -- For each shelf of turns, how each bot worked in them.
 CREATE TABLE rhythms (shelf INTEGER PRIMARY KEY, bots BLOB NOT NULL);
 
--- Which shelves may have a key: its code in the upper bits, and a shelf's id in the lower.
+-- Which shelves may have a key, such as a turn's id, its bot or its session: the key's code
+-- in the upper bits, and a shelf's id in the lower.
 CREATE TABLE keys (entry INTEGER PRIMARY KEY);
 
 -- How many turns each bot has had.

@@ -1,5 +1,6 @@
 //! Reads the index and the store as they were at one moment.
 
+mod listing;
 mod overview;
 mod records;
 
@@ -214,9 +215,7 @@ impl View {
         mut visit: impl FnMut(&StoredTurn),
     ) -> Result<()> {
         self.each_turn(self.rows.shelves.starting(Family::Turns, &period)?, |stored| {
-            let facts = &stored.facts;
-            if period.contains(&facts.turn.start_time) && !facts.is_plumbing() && !facts.is_folded()
-            {
+            if listing::is_listed(stored, &period) {
                 visit(stored);
             }
         })

@@ -1,6 +1,10 @@
 //! Instants and durations, in nanoseconds. Instants count from the Unix epoch.
 
-use chrono::{DateTime, SecondsFormat};
+mod parse;
+
+use chrono::{DateTime, Local, SecondsFormat};
+
+pub use self::parse::{ParseError, parse_duration, parse_instant, parse_period};
 
 pub type Nanos = i64;
 
@@ -25,6 +29,12 @@ pub fn as_millis(duration: Nanos) -> f64 {
 /// An instant as RFC 3339 text, to the second.
 pub fn instant(time: Nanos) -> String {
     DateTime::from_timestamp_nanos(time).to_rfc3339_opts(SecondsFormat::Secs, true)
+}
+
+/// The same in this machine's zone, which [`parse_instant`] takes a time with no zone to be in.
+pub fn local_instant(time: Nanos) -> String {
+    let local = DateTime::from_timestamp_nanos(time).with_timezone(&Local);
+    local.to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
 /// A duration as a person would say it.

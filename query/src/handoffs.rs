@@ -1,13 +1,37 @@
-//! Lists handoffs, newest first.
+//! Lists handoffs.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
 use itertools::Itertools;
+use swarm_model::named_enum;
 use swarm_model::time::Nanos;
 use swarm_stitcher::{Handoff, Outcome, Passage, TurnId};
 
 use crate::{Detail, Reader, Result, load};
+
+named_enum! {
+    /// Which handoffs come first.
+    #[derive(Default)]
+    HandoffOrder {
+        #[default]
+        Newest = "newest",
+        Oldest = "oldest",
+        /// Those that were waited for the longest.
+        Duration = "duration",
+    }
+}
+
+impl HandoffOrder {
+    /// The handoff with the greatest comes first.
+    fn rank(self, start: Nanos, duration: Option<Nanos>) -> (Option<Nanos>, Nanos) {
+        match self {
+            Self::Newest => (None, start),
+            Self::Oldest => (None, -start),
+            Self::Duration => (duration, start),
+        }
+    }
+}
 
 /// Selects the handoffs that meet every condition that is given.
 #[derive(Clone, Debug)]
@@ -17,6 +41,7 @@ pub struct HandoffFilter {
     pub to_bot: Option<String>,
     /// Only those that failed or timed out.
     pub failed: bool,
+    pub order: HandoffOrder,
     pub limit: u32,
 }
 
@@ -42,15 +67,15 @@ impl Reader {
     pub fn handoffs(&self, filter: &HandoffFilter) -> Result<Vec<ListedHandoff>> {
         let (view, mut found) = (self.view()?, Vec::new());
         view.each_tree(filter.period.clone(), |tree| {
-            for Passage { from_bot, to_bot, outcome, offset, .. } in &tree.passages {
+            for Passage { from_bot, to_bot, outcome, offset, duration, .. } in &tree.passages {
                 let start = tree.summary.start_time + offset;
                 if filter.passes(start, from_bot, to_bot.as_deref(), *outcome) {
-                    found.push((start, tree.summary.tree_id));
+                    found.push((filter.order.rank(start, *duration), tree.summary.tree_id));
                 }
             }
         })?;
-        let newest = found.into_iter().k_largest(filter.limit as usize);
-        let roots = Vec::from_iter(newest.map(|(_, root)| root).unique());
+        let first = found.into_iter().k_largest(filter.limit as usize);
+        let roots = Vec::from_iter(first.map(|(_, root)| root).unique());
         let mut listed = Vec::new();
         for tree in load(&view, &roots, Detail::Totals)? {
             let measured = tree.turns.iter().filter(|turn| !turn.time_estimated);
@@ -65,7 +90,9 @@ impl Reader {
                 handoff,
             }));
         }
-        listed.sort_by_key(|listed| Reverse(listed.handoff.call.start_time));
+        listed.sort_by_key(|ListedHandoff { handoff, .. }| {
+            Reverse(filter.order.rank(handoff.call.start_time, handoff.call.duration()))
+        });
         listed.truncate(filter.limit as usize);
         Ok(listed)
     }

@@ -9,6 +9,7 @@ mod chance;
 pub mod compare;
 mod denials;
 mod find;
+mod finding_filter;
 mod findings;
 mod handoffs;
 mod health;
@@ -34,7 +35,8 @@ use swarm_stitcher::findings::{BotHealth, Finding, due_in, of_denials};
 use swarm_stitcher::{Summary, Tree, TreeFacts, TurnId};
 
 pub use crate::activity::Activity;
-pub use crate::handoffs::{HandoffFilter, ListedHandoff};
+pub use crate::finding_filter::{FindingFilter, FindingOrder};
+pub use crate::handoffs::{HandoffFilter, HandoffOrder, ListedHandoff};
 pub use crate::list::{ListedTree, Order, TreeFilter};
 pub use crate::load::{Detail, TreeBodies, load};
 pub use crate::roster::{BotState, History, roster};
@@ -133,7 +135,7 @@ impl Reader {
 
     /// The ways of passing work that were used since an instant, the busiest first.
     pub fn routes(&self, since: Nanos) -> Result<Vec<Route>> {
-        routes::since(&self.view()?, since)
+        routes::during(&self.view()?, since..Nanos::MAX)
     }
 
     /// How each bot that sends heartbeats is, by name.

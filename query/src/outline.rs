@@ -61,6 +61,7 @@ impl<'t> Outline<'t> {
             .join(" · ");
         spaced([
             Some(paint(Style::new().bold(), summary.tree_id)),
+            summary.routine.as_ref().map(|name| format!("routine {}:", one_line(name, NAME_WIDTH))),
             summary.message.as_ref().map(quote),
             Some(facts),
             self.start.as_ref().map(|start| paint(FAINT, start)),

@@ -1,6 +1,7 @@
 //! The ways in which bots were seen to pass work to each other.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -27,13 +28,13 @@ pub struct Route {
     pub last_time: Nanos,
 }
 
-/// The routes of the handoffs since an instant, the busiest first.
-pub(crate) fn since(view: &View, since: Nanos) -> Result<Vec<Route>> {
+/// The routes of the handoffs of a period, the busiest first.
+pub(crate) fn during(view: &View, period: Range<Nanos>) -> Result<Vec<Route>> {
     let mut routes = HashMap::<_, Route>::default();
-    view.each_tree(since..Nanos::MAX, |tree| {
+    view.each_tree(period.clone(), |tree| {
         for passage in &tree.passages {
             let time = tree.summary.start_time + passage.offset;
-            if time < since {
+            if !period.contains(&time) {
                 continue;
             }
             let key = (passage.from_bot.clone(), passage.tool_name.clone(), passage.to_bot.clone());

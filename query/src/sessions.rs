@@ -1,15 +1,15 @@
 //! Conversations: the turns of one bot that share a session id.
 
-use std::cmp::Reverse;
+use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use swarm_index::View;
+use swarm_index::{StoredTurn, View};
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::one_line;
 use swarm_model::time::Nanos;
-use swarm_model::{Purpose, bot};
+use swarm_model::{Prices, Purpose, bot, named_enum};
 use swarm_stitcher::{Handoff, Text, Totals, Turn, TurnId};
 
 use crate::{Detail, Reader, Result, load};
@@ -18,9 +18,37 @@ use crate::{Detail, Reader, Result, load};
 #[serde(default)]
 pub struct SessionFilter {
     pub bot: Option<String>,
-    /// Only the turns that began since then are counted.
+    /// With `until`, bounds the starts of the turns that are counted.
     pub since: Option<Nanos>,
+    pub until: Option<Nanos>,
+    pub order: SessionOrder,
     pub limit: Option<usize>,
+}
+
+named_enum! {
+    /// Which sessions come first.
+    #[derive(Default)]
+    SessionOrder {
+        /// Those whose latest turn began last.
+        #[default]
+        Newest = "newest",
+        Turns = "turns",
+        Tokens = "tokens",
+        Cost = "cost",
+    }
+}
+
+impl SessionOrder {
+    /// The session with the greatest comes first, and one with none comes last.
+    fn measure(self, session: &Session) -> f64 {
+        let measure = match self {
+            Self::Newest => None,
+            Self::Turns => Some(session.turns as f64),
+            Self::Tokens => session.totals.usage.total().map(|tokens| tokens as f64),
+            Self::Cost => session.totals.cost_usd,
+        };
+        measure.unwrap_or(f64::NEG_INFINITY)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -75,18 +103,20 @@ impl Transcript {
 }
 
 impl Reader {
-    /// The most recently active first.
     pub fn sessions(&self, filter: &SessionFilter) -> Result<Vec<Session>> {
         list(&self.view()?, filter)
     }
 
     pub fn transcript(&self, wanted: &TranscriptRequest) -> Result<Transcript> {
         let view = self.view()?;
-        let (session, turns) = find(&view, wanted)?;
-        let shown = Vec::from_iter(turns.iter().skip(wanted.skip).take(Transcript::LENGTH));
-        let roots = Vec::from_iter(shown.iter().map(|(tree_id, _)| *tree_id).unique());
+        let mut turns = find(&view, wanted)?;
+        let session = Session::of(&turns, &view.rules().prices);
+        turns.retain(|stored| stored.facts.turn.purpose == Purpose::Conversation);
+        let shown = turns.iter().skip(wanted.skip).take(Transcript::LENGTH);
+        let roots = Vec::from_iter(shown.clone().map(|stored| stored.tree_id).unique());
         let trees = load(&view, &roots, Detail::Texts)?;
-        let entries = shown.into_iter().filter_map(|&(tree_id, turn_id)| {
+        let entries = shown.filter_map(|stored| {
+            let (tree_id, turn_id) = (stored.tree_id, stored.id());
             let tree = trees.iter().find(|tree| tree.summary.tree_id == tree_id)?;
             let turn = tree.turns.iter().find(|turn| turn.turn_id == turn_id)?.clone();
             let handoffs = tree.handoffs.iter().filter(|it| it.call.from_turn_id == turn_id);
@@ -102,41 +132,79 @@ impl Reader {
 }
 
 pub(crate) fn list(view: &View, filter: &SessionFilter) -> Result<Vec<Session>> {
-    let mut sessions = HashMap::<_, Session>::default();
-    view.each_turn_starting(filter.since.unwrap_or(0)..Nanos::MAX, |stored| {
-        let turn = &stored.facts.turn;
-        if let Some(id) = turn.session_id.as_ref().filter(|_| is_of(&filter.bot, turn)) {
-            let session = sessions.entry((turn.bot.clone(), id.clone())).or_default();
-            session.add(stored.facts.priced(&view.rules().prices), stored.is_root());
-        }
-    })?;
-    // Each handoff may open a session at its receiver, which is no conversation until it goes on.
-    let conversations = sessions.into_values().filter(|it| it.requests > 0 || it.turns > 1);
-    let newest =
-        conversations.sorted_by_cached_key(|it| (Reverse(it.end_time), it.session_id.clone()));
-    Ok(newest.take(filter.limit.unwrap_or(usize::MAX)).collect())
+    let period = filter.since.unwrap_or(0)..filter.until.unwrap_or(Nanos::MAX);
+    let bots = bots_called(view, filter.bot.as_deref())?;
+    if let (SessionOrder::Newest, Some(limit)) = (filter.order, filter.limit) {
+        return latest(view, &bots, period, limit);
+    }
+    let mut sessions = every(view, &bots, period)?;
+    sessions
+        .sort_by(|left, right| filter.order.measure(right).total_cmp(&filter.order.measure(left)));
+    sessions.truncate(filter.limit.unwrap_or(usize::MAX));
+    Ok(sessions)
 }
 
-/// A session, with the tree and the id of each turn of its conversation.
-fn find(view: &View, wanted: &TranscriptRequest) -> Result<(Session, Vec<(TurnId, TurnId)>)> {
-    let mut by_bot = HashMap::<String, (Session, Vec<_>)>::default();
-    view.each_turn_starting(0..Nanos::MAX, |stored| {
-        let turn = &stored.facts.turn;
-        if turn.session_id.as_ref() == Some(&wanted.id) && is_of(&wanted.bot, turn) {
-            let (session, turns) = by_bot.entry(turn.bot.clone()).or_default();
-            session.add(stored.facts.priced(&view.rules().prices), stored.is_root());
-            if turn.purpose == Purpose::Conversation {
-                turns.push((stored.tree_id, turn.turn_id));
-            }
+/// The first of [`every`], which takes reading only as far back as they go.
+fn latest(
+    view: &View,
+    bots: &[String],
+    period: Range<Nanos>,
+    limit: usize,
+) -> Result<Vec<Session>> {
+    let (mut seen, mut sessions) = (HashSet::default(), Vec::new());
+    let mut names = view.latest_turns(period.clone(), |stored| name_of(stored, bots));
+    while sessions.len() < limit
+        && let Some((bot, id)) = names.next().transpose()?
+    {
+        if seen.insert((bot, id.clone())) {
+            let turns = view.turns_of_session(bot, &id, period.clone())?;
+            let session = Session::of(&turns, &view.rules().prices);
+            sessions.extend(session.is_conversation().then_some(session));
+        }
+    }
+    Ok(sessions)
+}
+
+/// The most recently active first.
+fn every(view: &View, bots: &[String], period: Range<Nanos>) -> Result<Vec<Session>> {
+    let (mut sessions, mut position) = (HashMap::<_, (usize, Session)>::default(), 0);
+    view.each_turn_starting(period, |stored| {
+        if let Some(name) = name_of(stored, bots) {
+            let (latest_turn, session) = sessions.entry(name).or_default();
+            session.add(stored, &view.rules().prices);
+            (*latest_turn, position) = (position, position + 1);
         }
     })?;
+    let conversations = sessions.into_values().filter(|(_, session)| session.is_conversation());
+    let oldest_first = conversations.sorted_unstable_by_key(|(latest_turn, _)| *latest_turn);
+    Ok(oldest_first.rev().map(|(_, session)| session).collect())
+}
+
+/// The bot and the id of a turn's session, if it has one and is of one of some bots.
+fn name_of<'b>(stored: &StoredTurn, bots: &'b [String]) -> Option<(&'b str, String)> {
+    let turn = &stored.facts.turn;
+    Some((&bots[bots.binary_search(&turn.bot).ok()?], turn.session_id.clone()?))
+}
+
+/// The bots that a name can mean, or all with no name, in order.
+fn bots_called(view: &View, name: Option<&str>) -> Result<Vec<String>> {
+    let mut bots = view.bots()?;
+    bots.retain(|bot| name.is_none_or(|name| bot::is_same(name, bot)));
+    Ok(bots)
+}
+
+/// The turns of a session, oldest first.
+fn find(view: &View, wanted: &TranscriptRequest) -> Result<Vec<StoredTurn>> {
+    let bots = bots_called(view, wanted.bot.as_deref())?;
+    let of_each = bots.iter().map(|bot| view.turns_of_session(bot, &wanted.id, 0..Nanos::MAX));
+    let sessions: Vec<_> = of_each.filter_ok(|turns| !turns.is_empty()).try_collect()?;
     let id = one_line(&wanted.id, 120);
-    let failure = match by_bot.into_values().at_most_one() {
+    let failure = match sessions.into_iter().at_most_one() {
         Ok(Some(found)) => return Ok(found),
         Ok(None) => Problem::new(ErrorKind::NotFound, format!("no session has the id {id:?}"))
             .hint("`swarm sessions` lists them"),
         Err(several) => {
-            let bots = several.map(|(session, _)| one_line(&session.bot, 60)).sorted().join(", ");
+            let bots = several.map(|turns| one_line(&turns[0].facts.turn.bot, 60)).join(", ");
             Problem::input(format!("several bots have a session {id:?}"))
                 .hint(format!("name one of them as the bot: {bots}"))
         }
@@ -144,24 +212,33 @@ fn find(view: &View, wanted: &TranscriptRequest) -> Result<(Session, Vec<(TurnId
     Err(failure.into())
 }
 
-fn is_of(name: &Option<String>, turn: &Turn) -> bool {
-    name.as_ref().is_none_or(|name| bot::is_same(name, &turn.bot))
-}
-
 impl Session {
+    fn of(turns: &[StoredTurn], prices: &Prices) -> Self {
+        let mut session = Self::default();
+        turns.iter().for_each(|stored| session.add(stored, prices));
+        session
+    }
+
     /// Turns are added in order of start.
-    fn add(&mut self, turn: Turn, is_root: bool) {
+    fn add(&mut self, stored: &StoredTurn, prices: &Prices) {
+        let turn = &stored.facts.turn;
         if self.bot.is_empty() {
-            (self.bot, self.session_id) = (turn.bot, turn.session_id.unwrap_or_default());
+            self.bot.clone_from(&turn.bot);
+            self.session_id = turn.session_id.clone().unwrap_or_default();
             self.start_time = turn.start_time;
         }
         self.end_time = self.end_time.max(turn.end_time);
-        self.totals = self.totals.plus(turn.totals);
-        self.message = self.message.take().or(turn.message);
+        self.totals = self.totals.plus(turn.totals.priced(&stored.facts.bill, prices));
+        self.message = self.message.take().or_else(|| turn.message.clone());
         if turn.purpose == Purpose::Conversation {
             self.turns += 1;
             self.failed_turns += i64::from(turn.status.is_failure());
-            self.requests += i64::from(is_root);
+            self.requests += i64::from(stored.is_root());
         }
+    }
+
+    /// Each handoff may open a session at its receiver, which is no conversation until it goes on.
+    fn is_conversation(&self) -> bool {
+        self.requests > 0 || self.turns > 1
     }
 }

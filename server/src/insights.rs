@@ -7,7 +7,7 @@ use axum::{Json, Router};
 use http::Method;
 use serde::{Deserialize, Serialize};
 use swarm_model::time::{Nanos, now};
-use swarm_query::bots::Profile;
+use swarm_query::bots::{BotChange, Profile};
 use swarm_query::compare::{Alignment, Comparison, Question};
 use swarm_query::problems::{self, ProblemFilter, ProblemGroup};
 use swarm_query::sessions::{Session, SessionFilter, Transcript, TranscriptRequest};
@@ -24,6 +24,7 @@ pub(crate) fn routes(node: Node) -> Router {
         .route("/api/sessions", get(sessions))
         .route("/api/session", get(transcript))
         .route("/api/bot", get(profile))
+        .route("/api/changes", get(changes))
         .with_state(node)
 }
 
@@ -36,8 +37,8 @@ struct Decision {
 #[derive(Serialize, Deserialize)]
 struct ProfileRequest {
     name: String,
-    #[serde(default)]
-    since: Nanos,
+    since: Option<Nanos>,
+    until: Option<Nanos>,
 }
 
 async fn list_problems(State(node): State<Node>, Query(filter): Query<ProblemFilter>) -> Response {
@@ -65,7 +66,12 @@ async fn transcript(State(node): State<Node>, Query(wanted): Query<TranscriptReq
 }
 
 async fn profile(State(node): State<Node>, Query(wanted): Query<ProfileRequest>) -> Response {
-    answer(move || Ok(node.reader.profile(&wanted.name, wanted.since)?)).await
+    let period = wanted.since.unwrap_or(0)..wanted.until.unwrap_or(Nanos::MAX);
+    answer(move || Ok(node.reader.profile(&wanted.name, period, now())?)).await
+}
+
+async fn changes(State(node): State<Node>) -> Response {
+    answer(move || Ok(node.reader.changes(None)?)).await
 }
 
 impl Client {
@@ -99,7 +105,17 @@ impl Client {
         self.json(self.request(Method::GET, &["session"], wanted)).await
     }
 
-    pub async fn profile(&self, name: String, since: Nanos) -> Result<Profile> {
-        self.json(self.request(Method::GET, &["bot"], &ProfileRequest { name, since })).await
+    pub async fn profile(
+        &self,
+        name: String,
+        since: Option<Nanos>,
+        until: Option<Nanos>,
+    ) -> Result<Profile> {
+        self.json(self.request(Method::GET, &["bot"], &ProfileRequest { name, since, until })).await
+    }
+
+    /// Every bot's changes of model or system prompt, oldest first.
+    pub async fn changes(&self) -> Result<Vec<BotChange>> {
+        self.json(self.request(Method::GET, &["changes"], &())).await
     }
 }

@@ -68,6 +68,13 @@ impl Span {
         self
     }
 
+    /// Makes it a span that has not ended.
+    pub fn open_since(self, start: f64) -> Self {
+        let mut span = self.during(start, start);
+        span.otlp.end_time_unix_nano = 0;
+        span
+    }
+
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.otlp.attributes.push(attribute(key, &value.into()));
         self

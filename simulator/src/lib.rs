@@ -34,7 +34,7 @@ mod workload;
 
 pub use author::NEEDLE;
 pub use batcher::Export;
-pub use demo::demo;
+pub use demo::{Demo, Highlight};
 pub use simulation::Simulation;
 pub use team::{Batching, Case, Shape, Team, Work};
 pub use text::Text;

@@ -138,11 +138,14 @@ fn text_from_files_is_used_once_and_then_the_team_stops() {
 }
 
 #[test]
-fn the_demo_has_three_bots_and_ends_just_before_now() {
-    let now = Duration::from_secs(1_800_000_000);
-    let exports = demo(SystemTime::UNIX_EPOCH + now);
-    let bots: HashSet<_> = exports.iter().map(|export| export.bot.as_str()).collect();
-    assert_eq!(bots, HashSet::from(["researcher", "reviewer", "critic"]));
-    let end = exports.iter().flat_map(Export::spans).map(|span| span.end_time_unix_nano).max();
-    assert_eq!(now - Duration::from_nanos(end.unwrap()), Duration::from_secs(1));
+fn the_demo_lies_within_the_last_week_at_any_hour() {
+    for hour in (0..24).step_by(5) {
+        let now = Duration::from_secs(1_800_000_000 + 3600 * hour);
+        let week = now - Duration::from_secs(7 * 24 * 3600)..now;
+        let demo = Demo::until(SystemTime::UNIX_EPOCH + now);
+        for span in demo.spans.resource_spans.iter().flat_map(|it| &it.scope_spans[0].spans) {
+            let last_instant = span.start_time_unix_nano.max(span.end_time_unix_nano);
+            assert!(week.contains(&Duration::from_nanos(last_instant)), "{}", span.name);
+        }
+    }
 }

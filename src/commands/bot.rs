@@ -8,7 +8,7 @@ use swarm_model::time::{self, Nanos};
 use swarm_query::bots::Profile;
 use swarm_server::Client;
 
-use crate::settings::{Spans, instant};
+use crate::settings::Spans;
 use crate::terminal::{self, partial_sum};
 
 /// Shows a bot's work: its cost, routines, tools, teammates, and changes of model or system prompt
@@ -16,9 +16,12 @@ use crate::terminal::{self, partial_sum};
 pub struct Bot {
     /// The bot's name
     name: String,
-    /// Only its work since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = instant)]
+    /// Only its work since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     since: Option<Nanos>,
+    /// Only its work before then
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
+    until: Option<Nanos>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -28,9 +31,9 @@ pub struct Bot {
 
 impl Bot {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let (place, since) = (self.spans.to_show()?, self.since.unwrap_or(0));
-        let profile = Client::connect(&place).await?.profile(self.name, since).await?;
-        match self.json {
+        let Self { name, since, until, json, spans } = self;
+        let profile = Client::connect(&spans.to_show()?).await?.profile(name, since, until).await?;
+        match json {
             true => terminal::print_json(&profile)?,
             false => print_profile(&profile)?,
         }
@@ -39,29 +42,35 @@ impl Bot {
 }
 
 fn print_profile(profile: &Profile) -> io::Result<()> {
-    let totals = profile.totals;
+    let (work, totals) = (&profile.work, profile.work.totals);
     let overview = [
-        profile.bot.clone(),
-        profile.last_heard.map(time::instant).unwrap_or_default(),
-        count(profile.turns),
-        count(profile.failed_turns),
+        work.bot.clone(),
+        profile.health.map(|it| it.to_string()).unwrap_or_default(),
+        work.last_status.map(|it| it.to_string()).unwrap_or_default(),
+        work.last_heard.map(time::local_instant).unwrap_or_default(),
+        count(work.turns),
+        count(work.failed_turns),
         partial_sum(totals.usage.total().map(count), totals.calls_without_usage),
-        profile.cached_percent().map(|it| format!("{it:.0}%")).unwrap_or_default(),
+        work.cached_percent().map(|it| format!("{it:.0}%")).unwrap_or_default(),
         partial_sum(totals.cost_usd.map(dollars), totals.calls_without_cost),
     ];
-    let titles = ["BOT", "LAST HEARD", "TURNS", "FAILED", "TOKENS", "CACHED", "COST"];
+    let titles =
+        ["BOT", "HEALTH", "LAST TURN", "LAST HEARD", "TURNS", "FAILED", "TOKENS", "CACHED", "COST"];
     terminal::print_table(titles, [overview])?;
-    let routines = profile.routines.iter().map(|it| {
+    let findings = profile.findings.iter().map(|it| [it.rule.to_string(), it.detail.clone()]);
+    print_section(["WRONG NOW", ""], findings)?;
+    let routines = work.routines.iter().map(|it| {
         [
-            one_line(&it.message.text, 60),
-            time::duration(it.interval),
+            one_line(&it.title, 60),
+            it.interval.map(time::duration).unwrap_or_default(),
             count(it.runs),
             count(it.failed_runs),
-            format!("{} {}", time::instant(it.last_time), it.last_status),
+            format!("{} {}", time::local_instant(it.last_time), it.last_status),
+            it.next_time.map(time::local_instant).unwrap_or_default(),
             partial_sum(it.totals.cost_usd.map(dollars), it.totals.calls_without_cost),
         ]
     });
-    print_section(["ROUTINE", "EVERY", "RUNS", "FAILED", "LAST", "COST"], routines)?;
+    print_section(["ROUTINE", "EVERY", "RUNS", "FAILED", "LAST", "NEXT", "COST"], routines)?;
     let tools = profile.tools.iter().map(|it| {
         let duration = it.duration.map(time::duration).unwrap_or_default();
         [it.tool_name.clone(), count(it.calls), count(it.errors), duration]
@@ -73,7 +82,7 @@ fn print_profile(profile: &Profile) -> io::Result<()> {
     });
     print_section(["TEAMMATES", "HANDOFFS", "FAILED"], routes)?;
     for change in &profile.changes {
-        let (time, title) = (time::instant(change.time), one_line(&change.title(), 200));
+        let (time, title) = (time::local_instant(change.time), one_line(&change.title(), 200));
         terminal::print(format_args!("\n{time}  {}  changed its {title}", change.tree_id))?;
         change.prompt_diff.iter().try_for_each(|diff| terminal::print(inert(diff.trim_end())))?;
     }

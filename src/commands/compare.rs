@@ -4,13 +4,14 @@ use std::io;
 use std::ops::Range;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use itertools::Itertools;
 use swarm_model::text::{counted, one_line};
 use swarm_model::time::{self, Nanos};
+use swarm_query::bots::BotChange;
 use swarm_query::compare::{Alignment, Comparison, Question, StepFacts};
 use swarm_server::Client;
 
-use crate::settings::{Spans, instant};
+use crate::settings::Spans;
 use crate::terminal;
 
 const MEASURE_WIDTH: usize = 80;
@@ -29,18 +30,18 @@ pub struct Compare {
     /// Only this bot's part of each request
     #[arg(long)]
     bot: Option<String>,
-    /// Compare before and after this: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = instant)]
+    /// Compare before and after this: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     at: Option<Nanos>,
     /// How far to look on each side [default: 7d]
-    #[arg(long, value_name = "DURATION", value_parser = length)]
+    #[arg(long, value_name = "DURATION", value_parser = time::parse_duration)]
     window: Option<Nanos>,
     /// The first period, such as 14d..7d or 2027-01-01..2027-01-08
-    #[arg(long, value_name = "FROM..TO", value_parser = period, requires = "after")]
+    #[arg(long, value_name = "FROM..TO", value_parser = time::parse_period, requires = "after")]
     #[arg(conflicts_with_all = ["at", "window"])]
     before: Option<Range<Nanos>>,
     /// The second period. With no end, it lasts until now
-    #[arg(long, value_name = "FROM..TO", value_parser = period, requires = "before")]
+    #[arg(long, value_name = "FROM..TO", value_parser = time::parse_period, requires = "before")]
     after: Option<Range<Nanos>>,
     /// Print JSON
     #[arg(long)]
@@ -61,28 +62,19 @@ impl Compare {
         } else {
             let Self { bot, at, window, before, after, .. } = self;
             let question = Question { bot, at, window, periods: before.zip(after).map(Into::into) };
-            let comparison = Client::connect(&place).await?.compare(&question).await?;
+            let client = Client::connect(&place).await?;
+            let comparison = client.compare(&question).await?;
+            let wants_changes = question.bot.is_none() && !self.json;
+            let changes = if wants_changes { client.changes().await? } else { Vec::new() };
+            drop(client);
             match self.json {
                 true => terminal::print_json(&comparison)?,
                 false => print_comparison(&comparison)?,
             }
+            print_changes(changes.iter().filter(|change| comparison.covers(change.time)));
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-pub fn length(text: &str) -> anyhow::Result<Nanos> {
-    let length = humantime::parse_duration(text).context("write a duration such as 12h or 7d")?;
-    Ok(length.as_nanos().try_into().unwrap_or(Nanos::MAX))
-}
-
-pub fn period(text: &str) -> anyhow::Result<Range<Nanos>> {
-    let (from, to) = text.split_once("..").context("write a period such as 14d..7d")?;
-    let bound = |text: &str, otherwise| match text.trim() {
-        "" => Ok(otherwise),
-        text => instant(text),
-    };
-    Ok(bound(from, 0)?..bound(to, time::now())?)
 }
 
 fn print_comparison(comparison: &Comparison) -> io::Result<()> {
@@ -91,7 +83,7 @@ fn print_comparison(comparison: &Comparison) -> io::Result<()> {
         terminal::print(one_line(&said, 2 * MEASURE_WIDTH))?;
     }
     for (name, side) in [("before", &comparison.before), ("after", &comparison.after)] {
-        let [start, end] = [side.start_time, side.end_time].map(time::instant);
+        let [start, end] = [side.start_time, side.end_time].map(time::local_instant);
         terminal::print(format_args!(
             "{name:6}  {start} to {end}  {}",
             counted(side.requests, "request")
@@ -108,6 +100,15 @@ fn print_comparison(comparison: &Comparison) -> io::Result<()> {
     });
     terminal::print_table(["MEASURE", "BEFORE", "AFTER", "CHANGE", ""], rows)?;
     terminal::print(format_args!("\n{}", comparison.conclusion()))
+}
+
+/// Points from a comparison of the whole team to what may explain it.
+fn print_changes<'c>(changes: impl DoubleEndedIterator<Item = &'c BotChange>) {
+    for change in changes.rev().unique_by(|change| &change.bot) {
+        let (bot, title) = (one_line(&change.bot, MEASURE_WIDTH), change.title());
+        let (title, time) = (one_line(&title, MEASURE_WIDTH), time::local_instant(change.time));
+        terminal::note(format_args!("{bot} changed its {title} at {time}; compare with --bot"));
+    }
 }
 
 fn print_alignment(alignment: &Alignment) -> io::Result<()> {

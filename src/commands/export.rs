@@ -14,7 +14,7 @@ use swarm_model::time::{self, LATEST, Nanos};
 use swarm_server::{Client, Exports, Location};
 use swarm_store::files;
 
-use crate::settings::{Spans, instant, path};
+use crate::settings::{Spans, path};
 use crate::terminal;
 
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(500);
@@ -48,11 +48,11 @@ struct Selection {
     /// Only the tree that holds this tree, turn, trace or span id
     #[arg(long, value_name = "ID", conflicts_with_all = ["since", "until"])]
     tree: Option<String>,
-    /// Only the trees that began since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = instant)]
+    /// Only the trees that began since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     since: Option<Nanos>,
     /// Only the trees that began before then
-    #[arg(long, value_name = "TIME", value_parser = instant)]
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     until: Option<Nanos>,
     /// Only count what would be exported. Nothing is sent or recorded
     #[arg(long)]

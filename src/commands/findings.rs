@@ -5,9 +5,11 @@ use std::process::ExitCode;
 use swarm_model::bot::is_same;
 use swarm_model::error::Problem;
 use swarm_model::time::{self, Nanos};
+use swarm_query::{FindingFilter, FindingOrder};
 use swarm_server::{Client, TreeFilter};
+use swarm_stitcher::findings::Rule;
 
-use crate::settings::{Spans, instant};
+use crate::settings::{Spans, one_of};
 use crate::terminal;
 
 /// Lists what went wrong, the newest first
@@ -18,9 +20,19 @@ use crate::terminal;
 pub struct Findings {
     /// Only this bot's
     bot: Option<String>,
-    /// Only those since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = instant)]
+    /// Only those since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     since: Option<Nanos>,
+    /// Only those before then
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
+    until: Option<Nanos>,
+    /// Only those of this rule
+    #[arg(long, value_parser = one_of(Rule::ALL, Rule::name))]
+    rule: Option<Rule>,
+    /// Which come first
+    #[arg(long, value_name = "BY", default_value = "newest")]
+    #[arg(value_parser = one_of(FindingOrder::ALL, FindingOrder::name))]
+    sort: FindingOrder,
     /// Also those of problems that were acknowledged, muted or resolved
     #[arg(long)]
     all: bool,
@@ -47,16 +59,17 @@ impl Findings {
                 return Err(problem.hint("`swarm store` lists them").into());
             }
         }
-        let mut findings = client.findings(self.since.unwrap_or(0), self.all).await?;
+        let findings = client.findings(self.since.unwrap_or(0), self.all).await?;
         drop(client);
-        findings.retain(|finding| self.bot.as_ref().is_none_or(|bot| is_same(bot, &finding.bot)));
+        let Self { bot, until, rule, sort: order, .. } = self;
+        let findings = FindingFilter { bot, until, rule, order }.select(findings);
         if self.json {
             terminal::print_json(&findings)?;
         } else if !findings.is_empty() {
             let rows = findings.iter().map(|finding| {
                 let tree = finding.tree_id.map(|id| id.to_string()).unwrap_or_default();
                 [
-                    time::instant(finding.time),
+                    time::local_instant(finding.time),
                     finding.rule.to_string(),
                     finding.bot.clone(),
                     tree,

@@ -4,10 +4,10 @@ use std::process::ExitCode;
 
 use swarm_model::text::{count, one_line};
 use swarm_model::time::{self, Nanos};
-use swarm_query::problems::{ProblemFilter, ProblemGroup, State};
+use swarm_query::problems::{ProblemFilter, ProblemGroup, ProblemOrder, State};
 use swarm_server::Client;
 
-use crate::settings::{Spans, instant};
+use crate::settings::{Spans, one_of};
 use crate::terminal;
 
 const CAUSE_WIDTH: usize = 100;
@@ -34,12 +34,16 @@ pub struct Problems {
     /// Only this bot's, and those of handoffs to it
     #[arg(long)]
     bot: Option<String>,
-    /// Count only since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = instant)]
+    /// Count only since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     since: Option<Nanos>,
     /// Count only until then
-    #[arg(long, value_name = "TIME", value_parser = instant)]
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     until: Option<Nanos>,
+    /// Which come first: the most widespread, frequent or wasteful, the last to begin, or the last seen
+    #[arg(long, value_name = "BY", default_value = "reach")]
+    #[arg(value_parser = one_of(ProblemOrder::ALL, ProblemOrder::name))]
+    sort: ProblemOrder,
     /// Also those that are muted or resolved
     #[arg(long)]
     all: bool,
@@ -80,8 +84,8 @@ impl Problems {
         if let Some(state) = self.decision() {
             return Ok(client.decide(self.ids.clone(), state).await?);
         }
-        let Self { since, until, all, .. } = *self;
-        let filter = |id| ProblemFilter { id, bot: self.bot.clone(), since, until, all };
+        let Self { since, until, all, sort: order, .. } = *self;
+        let filter = |id| ProblemFilter { id, bot: self.bot.clone(), since, until, all, order };
         if self.ids.is_empty() {
             return Ok(client.problems(&filter(None)).await?);
         }
@@ -100,7 +104,7 @@ fn print_list(problems: &[ProblemGroup]) -> std::io::Result<()> {
             problem.state.to_string(),
             count(problem.count),
             problem.trend.to_string(),
-            time::instant(problem.last_seen),
+            time::local_instant(problem.last_seen),
             problem.waste(),
             one_line(&problem.signature.to_string(), CAUSE_WIDTH),
         ]
@@ -114,8 +118,8 @@ fn print_whole(problem: &ProblemGroup) -> std::io::Result<()> {
         ["state", problem.state.name()],
         ["count", &count(problem.count)],
         ["trees", &problem.trees.map(count).unwrap_or_default()],
-        ["first seen", &time::instant(problem.first_seen)],
-        ["last seen", &time::instant(problem.last_seen)],
+        ["first seen", &time::local_instant(problem.first_seen)],
+        ["last seen", &time::local_instant(problem.last_seen)],
         ["trend", &trend],
         ["wasted", &problem.waste()],
     ];
@@ -124,7 +128,12 @@ fn print_whole(problem: &ProblemGroup) -> std::io::Result<()> {
     terminal::print_table([&problem.problem_id, &cause], known)?;
     let examples = problem.examples.iter().map(|example| {
         let tree = example.tree_id.map(|id| id.to_string()).unwrap_or_default();
-        [time::instant(example.time), tree, example.span_id.to_string(), example.detail.clone()]
+        [
+            time::local_instant(example.time),
+            tree,
+            example.span_id.to_string(),
+            example.detail.clone(),
+        ]
     });
     terminal::print("")?;
     terminal::print_table(["EXAMPLE", "TREE", "SPAN", "DETAIL"], examples)

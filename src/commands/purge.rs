@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::bail;
 use swarm_model::error::Problem;
 use swarm_model::text::{counted, one_line};
-use swarm_model::time::Nanos;
+use swarm_model::time::{self, Nanos};
 use swarm_server::{BeyondPurge, Client, Error};
 
-use crate::settings::{Spans, existing, instant};
+use crate::settings::{Spans, existing};
 use crate::terminal;
 
 /// How long a purge may take before the command says what it may be waiting for.
@@ -29,11 +29,11 @@ pub struct Purge {
     /// Of this bot
     #[arg(long, value_name = "NAME", group = "what")]
     bot: Option<String>,
-    /// Begun at or after then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = instant, group = "what")]
+    /// Begun at or after then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant, group = "what")]
     since: Option<Nanos>,
     /// Begun before then
-    #[arg(long, visible_alias = "before", value_name = "TIME", value_parser = instant, group = "what")]
+    #[arg(long, visible_alias = "before", value_name = "TIME", value_parser = time::parse_instant, group = "what")]
     until: Option<Nanos>,
     /// Holding this text, in any letter case
     #[arg(long, group = "what")]

@@ -6,7 +6,7 @@ use swarm_model::text::count;
 use swarm_model::time::{self, Nanos};
 use swarm_server::Client;
 
-use crate::settings::{Spans, instant};
+use crate::settings::Spans;
 use crate::terminal;
 
 /// Lists the ways in which bots pass work to each other, the busiest first
@@ -14,8 +14,8 @@ use crate::terminal;
 /// SWARM_ROUTES pins one that is missed, or forbids one that is wrong.
 #[derive(clap::Args)]
 pub struct Routes {
-    /// Only the handoffs since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = instant)]
+    /// Only the handoffs since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     since: Option<Nanos>,
     /// Print JSON
     #[arg(long)]
@@ -42,7 +42,7 @@ impl Routes {
                     count(route.linked),
                     count(route.inferred),
                     count(route.failed),
-                    time::instant(route.last_time),
+                    time::local_instant(route.last_time),
                 ]
             });
             let titles =

@@ -3,13 +3,14 @@
 use std::io;
 use std::process::ExitCode;
 
+use itertools::Itertools;
 use swarm_model::text::{count, dollars, inert, one_line};
 use swarm_model::time::{self, Nanos};
-use swarm_query::sessions::{Entry, Session, SessionFilter, TranscriptRequest};
+use swarm_query::sessions::{Entry, Session, SessionFilter, SessionOrder, TranscriptRequest};
 use swarm_server::Client;
 use swarm_stitcher::Text;
 
-use crate::settings::{Spans, instant};
+use crate::settings::{Spans, one_of};
 use crate::terminal;
 
 const NAME_WIDTH: usize = 60;
@@ -18,14 +19,21 @@ const NAME_WIDTH: usize = 60;
 #[derive(clap::Args)]
 pub struct Sessions {
     /// The session to print
-    #[arg(conflicts_with_all = ["since", "limit"])]
+    #[arg(conflicts_with_all = ["since", "until", "sort", "limit"])]
     id: Option<String>,
     /// Only this bot's
     #[arg(long)]
     bot: Option<String>,
-    /// Only the turns since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = instant)]
+    /// Only the turns since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     since: Option<Nanos>,
+    /// Only the turns before then
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
+    until: Option<Nanos>,
+    /// Which come first: the most recently active, or those with the most of something
+    #[arg(long, value_name = "BY", default_value = "newest")]
+    #[arg(value_parser = one_of(SessionOrder::ALL, SessionOrder::name))]
+    sort: SessionOrder,
     /// How many to list
     #[arg(long, default_value_t = 20)]
     limit: usize,
@@ -38,7 +46,7 @@ pub struct Sessions {
 
 impl Sessions {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { id, bot, since, limit, json, spans } = self;
+        let Self { id, bot, since, until, sort, limit, json, spans } = self;
         let place = spans.to_show()?;
         let client = Client::connect(&place).await?;
         if let Some(id) = id {
@@ -49,7 +57,8 @@ impl Sessions {
             }
             return Ok(ExitCode::SUCCESS);
         }
-        let sessions = client.sessions(&SessionFilter { bot, since, limit: Some(limit) }).await?;
+        let filter = SessionFilter { bot, since, until, order: sort, limit: Some(limit) };
+        let sessions = client.sessions(&filter).await?;
         drop(client);
         if json {
             terminal::print_json(&sessions)?;
@@ -78,7 +87,7 @@ fn print_list(sessions: Vec<Session>) -> io::Result<()> {
         [
             session.session_id,
             session.bot,
-            time::instant(session.end_time),
+            time::local_instant(session.end_time),
             count(session.turns),
             count(session.failed_turns),
             terminal::partial_sum(totals.usage.total().map(count), totals.calls_without_usage),
@@ -91,18 +100,18 @@ fn print_list(sessions: Vec<Session>) -> io::Result<()> {
 }
 
 fn print_entry(Entry { tree_id, turn, handoffs }: &Entry) -> io::Result<()> {
-    // Each line of a text is marked, so that none can pass for a heading or for the other speaker.
-    let print_said = |mark: &str, said: &Option<Text>| {
-        let text = inert(said.as_ref().map_or("(no text was recorded)", |it| &it.text));
-        text.lines().try_for_each(|line| terminal::print(format_args!("{mark} {line}")))
-    };
-    let time = time::instant(turn.start_time);
+    let time = time::local_instant(turn.start_time);
     terminal::print(format_args!("{time}  {tree_id}  {}", turn.status))?;
-    print_said(">", &turn.message)?;
+    terminal::print(marked('>', &turn.message))?;
     for call in handoffs.iter().map(|handoff| &handoff.call) {
         let receiver = one_line(call.to_bot.as_deref().unwrap_or("?"), NAME_WIDTH);
         terminal::print(format_args!("→ {receiver}: {}", call.outcome))?;
     }
-    print_said("<", &turn.reply)?;
-    terminal::print("")
+    terminal::print(marked('<', &turn.reply) + "\n")
+}
+
+/// Marks each line of a text, so that none can pass for a heading or for the other speaker.
+pub fn marked(mark: char, said: &Option<Text>) -> String {
+    let text = inert(said.as_ref().map_or("(no text was recorded)", |it| &it.text));
+    text.lines().map(|line| format!("{mark} {line}")).join("\n")
 }

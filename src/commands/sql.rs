@@ -11,11 +11,11 @@ use rustyline::error::ReadlineError;
 use swarm_dashboards::saved;
 use swarm_model::error::Problem;
 use swarm_model::text::inert;
-use swarm_model::time::Nanos;
+use swarm_model::time::{self, Nanos};
 use swarm_server::{Client, Format, Location};
 use tokio::sync::mpsc;
 
-use crate::settings::{Blankable, Spans, instant, scheduler, unless_blank};
+use crate::settings::{Blankable, Spans, scheduler, unless_blank};
 use crate::terminal;
 
 /// How far a result is fetched ahead of a slow reader such as a pager, which would otherwise use up
@@ -35,9 +35,12 @@ pub struct Sql {
     /// Run a saved query: one of ours, or NAME.sql in the store's `queries` folder
     #[arg(long, value_name = "NAME", conflicts_with_all = ["query", "schema"])]
     saved: Option<String>,
-    /// Have the saved query look back to then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = instant, requires = "saved", conflicts_with = "query")]
+    /// Have the saved query look back to then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant, requires = "saved", conflicts_with = "query")]
     since: Option<Nanos>,
+    /// Have it leave out what came from then on
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant, requires = "saved", conflicts_with = "query")]
+    until: Option<Nanos>,
     /// List the saved queries
     #[arg(long, conflicts_with_all = ["query", "schema", "saved", "format"])]
     list: bool,
@@ -86,7 +89,7 @@ impl Sql {
         }
         if let Some(name) = &self.saved {
             let saved = saved::find(&location.data, name)?;
-            self.query = Some(self.since.into_iter().try_fold(saved, saved::Saved::since)?.sql);
+            self.query = Some(saved.bounded(self.since, self.until)?.sql);
         }
         match &self.query {
             _ if self.list => self.list_saved(&location.data)?,

@@ -101,5 +101,9 @@ impl Store {
 }
 
 fn when(instant: time::Nanos) -> String {
-    format!("{} ({} ago)", time::instant(instant), time::duration((time::now() - instant).max(0)))
+    format!(
+        "{} ({} ago)",
+        time::local_instant(instant),
+        time::duration((time::now() - instant).max(0))
+    )
 }

@@ -5,19 +5,19 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
-use chrono::{DateTime, Local, NaiveDateTime, NaiveTime};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use swarm_model::text::inert_json;
-use swarm_model::time::Nanos;
+use swarm_model::Purpose;
+use swarm_model::text::{inert_json, one_line};
+use swarm_model::time::{self, MINUTE, Nanos};
 use swarm_query::outline::{self, Outline};
 use swarm_query::{Match, Order};
 use swarm_server::{Client, Location, TreeFilter};
 use swarm_stitcher::{Summary, Tree, TurnId, TurnStatus};
 
-use crate::settings::{Spans, instant};
+use super::sessions::marked;
+use crate::settings::{Spans, one_of};
 use crate::terminal;
 
+const NAME_WIDTH: usize = 60;
 const TREES_AT_ONCE: usize = 128;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -27,14 +27,17 @@ pub struct Traces {
     /// Only the trees in which this bot took part
     bot: Option<String>,
     /// Only the tree that holds this tree, turn, trace or span id. Its first digits are enough
-    #[arg(long, value_name = "ID", conflicts_with_all = ["bot", "since", "until", "sort", "search", "failed", "follow"])]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["bot", "at", "since", "until", "sort", "search", "failed", "follow"])]
     tree: Option<String>,
-    /// Only the trees that began since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00. A time
-    /// with no zone is local
-    #[arg(long, value_name = "TIME", value_parser = local_instant)]
+    /// Only the trees that began in this minute: 09:14 or 2027-01-31T09:14
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
+    #[arg(conflicts_with_all = ["since", "until", "follow"])]
+    at: Option<Nanos>,
+    /// Only the trees that began since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     since: Option<Nanos>,
     /// Only the trees that began before then
-    #[arg(long, value_name = "TIME", value_parser = local_instant)]
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     until: Option<Nanos>,
     /// Only the trees with this text in a message, argument, result or error
     #[arg(long, value_name = "TEXT")]
@@ -44,8 +47,7 @@ pub struct Traces {
     system_prompts: bool,
     /// Which trees to choose: the newest, the oldest, or those with the most of something
     #[arg(long, value_name = "BY", default_value = "newest", conflicts_with = "follow")]
-    #[arg(value_parser = PossibleValuesParser::new(Order::ALL.iter().map(|order| order.name()))
-        .try_map(|name| Order::from_name(&name).context("there is no such order")))]
+    #[arg(value_parser = one_of(Order::ALL, Order::name))]
     sort: Order,
     /// Only the trees in which something failed
     #[arg(long)]
@@ -62,6 +64,9 @@ pub struct Traces {
     /// Give the evidence for each link, and where the time and the tokens went
     #[arg(long)]
     explain: bool,
+    /// Give the whole message that each bot received, and its reply
+    #[arg(long, conflicts_with = "json")]
+    messages: bool,
     /// Print JSON: a summary of each tree, or with --tree, all of it
     #[arg(long)]
     json: bool,
@@ -111,8 +116,8 @@ impl Traces {
         let Self { bot, since, search, failed, limit, .. } = self;
         TreeFilter {
             bot: bot.clone(),
-            since: *since,
-            until: self.until,
+            since: since.or(self.at),
+            until: self.until.or(self.at.map(|start| start + MINUTE)),
             search: search.clone(),
             system_prompts: self.system_prompts,
             order: self.sort,
@@ -175,33 +180,30 @@ impl Traces {
     }
 
     fn text_of(&self, tree: &Tree, matched: Option<&Match>) -> String {
-        let mut outline = Outline::new(tree, self.explain);
-        if outline::is_dated(tree.summary.start_time) {
-            let start =
-                DateTime::from_timestamp_nanos(tree.summary.start_time).with_timezone(&Local);
-            outline = outline.beginning_at(start.format("%Y-%m-%d %H:%M:%S %:z").to_string());
-        }
-        let found = matched.map(|found| outline::matched(found) + "\n");
-        format!("{outline}\n{}", found.unwrap_or_default())
+        let found = matched.map(|found| outline::matched(found) + "\n").unwrap_or_default();
+        let messages = if self.messages { messages(tree) } else { String::new() };
+        format!("{}\n{found}{messages}", dated_outline(tree, self.explain))
     }
 }
 
-/// As [`instant`], but a time with no zone is local, and a time of day is the latest such that has passed.
-fn local_instant(text: &str) -> anyhow::Result<Nanos> {
-    let now = Local::now().naive_local();
-    let of_day = text.parse::<NaiveTime>().ok().map(|time| match now.date().and_time(time) {
-        today if today > now => today - chrono::Days::new(1),
-        today => today,
+fn dated_outline(tree: &Tree, explains: bool) -> Outline<'_> {
+    let (outline, start) = (Outline::new(tree, explains), tree.summary.start_time);
+    if outline::is_dated(start) {
+        outline.beginning_at(time::local_instant(start))
+    } else {
+        outline
+    }
+}
+
+fn messages(tree: &Tree) -> String {
+    let talk = tree.turns.iter().filter(|turn| turn.purpose == Purpose::Conversation);
+    let exchanges = talk.map(|turn| {
+        let (message, reply) = (marked('>', &turn.message), marked('<', &turn.reply));
+        format!("\n{}  {}\n{message}\n{reply}\n", one_line(&turn.bot, NAME_WIDTH), turn.turn_id)
     });
-    let dated = |rest| format!("{}{rest}", text.replace(' ', "T")).parse::<NaiveDateTime>().ok();
-    let Some(local) = of_day.or_else(|| ["", ":00", "T00:00:00"].into_iter().find_map(dated))
-    else {
-        return instant(text);
-    };
-    let zoned = local.and_local_timezone(Local).earliest();
-    instant(&zoned.context("the clocks skipped that time here; give it a zone")?.to_rfc3339())
+    exchanges.collect()
 }
 
 pub fn draw(tree: &Tree, explains: bool) -> io::Result<()> {
-    terminal::print(format_args!("{}\n", Outline::new(tree, explains)))
+    terminal::print(format_args!("{}\n", dated_outline(tree, explains)))
 }

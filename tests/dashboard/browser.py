@@ -7,7 +7,7 @@ import shutil
 import sys
 import urllib.request
 from pathlib import Path
-from urllib.parse import urljoin
+from urllib.parse import quote, urljoin
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -35,7 +35,7 @@ def the_team_page_leads_to_a_failed_handoff_and_its_message(page):
     expect(page.locator("#connection")).to_have_text("Live")
     ways = [
         [page.get_by_role("link", name="the handoff to critic failed")],
-        [page.locator(".pairs a", has_text="critic"), page.locator(".handoffs a")],
+        [page.locator(".pairs a", has_text="critic"), page.locator(".handoffs a.whole")],
     ]
     for links in ways:
         visit(page, "/")
@@ -112,6 +112,9 @@ def trace_text_stays_text(page):
     tree = "/trees/0000000000000020"
     query = "/sql?query=SELECT message, spans FROM trees"
     paths = ["/", "/trees", "/handoffs", "/findings", query, f"{query}&view=chart"]
+    markup, tree_id = quote(os.environ["MARKUP"], safe=""), tree.removeprefix("/trees/")
+    paths += ["/problems", "/sessions", f"/session?id={markup}", f"/bot?name={markup}"]
+    paths += [f"/compare?bot={markup}", f"/compare?left={tree_id}&right={tree_id}"]
     paths += [f"{tree}?view=conversation", *(f"{tree}?span=000000000000002{n}" for n in range(4))]
     for path in paths:
         visit(page, path)
@@ -148,13 +151,14 @@ def a_bar_of_a_chart_leads_to_its_trees(page):
 
 
 def markdown_is_rendered_and_does_nothing(page):
-    visit(page, f"{WORKED_TREE}?view=conversation")
-    for place in [".conversation", "#step"]:
+    tree = f"{WORKED_TREE}?view=conversation"
+    for path, place in [(tree, ".conversation"), (tree, "#step"), ("/session?id=build", ".chat")]:
+        visit(page, path)
         reply = page.locator(f"{place} .markdown").last
         expect(reply.locator("strong")).to_have_text("fixed")
         expect(reply.locator("td")).to_have_text(["File", "State", "a.rs", "done"])
         expect(reply).to_contain_text("docs (javascript:alert(1)) <img src=/leak onerror=alert(1)>")
-    expect(page.locator(".markdown :is(a, img, script, [onerror])")).to_have_count(0)
+        expect(page.locator(".markdown :is(a, img, script, [onerror])")).to_have_count(0)
 
 
 def a_step_is_unfolded_copied_and_widened(page):
@@ -186,6 +190,102 @@ def times_are_shown_and_typed_in_the_local_zone(page):
         expect(page.locator(".range summary")).to_contain_text(f"{since}:00 to")
         expect(page.locator("tbody tr")).to_have_count(rows)
     expect(page.locator("tbody time")).to_contain_text("23:13:20")
+
+
+def sort_by(page, heading):
+    page.get_by_role("link", name=heading).click()
+    expect(page.locator("th[aria-sort]")).to_have_text(heading)
+
+
+def a_problem_leads_to_its_example(page):
+    visit(page, "/problems?since=7d")
+    sort_by(page, "Last seen")
+    expect(page.locator("tbody tr").first).to_contain_text("open too long")
+    page.get_by_role("link", name="repeated work").click()
+    expect(page.locator(".decisions")).to_contain_text("--acknowledge")
+    page.get_by_role("list", name="Examples").get_by_role("link").click()
+    expect(page.locator("#step")).to_contain_text("Refunded $240 as re_51Ab.")
+
+
+def a_change_leads_to_what_got_worse(page):
+    visit(page, "/compare")
+    expect(page.locator(".diff ins").last).to_contain_text("Have reviewer approve")
+    page.get_by_role("link", name="Compare before and after").click()
+    cost = page.locator("tr", has_text="cost per request")
+    expect(page.get_by_label("bot", exact=True)).to_have_value("support")
+    expect(cost).to_contain_text("worse")
+    # The form holds the time in the browser's zone, and must send the same instant back.
+    earlier = page.locator("thead time").nth(1).get_attribute("datetime")
+    page.get_by_label("Length").select_option("1")
+    page.get_by_role("button", name="Compare").click()
+    page.wait_for_url(re.compile("days=1"))
+    expect(page.locator("thead time").nth(1)).to_have_attribute("datetime", earlier)
+
+
+def two_trees_are_aligned(page):
+    visit(page, "/trees?search=VAT+number")
+    links = page.locator("a.whole")
+    ids = [link.get_attribute("href").split("/")[2][:8] for link in [links.last, links.first]]
+    visit(page, "/compare")
+    page.get_by_label("A tree's id").fill(ids[0])
+    page.get_by_label("Another tree's id").fill(ids[1])
+    page.get_by_role("button", name="Align").click()
+    page.locator(".only_right").get_by_role("link", name="message_teammate").click()
+    expect(page.locator("#step")).to_contain_text("May I send this?")
+
+
+def a_session_is_read_from_start_to_end(page):
+    visit(page, "/sessions")
+    sort_by(page, "Turns")
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    speeches = page.locator(".speech")
+    expect(speeches).to_have_count(10)
+    expect(speeches.first).to_contain_text("has become slow")
+    expect(speeches.locator("ol li")).to_have_count(3)
+    speeches.last.get_by_role("link").click()
+    expect(page.locator("h1")).to_have_text("Good. Build it in production.")
+
+
+def a_bot_has_a_page(page):
+    page.locator(".roster").get_by_role("link", name="billing", exact=True).click()
+    page.get_by_role("link", name="7 days").click()
+    for title, text in [
+        ("Routines", "reconcile payments"),
+        ("Tools", "list_charges"),
+        ("Problems", "bank API returned"),
+    ]:
+        card = page.locator("section", has=page.get_by_role("heading", name=title))
+        expect(card).to_contain_text(text)
+    page.get_by_role("link", name=re.compile("^support.*billing")).click()
+    expect(page.locator(".changes")).to_contain_text("support changed its system prompt")
+
+
+def findings_and_handoffs_are_sorted(page):
+    visit(page, "/findings?since=7d")
+    page.get_by_role("link", name="Oldest").click()
+    page.get_by_role("navigation", name="Rules").get_by_role("link", name="retry storm").click()
+    expect(page.get_by_role("link", name="Oldest")).to_have_attribute("aria-current", "true")
+    expect(page.locator(".findings li")).to_have_text([re.compile("Overloaded")])
+    visit(page, "/handoffs")
+    sort_by(page, "Waited")
+    expect(page.locator("tbody tr").first).to_contain_text("timed out")
+
+
+def no_page_is_wider_than_a_phone(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    visit(page, "/trees")
+    tree = page.locator("a.whole").first.get_attribute("href")
+    lists = ["/", "/trees", "/sessions", "/handoffs", "/problems", "/findings", "/compare"]
+    others = ["/bot?name=support", "/session?id=invoice-search", "/sql?saved=loops"]
+    for path in [*lists, *others, tree, f"{tree}?view=conversation"]:
+        visit(page, path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390, path
+        expect(page.get_by_role("link", name="SQL", exact=True)).to_be_in_viewport()
+    page.locator("a[data-depth]").first.click()
+    expect(page.locator("#step")).to_be_in_viewport()
+    page.get_by_role("button", name="Close this pane").click()
+    expect(page.locator("#step")).to_have_css("position", "relative")
 
 
 def a_view_says_so_when_it_is_stale(page):

@@ -1,7 +1,10 @@
 //! The pages in headless Chromium. Each test is the function of its name in `browser.py`.
 
+use std::time::SystemTime;
+
 use prost::Message;
 use serde_json::json;
+use swarm_simulator::Demo;
 use swarm_simulator::handmade::{agent, request, tool};
 
 use super::scene::{self, MARKUP, ago};
@@ -43,6 +46,22 @@ in_a_browser![collect_work:
     a_step_is_unfolded_copied_and_widened,
     times_are_shown_and_typed_in_the_local_zone,
 ];
+
+in_a_browser![collect_demo:
+    a_problem_leads_to_its_example,
+    a_change_leads_to_what_got_worse,
+    two_trees_are_aligned,
+    a_session_is_read_from_start_to_end,
+    a_bot_has_a_page,
+    findings_and_handoffs_are_sorted,
+    no_page_is_wider_than_a_phone,
+];
+
+fn collect_demo(store: &Store) -> Collector {
+    let collector = store.collect();
+    collector.send(&Demo::until(SystemTime::now()).spans);
+    collector
+}
 
 fn collect_work(store: &Store) -> Collector {
     let collector = store.collect();

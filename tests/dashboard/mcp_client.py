@@ -45,7 +45,7 @@ async def finds_and_reads(session):
 async def is_read_only(session):
     assert all(tool.annotations.read_only_hint for tool in (await session.list_tools()).tools)
     await call(session, "sql", fails=True, query="DELETE FROM spans")
-    assert "hex" in await call(session, "read_span", fails=True, id="' OR true --")
+    assert "no tree" in await call(session, "read_span", fails=True, id="' OR true --")
 
 
 async def is_bounded(session):

@@ -318,7 +318,7 @@ fn the_command_line_takes_and_gives_local_times() {
     let dashboard = Dashboard::of_scene().with_work();
     let arguments = ["traces", "--since", "2026-09-21 23:13", "--until", "2026-09-21T23:14"];
     let drawn = stdout_of(dashboard.store.command(arguments).env("TZ", "JST-9").output().unwrap());
-    let headings = matches(r"(?m)^(\w{16}) .* 2026-09-21 23:13:20 \+09:00$", &drawn);
+    let headings = matches(r"(?m)^(\w{16}) .* 2026-09-21T23:13:20\+09:00$", &drawn);
     assert_eq!(headings, [WORKED_TREE], "{drawn}");
     assert!(!drawn.contains(ANSWERED_TREE), "{drawn}");
 }

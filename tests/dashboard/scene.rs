@@ -48,6 +48,7 @@ pub fn worked() -> Vec<Span> {
         text("assistant", MARKDOWN),
     ];
     let root = agent(ID + 1, "Fix the build.", MARKDOWN).of("builder").in_trace(0xfeed << 112 | 1);
+    let root = root.with("gen_ai.conversation.id", "build");
     let call = |id: u64, answer: usize| {
         chat(id)
             .with("gen_ai.input.messages", json!(messages[..answer]).to_string())
@@ -116,6 +117,7 @@ fn failed(start: f64) -> Vec<Span> {
 /// Markup wherever a producer can put text.
 fn hostile(start: f64) -> Vec<Span> {
     let root = agent(0x20, MARKUP, "=1+1").of(MARKUP).in_trace(4).with(MARKUP, MARKUP);
+    let root = root.with("gen_ai.conversation.id", MARKUP);
     let spans = [
         tool(0x21, MARKUP, &json!({MARKUP: MARKUP}), &json!(MARKUP)).failed(MARKUP).under(&root),
         handoff(0x22, MARKUP, MARKUP, &json!({"error": MARKUP})).under(&root),

@@ -1,5 +1,7 @@
 //! Problems, comparisons, sessions and bots.
 
+mod demo;
+mod finding;
 mod month;
 mod pages;
 mod problems;

@@ -77,8 +77,12 @@ fn judged<'v>(comparison: &'v Value, judgement: &str) -> Vec<&'v str> {
 
 #[test]
 fn each_planted_problem_is_one_group_and_only_the_planted_regression_is_found() {
+    (7..10).for_each(check_month);
+}
+
+fn check_month(seed: u64) {
     let store = Store::new();
-    import(&store, &month(7));
+    import(&store, &month(seed));
 
     let problems = json_of(&store, &["problems"]);
     let causes = problems.as_array().unwrap().iter().map(|problem| {

@@ -18,7 +18,8 @@ fn scene() -> Store {
         let (id, start) = (0x10 * number, ago(600.0 - 100.0 * number as f64));
         let root = agent(id, MARKUP, MARKUP).with("gen_ai.conversation.id", MARKUP).of(MARKUP);
         let root = root.in_trace(id.into());
-        let model_call = instructed(id + 1, &MARKUP.repeat(number as usize)).under(&root);
+        let call_id = if number == 1 { 0xfeed << 48 } else { id + 1 };
+        let model_call = instructed(call_id, &MARKUP.repeat(number as usize)).under(&root);
         let failure = tool(id + 2, MARKUP, &json!({}), &json!({"error": MARKUP})).under(&root);
         [model_call, failure, root].map(|span| span.during(start, start + 1.0))
     };
@@ -39,7 +40,7 @@ fn each_page_gives_its_answer_and_trace_text_stays_text() {
         ("compare", vec![("left", TREES[0]), ("right", TREES[1])], r#"<tr class="same">"#),
         ("sessions", vec![], "/session?id="),
         ("session", vec![("id", MARKUP)], "3 turns"),
-        ("bot", vec![("name", MARKUP)], "<ins>"),
+        ("bot", vec![("name", MARKUP)], "Failed turns"),
     ];
     for (name, query, phrase) in pages {
         let [page, panel] = ["", "/panels"].map(|folder| {
@@ -81,6 +82,11 @@ fn each_mcp_tool_gives_its_answer() {
         ("list_sessions", json!({}), "failed_turns"),
         ("read_session", json!({"id": MARKUP, "skip": 1}), TREES[1]),
         ("read_bot", json!({"name": MARKUP}), "prompt_diff"),
+        ("list_trees", json!({"until": "450s", "sort": "oldest"}), TREES[0]),
+        ("list_trees", json!({"sort": "size"}), "unknown variant"),
+        ("search", json!({"text": "go on"}), "matched"),
+        ("read_span", json!({"id": "feed"}), "in brief"),
+        ("sql", json!({"saved": "cost-by-request", "until": "450s"}), TREES[0]),
         ("problems", json!({"rule": "loop"}), "unknown field"),
     ];
     for (name, arguments, phrase) in calls {

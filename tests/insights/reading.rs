@@ -46,6 +46,34 @@ fn a_change_and_its_undoing_are_found_but_prompts_that_alternate_are_one_change(
 }
 
 #[test]
+fn a_change_is_narrowed_down_to_its_turn_in_a_long_and_uneven_history() {
+    let store = Store::new();
+    let hours = (0..700).chain(20_000..20_700);
+    let prompt = |hour| if (333..20_555).contains(&hour) { "Be kind." } else { "Be brief." };
+    import(&store, &Vec::from_iter(hours.flat_map(|hour| turn(hour, "Report.", prompt(hour)))));
+    let changes = json_of(&store, &["bot", "solo"])["changes"].take();
+    assert_eq!(each(&changes, "turn_id"), [3340, 205_560].map(|id| format!("{id:016x}")));
+}
+
+#[test]
+fn a_session_that_a_handoff_opened_is_listed_once_it_goes_on() {
+    let session = format!("ho.asker.0.{}.1", hex::encode("call_2"));
+    let asker = agent(1, "Ask.", "Asked.").of("asker").during(0.0, 9.0);
+    let call = tool(2, "message_teammate", &json!({"teammate": "solo"}), &json!({"reply": "Yes."}));
+    let call = call.under(&asker).during(1.0, 8.0);
+    let answer = |id: u64, start: f64| {
+        let turn = agent(id, "Well?", "Yes.").with("gen_ai.conversation.id", session.as_str());
+        turn.in_trace(id.into()).during(start, start + 1.0)
+    };
+    let store = Store::new();
+    import(&store, &[asker, call, answer(3, 2.0)]);
+    assert_eq!(json_of(&store, &["sessions"]), json!([]));
+    import(&store, &[answer(4, 5.0)]);
+    assert_eq!(json_of(&store, &["sessions"])[0]["turns"], 2);
+    assert_eq!(store.value("SELECT turns FROM sessions"), 2);
+}
+
+#[test]
 fn a_prompt_that_was_cut_or_left_out_is_no_change() {
     let store = Store::new();
     let prompts = ["", "Be br...[truncated 4 chars]", "Be brief.", "", "Be brief.", "", "Be kind."];

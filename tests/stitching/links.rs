@@ -238,8 +238,14 @@ fn a_failed_handoff_is_listed_behind_newer_turns_that_failed_unseen_by_their_cal
         let receiver = agent(id + 2, ASKED, "").under(&call).of("b").failed("crashed");
         spans.extend([receiver.during(start + 1.0, start + 2.0), call, caller]);
     }
-    let filter =
-        HandoffFilter { period: 0..LATEST, from_bot: None, to_bot: None, failed: true, limit: 2 };
+    let filter = HandoffFilter {
+        period: 0..LATEST,
+        from_bot: None,
+        to_bot: None,
+        failed: true,
+        order: Default::default(),
+        limit: 2,
+    };
     let listed = Stitched::of(&spans).reader.handoffs(&filter).unwrap();
     assert_eq!(Vec::from_iter(listed.iter().map(|it| it.tree_id.0)), [10]);
 }

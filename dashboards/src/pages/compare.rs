@@ -1,18 +1,18 @@
 //! Two periods, or two trees, side by side.
 
 use axum::extract::{Query, State};
-use chrono::NaiveDateTime;
 use maud::{Markup, html};
 use serde::Deserialize;
-use swarm_model::error::Problem;
 use swarm_model::text::{counted, one_line};
 use swarm_model::time::{DAY, Nanos, now};
 use swarm_query::compare::{Alignment, Comparison, Difference, Judgement, Question, StepFacts};
 use swarm_stitcher::Summary;
 
+use super::changes;
 use crate::layout::{self, Section, deferred};
 use crate::parts::{self, NAME_WIDTH, Tone, given, href};
-use crate::site::{Reply, Result, Site};
+use crate::site::{Reply, Site};
+use crate::time_range::{instant_in, time_field};
 
 const MAX_INDENT: usize = 12;
 const MAX_STEPS: usize = 2_000;
@@ -21,7 +21,6 @@ const MAX_STEPS: usize = 2_000;
 #[serde(default)]
 pub struct Choice {
     bot: String,
-    /// Nanoseconds from a link, or a date and a time in UTC from the form.
     at: String,
     days: Option<u16>,
     left: String,
@@ -37,13 +36,12 @@ pub async fn page(State(site): State<Site>, Query(choice): Query<Choice>) -> Rep
             let asked = [("bot", bot), ("at", at), ("days", &days), ("left", left), ("right", right)];
             let windows = [("1", "A day"), ("7", "A week"), ("30", "30 days")];
             let windows = windows.map(|(days, length)| (days, format!("{length} on each side")));
-            let shown_at = instant(at)?.map(|at| parts::clock(at, "%Y-%m-%dT%H:%M"));
             Ok(html! {
                 header.heading {
                     h1 { "Compare" }
                     form.filters.comparing action="/compare" {
                         (parts::select_bot("The whole team", "bot", bot, &view.bots()?))
-                        label.faint { "before and after (UTC) " input type="datetime-local" name="at" value=[shown_at]; }
+                        (time_field("before and after", "at", instant_in(at)?))
                         (parts::select("Length", "days", &days, windows))
                         button { "Compare" }
                     }
@@ -53,7 +51,10 @@ pub async fn page(State(site): State<Site>, Query(choice): Query<Choice>) -> Rep
                         button { "Align" }
                     }
                 }
-                section.card { (deferred(&href("/panels/compare", &asked.map(|(name, value)| (name, value.as_str()))))) }
+                div.profile {
+                    section.card { (deferred(&href("/panels/compare", &asked.map(|(name, value)| (name, value.as_str()))))) }
+                    @if left.is_empty() { (changes::card(bot)) }
+                }
             })
         })
     })
@@ -66,24 +67,15 @@ pub async fn panel(State(site): State<Site>, Query(choice): Query<Choice>) -> Re
             return Ok(alignment(&reader.align(&choice.left, &choice.right)?));
         }
         let window = choice.days.map(|days| Nanos::from(days) * DAY);
-        let question =
-            Question { bot: given(&choice.bot), at: instant(&choice.at)?, window, periods: None };
+        let question = Question {
+            bot: given(&choice.bot),
+            at: instant_in(&choice.at)?,
+            window,
+            periods: None,
+        };
         Ok(comparison(&reader.compare(&question, now())?))
     })
     .await
-}
-
-fn instant(field: &str) -> Result<Option<Nanos>> {
-    let typed = || {
-        NaiveDateTime::parse_from_str(field, "%Y-%m-%dT%H:%M").ok()?.and_utc().timestamp_nanos_opt()
-    };
-    match field.parse().ok().or_else(typed) {
-        None if !field.is_empty() => {
-            Err(swarm_query::Error::from(Problem::input("write a time such as 2027-01-31T09:00"))
-                .into())
-        }
-        instant => Ok(instant),
-    }
 }
 
 fn comparison(comparison: &Comparison) -> Markup {
@@ -94,13 +86,13 @@ fn comparison(comparison: &Comparison) -> Markup {
                 a href=(href("/bot", &[("name", &change.bot)])) { "It changed its " (one_line(&change.title(), 2 * NAME_WIDTH)) }
             }
         }
-        div.scroll { table {
+        div.scroll { table.compared {
             thead { tr {
                 th { "Measure" }
                 @for (name, side) in [("Before", &comparison.before), ("After", &comparison.after)] {
                     th.number {
-                        strong { (name) } " · " (counted(side.requests, "request")) br;
-                        (parts::instant(side.start_time)) " – " (parts::instant(side.end_time))
+                        strong { (name) } " · " (counted(side.requests, "request"))
+                        div { (parts::instant(side.start_time)) " – " (parts::instant(side.end_time)) }
                     }
                 }
                 th.number { "Change" } th { "Judgement" }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use swarm_model::SpanId;
 use swarm_model::text::count;
 use swarm_model::time::now;
+use swarm_query::{FindingFilter, FindingOrder};
 use swarm_stitcher::findings::{Finding, Rule};
 
 use crate::layout::{self, Section, live};
@@ -21,7 +22,20 @@ const FULL_LENGTH: usize = 200;
 #[serde(default)]
 pub struct Filter {
     rule: String,
+    sort: FindingOrder,
     brief: bool,
+}
+
+const ORDERS: [(FindingOrder, &str); 3] = [
+    (FindingOrder::Newest, "Newest"),
+    (FindingOrder::Oldest, "Oldest"),
+    (FindingOrder::Waste, "Most wasteful"),
+];
+
+impl Filter {
+    fn sorted_by(&self, order: FindingOrder) -> [(&str, &str); 2] {
+        [("rule", &self.rule), ("sort", order.name())]
+    }
 }
 
 pub async fn page(
@@ -32,10 +46,18 @@ pub async fn page(
     site.render(move |reader| {
         let view = reader.view()?;
         layout::page_of_trees(Section::Findings, &view, "Findings", || {
-            let (times, kept) = (times.or_latest(&view)?, [("rule", filter.rule.as_str())]);
+            let (times, kept) = (times.or_latest(&view)?, filter.sorted_by(filter.sort));
             let source = times.href("/panels/findings", &kept);
             Ok(html! {
-                header.heading { h1 { "Findings" } (times.picker("/findings", &kept)) }
+                header.heading {
+                    h1 { "Findings" }
+                    nav.tabs aria-label="Order" {
+                        @for (order, label) in ORDERS {
+                            (parts::tab(label, &times.href("/findings", &filter.sorted_by(order)), order == filter.sort))
+                        }
+                    }
+                    (times.picker("/findings", &kept))
+                }
                 section.card { (live(&source, None)) }
             })
         })
@@ -50,20 +72,20 @@ pub async fn panel(
 ) -> Reply {
     site.render(move |reader| {
         let period = times.range();
-        let mut findings = reader.findings(period.start, now())?;
-        findings.retain(|finding| finding.time < period.end);
+        let wanted = FindingFilter { until: Some(period.end), order: filter.sort, ..FindingFilter::default() };
+        let mut findings = wanted.select(reader.findings(period.start, now())?);
         if findings.is_empty() {
             return Ok(parts::nothing("No rule found anything wrong in this period."));
         }
         let chosen = Rule::from_name(&filter.rule);
-        let tally = tally(&findings, chosen, times);
+        let tally = tally(&findings, chosen, filter.sort, times);
         findings.retain(|finding| chosen.is_none_or(|rule| rule == finding.rule));
         let length = if filter.brief { BRIEF_LENGTH } else { FULL_LENGTH };
         Ok(html! {
             (tally)
             (list(findings.iter().take(length)))
             @if findings.len() > length {
-                (parts::nothing(&format!("The newest {length} of {}.", count(findings.len() as i64))))
+                (parts::nothing(&format!("The first {length} of {}.", count(findings.len() as i64))))
             }
         })
     })
@@ -87,7 +109,12 @@ fn tone(rule: Rule) -> Tone {
     }
 }
 
-fn tally(findings: &[Finding], chosen: Option<Rule>, times: TimeRange) -> Markup {
+fn tally(
+    findings: &[Finding],
+    chosen: Option<Rule>,
+    order: FindingOrder,
+    times: TimeRange,
+) -> Markup {
     let by_rule = findings.iter().map(|finding| finding.rule).sorted().dedup_with_count();
     let tabs = [(findings.len(), None)]
         .into_iter()
@@ -95,7 +122,7 @@ fn tally(findings: &[Finding], chosen: Option<Rule>, times: TimeRange) -> Markup
     html! {
         nav.tally aria-label="Rules" {
             @for (found, rule) in tabs {
-                a href=(times.href("/findings", &[("rule", rule.map_or("", Rule::name))]))
+                a href=(times.href("/findings", &[("rule", rule.map_or("", Rule::name)), ("sort", order.name())]))
                     aria-current=[(rule == chosen).then_some("true")] {
                     (rule.map_or("all".into(), title)) strong { (count(found as i64)) }
                 }

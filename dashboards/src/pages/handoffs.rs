@@ -1,15 +1,16 @@
-//! Handoffs, newest first: when each was sent, received and answered, and what it carried.
+//! Handoffs: when each was sent, received and answered, and what it carried.
 
 use axum::extract::{Query, RawQuery, State};
 use maud::{Markup, html};
 use serde::Deserialize;
 use swarm_model::time::{self, Nanos};
-use swarm_query::{HandoffFilter, ListedHandoff, Reader};
+use swarm_query::{HandoffFilter, HandoffOrder, ListedHandoff, Reader};
 
 use crate::layout::{self, Section, live};
 use crate::paging::{self, Pages};
 use crate::parts::{self, given};
 use crate::site::{Reply, Result, Site};
+use crate::sorting::Sorting;
 use crate::time_range::TimeRange;
 
 #[derive(Default, Deserialize)]
@@ -20,11 +21,12 @@ pub struct Filter {
     before: Option<Nanos>,
     skip: u16,
     status: String,
+    sort: HandoffOrder,
 }
 
 impl Filter {
-    fn parameters(&self) -> [(&str, &str); 3] {
-        [("from", &self.from), ("to", &self.to), ("status", &self.status)]
+    fn sorted_by(&self, order: HandoffOrder) -> [(&str, &str); 4] {
+        [("from", &self.from), ("to", &self.to), ("status", &self.status), ("sort", order.name())]
     }
 }
 
@@ -39,12 +41,13 @@ pub async fn page(
         layout::page_of_trees(Section::Handoffs, &view, "Handoffs", || {
             let (bots, listed) = (view.bots()?, list(reader, times, &filter)?);
             Ok(html! {
-                header.heading { h1 { "Handoffs" } (times.picker("/handoffs", &filter.parameters())) }
+                header.heading { h1 { "Handoffs" } (times.picker("/handoffs", &filter.sorted_by(filter.sort))) }
                 form.filters action="/handoffs" {
                     (parts::select_bot("From any bot", "from", &filter.from, &bots))
                     (parts::select_bot("To any bot", "to", &filter.to, &bots))
                     (parts::select_status(&filter.status))
                     (times.hidden_fields())
+                    (parts::hidden_field("sort", filter.sort.name()))
                     button { "Filter" }
                 }
                 section.card { (live(&format!("/panels/handoffs?{}", query.unwrap_or_default()), Some(listed))) }
@@ -68,31 +71,35 @@ fn list(reader: &Reader, times: TimeRange, filter: &Filter) -> Result<Markup> {
         from_bot: given(&filter.from),
         to_bot: given(&filter.to),
         failed: filter.status == "failed",
+        order: filter.sort,
         limit: paging::limit(filter.skip) as u32,
     })?;
     if handoffs.is_empty() {
         return Ok(parts::nothing("No handoff matches."));
     }
     let starts = Vec::from_iter(handoffs.iter().map(|listed| listed.handoff.call.start_time));
-    let pages = Pages { path: "/handoffs", times, kept: &filter.parameters() };
+    let pages = Pages { path: "/handoffs", times, kept: &filter.sorted_by(filter.sort) };
+    let href = |order| times.href("/handoffs", &filter.sorted_by(order));
+    let sorting = Sorting { current: filter.sort, href: &href };
     Ok(html! {
         div.scroll { table.handoffs {
             thead { tr {
-                th { "Sent" } th { "From and to" } th.wide { "Message and reply" }
-                th colspan="2" { "Received" } th colspan="2" { "Answered" }
+                (sorting.time_heading("Sent", [HandoffOrder::Newest, HandoffOrder::Oldest]))
+                th { "From and to" } th.wide { "Message and reply" }
+                th colspan="2" { "Received" } th { "Answered" }
+                (sorting.heading("Waited", HandoffOrder::Duration, "number"))
             } }
             tbody { @for listed in paging::shown(&handoffs, filter.skip) { (row(listed)) } }
         } }
-        (pages.older(&starts, filter.skip))
+        @if filter.sort == HandoffOrder::Newest { (pages.older(&starts, filter.skip)) }
+        @else { (pages.more(handoffs.len(), filter.skip)) }
     })
 }
 
 fn row(ListedHandoff { tree_id, handoff, received }: &ListedHandoff) -> Markup {
     let call = &handoff.call;
     let delay = received.filter(|_| !call.time_estimated).map(|start| start - call.start_time);
-    let after = |wait: Option<Nanos>| {
-        wait.map(|wait| format!("{}{}", if wait < 0 { "" } else { "+" }, time::duration(wait)))
-    };
+    let signed = |wait| format!("{}{}", if wait < 0 { "" } else { "+" }, time::duration(wait));
     html! {
         tr {
             td.faint { (parts::instant(call.start_time)) }
@@ -106,9 +113,9 @@ fn row(ListedHandoff { tree_id, handoff, received }: &ListedHandoff) -> Markup {
                 }
             }
             td.tight { (parts::link(call)) }
-            td.number.faint { (after(delay).unwrap_or_default()) }
+            td.number.faint { (delay.map(signed).unwrap_or_default()) }
             td.tight { (parts::outcome(call)) }
-            td.number { (after(call.duration()).unwrap_or_default()) }
+            td.number { (call.duration().map(time::duration).unwrap_or_default()) }
         }
     }
 }

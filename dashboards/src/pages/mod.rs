@@ -1,6 +1,7 @@
 //! One file or folder for each page, with its panels.
 
 pub mod bot;
+pub mod changes;
 pub mod compare;
 pub mod findings;
 pub mod handoffs;

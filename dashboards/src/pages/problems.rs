@@ -5,85 +5,104 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use swarm_model::text::count;
 use swarm_model::time::now;
-use swarm_query::problems::{self, ProblemFilter, ProblemGroup, Trend};
+use swarm_query::problems::{self, ProblemFilter, ProblemGroup, ProblemOrder, Trend};
 
 use crate::chart::percent;
 use crate::layout::{self, Section, live};
-use crate::parts::{self, Tone, given, href};
-use crate::period::{Period, Since};
+use crate::parts::{self, Tone, given};
 use crate::site::{Reply, Site};
+use crate::sorting::Sorting;
+use crate::time_range::TimeRange;
 
 const MAX_LISTED: usize = 200;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Filter {
-    since: Option<Period>,
     bot: String,
     /// `all` adds those that are muted or resolved.
     show: String,
     /// One problem, which is then shown with its examples.
     id: String,
+    sort: ProblemOrder,
 }
 
-pub async fn page(State(site): State<Site>, Query(filter): Query<Filter>) -> Reply {
+impl Filter {
+    fn sorted_by(&self, order: ProblemOrder) -> [(&str, &str); 4] {
+        [("bot", &self.bot), ("show", &self.show), ("id", &self.id), ("sort", order.name())]
+    }
+}
+
+pub async fn page(
+    State(site): State<Site>,
+    Query(times): Query<TimeRange>,
+    Query(filter): Query<Filter>,
+) -> Reply {
     site.render(move |reader| {
         let view = reader.view()?;
         layout::page_of_trees(Section::Problems, &view, "Problems", || {
-            let Filter { since, bot, show, id } = &filter;
-            let period = Since { since: *since }.or_latest(&view)?;
-            let asked = [("since", period.name()), ("bot", bot), ("show", show), ("id", id)];
+            let (times, kept) = (times.or_latest(&view)?, filter.sorted_by(filter.sort));
             let states = [("", "Not muted or resolved".into()), ("all", "In any state".into())];
             Ok(html! {
-                header.heading {
-                    h1 { "Problems" }
-                    form.filters action="/problems" {
-                        (parts::select_bot("Any bot", "bot", bot, &view.bots()?))
-                        (parts::select("State", "show", show, states))
-                        (period.select())
-                        button { "Show" }
-                    }
+                header.heading { h1 { "Problems" } (times.picker("/problems", &kept)) }
+                form.filters action="/problems" {
+                    (parts::select_bot("Any bot", "bot", &filter.bot, &view.bots()?))
+                    (parts::select("State", "show", &filter.show, states))
+                    (times.hidden_fields())
+                    (parts::hidden_field("sort", filter.sort.name()))
+                    button { "Filter" }
                 }
-                section.card { (live(&href("/panels/problems", &asked), None)) }
+                section.card { (live(&times.href("/panels/problems", &kept), None)) }
             })
         })
     })
     .await
 }
 
-pub async fn panel(State(site): State<Site>, Query(filter): Query<Filter>) -> Reply {
+pub async fn panel(
+    State(site): State<Site>,
+    Query(times): Query<TimeRange>,
+    Query(filter): Query<Filter>,
+) -> Reply {
     site.render(move |reader| {
-        let period = filter.since.unwrap_or_default();
         let wanted = ProblemFilter {
             id: given(&filter.id),
             bot: given(&filter.bot),
-            since: Some(period.start()),
-            until: None,
+            since: Some(times.range().start),
+            until: Some(times.range().end),
             all: filter.show == "all",
+            order: filter.sort,
         };
         let problems = reader.problems(&wanted, now())?;
         Ok(match &problems[..] {
             [] => parts::nothing("No problems in this period."),
             [problem] if wanted.id.is_some() => {
-                html! { (list(&problems, period)) (details(problem)) }
+                html! { (list(&problems, times, &filter)) (details(problem)) }
             }
-            _ => list(&problems, period),
+            _ => list(&problems, times, &filter),
         })
     })
     .await
 }
 
-fn list(problems: &[ProblemGroup], period: Period) -> Markup {
+fn list(problems: &[ProblemGroup], times: TimeRange, filter: &Filter) -> Markup {
+    let href = |order| times.href("/problems", &filter.sorted_by(order));
+    let sorting = Sorting { current: filter.sort, href: &href };
     html! {
         div.scroll { table.problems {
             thead { tr {
-                th { "Problem" } th { "Bot" } th { "Cause" } th.number { "Times" } th colspan="2" { "Trend" }
-                th.number { "Wasted" } th { "First seen" } th { "Last seen" } th { "State" }
+                th { "Problem" } th { "Bot" } th { "Cause" }
+                (sorting.heading("Times", ProblemOrder::Count, "number"))
+                th colspan="2" { "Trend" }
+                (sorting.heading("Wasted", ProblemOrder::Waste, "number"))
+                (sorting.heading("First seen", ProblemOrder::FirstSeen, ""))
+                (sorting.heading("Last seen", ProblemOrder::LastSeen, ""))
+                (sorting.heading("State", ProblemOrder::Reach, ""))
             } }
             tbody { @for problem in problems.iter().take(MAX_LISTED) {
                 @let signature = &problem.signature;
                 tr {
-                    td { a.whole href=(href("/problems", &[("id", &problem.problem_id), ("since", period.name())])) {
+                    td { a.whole href=(times.href("/problems", &[("id", &problem.problem_id)])) {
                         strong { (signature.rule.replace('_', " ")) }
                     } }
                     td { (parts::bot(&signature.bot)) }

@@ -4,62 +4,86 @@ use axum::extract::{Query, State};
 use maud::{Markup, html};
 use serde::Deserialize;
 use swarm_model::text::{count, counted, one_line};
-use swarm_query::sessions::{Entry, Session, SessionFilter, Transcript, TranscriptRequest};
+use swarm_query::sessions::{
+    Entry, Session, SessionFilter, SessionOrder, Transcript, TranscriptRequest,
+};
 use swarm_stitcher::{Text, TurnStatus};
 
 use crate::layout::{self, Section, live};
 use crate::parts::{self, NAME_WIDTH, Tone, given, href};
-use crate::period::{Period, Since};
 use crate::site::{Reply, Site};
+use crate::sorting::Sorting;
+use crate::time_range::TimeRange;
 
 const MAX_LISTED: usize = 200;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Filter {
-    since: Option<Period>,
     bot: String,
+    sort: SessionOrder,
 }
 
-pub async fn page(State(site): State<Site>, Query(filter): Query<Filter>) -> Reply {
+impl Filter {
+    fn sorted_by(&self, order: SessionOrder) -> [(&str, &str); 2] {
+        [("bot", &self.bot), ("sort", order.name())]
+    }
+}
+
+pub async fn page(
+    State(site): State<Site>,
+    Query(times): Query<TimeRange>,
+    Query(filter): Query<Filter>,
+) -> Reply {
     site.render(move |reader| {
         let view = reader.view()?;
         layout::page_of_trees(Section::Sessions, &view, "Sessions", || {
-            let period = Since { since: filter.since }.or_latest(&view)?;
-            let source =
-                href("/panels/sessions", &[("since", period.name()), ("bot", &filter.bot)]);
+            let kept = filter.sorted_by(filter.sort);
             Ok(html! {
-                header.heading {
-                    h1 { "Sessions" }
-                    form.filters action="/sessions" {
-                        (parts::select_bot("Any bot", "bot", &filter.bot, &view.bots()?))
-                        (period.select())
-                        button { "Show" }
-                    }
+                header.heading { h1 { "Sessions" } (times.picker("/sessions", &kept)) }
+                form.filters action="/sessions" {
+                    (parts::select_bot("Any bot", "bot", &filter.bot, &view.bots()?))
+                    (times.hidden_fields())
+                    (parts::hidden_field("sort", filter.sort.name()))
+                    button { "Filter" }
                 }
-                section.card { (live(&source, None)) }
+                section.card { (live(&times.href("/panels/sessions", &kept), None)) }
             })
         })
     })
     .await
 }
 
-pub async fn panel(State(site): State<Site>, Query(filter): Query<Filter>) -> Reply {
+pub async fn panel(
+    State(site): State<Site>,
+    Query(times): Query<TimeRange>,
+    Query(filter): Query<Filter>,
+) -> Reply {
     site.render(move |reader| {
-        let (bot, since) = (given(&filter.bot), filter.since.map(Period::start));
-        let sessions = reader.sessions(&SessionFilter { bot, since, limit: Some(MAX_LISTED) })?;
+        let sessions = reader.sessions(&SessionFilter {
+            bot: given(&filter.bot),
+            since: Some(times.range().start),
+            until: Some(times.range().end),
+            order: filter.sort,
+            limit: Some(MAX_LISTED),
+        })?;
         if sessions.is_empty() {
             return Ok(parts::nothing("No turn of this period names a session."));
         }
+        let href = |order| times.href("/sessions", &filter.sorted_by(order));
+        let sorting = Sorting { current: filter.sort, href: &href };
         Ok(html! {
             div.scroll { table {
                 thead { tr {
-                    th { "Last active" } th { "Bot" } th { "Session" } th { "First message" }
-                    th.number { "Turns" } th.number { "Tokens" } th.number { "Cost" }
+                    (sorting.heading("Last active", SessionOrder::Newest, ""))
+                    th { "Bot" } th { "Session" } th { "First message" }
+                    (sorting.heading("Turns", SessionOrder::Turns, "number"))
+                    (sorting.heading("Tokens", SessionOrder::Tokens, "number"))
+                    (sorting.heading("Cost", SessionOrder::Cost, "number"))
                 } }
                 tbody { @for session in &sessions { (row(session)) } }
             } }
-            @if sessions.len() == MAX_LISTED { (parts::nothing(&format!("The latest {MAX_LISTED}."))) }
+            @if sessions.len() == MAX_LISTED { (parts::nothing(&format!("The first {MAX_LISTED}."))) }
         })
     })
     .await

@@ -13,7 +13,9 @@ use swarm_query::sql::{self, Engine, Format};
 
 use crate::layout::{self, Section, deferred};
 use crate::parts::{self, Tone, href};
+use crate::saved::Saved;
 use crate::site::{Reply, Result, Site};
+use crate::time_range::TimeRange;
 use crate::{chart, saved};
 
 const EXAMPLE: &str = "SELECT tree_id, root_bot, start_time, duration_ms, handoffs, errors\n\
@@ -28,18 +30,33 @@ pub struct Request {
     /// The name of a saved query, to run in place of `query`.
     saved: String,
     view: String,
+    /// Another period for a saved query.
+    #[serde(flatten)]
+    times: TimeRange,
 }
 
 impl Request {
     fn sql(&self, store: &Path) -> Result<String> {
         Ok(match self.saved.as_str() {
             "" => self.query.clone(),
+            name if self.times.is_given() => {
+                saved::find(store, name)?.between(self.times.range())?.sql
+            }
             name => saved::find(store, name)?.sql,
         })
     }
 
+    /// Offers other periods, if this is a saved query that has one.
+    fn heading(&self, store: &Path) -> Option<Markup> {
+        let saved = saved::find(store, &self.saved).ok().filter(Saved::has_period)?;
+        let kept = [("saved", self.saved.as_str()), ("view", &self.view)];
+        Some(
+            html! { header.heading { h1 { (saved.title) } (self.times.optional_picker("/sql", &kept)) } },
+        )
+    }
+
     fn href(&self, path: &str, view: &str) -> String {
-        href(path, &[("saved", &self.saved), ("query", &self.query), ("view", view)])
+        self.times.href(path, &[("saved", &self.saved), ("query", &self.query), ("view", view)])
     }
 
     async fn read_sql(&self, site: &Site) -> Result<String> {
@@ -57,6 +74,7 @@ pub async fn page(
         let sql = request.sql(reader.folder())?;
         let is_asked = !sql.trim().is_empty();
         let content = html! {
+            (request.heading(reader.folder()).unwrap_or_default())
             div.workbench {
                 aside.card { (saved_queries(reader.folder(), &request.saved)?) }
                 div {

@@ -17,6 +17,7 @@ use crate::layout::{self, Section, live};
 use crate::paging::{self, Pages};
 use crate::parts::{self, NAME_WIDTH, flag, given, href};
 use crate::site::{Reply, Result, Site};
+use crate::sorting::Sorting;
 use crate::time_range::TimeRange;
 
 const BOTS_NAMED: usize = 3;
@@ -148,19 +149,19 @@ fn list(reader: &Reader, times: TimeRange, filter: &Filter) -> Result<Markup> {
 }
 
 fn headings(times: TimeRange, filter: &Filter) -> Markup {
-    let link = |label: &str, order| html! { a href=(times.href("/trees", &filter.sorted_by(order))) { (label) } };
-    let state = |order| (filter.sort == order).then_some("descending");
-    let by_time = state(Order::Newest).or(state(Order::Oldest).and(Some("ascending")));
+    let href = |order| times.href("/trees", &filter.sorted_by(order));
+    let sorting = Sorting { current: filter.sort, href: &href };
     html! {
         tr {
-            th aria-sort=[by_time] { (link("Began", if filter.sort == Order::Newest { Order::Oldest } else { Order::Newest })) }
+            (sorting.time_heading("Began", [Order::Newest, Order::Oldest]))
             th.wide { "Request" }
             th { "Bots" }
-            th.number aria-sort=[state(Order::Handoffs)] { (link("Handoffs", Order::Handoffs)) }
-            th.number aria-sort=[state(Order::Duration)] colspan="2" { (link("Duration", Order::Duration)) }
-            th.number aria-sort=[state(Order::Tokens)] { (link("Tokens", Order::Tokens)) }
-            th.number aria-sort=[state(Order::Cost)] { (link("Cost", Order::Cost)) }
-            th aria-sort=[state(Order::Errors)] { (link("Status", Order::Errors)) }
+            (sorting.heading("Handoffs", Order::Handoffs, "number"))
+            th {}
+            (sorting.heading("Duration", Order::Duration, "number"))
+            (sorting.heading("Tokens", Order::Tokens, "number"))
+            (sorting.heading("Cost", Order::Cost, "number"))
+            (sorting.heading("Status", Order::Errors, ""))
         }
     }
 }
@@ -186,6 +187,7 @@ fn row(listed: &ListedTree, longest_ms: f64) -> Markup {
         tr {
             td.faint { (parts::instant(tree.start_time)) }
             td.wide.cut {
+                (parts::routine(tree))
                 a.whole href=(target(tree.tree_id, listed.matched.as_ref())) { (parts::excerpt(tree.message.as_ref())) }
                 @if tree.reply.is_some() { span.reply { (parts::excerpt(tree.reply.as_ref())) } }
                 @if let Some(found) = &listed.matched { (matched(found)) }

@@ -1,9 +1,10 @@
 //! When a bot's model or system prompt changed.
 //!
 //! To note each turn's prompt as it arrives would slow ingest, and to read them all would slow this.
-//! So turns are read at even intervals, and between two that differ, the change is found by halving.
+//! So a few turns are read, spread over time, and between two that differ, the change is found by halving.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -19,8 +20,8 @@ use swarm_stitcher::{Part, TurnId, TurnSpan};
 
 use crate::Result;
 
-/// Into how many intervals a bot's turns are divided at first.
-const INTERVALS: usize = 64;
+/// How many of a bot's turns are read at first.
+const FIRST_TURNS_READ: usize = 65;
 /// A prompt that differs on every turn would otherwise have every turn read.
 const MAX_TURNS_READ: usize = 256;
 const DIFF_PATIENCE: Duration = Duration::from_millis(100);
@@ -61,38 +62,75 @@ struct Setup {
 
 /// The changes of one bot or of all, oldest first.
 pub(crate) fn changes(view: &View, bot: Option<&str>) -> Result<Vec<BotChange>> {
-    let mut turns_by_bot = BTreeMap::<String, Vec<TurnId>>::new();
-    view.each_turn_starting(0..Nanos::MAX, |stored| {
-        let turn = &stored.facts.turn;
-        let is_talk = turn.purpose == Purpose::Conversation && turn.totals.llm_calls > 0;
-        if is_talk && bot.is_none_or(|bot| bot == turn.bot) {
-            turns_by_bot.entry(turn.bot.clone()).or_default().push(turn.turn_id);
-        }
-    })?;
     let mut changes = Vec::new();
-    for turns in turns_by_bot.values() {
-        changes.extend(changes_among(&sample(view, turns)?));
+    for bot in view.bots()?.iter().filter(|it| bot.is_none_or(|bot| bot == *it)) {
+        changes.extend(changes_among(&sample(&History { view, bot })?));
     }
     changes.sort_by_key(|change| change.time);
     Ok(changes)
 }
 
+/// The turns in which a bot called a model for its conversation. They are told apart by their starts.
+struct History<'h> {
+    view: &'h View,
+    bot: &'h str,
+}
+
+impl History<'_> {
+    fn during(
+        &self,
+        period: Range<Nanos>,
+    ) -> impl DoubleEndedIterator<Item = swarm_index::Result<StoredTurn>> {
+        self.view.turns_of_bot(self.bot, period, |stored| {
+            let turn = &stored.facts.turn;
+            let is_talk = turn.purpose == Purpose::Conversation && turn.totals.llm_calls > 0;
+            is_talk.then(|| stored.clone())
+        })
+    }
+
+    /// A turn between two starts, as near to the middle as there is one.
+    fn between(&self, (from, to): (Nanos, Nanos)) -> swarm_index::Result<Option<StoredTurn>> {
+        let middle = from.midpoint(to) + 1;
+        self.during(middle..to).chain(self.during(from + 1..middle).rev()).next().transpose()
+    }
+
+    /// The first turn and the last, and others from halving the time between those again and again.
+    fn spread(&self) -> Result<Vec<StoredTurn>> {
+        let mut all = self.during(0..Nanos::MAX);
+        let mut turns: Vec<_> =
+            [all.next(), all.next_back()].into_iter().flatten().try_collect()?;
+        let mut gaps = VecDeque::from_iter(turns.iter().map(start).tuple_windows());
+        while turns.len() < FIRST_TURNS_READ
+            && let Some((from, to)) = gaps.pop_front()
+        {
+            if let Some(turn) = self.between((from, to))? {
+                gaps.extend([(from, start(&turn)), (start(&turn), to)]);
+                turns.push(turn);
+            }
+        }
+        Ok(turns)
+    }
+}
+
+fn start(stored: &StoredTurn) -> Nanos {
+    stored.facts.turn.start_time
+}
+
 /// Some of a bot's turns, in order, with both turns around each change that was found.
-fn sample(view: &View, turns: &[TurnId]) -> Result<Vec<(StoredTurn, Setup)>> {
-    let mut read = BTreeMap::new();
-    let mut wanted =
-        Vec::from_iter((0..=INTERVALS).map(|it| it * (turns.len() - 1) / INTERVALS).dedup());
+fn sample(history: &History<'_>) -> Result<Vec<(StoredTurn, Setup)>> {
+    let (mut read, mut wanted) = (BTreeMap::new(), history.spread()?);
     while !wanted.is_empty() {
-        let setups = setups(view, wanted.iter().map(|position| turns[*position]))?;
-        read.extend(wanted.into_iter().zip(setups));
-        let known = read.iter().filter_map(|(at, it)| Some((*at, &it.as_ref()?.1)));
+        let starts = Vec::from_iter(wanted.iter().map(start));
+        read.extend(starts.into_iter().zip(setups(history.view, wanted)?));
+        let known = read.iter().rev().filter_map(|(at, it)| Some((*at, &it.as_ref()?.1)));
         let gaps =
-            known.tuple_windows().filter(|((_, old), (_, new))| old.version() != new.version());
-        let middles = gaps.filter_map(|((from, _), (to, _))| {
-            (from.midpoint(to)..to).chain(from..to).find(|at| !read.contains_key(at))
+            known.tuple_windows().filter(|((_, new), (_, old))| old.version() != new.version());
+        let middles = gaps.filter_map(|((to, _), (from, _))| {
+            // Turns whose setup is not known may divide a gap.
+            let mut parts = read.range(from..=to).map(|(at, _)| *at).tuple_windows();
+            parts.find_map(|part| history.between(part).transpose())
         });
-        wanted = middles.collect();
-        wanted.drain(..wanted.len().saturating_sub(MAX_TURNS_READ - read.len()));
+        wanted = middles.take(MAX_TURNS_READ - read.len()).try_collect()?;
     }
     let mut sample = Vec::from_iter(read.into_values().flatten());
     complete_prompts(sample.iter_mut().map(|(_, setup)| setup));
@@ -114,15 +152,10 @@ fn complete_prompts<'s>(setups: impl Iterator<Item = &'s mut Setup>) {
 }
 
 /// Nothing, for a turn with no model call of its conversation.
-fn setups(
-    view: &View,
-    ids: impl Iterator<Item = TurnId>,
-) -> Result<Vec<Option<(StoredTurn, Setup)>>> {
-    let turns: Vec<_> = ids.map(|id| view.turn(id)).try_collect()?;
+fn setups(view: &View, turns: Vec<StoredTurn>) -> Result<Vec<Option<(StoredTurn, Setup)>>> {
     // A title or a summary may be asked for first, but not many of them.
-    let first_calls = |turn: &Option<StoredTurn>| {
-        let members = turn.iter().flat_map(StoredTurn::members);
-        members.filter(|it| it.part == Part::ModelCall).take(3).collect()
+    let first_calls = |turn: &StoredTurn| {
+        turn.members().into_iter().filter(|it| it.part == Part::ModelCall).take(3).collect()
     };
     let calls = spans::turn_spans(view.snapshot(), turns.iter().map(first_calls).collect())?;
     let is_talk = |call: &TurnSpan| call.head.purpose == Purpose::Conversation;
@@ -130,7 +163,7 @@ fn setups(
     let records = calls.iter().flatten().flat_map(|call| call.records.iter().copied());
     let bodies = Bodies::expecting(view.snapshot(), records)?;
     let setups = turns.into_iter().zip(calls).map(|(turn, call)| {
-        let (turn, call) = turn.zip(call)?;
+        let call = call?;
         let input = bodies.bare(&call.records).input();
         let messages = input.iter().flat_map(|input| input.messages());
         let instructions = messages.take_while(|it| matches!(&*it.role, "system" | "developer"));

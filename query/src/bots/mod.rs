@@ -1,60 +1,58 @@
 //! All about one bot.
 
 mod changes;
+mod routines;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use foldhash::HashMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use swarm_index::{View, spans};
+use swarm_index::{StoredTurn, View, spans};
 use swarm_model::error::{ErrorKind, Problem};
+use swarm_model::heartbeat::Health;
 use swarm_model::text::one_line;
 use swarm_model::time::Nanos;
 use swarm_model::{Kind, Purpose, bot};
-use swarm_stitcher::{Part, Text, Totals, Turn, TurnId, TurnStatus};
+use swarm_stitcher::findings::{BotHealth, Finding};
+use swarm_stitcher::{Part, Totals, TurnStatus};
 
 pub use self::changes::BotChange;
 pub(crate) use self::changes::changes;
-use crate::{Reader, Result, Route, routes};
+pub use self::routines::Routine;
+use self::routines::Runs;
+use crate::{Reader, Result, Route, findings, health, routes};
 
-/// How often the same request must come to be taken for a routine.
-const ROUTINE_RUNS: usize = 3;
-const MAX_ROUTINES: usize = 20;
+/// To count tools takes reading spans, so only so many of the latest turns are counted.
+pub const TURNS_FOR_TOOLS: usize = 200;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The pages ask for each part by itself, so that none waits for another.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profile {
+    #[serde(flatten)]
+    pub work: Work,
+    /// Known only from heartbeats.
+    pub health: Option<Health>,
+    /// What is wrong with it now, such as silence or a routine that is overdue.
+    pub findings: Vec<Finding>,
+    pub tools: Vec<ToolUse>,
+    pub routes: Vec<Route>,
+    pub changes: Vec<BotChange>,
+}
+
+/// What a bot's turns of one period add up to.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Work {
     pub bot: String,
     pub turns: i64,
     pub failed_turns: i64,
     pub last_heard: Option<Nanos>,
+    /// That of its latest turn.
+    pub last_status: Option<TurnStatus>,
     #[serde(flatten)]
     pub totals: Totals,
-    /// The most often run first.
     pub routines: Vec<Routine>,
-    /// Those of its latest [`Profile::TURNS_FOR_TOOLS`] turns, the most used first.
-    pub tools: Vec<ToolUse>,
-    /// Those from it and those to it.
-    pub routes: Vec<Route>,
-    /// Of all time, oldest first.
-    pub changes: Vec<BotChange>,
-}
-
-/// A request that comes again and again in the same words.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Routine {
-    pub message: Text,
-    pub runs: i64,
-    pub failed_runs: i64,
-    /// The median time from one run to the next.
-    pub interval: Nanos,
-    pub last_time: Nanos,
-    pub last_status: TurnStatus,
-    pub last_tree_id: TurnId,
-    /// The bot's own, over all the runs.
-    #[serde(flatten)]
-    pub totals: Totals,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -66,9 +64,7 @@ pub struct ToolUse {
     pub duration: Option<Nanos>,
 }
 
-impl Profile {
-    pub const TURNS_FOR_TOOLS: usize = 200;
-
+impl Work {
     /// The share of its prompt tokens that were read from a cache, as a percentage.
     pub fn cached_percent(&self) -> Option<f64> {
         let usage = self.totals.usage;
@@ -78,40 +74,67 @@ impl Profile {
 }
 
 impl Reader {
-    /// A bot's work since an instant.
-    pub fn profile(&self, name: &str, since: Nanos) -> Result<Profile> {
-        let view = self.view()?;
-        let mut profile = Profile { bot: named(&view, name)?, ..Profile::default() };
-        let (mut latest, mut requests) = (VecDeque::new(), HashMap::<_, Vec<_>>::default());
-        view.each_turn_starting(since..Nanos::MAX, |stored| {
-            if stored.facts.turn.bot != profile.bot {
-                return;
-            }
-            let turn = stored.facts.priced(&view.rules().prices);
-            profile.totals = profile.totals.plus(turn.totals);
-            profile.last_heard = profile.last_heard.max(Some(turn.end_time));
-            if turn.purpose == Purpose::Conversation {
-                profile.turns += 1;
-                profile.failed_turns += i64::from(turn.status.is_failure());
-            }
-            latest.push_front(turn.turn_id);
-            latest.truncate(Profile::TURNS_FOR_TOOLS);
-            if let Some(message) = turn.message.as_ref().filter(|_| stored.is_root()) {
-                requests.entry(message.digest).or_default().push(turn);
-            }
-        })?;
-        let routines = requests.values().filter_map(|runs| Routine::of(runs));
-        let routines = routines.sorted_by_key(|it| Reverse((it.runs, it.last_time)));
-        let mut routes = routes::since(&view, since)?;
-        routes.retain(|it| it.from_bot == profile.bot || it.to_bot.as_ref() == Some(&profile.bot));
+    pub fn profile(&self, name: &str, period: Range<Nanos>, now: Nanos) -> Result<Profile> {
+        let (view, work) = (self.view()?, self.work_of(name, period.clone(), now)?);
+        let present = findings::of_the_present(&view, now)?.into_iter();
         Ok(Profile {
-            routines: routines.take(MAX_ROUTINES).collect(),
-            tools: tools(&view, latest)?,
-            routes,
-            changes: changes(&view, Some(&profile.bot))?,
-            ..profile
+            health: health_of(&view, &work.bot, now)?.and_then(|it| it.health),
+            findings: present.filter(|finding| finding.bot == work.bot).collect(),
+            work,
+            tools: self.tools_of(name, period.clone())?,
+            routes: self.routes_of(name, period)?,
+            changes: self.changes(Some(name))?,
         })
     }
+
+    pub fn work_of(&self, name: &str, period: Range<Nanos>, now: Nanos) -> Result<Work> {
+        let view = self.view()?;
+        let (bot, prices) = (named(&view, name)?, &view.rules().prices);
+        let (mut work, mut runs) = (Work::default(), Runs::default());
+        let priced = |stored: &StoredTurn| Some((stored.facts.priced(prices), stored.is_root()));
+        for found in view.turns_of_bot(&bot, period, priced) {
+            let (turn, is_root) = found?;
+            work.totals = work.totals.plus(turn.totals);
+            work.last_heard = work.last_heard.max(Some(turn.end_time));
+            if turn.purpose == Purpose::Conversation {
+                work.turns += 1;
+                work.last_status = Some(turn.status);
+                work.failed_turns += i64::from(turn.status.is_failure());
+            }
+            if is_root {
+                runs.add(turn);
+            }
+        }
+        let schedule = health_of(&view, &bot, now)?.map(|it| it.routines).unwrap_or_default();
+        Ok(Work { bot, routines: runs.routines(&schedule), ..work })
+    }
+
+    /// The tools of a bot's latest [`TURNS_FOR_TOOLS`] turns in a period, the most used first.
+    pub fn tools_of(&self, name: &str, period: Range<Nanos>) -> Result<Vec<ToolUse>> {
+        let view = self.view()?;
+        let bot = named(&view, name)?;
+        let latest = view.turns_of_bot(&bot, period, |stored| Some(stored.clone())).rev();
+        let turns: Vec<_> = latest.take(TURNS_FOR_TOOLS).try_collect()?;
+        tools(&view, &turns)
+    }
+
+    /// The routes from a bot and to it.
+    pub fn routes_of(&self, name: &str, period: Range<Nanos>) -> Result<Vec<Route>> {
+        let view = self.view()?;
+        let (bot, mut routes) = (named(&view, name)?, routes::during(&view, period)?);
+        routes.retain(|it| it.from_bot == bot || it.to_bot.as_ref() == Some(&bot));
+        Ok(routes)
+    }
+
+    /// The changes of one bot or of all, over all time, oldest first.
+    pub fn changes(&self, name: Option<&str>) -> Result<Vec<BotChange>> {
+        let view = self.view()?;
+        changes(&view, name.map(|name| named(&view, name)).transpose()?.as_deref())
+    }
+}
+
+fn health_of(view: &View, bot: &str, now: Nanos) -> Result<Option<BotHealth>> {
+    Ok(health::of_team(view, now)?.into_iter().find(|it| it.bot == bot))
 }
 
 /// The name of the bot that a person means.
@@ -123,27 +146,7 @@ pub(crate) fn named(view: &View, name: &str) -> Result<String> {
     })
 }
 
-impl Routine {
-    /// `runs` are roots with one message, oldest first.
-    fn of(runs: &[Turn]) -> Option<Self> {
-        let last = runs.last().filter(|_| runs.len() >= ROUTINE_RUNS)?;
-        let pauses = runs.iter().tuple_windows().map(|(a, b)| b.start_time - a.start_time);
-        Some(Self {
-            message: last.message.clone()?,
-            runs: runs.len() as i64,
-            failed_runs: runs.iter().filter(|run| run.status.is_failure()).count() as i64,
-            interval: pauses.sorted_unstable().nth((runs.len() - 1) / 2)?,
-            last_time: last.start_time,
-            last_status: last.status,
-            last_tree_id: last.turn_id,
-            totals: runs.iter().map(|run| run.totals).sum(),
-        })
-    }
-}
-
-fn tools(view: &View, turns: VecDeque<TurnId>) -> Result<Vec<ToolUse>> {
-    let turns: Vec<_> =
-        turns.into_iter().filter_map(|id| view.turn(id).transpose()).try_collect()?;
+fn tools(view: &View, turns: &[StoredTurn]) -> Result<Vec<ToolUse>> {
     let spans = spans::turn_spans(view.snapshot(), turns.iter().map(|it| it.members()).collect())?;
     let mut tools = BTreeMap::<String, ToolUse>::new();
     for (stored, spans) in turns.iter().zip(spans) {

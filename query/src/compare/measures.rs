@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use itertools::Itertools;
-use swarm_index::View;
+use swarm_index::{StoredTurn, View};
 use swarm_model::time::{Nanos, as_millis};
 use swarm_stitcher::{Totals, TreeFacts, Turn, TurnId};
 
 use super::{Difference, Unit};
 use crate::Result;
 use crate::chance::{self, Share};
+use crate::problems::Tallies;
 
 /// A tree, or one bot's part of it. The turns of a tree fail together, so to count each of them
 /// would make one bad request look like many.
@@ -21,26 +22,35 @@ pub(super) struct Request {
 }
 
 impl Request {
-    /// Those that began in a period, but for those that are still running.
-    pub fn all(view: &View, bot: Option<&str>, period: &Range<Nanos>) -> Result<Vec<Self>> {
-        let prices = &view.rules().prices;
-        let Some(bot) = bot else {
-            let request = |tree: &TreeFacts| {
-                (!tree.summary.is_open).then(|| Self {
-                    has_failed: tree.summary.status.is_failure(),
-                    duration_ms: tree.summary.duration_ms,
-                    totals: tree.summary.totals.priced(&tree.bill, prices),
-                })
-            };
-            return Ok(view.trees(period.clone(), request).try_collect()?);
-        };
-        let mut by_tree = HashMap::<TurnId, Vec<Turn>>::default();
-        view.each_turn_starting(period.clone(), |stored| {
-            if stored.facts.turn.bot == bot && !stored.facts.is_open {
-                by_tree.entry(stored.tree_id).or_default().push(stored.facts.priced(prices));
+    /// The requests that began in a period, but for those that are still running, and its problems.
+    pub fn all(
+        view: &View,
+        bot: Option<&str>,
+        period: &Range<Nanos>,
+        now: Nanos,
+    ) -> Result<(Vec<Self>, Tallies)> {
+        let (prices, mut requests) = (&view.rules().prices, Vec::new());
+        let tallies = Tallies::of(view, period, now, |TreeFacts { summary, bill, .. }| {
+            if bot.is_none() && period.contains(&summary.start_time) && !summary.is_open {
+                requests.push(Self {
+                    has_failed: summary.status.is_failure(),
+                    duration_ms: summary.duration_ms,
+                    totals: summary.totals.priced(bill, prices),
+                });
             }
         })?;
-        Ok(by_tree.values().map(|turns| Self::of_turns(turns)).collect())
+        if let Some(bot) = bot {
+            let mut by_tree = HashMap::<TurnId, Vec<Turn>>::default();
+            let ended = |it: &StoredTurn| {
+                (!it.facts.is_open).then(|| (it.tree_id, it.facts.priced(prices)))
+            };
+            for found in view.turns_of_bot(bot, period.clone(), ended) {
+                let (tree_id, turn) = found?;
+                by_tree.entry(tree_id).or_default().push(turn);
+            }
+            requests.extend(by_tree.values().map(|turns| Self::of_turns(turns)));
+        }
+        Ok((requests, tallies))
     }
 
     fn of_turns(turns: &[Turn]) -> Self {

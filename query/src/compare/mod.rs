@@ -151,11 +151,11 @@ fn of_periods(
     if before.end.min(after.end).saturating_sub(before.start.max(after.start)) > time::SECOND {
         return Err(Problem::input("the two periods overlap").into());
     }
-    let requests_of = |period| Request::all(view, bot.as_deref(), period);
-    let requests = [requests_of(before)?, requests_of(after)?];
-    let tallies = [Tallies::of(view, before, now)?, Tallies::of(view, after, now)?];
+    let work_of = |period| Request::all(view, bot.as_deref(), period, now);
+    let (earlier, later) = (work_of(before)?, work_of(after)?);
+    let (requests, tallies) = ([earlier.0, later.0], [earlier.1, later.1]);
     let mut differences = measures::differences(&requests);
-    differences.extend(of_problems(&tallies, &requests, bot.as_deref()));
+    differences.extend(of_problems(&periods, &tallies, &requests, bot.as_deref()));
     chance::allow_for_many(differences.iter_mut().map(|it| &mut it.p_value));
     differences.iter_mut().for_each(Difference::judge);
     let [before, after] = [0, 1].map(|side| Side {
@@ -168,6 +168,7 @@ fn of_periods(
 
 /// For each problem, the share of the requests that had it.
 fn of_problems(
+    periods: &[Range<Nanos>; 2],
     tallies: &[Tallies; 2],
     requests: &[Vec<Request>; 2],
     bot: Option<&str>,
@@ -181,7 +182,12 @@ fn of_problems(
     let differences = comparable.map(|signature| {
         let shares = [0, 1].map(|side| {
             let tally = tallies[side].by_signature.get(signature);
-            Share::new(tally.map_or(0, |it| it.episodes().len()), requests[side].len())
+            // A request that ran on from before the period is not one of the period's.
+            let episodes = tally.into_iter().flat_map(|it| it.episodes());
+            Share::new(
+                episodes.filter(|at| periods[side].contains(at)).count(),
+                requests[side].len(),
+            )
         });
         let difference = Difference::of_shares(&signature.to_string(), shares);
         Difference { problem_id: Some(signature.id()), ..difference }
@@ -241,6 +247,11 @@ impl Unit {
 }
 
 impl Comparison {
+    /// Whether an instant is in one of the periods, or between them.
+    pub fn covers(&self, time: Nanos) -> bool {
+        (self.before.start_time..self.after.end_time).contains(&time)
+    }
+
     /// Every measure, and the problems that really changed or are the most likely to have.
     pub fn notable(&self) -> impl Iterator<Item = &Difference> {
         const USUAL_ROWS: usize = 13;

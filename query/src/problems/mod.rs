@@ -43,6 +43,35 @@ pub struct ProblemFilter {
     pub until: Option<Nanos>,
     /// Also those that are muted or resolved.
     pub all: bool,
+    pub order: ProblemOrder,
+}
+
+named_enum! {
+    /// Which problems come first.
+    #[derive(Default)]
+    ProblemOrder {
+        /// Those that need attention, and among them those that are in the most trees.
+        #[default]
+        Reach = "reach",
+        Count = "count",
+        /// Those that wasted the most tokens.
+        Waste = "waste",
+        FirstSeen = "first-seen",
+        LastSeen = "last-seen",
+    }
+}
+
+impl ProblemOrder {
+    /// The problem with the greatest comes first.
+    fn measure(self, problem: &ProblemGroup) -> Option<i64> {
+        match self {
+            Self::Reach => Some(problem.state.needs_attention().into()),
+            Self::Count => Some(problem.count),
+            Self::Waste => problem.wasted_tokens,
+            Self::FirstSeen => Some(problem.first_seen),
+            Self::LastSeen => Some(problem.last_seen),
+        }
+    }
 }
 
 /// The findings or errors that have one cause, within some period.
@@ -85,7 +114,6 @@ named_enum! {
 }
 
 impl Reader {
-    /// The problems that need attention come first, then those that came about most often.
     pub fn problems(&self, filter: &ProblemFilter, now: Nanos) -> Result<Vec<ProblemGroup>> {
         list(&self.view()?, &Triage::read(self.folder())?, filter, now)
     }
@@ -114,7 +142,7 @@ pub(crate) fn list(
     now: Nanos,
 ) -> Result<Vec<ProblemGroup>> {
     let period = filter.since.unwrap_or(0)..filter.until.unwrap_or(LATEST + 1);
-    let tallies = Tallies::of(view, &period, now)?;
+    let tallies = Tallies::of(view, &period, now, |_| {})?;
     let timeline = Timeline::of(&tallies, &period, now);
     let wanted = tallies
         .by_signature
@@ -129,8 +157,8 @@ pub(crate) fn list(
         problems.retain(|it| !matches!(it.state, State::Muted | State::Resolved));
     }
     problems.sort_by_cached_key(|it| {
-        let reach = (it.state.needs_attention(), it.trees.unwrap_or(it.count), it.last_seen);
-        (Reverse(reach), it.problem_id.clone())
+        let rank = (filter.order.measure(it), it.trees.unwrap_or(it.count), it.last_seen);
+        (Reverse(rank), it.problem_id.clone())
     });
     problems.iter_mut().try_for_each(|problem| problem.place_denials(view))?;
     Ok(problems)

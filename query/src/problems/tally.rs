@@ -7,8 +7,8 @@ use itertools::Itertools;
 use swarm_index::View;
 use swarm_model::SpanId;
 use swarm_model::time::Nanos;
-use swarm_stitcher::TurnId;
 use swarm_stitcher::findings::{Finding, due_in};
+use swarm_stitcher::{TreeFacts, TurnId};
 
 use super::{Example, Signature};
 use crate::{Result, findings};
@@ -41,9 +41,16 @@ pub(crate) struct Tallies {
 }
 
 impl Tallies {
-    pub fn of(view: &View, period: &Range<Nanos>, now: Nanos) -> Result<Self> {
+    /// `visit` is shown each tree too, which saves its caller a second pass over them.
+    pub fn of(
+        view: &View,
+        period: &Range<Nanos>,
+        now: Nanos,
+        mut visit: impl FnMut(&TreeFacts),
+    ) -> Result<Self> {
         let mut all = Self::default();
         view.each_tree(period.clone(), |tree| {
+            visit(tree);
             let (tree_id, start_time) = (tree.summary.tree_id, tree.summary.start_time);
             all.tree_starts.push(start_time);
             let due = due_in(tree, view.rules(), period.start, now);

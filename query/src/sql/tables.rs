@@ -75,7 +75,7 @@ static LISTS: LazyLock<[Box<dyn Table>; 9]> = LazyLock::new(|| [
     }),
     Box::new(ListTable {
         name: "routes", row: "a way of passing work: a sender, a tool and a receiver", columns: routes(),
-        list: |source, _| crate::routes::since(&source.view.lock(), 0),
+        list: |source, _| crate::routes::during(&source.view.lock(), 0..i64::MAX),
     }),
     Box::new(ListTable {
         name: "activity", row: "a turn that is known to be open now", columns: activity(),

@@ -3,17 +3,36 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use swarm_model::time::{self, Nanos};
+use swarm_query::problems::ProblemOrder;
+use swarm_query::sessions::SessionOrder;
+use swarm_query::{FindingOrder, Order};
+
+/// 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z. A time with no zone is local.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct Time(String);
+
+pub fn instant(time: Option<Time>) -> Result<Option<Nanos>, time::ParseError> {
+    time.map(|Time(text)| time::parse_instant(&text)).transpose()
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListTrees {
     /// Only this bot's.
     pub bot: Option<String>,
-    /// Only since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z.
-    pub since: Option<String>,
+    /// Only since then.
+    pub since: Option<Time>,
+    /// Only before then.
+    pub until: Option<Time>,
     /// Only the trees in which something failed.
     #[serde(default)]
     pub failed: bool,
+    /// Which come first: newest, oldest, duration, handoffs, tokens, cost or errors.
+    #[serde(default)]
+    #[schemars(with = "Option<String>")]
+    pub sort: Order,
     /// How many trees: 20 unless given, and at most 100.
     pub limit: Option<usize>,
     /// Where to go on from, as the end of an answer that was cut says.
@@ -26,10 +45,15 @@ pub struct ListTrees {
 pub struct Search {
     /// The text to find, in any letter case.
     pub text: String,
+    /// Search system prompts too.
+    #[serde(default)]
+    pub system_prompts: bool,
     /// As for `list_trees`.
     pub bot: Option<String>,
     /// As for `list_trees`.
-    pub since: Option<String>,
+    pub since: Option<Time>,
+    /// Only before then.
+    pub until: Option<Time>,
     #[serde(default)]
     pub failed: bool,
     pub limit: Option<usize>,
@@ -40,7 +64,7 @@ pub struct Search {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReadTree {
-    /// The id, in hex.
+    /// The id, in hex. Its first digits are enough.
     pub id: String,
     #[serde(default)]
     pub offset: usize,
@@ -49,7 +73,7 @@ pub struct ReadTree {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReadSpan {
-    /// The id, in hex.
+    /// The id, in hex. Its first digits are enough.
     pub id: String,
     /// Give a model call's whole prompt and every attribute, which can be very long.
     #[serde(default)]
@@ -61,13 +85,39 @@ pub struct ReadSpan {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Findings {
+    /// Which come first: newest, oldest or waste.
+    #[serde(default)]
+    #[schemars(with = "Option<String>")]
+    pub sort: FindingOrder,
     /// Also what the operator has acknowledged, muted or resolved.
     #[serde(default)]
     pub all: bool,
     /// Only this bot's.
     pub bot: Option<String>,
-    /// Only since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z.
-    pub since: Option<String>,
+    /// Only since then.
+    pub since: Option<Time>,
+    /// Only before then.
+    pub until: Option<Time>,
+    #[serde(default)]
+    pub offset: usize,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Problems {
+    /// Also those that the operator has muted or resolved.
+    #[serde(default)]
+    pub all: bool,
+    /// Only this bot's, and those of handoffs to it.
+    pub bot: Option<String>,
+    /// Count only since then.
+    pub since: Option<Time>,
+    /// Count only until then.
+    pub until: Option<Time>,
+    /// Which come first: reach, count, waste, first-seen or last-seen.
+    #[serde(default)]
+    #[schemars(with = "Option<String>")]
+    pub sort: ProblemOrder,
     #[serde(default)]
     pub offset: usize,
 }
@@ -83,6 +133,10 @@ pub struct Sql {
     pub query: Option<String>,
     /// The name of a saved query.
     pub saved: Option<String>,
+    /// Have the saved query look back to then.
+    pub since: Option<Time>,
+    /// Have it leave out what came from then on.
+    pub until: Option<Time>,
     #[serde(default)]
     pub offset: usize,
 }
@@ -92,8 +146,8 @@ pub struct Sql {
 pub struct Compare {
     /// Only this bot's part of each request. With no time, its latest change divides the periods.
     pub bot: Option<String>,
-    /// Compare before and after this: 2h, 2027-01-31 or 2027-01-31T09:00:00Z.
-    pub at: Option<String>,
+    /// Compare before and after this.
+    pub at: Option<Time>,
     /// How far to look on each side: 7d unless given.
     pub window: Option<String>,
     /// The two periods themselves, such as ["14d..7d", "7d.."].
@@ -116,10 +170,16 @@ pub struct CompareTrees {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListSessions {
+    /// Which come first: newest, turns, tokens or cost.
+    #[serde(default)]
+    #[schemars(with = "Option<String>")]
+    pub sort: SessionOrder,
     /// Only this bot's.
     pub bot: Option<String>,
-    /// Only since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z.
-    pub since: Option<String>,
+    /// Only since then.
+    pub since: Option<Time>,
+    /// Only before then.
+    pub until: Option<Time>,
     #[serde(default)]
     pub offset: usize,
 }
@@ -142,8 +202,10 @@ pub struct ReadSession {
 #[serde(deny_unknown_fields)]
 pub struct ReadBot {
     pub name: String,
-    /// Only its work since then: 2h, 2027-01-31 or 2027-01-31T09:00:00Z.
-    pub since: Option<String>,
+    /// Only its work since then.
+    pub since: Option<Time>,
+    /// Only before then.
+    pub until: Option<Time>,
     #[serde(default)]
     pub offset: usize,
 }

@@ -1,29 +1,31 @@
 //! The tools that sum up many trees.
 
+use itertools::Itertools;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::{tool, tool_router};
 use serde_json::json;
+use swarm_model::time::{parse_duration, parse_period};
 use swarm_query::compare::Question;
 use swarm_query::problems::ProblemFilter;
 use swarm_query::sessions::{SessionFilter, TranscriptRequest};
 
 use super::Tools;
-use super::arguments::{Compare, CompareTrees, Findings, ListSessions, ReadBot, ReadSession};
+use super::arguments::{
+    Compare, CompareTrees, ListSessions, Problems, ReadBot, ReadSession, instant,
+};
 use super::brief::{self, lines, with_dates};
 use super::page::{self, Answer, answer};
-use crate::commands::compare::{length, period};
-use crate::settings::instant;
 
 #[tool_router(router = insight_router, vis = "pub(super)")]
 impl Tools {
     /// Lists findings and errors grouped by cause, the most widespread first, each with its trend,
     /// its waste and examples to read.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
-    async fn problems(&self, Parameters(request): Parameters<Findings>) -> Answer {
-        let Findings { all, bot, since, offset } = request;
+    async fn problems(&self, Parameters(request): Parameters<Problems>) -> Answer {
+        let Problems { all, bot, since, until, sort, offset } = request;
         let read = async {
-            let since = since.as_deref().map(instant).transpose()?;
-            let filter = ProblemFilter { bot, since, all, ..ProblemFilter::default() };
+            let (since, until) = (instant(since)?, instant(until)?);
+            let filter = ProblemFilter { id: None, bot, since, until, all, order: sort };
             let problems = self.client().await?.problems(&filter).await?;
             Ok(page::of_text(&lines(problems.iter().map(with_dates)), offset))
         };
@@ -35,17 +37,22 @@ impl Tools {
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn compare(&self, Parameters(request): Parameters<Compare>) -> Answer {
         let read = async {
-            let periods =
-                request.periods.map(|[old, new]| anyhow::Ok([period(&old)?, period(&new)?]));
+            let periods = request
+                .periods
+                .map(|[old, new]| anyhow::Ok([parse_period(&old)?, parse_period(&new)?]));
             let question = Question {
                 bot: request.bot,
-                at: request.at.as_deref().map(instant).transpose()?,
-                window: request.window.as_deref().map(length).transpose()?,
+                at: instant(request.at)?,
+                window: request.window.as_deref().map(parse_duration).transpose()?,
                 periods: periods.transpose()?,
             };
-            let found = self.client().await?.compare(&question).await?;
+            let client = self.client().await?;
+            let found = client.compare(&question).await?;
+            let mut changes = if found.bot.is_none() { client.changes().await? } else { vec![] };
+            changes.retain(|change| found.covers(change.time));
+            let changed_bots = Vec::from_iter(changes.iter().map(|change| &change.bot).unique());
             let heading = with_dates(json!({
-                "conclusion": found.conclusion(), "change": found.change,
+                "conclusion": found.conclusion(), "change": found.change, "changed_bots": changed_bots,
                 "before": found.before, "after": found.after,
             }));
             let rows = [heading].into_iter().chain(found.notable().map(with_dates));
@@ -68,8 +75,13 @@ impl Tools {
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn list_sessions(&self, Parameters(request): Parameters<ListSessions>) -> Answer {
         let read = async {
-            let since = request.since.as_deref().map(instant).transpose()?;
-            let filter = SessionFilter { bot: request.bot, since, limit: Some(super::MAX_TREES) };
+            let filter = SessionFilter {
+                bot: request.bot,
+                since: instant(request.since)?,
+                until: instant(request.until)?,
+                order: request.sort,
+                limit: Some(super::MAX_TREES),
+            };
             let sessions = self.client().await?.sessions(&filter).await?;
             Ok(page::of_text(&lines(sessions.iter().map(with_dates)), request.offset))
         };
@@ -95,8 +107,8 @@ impl Tools {
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn read_bot(&self, Parameters(request): Parameters<ReadBot>) -> Answer {
         let read = async {
-            let since = request.since.as_deref().map_or(Ok(0), instant)?;
-            let profile = self.client().await?.profile(request.name, since).await?;
+            let (since, until) = (instant(request.since)?, instant(request.until)?);
+            let profile = self.client().await?.profile(request.name, since, until).await?;
             Ok(page::of_text(&with_dates(profile).to_string(), request.offset))
         };
         answer(read.await)

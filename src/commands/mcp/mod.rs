@@ -11,15 +11,16 @@ use anyhow::{Context, ensure};
 use itertools::Itertools;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
-use serde_json::Value;
+use serde_json::{Value, json};
 use swarm_dashboards::saved;
 use swarm_model::SpanId;
+use swarm_query::{FindingFilter, ListedTree, Order};
 use swarm_server::{Client, Format, Location, TreeFilter};
 
-use self::arguments::{Findings, ListTrees, ReadSpan, ReadTree, Schema, Search, Sql};
+use self::arguments::{Findings, ListTrees, ReadSpan, ReadTree, Schema, Search, Sql, instant};
 use self::brief::{lines, with_dates};
 use self::page::{Answer, answer};
-use crate::settings::{Spans, instant};
+use crate::settings::Spans;
 
 const USUAL_TREES: usize = 20;
 const MAX_TREES: usize = 100;
@@ -46,17 +47,20 @@ struct Tools {
 
 #[tool_router]
 impl Tools {
-    /// Lists the newest trees, one JSON object to a line. A tree is one request, across bots.
+    /// Lists trees, one JSON object to a line. A tree is one request, across bots.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn list_trees(&self, Parameters(request): Parameters<ListTrees>) -> Answer {
-        answer(self.trees(request, None).await)
+        answer(self.trees(request, TreeFilter::default()).await)
     }
 
-    /// Lists the newest trees that have a text in a message, argument, result or error.
+    /// Lists the newest trees that have a text in a message, argument, result or error, each
+    /// with where it matched.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn search(&self, Parameters(request): Parameters<Search>) -> Answer {
-        let Search { text, bot, since, failed, limit, offset } = request;
-        answer(self.trees(ListTrees { bot, since, failed, limit, offset }, Some(text)).await)
+        let Search { text, system_prompts, bot, since, until, failed, limit, offset } = request;
+        let request = ListTrees { bot, since, until, failed, sort: Order::Newest, limit, offset };
+        let search = TreeFilter { search: Some(text), system_prompts, ..TreeFilter::default() };
+        answer(self.trees(request, search).await)
     }
 
     /// Reads the tree that holds a tree, turn, trace or span id: an outline with each link's
@@ -78,9 +82,10 @@ impl Tools {
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn read_span(&self, Parameters(request): Parameters<ReadSpan>) -> Answer {
         let read = async {
-            let id: SpanId = request.id.trim().parse()?;
+            let client = self.client().await?;
+            let id = span_named(&client, request.id.trim()).await?;
             let query = format!("SELECT * FROM tree_spans WHERE span_id = '{id}'");
-            let rows: Vec<Value> = self.client().await?.sql_rows(&query).await?;
+            let rows: Vec<Value> = client.sql_rows(&query).await?;
             ensure!(!rows.is_empty(), "no span has the id {id}");
             let rows =
                 rows.into_iter().map(|row| if request.whole { row } else { brief::span(row) });
@@ -93,11 +98,10 @@ impl Tools {
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn findings(&self, Parameters(request): Parameters<Findings>) -> Answer {
         let read = async {
-            let since = request.since.as_deref().map_or(Ok(0), instant)?;
-            let mut findings = self.client().await?.findings(since, request.all).await?;
-            findings.retain(|found| {
-                request.bot.as_ref().is_none_or(|bot| bot.eq_ignore_ascii_case(&found.bot))
-            });
+            let (since, until) = (instant(request.since)?, instant(request.until)?);
+            let filter = FindingFilter { bot: request.bot, until, rule: None, order: request.sort };
+            let findings = self.client().await?.findings(since.unwrap_or(0), request.all).await?;
+            let findings = filter.select(findings);
             Ok(page::of_text(&lines(findings.iter().map(with_dates)), request.offset))
         };
         answer(read.await)
@@ -122,6 +126,9 @@ impl Tools {
         let read = async {
             let saved =
                 request.saved.map(|name| saved::find(&self.location.data, &name)).transpose()?;
+            let (since, until) = (instant(request.since)?, instant(request.until)?);
+            ensure!(saved.is_some() || since.or(until).is_none(), "only `saved` takes a period");
+            let saved = saved.map(|saved| saved.bounded(since, until)).transpose()?;
             let query = request.query.xor(saved.map(|saved| saved.sql));
             let query = query.context("give either `query` or `saved`")?;
             let client = self.client().await?;
@@ -146,16 +153,34 @@ impl Tools {
         Ok(Client::connect(&self.location).await?)
     }
 
-    async fn trees(&self, request: ListTrees, search: Option<String>) -> anyhow::Result<String> {
+    /// `search` gives the conditions that `request` does not.
+    async fn trees(&self, request: ListTrees, search: TreeFilter) -> anyhow::Result<String> {
         let filter = TreeFilter {
-            since: request.since.as_deref().map(instant).transpose()?,
+            since: instant(request.since)?,
+            until: instant(request.until)?,
             bot: request.bot,
-            search,
             failed: request.failed,
+            order: request.sort,
             limit: request.limit.unwrap_or(USUAL_TREES).min(MAX_TREES),
-            ..TreeFilter::default()
+            ..search
         };
-        let trees = self.client().await?.trees(&filter).await?.trees;
-        Ok(page::of_text(&lines(trees.iter().map(with_dates)), request.offset))
+        let trees = self.client().await?.matches(&filter).await?;
+        let trees = trees.into_iter().map(|ListedTree { summary, matched }| {
+            let mut tree = with_dates(summary);
+            matched.into_iter().for_each(|found| tree["matched"] = json!(found));
+            tree
+        });
+        Ok(page::of_text(&lines(trees), request.offset))
     }
+}
+
+/// The span whose id is some digits, or begins with them.
+async fn span_named(client: &Client, digits: &str) -> anyhow::Result<SpanId> {
+    if let Ok(id) = digits.parse() {
+        return Ok(id);
+    }
+    let (tree, start) = (client.tree(digits, false).await?, digits.to_lowercase());
+    let ids = tree.spans.iter().map(|placed| placed.span.head.span_id).unique();
+    let fitting = ids.filter(|id| id.to_string().starts_with(&start)).exactly_one().ok();
+    fitting.with_context(|| format!("{start} is not the start of exactly one span's id"))
 }

@@ -7,12 +7,14 @@ mod timeline;
 use std::ops::Range;
 
 use axum::extract::{Path, Query, State};
+use foldhash::HashSet;
 use maud::{Markup, html};
 use serde::Deserialize;
 use swarm_model::SpanId;
 use swarm_model::text::{count, counted, one_line};
 use swarm_model::time::{self, now};
 use swarm_query::{Detail, Error, Reader, View, brief, load_with_findings, outline};
+use swarm_stitcher::findings::Finding;
 use swarm_stitcher::timing::CriticalPath;
 use swarm_stitcher::{Placed, Tree, TurnId};
 
@@ -56,7 +58,8 @@ pub async fn page(
         let content = html! {
             div.tree {
                 div { @if tree.lines.len() <= MAX_LIVE_LINES { (live(&source, Some(drawn))) } @else { (drawn) } }
-                aside #step .card tabindex="-1" aria-label="The chosen step" {
+                aside #step .card data-raised[choice.turn.or(choice.span).is_some()] tabindex="-1" aria-label="The chosen step" {
+                    button #lower type="button" aria-label="Close this pane" { "×" }
                     button #widen type="button" aria-label="Widen or narrow this pane" title="Widen or narrow" { "⇔" }
                     (deferred(&format!("/panels/step{}", choice.step(&tree, id.parse().ok()))))
                 }
@@ -161,7 +164,7 @@ fn draw(tree: &Tree, plumbing: usize, choice: &Choice) -> Markup {
                     @if summary.message.is_some() { (parts::excerpt(summary.message.as_ref())) }
                     @else { "A request to " (one_line(&summary.root_bot, parts::NAME_WIDTH)) }
                 }
-                p.faint { (parts::instant(summary.start_time)) " · " code { (summary.tree_id) } (rich::copy_button(&summary.tree_id.to_string())) " " (parts::tree_status(summary)) }
+                p.faint { (parts::instant(summary.start_time)) " · " code { (summary.tree_id) } (rich::copy_button(&summary.tree_id.to_string())) " " (parts::routine(summary)) (parts::tree_status(summary)) }
             }
             nav.tabs aria-label="View" {
                 (parts::tab("Timeline", &here, view != CONVERSATION))
@@ -171,7 +174,7 @@ fn draw(tree: &Tree, plumbing: usize, choice: &Choice) -> Markup {
         (totals(tree, &path))
         @if !tree.findings.is_empty() {
             section.card.found aria-label="Findings" {
-                (findings::list(tree.findings.iter().take(FINDINGS_SHOWN)))
+                (findings::list(varied(&tree.findings).take(FINDINGS_SHOWN)))
                 @if tree.findings.len() > FINDINGS_SHOWN {
                     (parts::nothing(&format!("The first {FINDINGS_SHOWN} of {}.", tree.findings.len())))
                 }
@@ -193,6 +196,14 @@ fn draw(tree: &Tree, plumbing: usize, choice: &Choice) -> Markup {
             }
         }
     }
+}
+
+/// The first finding of each rule, then the others, so that many of one rule hide no other.
+fn varied(findings: &[Finding]) -> impl Iterator<Item = &Finding> {
+    let mut rules_seen = HashSet::default();
+    let (firsts, others): (Vec<_>, Vec<_>) =
+        findings.iter().partition(|it| rules_seen.insert(it.rule));
+    firsts.into_iter().chain(others)
 }
 
 fn totals(tree: &Tree, path: &CriticalPath) -> Markup {

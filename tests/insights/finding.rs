@@ -1,0 +1,61 @@
+//! Periods and orders, which every list takes.
+
+use serde_json::{Value, json};
+use swarm_simulator::handmade::{Span, agent, chat, handoff};
+
+use super::{each, import, json_of};
+use crate::support::Store;
+
+/// Three failed requests, a minute apart from 23:13:20 in Tokyo. The second is the dearest.
+fn store() -> Store {
+    let request = |(minute, name, tokens): (u64, &str, i64)| -> [Span; 3] {
+        let (id, start) = (0x10 * (minute + 1), 60.0 * minute as f64);
+        let root = agent(id, name, "").with("gen_ai.conversation.id", name).in_trace(id.into());
+        let model_call = chat(id + 1).tokens(tokens, 0).under(&root);
+        let call = handoff(id + 2, name, "Hello.", &json!({"reply": "Hello."})).under(&root);
+        [model_call, call, root.failed(name)].map(|span| span.during(start, start + 1.0))
+    };
+    let store = Store::new().with("TZ", "JST-9");
+    import(&store, [(0, "a", 20), (1, "b", 30), (2, "c", 10)].map(request).as_flattened());
+    store
+}
+
+/// One field of each item that a command lists.
+fn listed(store: &Store, command: &str, field: &str) -> String {
+    let output = store.command(command.split(' ')).arg("--json").output().unwrap();
+    each(&serde_json::from_slice::<Value>(&output.stdout).unwrap(), field).concat()
+}
+
+#[test]
+fn every_command_reads_and_writes_times_in_the_local_zone() {
+    let (store, period) = (store(), "--since 2026-09-21T23:14 --until 2026-09-21T14:15Z");
+    for (command, field) in [
+        ("traces", "message"),
+        ("findings", "error"),
+        ("problems", "error"),
+        ("sessions", "session_id"),
+        ("sql --saved cost-by-request", "message"),
+    ] {
+        assert_eq!(listed(&store, &format!("{command} {period}"), field), "b", "{command}");
+    }
+    assert_eq!(listed(&store, "traces --at 2026-09-21T23:14", "message"), "b");
+    assert_eq!(json_of(&store, &["bot", "solo", "--until", "2026-09-21 23:15"])["turns"], 2);
+    for command in ["traces", "problems", "sessions"] {
+        assert!(store.run(&[command]).contains("2026-09-21T23:14:2"), "{command}");
+    }
+}
+
+#[test]
+fn every_list_is_sorted() {
+    let store = store();
+    for (command, field, expected) in [
+        ("findings --sort oldest", "error", "abc"),
+        ("findings --sort waste", "error", "bac"),
+        ("problems --sort last-seen", "error", "cba"),
+        ("problems --sort waste", "error", "bac"),
+        ("sessions --limit 2", "session_id", "cb"),
+        ("sessions --sort tokens --limit 2", "session_id", "ba"),
+    ] {
+        assert_eq!(listed(&store, command, field), expected, "{command}");
+    }
+}
