@@ -5,7 +5,7 @@ mod attributes;
 mod duckdb;
 mod errors;
 mod leaks;
-mod mcp;
+pub mod mcp;
 mod sql_limits;
 
 use std::io::{BufRead, BufReader};

@@ -27,6 +27,9 @@ const OVERDUE_FULLNESS: f64 = 1.25;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     pub accepted: u64,
+    /// How many of those are log records.
+    #[serde(default)]
+    pub log_records: u64,
     pub rejected: u64,
     /// Why spans were rejected, or what was odd.
     pub message: String,
@@ -83,13 +86,14 @@ impl Intake {
         let mut purged = 0;
         if self.masker.may_apply_to(batch.request(), batch.runs()) || tombstones.cover_any(&batch) {
             batch = edited(&batch, |request| {
-                purged = tombstones.drop_covered(request);
+                purged = tombstones.drop_covered(&batch, request);
                 self.masker.mask_request(request);
             })?;
         }
         let why_purged = (purged > 0).then(|| "they were purged".into());
         let receipt = Receipt {
             accepted: batch.spans() as u64,
+            log_records: batch.log_records() as u64,
             rejected: (invalid.count + purged) as u64,
             message: invalid.first_cause.or(why_purged).unwrap_or_default(),
         };
@@ -169,7 +173,7 @@ impl Intake {
         let Some(inbox) = self.inbox.as_ref().or(left_behind.as_ref()) else { return Ok(()) };
         let drained = inbox.drain(|batch| {
             let tombstones = self.tombstones.read();
-            let drop_purged = |request: &mut _| _ = tombstones.drop_covered(request);
+            let drop_purged = |request: &mut _| _ = tombstones.drop_covered(&batch, request);
             let vetted = tombstones.cover_any(&batch).then(|| edited(&batch, drop_purged).ok());
             self.append(store, vetted.flatten().unwrap_or(batch))
         });

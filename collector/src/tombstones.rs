@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use sha2::{Digest, Sha256};
-use swarm_model::dialect::TRACE_ID_GUESSED;
 use swarm_model::{Head, SpanId, TraceId};
 use swarm_store::{Batch, files};
 
@@ -59,20 +58,21 @@ impl Tombstones {
         }
     }
 
-    /// Returns how many spans were dropped.
-    pub fn drop_covered(&self, request: &mut ExportTraceServiceRequest) -> usize {
+    /// Drops them from a batch's request, and returns how many spans that was.
+    pub fn drop_covered(&self, batch: &Batch, request: &mut ExportTraceServiceRequest) -> usize {
+        let rows = batch.rows();
+        let covered = (0..rows.count()).filter(|row| self.covers(tombstone(&rows.head(*row))));
+        // A log record may be read with the ids of the span that it names.
+        let covered = covered.map(|row| rows.sent_ids(row)).map(|(trace, span, _)| (trace, span));
+        let covered = BTreeSet::from_iter(covered);
         let mut dropped = 0;
         for scope in
             request.resource_spans.iter_mut().flat_map(|resource| &mut resource.scope_spans)
         {
             scope.spans.retain(|span| {
-                let is_guess =
-                    span.attributes.iter().any(|attribute| attribute.key == TRACE_ID_GUESSED);
-                let trace = TraceId::from_bytes(&span.trace_id)
-                    .filter(|_| !is_guess)
-                    .map_or(ANY_TRACE, TraceId::tail);
-                let is_purged =
-                    SpanId::from_bytes(&span.span_id).is_some_and(|id| self.covers((id, trace)));
+                let ids =
+                    TraceId::from_bytes(&span.trace_id).zip(SpanId::from_bytes(&span.span_id));
+                let is_purged = ids.is_some_and(|ids| covered.contains(&ids));
                 dropped += usize::from(is_purged);
                 !is_purged
             });

@@ -42,7 +42,7 @@ fn widen_to(traces: &mut Traces, TurnFacts { turn, .. }: &TurnFacts) {
 pub(crate) fn traces_of(snapshot: &Snapshot, seqs: &[Seq]) -> Result<Traces> {
     let mut traces = Traces::default();
     for seqs in seqs.chunks(1 << 16) {
-        for (_, head) in snapshot.heads(seqs)?.iter() {
+        for (_, head) in snapshot.heads(seqs)?.iter().filter(|(_, head)| !head.is_only_logged()) {
             widen(&mut traces, head.trace_id, (head.start(), head.end()));
         }
     }

@@ -97,7 +97,8 @@ impl<'a> Update<'a> {
                 break;
             }
             let heads = snapshot.heads(&seqs)?;
-            *records_reread = self.regroup(Traces::default(), heads.iter().collect())?;
+            let spans = heads.iter().filter(|(_, head)| !head.is_only_logged());
+            *records_reread = self.regroup(Traces::default(), spans.collect())?;
             for run in seqs.chunk_by(|seq, next| seq + 1 == *next) {
                 self.progress.bookmark.move_to(run[run.len() - 1] + 1);
             }

@@ -40,6 +40,8 @@ named_enum! {
         Atof = "atof",
         Atif = "atif",
         Transcript = "transcript",
+        /// An OTLP log record.
+        Log = "log",
     }
 }
 
@@ -62,6 +64,10 @@ named_enum! {
         Marker = "marker",
         /// A request that a bot's policy refused.
         Denial = "denial",
+        /// It holds the message that starts a turn, and is not that turn's own span.
+        Prompt = "prompt",
+        /// A log record that tells of no work. It is no span, and is in no turn.
+        Log = "log",
     }
 }
 
@@ -148,6 +154,10 @@ impl<S> Head<S> {
         (!self.time_estimated && duration >= 0).then_some(duration)
     }
 
+    pub fn is_only_logged(&self) -> bool {
+        self.role == Some(Role::Log)
+    }
+
     /// Whether this is an agent, a model or a tool at work, and not plumbing around them.
     pub fn is_work(&self) -> bool {
         !matches!(self.kind, Kind::Chain | Kind::Other) || self.usage.is_known()
@@ -224,7 +234,21 @@ impl Head<&str> {
     pub fn merge(copies: impl IntoIterator<Item = Self>) -> Option<Self> {
         let mut copies = Vec::from_iter(copies);
         copies.sort_by(Self::precedence);
-        copies.into_iter().reduce(|best, next| Self {
+        copies.into_iter().reduce(|best, next| {
+            if next.source == Source::Log { best.with_log(next) } else { best.or(next) }
+        })
+    }
+
+    /// A log record may name the agent that its span does not, but it knows less of the span's place.
+    fn with_log(self, log: Self) -> Self {
+        let bot =
+            if self.bot == self.service && log.bot != log.service { log.bot } else { self.bot };
+        Self { bot, parent_span_id: self.parent_span_id, turn_key: self.turn_key, ..self.or(log) }
+    }
+
+    fn or(self, next: Self) -> Self {
+        let best = self;
+        Self {
             parent_span_id: best.parent_span_id.or(next.parent_span_id),
             name: if best.name.is_empty() { next.name } else { best.name },
             kind: if best.kind == Kind::Other { next.kind } else { best.kind },
@@ -247,6 +271,6 @@ impl Head<&str> {
             tool_call_id: best.tool_call_id.or(next.tool_call_id),
             has_content: best.has_content || next.has_content,
             ..best
-        })
+        }
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::messages::{self, Payload};
-use crate::{Body, Head, json, producers, verdict};
+use crate::{Body, Head, Source, Status, json, log, producers, verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Span {
@@ -24,10 +24,16 @@ impl Span {
             by_head.then_with(|| text(left).cmp(&text(right)))
         });
         let head = Head::merge(copies.iter().map(|copy| copy.head.borrowed()))?.owned();
-        let body = copies.into_iter().map(|copy| copy.body).reduce(|mut best, next| {
-            best.fill_from(next);
-            best
-        })?;
+        let logs = copies.iter_mut().filter(|copy| copy.head.source == Source::Log);
+        let mut logged = Vec::from_iter(logs.flat_map(|copy| copy.body.events.drain(..)));
+        log::put_in_order(&mut logged);
+        let bodies = copies.into_iter().map(|copy| copy.body);
+        let body = bodies.chain([Body { events: logged, ..Body::default() }]).reduce(
+            |mut best, next| {
+                best.fill_from(next);
+                best
+            },
+        )?;
         Some(Self { head, body })
     }
 
@@ -49,8 +55,14 @@ impl Span {
     pub fn error(&self) -> Option<String> {
         self.body.error().map(str::to_owned).or_else(|| {
             let mut keys = producers::every(|producer| producer.error_keys);
-            let error = keys.find_map(|key| self.body.attributes.get(*key))?;
-            Some(verdict::message_in(&json::parsed(error)))
+            let error = keys.find_map(|key| self.body.attributes.get(*key));
+            Some(verdict::message_in(&json::parsed(error.or_else(|| self.logged_error())?)))
         })
+    }
+
+    fn logged_error(&self) -> Option<&serde_json::Value> {
+        let logged = self.body.events.iter().filter(|event| event.is_logged());
+        let mut errors = logged.filter_map(|it| it.field("error.message").or(it.field("error")));
+        errors.next().filter(|_| self.head.status == Status::Error)
     }
 }

@@ -15,6 +15,7 @@ mod handoffs;
 mod health;
 mod list;
 mod load;
+mod logs;
 pub mod outline;
 pub mod problems;
 mod roster;
@@ -120,7 +121,12 @@ impl Reader {
         let view = self.view()?;
         let detail = if with_bodies { Detail::Whole } else { Detail::Outline };
         let found = load_with_findings(&view, &[find::tree_of(&view, id)?], detail, now)?.pop();
-        found.ok_or_else(|| Error::NotFound(id.to_owned()))
+        let mut tree = found.ok_or_else(|| Error::NotFound(id.to_owned()))?;
+        if with_bodies {
+            let heads = tree.spans.iter().map(|placed| &placed.span.head);
+            tree.logs = logs::of_spans(view.snapshot(), heads, usize::MAX)?;
+        }
+        Ok(tree)
     }
 
     /// What is wrong now with the work since an instant, newest first.

@@ -2,10 +2,11 @@
 
 use swarm_index::spans;
 use swarm_model::SpanId;
+use swarm_model::log::LogRecord;
 use swarm_stitcher::{Handoff, Placed, Tree, Turn, TurnId};
 
 use crate::load::{self, Skeleton, TreeBodies};
-use crate::{Error, Reader, Result};
+use crate::{Error, Reader, Result, logs};
 
 /// A turn or a span, with whole texts.
 #[derive(Clone, Debug)]
@@ -15,6 +16,12 @@ pub struct Step {
     pub span: Option<Placed>,
     /// The handoffs that the span made.
     pub handoffs: Vec<Handoff>,
+    /// The log records that name the span, up to [`Self::MAX_LOGS`].
+    pub logs: Vec<LogRecord>,
+}
+
+impl Step {
+    pub const MAX_LOGS: usize = 200;
 }
 
 impl Reader {
@@ -54,10 +61,9 @@ impl Reader {
             .retain(|it| (it.call.from_turn_id, Some(it.call.call_span_id)) == (turn_id, span_id));
         let turn =
             tree.turns.into_iter().find(|turn| turn.turn_id == turn_id).ok_or_else(missing)?;
-        Ok(Step {
-            turn,
-            span: position.map(|at| tree.spans.swap_remove(at)),
-            handoffs: tree.handoffs,
-        })
+        let span = position.map(|at| tree.spans.swap_remove(at));
+        let head = span.iter().map(|placed| &placed.span.head);
+        let logs = logs::of_spans(view.snapshot(), head, Step::MAX_LOGS)?;
+        Ok(Step { turn, span, handoffs: tree.handoffs, logs })
     }
 }

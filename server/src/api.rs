@@ -154,9 +154,11 @@ async fn import(
         let receipt = match node.collector.intake.ingest(request, None, options.source, now()) {
             Ok(receipt) => receipt,
             Err(swarm_collector::Refusal::Storage(cause)) => return Err(cause.into()),
-            Err(refusal) => {
-                swarm_collector::Receipt { accepted: 0, rejected: 1, message: refusal.to_string() }
-            }
+            Err(refusal) => swarm_collector::Receipt {
+                rejected: 1,
+                message: refusal.to_string(),
+                ..Default::default()
+            },
         };
         if node.index.store().is_full() {
             node.collector.upkeep(now())?;

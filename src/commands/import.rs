@@ -55,7 +55,7 @@ impl Import {
         let (report, ()) =
             self.import(move |importer, progress| read(&paths, importer, progress)).await?;
         report.note_skipped();
-        if report.spans == 0 && report.problems == 0 {
+        if report.files == 0 && report.problems == 0 {
             bail!("found no spans to import");
         }
         report.print()?;
@@ -103,7 +103,7 @@ impl Import {
                 // Only now, so that a crash repeats spans rather than loses them.
                 swarm_store::files::replace(&saved, &follower.to_json())
                     .with_context(|| format!("cannot write {}", saved.display()))?;
-                if report.spans > 0 {
+                if report.files > 0 {
                     report.print()?;
                 }
             }
@@ -197,6 +197,7 @@ async fn store(
 struct Report {
     progress: ProgressBar,
     spans: i64,
+    log_records: i64,
     files: i64,
     last_file: PathBuf,
     skipped: i64,
@@ -207,7 +208,16 @@ struct Report {
 impl Report {
     fn new(progress: ProgressBar) -> Self {
         let (last_file, first_skipped) = Default::default();
-        Self { progress, spans: 0, files: 0, last_file, skipped: 0, first_skipped, problems: 0 }
+        Self {
+            progress,
+            spans: 0,
+            log_records: 0,
+            files: 0,
+            last_file,
+            skipped: 0,
+            first_skipped,
+            problems: 0,
+        }
     }
 
     fn item(&mut self, path: &Path, item: Item) {
@@ -231,7 +241,8 @@ impl Report {
         }
         // What has no path is links for spans that are already counted.
         if receipt.accepted > 0 && path != "" {
-            self.spans += receipt.accepted as i64;
+            self.spans += (receipt.accepted - receipt.log_records) as i64;
+            self.log_records += receipt.log_records as i64;
             self.files += i64::from(self.last_file != path);
             path.clone_into(&mut self.last_file);
         }
@@ -257,12 +268,18 @@ impl Report {
     }
 
     fn print(&self) -> anyhow::Result<()> {
-        let (spans, files) = (counted(self.spans, "span"), counted(self.files, "file"));
+        let (spans, logs) = (counted(self.spans, "span"), counted(self.log_records, "log record"));
+        let records = match (self.spans, self.log_records) {
+            (_, 0) => spans,
+            (0, _) => logs,
+            _ => format!("{spans} and {logs}"),
+        };
+        let files = counted(self.files, "file");
         let problems = match self.problems {
             0 => String::new(),
             problems => format!(", with {}", counted(problems, "problem")),
         };
-        Ok(terminal::print(format_args!("imported {spans} from {files}{problems}"))?)
+        Ok(terminal::print(format_args!("imported {records} from {files}{problems}"))?)
     }
 }
 

@@ -33,6 +33,7 @@ impl Merged<'_> {
 
 /// Merges numbered records. The spans come in order of trace id, then span id.
 pub fn merge<'a>(mut records: Vec<(u64, Head<&'a str>)>) -> Vec<Merged<'a>> {
+    crate::logged::match_with_calls(&mut records);
     if records.iter().any(|(_, head)| head.trace_id_guessed) {
         correct_guesses(&mut records);
     }

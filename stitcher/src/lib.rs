@@ -18,6 +18,7 @@ mod exchange;
 pub mod findings;
 mod group;
 pub mod link;
+mod logged;
 pub mod naming;
 mod roots;
 mod rules;

@@ -28,8 +28,8 @@ pub fn stitch(records: &[(u64, Span)], rules: &Rules) -> Vec<Vec<TurnParts>> {
         let copies = span.records().map(|number| by_number[&number].clone());
         Span::merge(copies.collect()).unwrap_or_default()
     };
-    let spans =
-        merge(records.iter().map(|(number, span)| (*number, span.head.borrowed())).collect());
+    let spans = records.iter().filter(|(_, span)| !span.head.is_only_logged());
+    let spans = merge(spans.map(|(number, span)| (*number, span.head.borrowed())).collect());
     let Ok(mut groups) = group(&spans, rules, |_| Ok::<_, Infallible>(&read));
     let Ok(_) = naming::name(&mut groups, std::iter::empty(), &NoOthers);
 

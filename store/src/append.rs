@@ -57,6 +57,11 @@ impl Batch {
         self.packed.rows.num_rows()
     }
 
+    /// How many of those are log records.
+    pub fn log_records(&self) -> usize {
+        self.packed.log_records
+    }
+
     pub fn rows(&self) -> Rows {
         Rows::new(&self.packed.rows)
     }

@@ -24,6 +24,7 @@ mod high_water;
 mod inbox;
 mod json;
 mod log;
+mod logs;
 mod manifest;
 mod memtable;
 mod mirror;

@@ -66,6 +66,7 @@ pub(crate) struct Packed {
     pub runs: Vec<Run>,
     pub rejected: Rejected,
     pub request_bytes: usize,
+    pub log_records: usize,
 }
 
 /// What a request may hold.
@@ -91,7 +92,7 @@ fn pack_within(limits: &Limits, request: &Bytes, envelope: &Envelope) -> Result<
     let mut rows = RowsBuilder::for_request_of(request.len());
     let mut body = BodyWriter::new(request);
     let mut rejected = Rejected::default();
-    let (mut values, mut shared_bytes) = (0, 0);
+    let (mut values, mut shared_bytes, mut log_records) = (0, 0, 0);
     let mut count = |more| {
         values += more;
         if values > limits.values { Err(PackError::TooManyValues) } else { Ok(()) }
@@ -129,6 +130,7 @@ fn pack_within(limits: &Limits, request: &Bytes, envelope: &Envelope) -> Result<
                             pieces: &body.references,
                         };
                         rows.push(&head, &remainder);
+                        log_records += usize::from(head.source == Source::Log);
                     }
                     Err(cause) => {
                         rejected.count += 1;
@@ -140,7 +142,14 @@ fn pack_within(limits: &Limits, request: &Bytes, envelope: &Envelope) -> Result<
     }
     body.runs.sort_unstable_by_key(|run| run.bytes.start);
     let BodyWriter { pieces, runs, .. } = body;
-    Ok(Packed { rows: rows.finish(), pieces, runs, rejected, request_bytes: request.len() })
+    Ok(Packed {
+        rows: rows.finish(),
+        pieces,
+        runs,
+        rejected,
+        request_bytes: request.len(),
+        log_records,
+    })
 }
 
 /// Writes the JSON of a [`swarm_model::Body`], with holes.

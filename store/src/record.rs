@@ -11,6 +11,7 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1 as otlp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use swarm_model::log::SentIds;
 use swarm_model::time::Nanos;
 use swarm_model::{Attributes, Body, Head, SpanId, Status, TraceId, wire};
 
@@ -24,7 +25,7 @@ use crate::{Envelope, body};
 #[serde(default)]
 pub(crate) struct AsSent {
     #[serde(skip_serializing_if = "Option::is_none")]
-    ids: Option<(TraceId, SpanId, Option<SpanId>)>,
+    ids: Option<SentIds>,
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,7 +52,7 @@ impl AsSent {
     }
 }
 
-fn ids_of(head: &Head<&str>) -> (TraceId, SpanId, Option<SpanId>) {
+fn ids_of(head: &Head<&str>) -> SentIds {
     (head.trace_id, head.span_id, head.parent_span_id)
 }
 
@@ -65,6 +66,13 @@ fn status_code_of(head: &Head<&str>) -> u64 {
         Status::Unset => 0,
         Status::Ok => 1,
         Status::Error => 2,
+    }
+}
+
+impl Rows {
+    pub fn sent_ids(&self, row: usize) -> SentIds {
+        let sent = self.as_sent(row).and_then(|json| serde_json::from_str::<AsSent>(json).ok());
+        sent.and_then(|sent| sent.ids).unwrap_or_else(|| ids_of(&self.head(row)))
     }
 }
 

@@ -7,6 +7,7 @@ use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use foldhash::HashMap;
 use itertools::Itertools;
+use swarm_model::log::SentIds;
 use swarm_model::time::Nanos;
 use swarm_model::{Head, Span};
 
@@ -43,6 +44,10 @@ impl Heads {
         self.0
             .iter()
             .flat_map(|(rows, chosen)| chosen.iter().map(|row| (rows.seq(*row), rows.head(*row))))
+    }
+
+    pub(crate) fn sent_ids(&self) -> impl Iterator<Item = SentIds> {
+        self.0.iter().flat_map(|(rows, chosen)| chosen.iter().map(|row| rows.sent_ids(*row)))
     }
 }
 

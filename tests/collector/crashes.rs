@@ -13,6 +13,7 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use swarm_simulator::handmade::{Request, agent, chat, handoff, request};
 
+use crate::support::logs::{line, logs};
 use crate::support::{PROTOBUF, Store, wait_until};
 
 const SENDERS: usize = 3;
@@ -43,24 +44,28 @@ fn conversation(number: u64) -> Request {
 }
 
 /// Sends from several threads while trees are read, and kills the collector in the middle of that.
-/// Returns the conversations that were acknowledged.
+/// Returns the conversations that were acknowledged, each after a log record of its number.
 fn load_and_kill(store: &Store, next: &AtomicU64, random: &mut StdRng) -> Vec<u64> {
     let collector = store.collect();
     let (client, token) = (collector.client.clone(), store.operator_token());
     let (ingest, listing) =
         (format!("{}/v1/traces", collector.http), format!("{}/api/trees?limit=1", collector.ui));
+    let log_ingest = format!("{}/v1/logs", collector.http);
     let (acknowledge, acknowledged) = mpsc::channel();
     thread::scope(|scope| {
         for acknowledge in vec![acknowledge; SENDERS] {
-            let (client, ingest) = (&client, &ingest);
+            let (client, ingest, log_ingest) = (&client, &ingest, &log_ingest);
             scope.spawn(move || {
                 for number in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)) {
+                    let post_log = client.post(log_ingest).json(&logs([line(&number.to_string())]));
                     let post = client
                         .post(ingest)
                         .header("content-type", PROTOBUF)
                         .body(conversation(number).encode_to_vec());
-                    let Ok(response) = post.send() else { return };
-                    assert_eq!(response.status(), 200);
+                    for post in [post_log, post] {
+                        let Ok(response) = post.send() else { return };
+                        assert_eq!(response.status(), 200);
+                    }
                     acknowledge.send(number).unwrap();
                 }
             });
@@ -77,7 +82,7 @@ fn load_and_kill(store: &Store, next: &AtomicU64, random: &mut StdRng) -> Vec<u6
 }
 
 #[test]
-fn every_acknowledged_span_is_there_once_and_the_trees_are_those_of_a_rebuild() {
+fn every_acknowledged_span_and_log_record_is_there_once_and_the_trees_are_those_of_a_rebuild() {
     let kills: usize = env::var("SWARM_KILLS").map_or(20, |kills| kills.parse().unwrap());
     let mut random = StdRng::seed_from_u64(4);
     for _ in 0..kills.div_ceil(KILLS_PER_STORE) {
@@ -102,10 +107,12 @@ fn every_acknowledged_span_is_there_once_and_the_trees_are_those_of_a_rebuild() 
                 .all(|tree| [&tree["turns"], &tree["spans"], &tree["input_tokens"]] == [2, 4, 9]),
             "{found:?}"
         );
+        let logged = store.sql("SELECT CAST(body AS bigint) AS number FROM logs");
+        assert!(acknowledged.iter().all(|number| logged.contains(&json!({ "number": number }))));
         let status: Value = serde_json::from_str(&store.run(&["store", "--json"])).unwrap();
         assert_eq!(
             (&status["records"], &status["damaged_bytes"]),
-            (&json!(found.len() * SPANS_PER_REQUEST), &json!(0))
+            (&json!(found.len() * SPANS_PER_REQUEST + logged.len()), &json!(0))
         );
         fs::remove_file(store.folder().join("index.sqlite")).unwrap();
         assert_eq!(store.sql(trees), found);

@@ -1,33 +1,176 @@
+//! Log records, which have every promise that spans have.
+
 use serde_json::{Value, json};
 
-use super::spans::{TRACE, id, key_values, request, span};
-use super::{JSON, rows};
-use crate::support::{Store, files_holding, python, stdout_of};
+use super::spans::{START, TRACE, id, key_values, request, span, with};
+use super::{JSON, imported, rows};
+use crate::commands::mcp;
+use crate::support::logs::{line, logs};
+use crate::support::{Collector, Store, files_holding, python, stdout_of, wait_until};
 
-#[test]
-fn a_genai_event_fills_its_span_whichever_comes_first_and_is_masked() {
-    let said = json!({ "content": "Use DB_PASSWORD=marmalade", "gen_ai.usage.input_tokens": 7 });
-    let event = json!({
-        "traceId": TRACE, "spanId": id(1), "timeUnixNano": "5",
-        "eventName": "gen_ai.user.message", "attributes": key_values(said),
-    });
-    let records = json!([event, { "body": { "stringValue": "started" } }]);
-    let logs = json!({ "resourceLogs": [{ "scopeLogs": [{ "logRecords": records }] }] });
+/// A record that names the span with this number.
+fn of_span(number: u64, record: Value) -> Value {
+    with(record, json!({ "traceId": TRACE, "spanId": id(number), "timeUnixNano": START }))
+}
+
+fn send_model_call(collector: &Collector) {
     let spans = request(&[span(1, 0, json!({ "gen_ai.operation.name": "chat" }))]);
-    let (logs, spans) = (("/v1/logs", &logs, json!("1")), ("/v1/traces", &spans, Value::Null));
-    for order in [[&logs, &spans], [&spans, &logs]] {
+    collector
+        .post("/v1/traces", JSON, spans.to_string())
+        .send()
+        .unwrap()
+        .error_for_status()
+        .unwrap();
+}
+
+/// Runs `check` on a store that got the records before their model call, and on one that got them after.
+fn in_both_orders(records: &[Value], check: impl Fn(&Store, &Collector)) {
+    for are_logs_first in [true, false] {
         let store = Store::new();
         let collector = store.collect();
-        for (path, body, refused) in order {
-            let reply: Value =
-                collector.post(path, JSON, body.to_string()).send().unwrap().json().unwrap();
-            assert_eq!(&reply["partialSuccess"]["rejectedLogRecords"], refused);
+        for is_logs in [are_logs_first, !are_logs_first] {
+            match is_logs {
+                true => assert_eq!(collector.send_logs(&logs(records.to_vec())), json!({})),
+                false => send_model_call(&collector),
+            }
+            store.run(&["traces"]);
         }
-        let query =
-            "SELECT name, kind, duration_ms, input_tokens, input LIKE '%[masked:%' FROM spans";
-        assert_eq!(rows(&store, query), json!([["work", "llm", 1000.0, 7, true]]));
-        assert_eq!(files_holding(&store.folder(), "marmalade"), [""; 0]);
+        check(&store, &collector);
     }
+}
+
+#[test]
+fn a_record_reads_back_as_it_was_sent_and_is_no_span() {
+    let attributes =
+        json!({ "tries": 3, "gen_ai.usage.input_tokens": 9, "ratio": { "doubleValue": 1.0 } });
+    let record = json!({
+        "observedTimeUnixNano": START + 1, "severityNumber": "SEVERITY_NUMBER_WARN",
+        "severityText": "warning", "eventName": "disk.full", "flags": 1, "droppedAttributesCount": 2,
+        "body": { "intValue": "5" }, "attributes": key_values(attributes),
+    });
+    let scope =
+        json!({ "scope": { "name": "disks" }, "logRecords": [of_span(1, record), line("5"), {}] });
+    let resource = json!({ "attributes": key_values(json!({ "service.name": "app" })) });
+    let sent = json!({ "resourceLogs": [{ "resource": resource, "scopeLogs": [scope] }] });
+    let store = imported(&sent);
+    let again = store.file("again.json", sent.to_string());
+    assert_eq!(
+        store.run(&["import", again.to_str().unwrap()]),
+        "imported 3 log records from 1 file\n"
+    );
+
+    let query = "SELECT bot, sender, trace_id, span_id, event_name, severity_text, severity_number,
+                        body, body_json, attributes, resource, scope, flags, dropped_attributes,
+                        CAST(time AS bigint) AS time,
+                        CAST(observed_time AS bigint) AS observed FROM logs WHERE flags = 1";
+    let whole = json!({
+        "bot": "app", "sender": null, "trace_id": TRACE, "span_id": id(1), "event_name": "disk.full",
+        "severity_text": "warning", "severity_number": 13, "body": "5", "body_json": "5",
+        "attributes": r#"{"tries":3,"gen_ai.usage.input_tokens":9,"ratio":1.0}"#,
+        "resource": r#"{"service.name":"app"}"#, "scope": r#"{"name":"disks"}"#,
+        "flags": 1, "dropped_attributes": 2, "time": START, "observed": START + 1,
+    });
+    assert_eq!(store.sql(query), [whole]);
+    let query =
+        "SELECT body_json, trace_id, span_id, time IS NULL FROM logs WHERE flags = 0 ORDER BY 1";
+    assert_eq!(
+        rows(&store, query),
+        json!([["\"5\"", null, null, false], [null, null, null, true]])
+    );
+    for table in ["spans", "tree_spans", "llm_calls", "trees"] {
+        assert_eq!(store.value(&format!("SELECT count(*) FROM {table}")), 0, "{table}");
+    }
+}
+
+#[test]
+fn a_record_that_cannot_be_read_is_refused_alone_and_the_sender_is_told() {
+    let store = Store::new();
+    let collector = store.collect();
+    let reply = collector.send_logs(&logs([json!({ "attributes": 1 }), line("kept")]));
+    assert_eq!(reply["partialSuccess"]["rejectedLogRecords"], "1");
+    assert!(reply.to_string().contains("a log record cannot be read"), "{reply}");
+    assert_eq!(store.value("SELECT body FROM logs"), "kept");
+}
+
+#[test]
+fn genai_events_fill_their_span_in_order_whichever_comes_first() {
+    let event = |name: &str, content: &str| {
+        let said = json!({ "content": content, "gen_ai.usage.input_tokens": 7 });
+        of_span(1, json!({ "eventName": name, "attributes": key_values(said) }))
+    };
+    let user = |content| event("gen_ai.user.message", content);
+    let events = [user("Why?"), event("gen_ai.assistant.message", "Because."), user("And?")];
+    in_both_orders(&events, |store, _| {
+        let query = "SELECT name, kind, duration_ms, input_tokens, input LIKE '%Why?%Because.%And?%' FROM spans";
+        assert_eq!(rows(store, query), json!([["work", "llm", 1000.0, 7, true]]));
+        assert_eq!(
+            store.value(&format!("SELECT count(*) FROM logs WHERE span_id = '{}'", id(1))),
+            3
+        );
+    });
+}
+
+#[test]
+fn a_record_shows_with_its_span_whichever_comes_first() {
+    let records = [of_span(1, line("<b>retrying</b>")), of_span(2, line("elsewhere"))];
+    in_both_orders(&records, |store, collector| {
+        assert_eq!(rows(store, "SELECT spans FROM trees"), json!([[1]]));
+        let panel = collector.get(&format!("/panels/step?turn={0}&span={0}&fold=logs", id(1)));
+        let page = panel.bearer_auth(store.operator_token()).send().unwrap().text().unwrap();
+        assert!(!page.contains("<b>"), "{page}");
+        let tree = store.run(&["traces", "--tree", &id(1), "--json"]);
+        for shown in [page, tree, mcp::text(store, "read_span", json!({ "id": id(1) }))] {
+            assert!(shown.contains("retrying") && !shown.contains("elsewhere"), "{shown}");
+        }
+    });
+}
+
+#[test]
+fn a_secret_in_a_record_is_masked_before_it_is_written() {
+    let store = Store::new();
+    let collector = store.collect();
+    let attributes = key_values(json!({ "db.password": "marmalade2" }));
+    let members = json!({ "body": { "kvlistValue": { "values": attributes } } });
+    let text = line("Use DB_PASSWORD=marmalade1");
+    collector.send_logs(&logs([with(text, json!({ "attributes": attributes })), members]));
+    assert_eq!(store.value("SELECT count(*) FROM logs WHERE body LIKE '%[masked:%'"), 2);
+    assert_eq!(files_holding(&store.folder(), "marmalade"), [""; 0]);
+}
+
+#[test]
+fn a_purge_removes_records_for_good_by_text_or_with_their_tree() {
+    let store = Store::new();
+    let collector = store.collect();
+    let message =
+        json!({ "eventName": "gen_ai.user.message", "body": { "stringValue": "quince" } });
+    let sent = logs([
+        of_span(1, line("quince")),
+        of_span(1, message),
+        line("a damson"),
+        line("a log of medlar"),
+    ]);
+    collector.send_logs(&sent);
+    send_model_call(&collector);
+    store.run(&["purge", "--yes", "--tree", &id(1)]);
+    store.run(&["purge", "--yes", "--text", "damson"]);
+    // That is also a word of the names under which records are stored.
+    store.run(&["purge", "--yes", "--redact", "--text", "log"]);
+
+    assert_eq!(collector.send_logs(&sent)["partialSuccess"]["rejectedLogRecords"], "4");
+    assert_eq!(store.value("SELECT body FROM logs"), "a [redacted] of medlar");
+    for gone in ["quince", "damson"] {
+        assert_eq!(files_holding(&store.folder(), gone), [""; 0]);
+    }
+}
+
+#[test]
+fn retention_deletes_old_records() {
+    let old = with(line("old"), json!({ "timeUnixNano": 1 }));
+    let store = imported(&logs([old, line("new")])).with("SWARM_RETAIN", "30d");
+    let _collector = store.collect();
+    wait_until("the old record is gone", || {
+        rows(&store, "SELECT body FROM logs") == json!([["new"]])
+    });
 }
 
 #[test]
@@ -43,6 +186,14 @@ fn the_python_sdks_log_exporter_works_on_both_transports() {
         assert_eq!(
             rows(&store, "SELECT message, reply FROM trees"),
             json!([["Is it safe?", "It is."]])
+        );
+        let body = r#"{"free":0.5,"disks":[1,2],"raw":{"$bytes":"/w=="},"full":false}"#;
+        assert_eq!(
+            rows(
+                &store,
+                "SELECT severity_number, body, attributes FROM logs WHERE span_id IS NULL"
+            ),
+            json!([[13, body, r#"{"host":"east","tries":3}"#]])
         );
     }
 }

@@ -3,6 +3,7 @@
 mod atif;
 mod dialects;
 mod importing;
+mod logged_work;
 mod logs;
 mod otlp;
 mod recordings;

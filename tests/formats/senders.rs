@@ -119,3 +119,44 @@ fn a_langgraph_run_with_a_failed_tool_reads_the_same_under_either_tracer() {
         assert_eq!(faults, json!([["refund", "Заказа 17 нет"]]), "{tracer}");
     }
 }
+
+/// Runs the Claude Agent SDK with the manual's settings, and `more`.
+#[track_caller]
+fn assert_claude_is_one_tree(more: &[(&str, &str)]) {
+    let store = Store::new();
+    let collector = store.collect();
+    let settings = [
+        ("CLAUDE_CODE_ENABLE_TELEMETRY", "1"),
+        ("OTEL_LOGS_EXPORTER", "otlp"),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.http),
+        ("OTEL_LOG_USER_PROMPTS", "1"),
+        ("OTEL_LOG_TOOL_DETAILS", "1"),
+    ];
+    let mut claude = program("claude_subagent.py", &store, &collector);
+    stdout_of(claude.envs(settings).envs(more.iter().copied()).output().unwrap());
+
+    let check = || {
+        let query = "SELECT bots, llm_calls, input_tokens, message, reply, status FROM trees";
+        assert_eq!(rows(&store, query), json!([[2, 4, 1500, QUESTION, ANSWER, "ok"]]));
+        let query = "SELECT to_bot, message FROM handoffs WHERE to_turn_id IS NOT NULL";
+        assert_eq!(rows(&store, query), json!([["reviewer", "Was order 17 paid?"]]));
+    };
+    check();
+    assert_eq!(store.value("SELECT count(*) FROM spans WHERE kind = 'tool'"), 2);
+    store.import(&store.folder().join("../.claude/projects"));
+    check();
+}
+
+#[test]
+#[ignore = "needs SWARM_FRAMEWORKS_PYTHON"]
+fn the_claude_agent_sdks_logs_alone_are_one_tree() {
+    assert_claude_is_one_tree(&[]);
+}
+
+#[test]
+#[ignore = "needs SWARM_FRAMEWORKS_PYTHON"]
+fn the_claude_agent_sdks_logs_and_traces_count_once() {
+    let traces = [("CLAUDE_CODE_ENHANCED_TELEMETRY_BETA", "1"), ("OTEL_TRACES_EXPORTER", "otlp")];
+    assert_claude_is_one_tree(&traces);
+}

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 pub const TRACE: &str = "abababababababababababababababab";
-const START: u64 = 1_800_000_000_000_000_001;
+pub const START: u64 = 1_800_000_000_000_000_001;
 
 pub fn id(number: u64) -> String {
     format!("{number:016x}")

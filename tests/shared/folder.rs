@@ -8,6 +8,7 @@ use swarm_simulator::handmade::{agent, chat, handoff, request};
 use tempfile::TempDir;
 
 use super::{hosts, import_turn, turn, view_folder, wait_for_spans};
+use crate::support::logs::{line, logs};
 use crate::support::{Collector, Store, corpus, entries, files_holding, wait_until};
 
 fn copy(from: &Store, to: &Store) {
@@ -36,6 +37,22 @@ fn a_handoff_between_hosts_is_one_tree_and_a_span_that_reached_both_counts_once(
     assert!(reader.run(&["traces"]).contains("message_teammate → bob"));
     assert!(reader.run(&["export", "atif", "--tree", "0000000000000001"]).contains("Fine."));
     assert_eq!(reader.run(&["store"]).matches(" ago)").count(), 4);
+}
+
+#[test]
+fn a_log_record_that_reached_two_hosts_is_read_once() {
+    let shared = TempDir::new().unwrap();
+    let [east, west, reader] = hosts(&shared);
+    let to_both = line("both");
+    for (host, name) in [(east, "east"), (west, "west")] {
+        let collector = host.collect();
+        collector.send_logs(&logs([to_both.clone(), line(name)]));
+        collector.stop();
+    }
+    assert_eq!(
+        reader.value("SELECT string_agg(body, ' ' ORDER BY body) FROM logs"),
+        "both east west"
+    );
 }
 
 #[test]

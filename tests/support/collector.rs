@@ -68,6 +68,13 @@ impl Collector {
         assert_eq!(response.status(), 200, "{:?}", response.text());
     }
 
+    /// Sends OTLP/JSON logs, and returns the reply.
+    #[track_caller]
+    pub fn send_logs(&self, request: &serde_json::Value) -> serde_json::Value {
+        let response = self.post("/v1/logs", "application/json", request.to_string()).send();
+        response.unwrap().error_for_status().unwrap().json().unwrap()
+    }
+
     pub fn get(&self, ui_path: &str) -> RequestBuilder {
         self.client.get(format!("{}{ui_path}", self.ui))
     }

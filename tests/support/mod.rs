@@ -2,6 +2,7 @@
 
 mod collector;
 mod files;
+pub mod logs;
 pub mod truth;
 
 use std::ffi::OsStr;

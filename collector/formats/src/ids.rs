@@ -34,6 +34,14 @@ impl Id {
         })
     }
 
+    /// The id of this thing together with a message.
+    pub fn with(self, message: &impl prost::Message) -> Self {
+        Self::hashed(|hasher| {
+            hasher.update(&self.0);
+            hasher.update(&message.encode_to_vec());
+        })
+    }
+
     pub fn trace_id(self) -> Vec<u8> {
         self.0.to_vec()
     }

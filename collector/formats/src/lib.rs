@@ -21,7 +21,6 @@ mod transcript;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 
 pub use crate::atof::Atof;
-pub use crate::logs::{Logs, OTHER_LOGS};
 use crate::notes::{Notes, shortened};
 use crate::otlp_json::OtherIds;
 
@@ -45,6 +44,8 @@ pub enum DecodeError {
     Protobuf(#[from] prost::DecodeError),
     #[error("more than {} fields in one request of logs", logs::MAX_FIELDS)]
     TooManyFields,
+    #[error("more than {} log records in one request", logs::MAX_RECORDS)]
+    TooManyRecords,
     #[error("not OTLP: spans belong in resourceSpans[].scopeSpans[].spans[]")]
     MisplacedSpans,
     #[error(r#"not an ATIF trajectory: it has no list of "steps""#)]
@@ -67,7 +68,7 @@ fn json_cause(error: &serde_json::Error) -> String {
     shortened(message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause))
 }
 
-/// Decodes an OTLP/JSON request. A span with a bad id, or that cannot be read at all, comes out
+/// Decodes an OTLP/JSON request of spans or logs. A span with a bad id, or that cannot be read at all, comes out
 /// with an invalid id, so that the collector counts it as rejected.
 pub fn otlp_json(body: &[u8]) -> Result<Decoded, DecodeError> {
     let mut notes = Notes::default();
@@ -75,9 +76,11 @@ pub fn otlp_json(body: &[u8]) -> Result<Decoded, DecodeError> {
     Ok(Decoded { request, notes: notes.into_lines() })
 }
 
-/// Decodes an OTLP/JSON request of logs.
-pub fn otlp_json_logs(body: &[u8]) -> Result<Logs, DecodeError> {
-    otlp_json::decode_logs(&json::body_text(body)?)
+/// Decodes an OTLP protobuf request of logs.
+pub fn otlp_logs(body: &[u8]) -> Result<Decoded, DecodeError> {
+    let mut notes = Notes::default();
+    let request = logs::decode(body, &mut notes)?;
+    Ok(Decoded { request, notes: notes.into_lines() })
 }
 
 /// Decodes one ATIF trajectory, with the subagents that are embedded in it.

@@ -1,70 +1,75 @@
-//! OTLP logs, of which the GenAI events are kept.
-//!
-//! Many instrumentations put a model call's messages in log records that name its span. Such a
-//! record becomes an event on a copy of that span. Copies merge, so it makes no difference which
-//! comes first, and everything that is promised of spans holds for it.
+//! OTLP logs. Each record is put whole in a [carrier](swarm_model::log), so that everything which
+//! is promised of spans holds for it.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
+use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue};
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::span::Event;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
 use prost::Message;
+use prost::bytes::Bytes;
 use prost::encoding::{WireType, decode_key, decode_varint};
-use swarm_model::dialect::TIME_ESTIMATED;
+use swarm_model::{SpanId, TraceId, log};
 
 use crate::DecodeError;
-use crate::spans::Attributes;
+use crate::ids::Id;
+use crate::notes::Notes;
+use crate::spans::{Attributes, attribute};
 
-/// Why the other records are not kept.
-pub const OTHER_LOGS: &str = "only log records that are GenAI events of a span are stored";
 /// A decoded field takes far more memory than its two bytes, so size alone is no bound.
-pub(crate) const MAX_FIELDS: usize = 1_000_000;
+pub(crate) const MAX_FIELDS: usize = 2_000_000;
+/// An empty record takes more still.
+pub(crate) const MAX_RECORDS: usize = 100_000;
 /// Prost reads no deeper.
 const MAX_DEPTH: usize = 100;
-/// The attributes of an event that fill its span's columns.
-const USAGE_KEYS: [&str; 3] = ["gen_ai.usage.", "gen_ai.request.model", "gen_ai.response.model"];
 
-/// What was kept of a request.
-#[derive(Default)]
-pub struct Logs {
-    pub request: ExportTraceServiceRequest,
-    /// How many records were not.
-    pub refused: u64,
-}
-
-/// `ExportLogsServiceRequest`. This and the next three have only the fields that are used.
+/// `ExportLogsServiceRequest`.
 #[derive(Message)]
-pub(crate) struct Request {
+struct Request {
     #[prost(message, repeated, tag = "1")]
-    pub resource_logs: Vec<ResourceLogs>,
+    resource_logs: Vec<ResourceLogs>,
 }
 
 #[derive(Message)]
-pub(crate) struct ResourceLogs {
+struct ResourceLogs {
     #[prost(message, optional, tag = "1")]
-    pub resource: Option<Resource>,
+    resource: Option<Resource>,
     #[prost(message, repeated, tag = "2")]
-    pub scope_logs: Vec<ScopeLogs>,
+    scope_logs: Vec<ScopeLogs>,
+    #[prost(string, tag = "3")]
+    schema_url: String,
 }
 
 #[derive(Message)]
-pub(crate) struct ScopeLogs {
-    #[prost(message, repeated, tag = "2")]
-    pub log_records: Vec<LogRecord>,
+struct ScopeLogs {
+    #[prost(message, optional, tag = "1")]
+    scope: Option<InstrumentationScope>,
+    /// Each is decoded alone, so that a bad one does not take the others with it.
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    log_records: Vec<Bytes>,
+    #[prost(string, tag = "3")]
+    schema_url: String,
 }
 
 #[derive(Message)]
 pub(crate) struct LogRecord {
     #[prost(fixed64, tag = "1")]
     pub time_unix_nano: u64,
+    #[prost(int32, tag = "2")]
+    pub severity_number: i32,
+    #[prost(string, tag = "3")]
+    pub severity_text: String,
     #[prost(message, optional, tag = "5")]
     pub body: Option<AnyValue>,
     #[prost(message, repeated, tag = "6")]
     pub attributes: Vec<KeyValue>,
+    #[prost(uint32, tag = "7")]
+    pub dropped_attributes_count: u32,
+    #[prost(fixed32, tag = "8")]
+    pub flags: u32,
     #[prost(bytes = "vec", tag = "9")]
     pub trace_id: Vec<u8>,
     #[prost(bytes = "vec", tag = "10")]
@@ -75,85 +80,100 @@ pub(crate) struct LogRecord {
     pub event_name: String,
 }
 
-impl Logs {
-    pub fn from_protobuf(body: &[u8]) -> Result<Self, DecodeError> {
-        if count_fields(body, MAX_DEPTH) > MAX_FIELDS {
-            return Err(DecodeError::TooManyFields);
-        }
-        Ok(Self::of(Request::decode(body)?.resource_logs))
+/// Decodes a protobuf request. A record that cannot be read comes out as a span without ids.
+pub(crate) fn decode(
+    body: &[u8],
+    notes: &mut Notes,
+) -> Result<ExportTraceServiceRequest, DecodeError> {
+    if count_fields(body, MAX_DEPTH) > MAX_FIELDS {
+        return Err(DecodeError::TooManyFields);
     }
-
-    pub(crate) fn of(groups: Vec<ResourceLogs>) -> Self {
-        let mut logs = Self::default();
-        for ResourceLogs { resource, scope_logs } in groups {
-            // One copy for each span, since copies' events with one name and time are taken as one.
-            let mut copies = BTreeMap::new();
-            for record in scope_logs.into_iter().flat_map(|scope| scope.log_records) {
-                let Some(name) = record.genai_event() else {
-                    logs.refused += 1;
-                    continue;
-                };
-                let copy = copies.entry((record.trace_id.clone(), record.span_id.clone()));
-                record.add_to(copy.or_insert_with_key(bare_copy), name);
-            }
-            if !copies.is_empty() {
-                let scope =
-                    ScopeSpans { spans: copies.into_values().collect(), ..ScopeSpans::default() };
-                let group = ResourceSpans {
-                    resource,
-                    scope_spans: vec![scope],
-                    ..ResourceSpans::default()
-                };
-                logs.request.resource_spans.push(group);
-            }
-        }
-        logs
+    let groups = Request::decode(body)?.resource_logs;
+    let scopes = groups.iter().flat_map(|group| &group.scope_logs);
+    if scopes.map(|scope| 1 + scope.log_records.len()).sum::<usize>() > MAX_RECORDS {
+        return Err(DecodeError::TooManyRecords);
     }
+    let mut carrier = |record: Bytes| match LogRecord::decode(record) {
+        Ok(record) => record.into_carrier(),
+        Err(cause) => {
+            notes.add(format_args!("a log record cannot be read: {cause}"));
+            Span::default()
+        }
+    };
+    let mut scope_spans = |ScopeLogs { scope, log_records, schema_url }| ScopeSpans {
+        scope,
+        spans: log_records.into_iter().map(&mut carrier).collect(),
+        schema_url,
+    };
+    let groups = groups.into_iter().map(|ResourceLogs { resource, scope_logs, schema_url }| {
+        let scope_spans = scope_logs.into_iter().map(&mut scope_spans).collect();
+        with_ids(ResourceSpans { resource, scope_spans, schema_url })
+    });
+    Ok(ExportTraceServiceRequest { resource_spans: groups.collect() })
 }
 
 impl LogRecord {
-    /// Its name, if it is a GenAI event and names a span. Older SDKs give it as an attribute.
-    fn genai_event(&self) -> Option<String> {
-        let attribute = self.attributes.iter().find(|it| it.key == "event.name");
-        let name = match attribute.and_then(|it| it.value.as_ref()?.value.as_ref()) {
-            Some(Value::StringValue(name)) if self.event_name.is_empty() => name,
-            _ => &self.event_name,
-        };
-        let names_span = self.span_id.iter().any(|byte| *byte != 0);
-        (names_span && name.starts_with("gen_ai.")).then(|| name.clone())
+    /// The carrier has no id of its own until [`with_ids`] gives it one.
+    pub fn into_carrier(self) -> Span {
+        let name = self.name().to_owned();
+        let mut attributes = self.attributes;
+        attributes.push(attribute(log::BODY.into(), self.body.unwrap_or_default()));
+        let observed = self.observed_time_unix_nano;
+        attributes.put(log::SEVERITY_TEXT, Some(self.severity_text).filter(|it| !it.is_empty()));
+        attributes.put(log::SEVERITY_NUMBER, Some(self.severity_number).filter(|it| *it != 0));
+        attributes.put(log::OBSERVED_TIME, Some(observed).filter(|it| *it > 0));
+        let time_unix_nano = Some(self.time_unix_nano).filter(|it| *it > 0).unwrap_or(observed);
+        // By OTLP, a record whose id is invalid names no trace or span.
+        let (trace, span) =
+            (TraceId::from_bytes(&self.trace_id), SpanId::from_bytes(&self.span_id));
+        Span {
+            trace_id: trace.map(|_| self.trace_id).unwrap_or_default(),
+            parent_span_id: span.map(|_| self.span_id).unwrap_or_default(),
+            name: log::CARRIER.into(),
+            start_time_unix_nano: time_unix_nano,
+            end_time_unix_nano: time_unix_nano,
+            flags: self.flags,
+            dropped_attributes_count: self.dropped_attributes_count,
+            events: vec![Event { time_unix_nano, name, attributes, ..Event::default() }],
+            ..Span::default()
+        }
     }
 
-    fn add_to(self, span: &mut Span, name: String) {
-        let mut attributes = self.attributes;
-        let is_usage = |it: &&KeyValue| USAGE_KEYS.iter().any(|key| it.key.starts_with(key));
-        span.attributes.extend(attributes.iter().filter(is_usage).cloned());
-        // An older event is one message, whose fields are the members of the body.
-        match self.body.and_then(|body| body.value) {
-            Some(Value::KvlistValue(members)) => attributes.extend(members.values),
-            None => {}
-            value => {
-                attributes.push(KeyValue {
-                    key: "content".into(),
-                    value: Some(AnyValue { value }),
-                    key_strindex: 0,
-                });
-            }
+    fn name(&self) -> &str {
+        let attribute = self.attributes.iter().find(|it| it.key == log::EVENT_NAME);
+        match attribute.and_then(|it| it.value.as_ref()?.value.as_ref()) {
+            Some(Value::StringValue(name)) if self.event_name.is_empty() => name,
+            _ => &self.event_name,
         }
-        let stated = Some(self.time_unix_nano).filter(|time| *time > 0);
-        let time_unix_nano = stated.unwrap_or(self.observed_time_unix_nano);
-        // Until the span itself comes, this dates it.
-        if span.start_time_unix_nano == 0 {
-            span.start_time_unix_nano = time_unix_nano;
-        }
-        span.events.push(Event { time_unix_nano, name, attributes, ..Event::default() });
     }
 }
 
-/// A copy that gives way to the span itself in everything.
-fn bare_copy((trace_id, span_id): &(Vec<u8>, Vec<u8>)) -> Span {
-    let mut span = Span { trace_id: trace_id.clone(), span_id: span_id.clone(), ..Span::default() };
-    span.attributes.put(TIME_ESTIMATED, true);
-    span
+/// Makes each carrier's id from all that was sent, so that a resent record is a copy. Records that
+/// are alike within one request are told apart by their order.
+pub(crate) fn with_ids(mut group: ResourceSpans) -> ResourceSpans {
+    let resource = Id::default().with(&group.resource.clone().unwrap_or_default());
+    let (mut alike, mut simultaneous) = (HashMap::new(), HashMap::new());
+    for ScopeSpans { scope, spans, .. } in &mut group.scope_spans {
+        let scope = resource.with(&scope.clone().unwrap_or_default());
+        for carrier in spans.iter_mut().filter(|span| !span.events.is_empty()) {
+            let content = scope.with(carrier);
+            let id = content.part("log", count_up(&mut alike, content));
+            carrier.span_id = id.span_id();
+            if carrier.trace_id.is_empty() {
+                carrier.trace_id = id.trace_id();
+            }
+            if let Some(span) = SpanId::from_bytes(&carrier.parent_span_id) {
+                let position = count_up(&mut simultaneous, (span, carrier.start_time_unix_nano));
+                carrier.events[0].attributes.put(log::POSITION, (position > 0).then_some(position));
+            }
+        }
+    }
+    group
+}
+
+/// How many times a key was counted before.
+fn count_up<K: std::hash::Hash + Eq>(counts: &mut HashMap<K, usize>, key: K) -> usize {
+    *counts.entry(key).and_modify(|count| *count += 1).or_default()
 }
 
 /// The fields of a message, up to the first that cannot be read. Only one with a length has bytes.
@@ -181,10 +201,12 @@ fn count_fields(message: &[u8], depth: usize) -> usize {
 }
 
 /// Whether an encoded request holds log records. Down to them it has the shape of one with spans,
-/// but a record has its times where a span has its trace id and its events.
+/// but a record has numbers, its times and its severity, where a span has its ids and its events.
 pub(crate) fn is_logs(request: &[u8]) -> bool {
     let inside =
         |message, wanted| fields(message).find(|(number, ..)| *number == wanted).map(|it| it.2);
     let first = [1, 2, 2].into_iter().try_fold(request, inside).unwrap_or_default();
-    fields(first).any(|field| matches!(field, (1 | 11, WireType::SixtyFourBit, _)))
+    fields(first).any(|field| {
+        matches!(field, (1 | 11, WireType::SixtyFourBit, _) | (2, WireType::Varint, _))
+    })
 }

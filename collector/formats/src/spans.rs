@@ -56,7 +56,7 @@ pub(crate) fn typed_attributes(fields: Value) -> Vec<KeyValue> {
     fields.map(|(key, value)| attribute(key, typed(value))).collect()
 }
 
-fn attribute(key: String, value: AnyValue) -> KeyValue {
+pub(crate) fn attribute(key: String, value: AnyValue) -> KeyValue {
     KeyValue { key, value: Some(value), key_strindex: 0 }
 }
 

@@ -6,6 +6,7 @@ use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use swarm_model::log;
 use swarm_store::Needle;
 
 const REPLACEMENT: &str = "[redacted]";
@@ -68,7 +69,7 @@ impl Redactor<'_> {
 
     /// Text that is JSON stays JSON, or the messages in it could no longer be read.
     fn text(&self, text: &mut String) {
-        if !self.0.is_in(text) {
+        if !self.0.is_in(text) || log::is_carriers(text) {
             return;
         }
         let mut replaced = self.0.replace_in(text, REPLACEMENT);

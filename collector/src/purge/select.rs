@@ -1,7 +1,9 @@
 //! Finds the spans that a purge is about.
 
+use foldhash::{HashMap, HashSet};
 use swarm_index::View;
-use swarm_model::{Attributes, Head, Span};
+use swarm_model::time::{HOUR, LATEST, SECOND};
+use swarm_model::{Attributes, Head, Span, log};
 use swarm_store::{Needle, Seq};
 
 use super::{Purge, needle};
@@ -45,6 +47,8 @@ impl Purge {
             let members = view.turns_of_tree(tree)?.into_iter().flat_map(|turn| turn.members());
             seqs.extend(members.flat_map(|member| member.records));
             seqs.sort_unstable();
+            seqs.extend(logs_of(view, &seqs)?);
+            seqs.sort_unstable();
             return Ok(seqs);
         }
         for part in view.snapshot().parts() {
@@ -61,6 +65,33 @@ impl Purge {
             && self.since.is_none_or(|since| span.start() >= since)
             && self.until.is_none_or(|until| span.start() < until)
     }
+}
+
+/// The log records that are in no turn, and belong with some spans: they name one of them, or name
+/// none and were written in one of their traces while they ran.
+fn logs_of(view: &View, spans: &[Seq]) -> swarm_index::Result<Vec<Seq>> {
+    let (mut ids, mut periods) = (HashSet::default(), HashMap::default());
+    for (_, span) in view.snapshot().heads(spans)?.iter() {
+        ids.insert((span.trace_id, span.span_id));
+        let (start, end) = periods.entry(span.trace_id).or_insert((LATEST, 0));
+        (*start, *end) = (span.start().min(*start), span.end().max(*end));
+    }
+    let start = periods.values().map(|(start, _)| *start).min().unwrap_or(LATEST);
+    let mut logs = Vec::new();
+    view.snapshot().each_log(
+        &(start - HOUR..LATEST),
+        |_| true,
+        |seq, log, _| {
+            let belongs = match log.parent_span_id {
+                Some(span) => ids.contains(&(log.trace_id, span)),
+                None => periods
+                    .get(&log.trace_id)
+                    .is_some_and(|(start, end)| (*start..=end + SECOND).contains(&log.start())),
+            };
+            logs.extend((belongs && log.is_only_logged()).then_some(seq));
+        },
+    )?;
+    Ok(logs)
 }
 
 /// Adds the other copies of the selected spans, and counts those spans.
@@ -90,5 +121,6 @@ fn holds(span: &Span, needle: &Needle) -> bool {
 }
 
 fn is_in_attributes(needle: &Needle, attributes: &Attributes) -> bool {
-    attributes.iter().any(|(key, value)| needle.is_in(key) || needle.is_in_value(value))
+    let is_in_key = |key: &str| needle.is_in(key) && !log::is_carriers(key);
+    attributes.iter().any(|(key, value)| is_in_key(key) || needle.is_in_value(value))
 }

@@ -226,7 +226,7 @@ fn events(node: &Node<'_>, instant: impl Fn(Nanos) -> u64) -> Vec<Event> {
     };
     let sent = node.placed.iter().flat_map(|placed| &placed.span.body.events);
     let mut events =
-        Vec::from_iter(sent.filter(|sent| is_kept(&sent.name)).map(|sent| {
+        Vec::from_iter(sent.filter(|sent| is_kept(&sent.name) && !sent.is_logged()).map(|sent| {
             event(&sent.name, sent.time, Attributes::default().with(&sent.attributes))
         }));
     if let Some(error) = node.error().filter(|_| events.iter().all(|it| it.name != "exception")) {

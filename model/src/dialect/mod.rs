@@ -4,6 +4,7 @@
 
 mod draft;
 mod fields;
+mod logs;
 #[cfg(test)]
 mod tests;
 
@@ -16,7 +17,7 @@ use crate::text::clip;
 use crate::time::{LATEST, Nanos};
 pub use crate::usage::token_count;
 use crate::wire::{self, Attribute};
-use crate::{Head, Kind, Purpose, Source, SpanId, Status, TraceId, producers};
+use crate::{Head, Kind, Purpose, Source, SpanId, Status, TraceId, log, producers};
 
 /// Marks a span whose format does not give its trace id.
 pub const TRACE_ID_GUESSED: &str = "swarm.trace_id_guessed";
@@ -67,6 +68,9 @@ impl<'a> Origin<'a> {
 
     /// Reads what a span means.
     pub fn head(&self, span: &wire::Span<'a>) -> Result<Head<&'a str>, InvalidSpan> {
+        if span.name == log::CARRIER {
+            return self.head_of_log(span);
+        }
         let found = Found::in_span(span);
         let head = self.head_by_tables(span, &found)?;
         let mut draft = Draft::new(head, span, &found);

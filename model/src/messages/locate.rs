@@ -1,12 +1,13 @@
 //! Finds a span's input and output among its attributes and events.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use super::{Message, Payload, parse};
 use crate::producers::{self, Producer, TextKeys};
-use crate::{Attributes, Body, Kind, Role, Span, json, text};
+use crate::{Attributes, Body, Kind, Role, Span, json, log, text};
 
 /// The input or the output.
 #[derive(Clone, Copy)]
@@ -115,7 +116,17 @@ impl Side {
             (!object.is_empty()).then(|| Value::Object(object).to_string())
         };
         let whole = self.attributes(body, |keys| keys.values).next().map(json::plain);
-        whole.or_else(|| self.every(|keys| keys.spread).find_map(spread))
+        whole
+            .or_else(|| self.every(|keys| keys.spread).find_map(spread))
+            .or_else(|| self.in_log_record(body))
+    }
+
+    fn in_log_record(self, body: &Body) -> Option<String> {
+        body.events.iter().find_map(|event| {
+            let mut keys =
+                self.every(|keys| keys.logged).filter(|(name, _)| event.is_logged_as(name));
+            keys.find_map(|(_, key)| event.field(key)).map(json::plain)
+        })
     }
 
     fn in_tool_event(self, body: &Body) -> Option<String> {
@@ -144,12 +155,26 @@ impl Side {
     fn event_messages(self, body: &Body) -> Value {
         let messages = body.events.iter().filter_map(|event| {
             let (_, role) = self.every(|keys| keys.events).find(|(name, _)| *name == event.name)?;
-            let mut message = message_of_event(&event.attributes);
+            let mut message = message_of_event(&fields_of(&event.attributes));
             message.entry("role").or_insert_with(|| (*role).into());
             Some(Value::Object(message))
         });
         messages.collect()
     }
+}
+
+/// A log record's body is its message's content, or else holds more of its fields.
+fn fields_of(attributes: &Attributes) -> Cow<'_, Attributes> {
+    if !attributes.contains_key(log::BODY) {
+        return Cow::Borrowed(attributes);
+    }
+    let mut fields = attributes.clone();
+    match fields.shift_remove(log::BODY).unwrap_or_default() {
+        Value::Null => {}
+        Value::Object(members) => fields.extend(members),
+        content => _ = fields.insert("content".into(), content),
+    }
+    Cow::Owned(fields)
 }
 
 /// An event's attributes are the fields of its message, unless one of them holds all of it.
@@ -181,7 +206,7 @@ fn is_placeholder(value: &str) -> bool {
 
 /// An attribute of the span, or else of one of its events.
 fn attribute<'a>(body: &'a Body, key: &str) -> Option<&'a Value> {
-    let in_event = || body.events.iter().find_map(|event| event.attributes.get(key));
+    let in_event = || body.events.iter().find_map(|event| event.field(key));
     body.attributes.get(key).or_else(in_event).filter(|value| !value.is_null())
 }
 

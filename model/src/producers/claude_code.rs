@@ -3,14 +3,23 @@
 use super::{Oddities, Producer, TextKeys, between};
 use crate::dialect::Draft;
 use crate::handoff::{KnownTool, Opening, Style};
-use crate::{Kind, Status, Usage};
+use crate::{Kind, Purpose, Status, Usage, log};
 
 #[rustfmt::skip]
 pub(super) const PRODUCER: Producer = Producer {
-    input: TextKeys { values: &["user_prompt", "full_command"], ..TextKeys::EMPTY },
-    output: TextKeys { tool_events: &[("tool.output", "output"), ("tool.output", "content")], ..TextKeys::EMPTY },
+    input: TextKeys {
+        values: &["user_prompt", "full_command"],
+        logged: &[("user_prompt", "prompt"), ("tool_result", "tool_input")],
+        ..TextKeys::EMPTY
+    },
+    output: TextKeys {
+        tool_events: &[("tool.output", "output"), ("tool.output", "content")],
+        logged: &[("assistant_response", "response")],
+        ..TextKeys::EMPTY
+    },
     placeholders: &["<REDACTED>"],
     oddities: Some(Oddities { keys: &[], name_prefixes: &["claude_code."], correct }),
+    read_log,
     handoff_tools: &[
         KnownTool::new("Agent", Style::Subagent).to("subagent_type").saying("prompt"),
         KnownTool::new("Task", Style::Subagent).to("subagent_type").saying("prompt"),
@@ -26,14 +35,66 @@ fn correct(draft: &mut Draft<'_, '_>) {
     }
     match draft.head.name {
         "claude_code.interaction" => draft.set_kind(Kind::Agent),
-        "claude_code.tool" => {
-            draft.set_kind(Kind::Tool);
-            draft.head.tool_name = draft.head.tool_name.or(draft.text("tool_name"));
-            draft.head.tool_call_id = draft.head.tool_call_id.or(draft.text("tool_use_id"));
-        }
+        "claude_code.tool" => read_tool_call(draft),
         "claude_code.llm_request" => read_model_call(draft),
         _ => draft.set_kind(Kind::Other),
     }
+}
+
+/// While it traces, a record names the span around the call that it tells of, not the call's own.
+fn read_log(draft: &mut Draft<'_, '_>) {
+    let Some(name) = draft.text(log::BODY).filter(|it| it.starts_with("claude_code.")) else {
+        return;
+    };
+    draft.head.name = name;
+    let subagent = draft.text("agent_id");
+    // Its spans, too, give a subagent's id as their conversation.
+    draft.head.session_id = subagent.or(draft.head.session_id);
+    if let Some(request) = draft.first_text(&["prompt.id", "session.id"]) {
+        draft.place_in(request, subagent.unwrap_or(request));
+    }
+
+    let duration_ms = draft.number("duration_ms");
+    match name {
+        "claude_code.user_prompt" => draft.record_prompt(),
+        "claude_code.api_request" | "claude_code.api_error" => {
+            draft.record_call(Kind::Llm, duration_ms);
+            read_model_call(draft);
+            draft.head.purpose = purpose(draft.text("query_source"));
+            // Unless told to log details, it calls every subagent that the user defined "custom".
+            draft.agent = draft.text("agent.name").filter(|name| *name != "custom").or(subagent);
+        }
+        "claude_code.assistant_response" => draft.record_call(Kind::Llm, None),
+        "claude_code.tool_result" => {
+            draft.record_call(Kind::Tool, duration_ms);
+            read_tool_call(draft);
+        }
+        _ => {}
+    }
+    if name == "claude_code.api_error" || draft.flag("success") == Some(false) {
+        draft.head.status = Status::Error;
+    }
+}
+
+fn purpose(query_source: Option<&str>) -> Purpose {
+    match query_source.unwrap_or_default() {
+        "generate_session_title" | "rename_generate_name" => Purpose::Title,
+        "compact" => Purpose::Compression,
+        "extract_memories" => Purpose::Review,
+        "prompt_suggestion"
+        | "away_summary"
+        | "agent_summary"
+        | "tool_use_summary_generation"
+        | "web_fetch_apply"
+        | "web_search_tool" => Purpose::Auxiliary,
+        _ => Purpose::Conversation,
+    }
+}
+
+fn read_tool_call(draft: &mut Draft<'_, '_>) {
+    draft.set_kind(Kind::Tool);
+    draft.head.tool_name = draft.head.tool_name.or(draft.text("tool_name"));
+    draft.head.tool_call_id = draft.head.tool_call_id.or(draft.text("tool_use_id"));
 }
 
 fn read_model_call(draft: &mut Draft<'_, '_>) {

@@ -5,7 +5,7 @@
 use super::{Oddities, Producer, TextKeys};
 use crate::dialect::{Draft, Field};
 use crate::handoff::{KnownTool, Style};
-use crate::{Kind, Role};
+use crate::{Kind, Role, Status};
 
 const TRANSFER_TARGET: &str = "gen_ai.transfer.target.name";
 
@@ -76,9 +76,20 @@ pub(super) const PRODUCER: Producer = Producer {
     error_keys: &["error.message"],
     verdict_keys: &["error.type"],
     oddities: Some(Oddities { keys: &[TRANSFER_TARGET], name_prefixes: &["invoke_agent "], correct }),
+    read_log,
     handoff_tools: &[KnownTool::new(KnownTool::ANY_TRANSFER, Style::Transfer).to(TRANSFER_TARGET)],
     ..Producer::EMPTY
 };
+
+fn read_log(draft: &mut Draft<'_, '_>) {
+    if draft.head.name.starts_with("gen_ai.") && draft.names_span() {
+        draft.copy_named_span();
+        // The event of a tool's message or of an evaluation has such facts, which are not the span's.
+        (draft.head.status, draft.head.tool_name, draft.agent) = (Status::Unset, None, None);
+    } else if draft.head.name == "gen_ai.client.inference.operation.details" {
+        draft.record_call(Kind::Llm, None);
+    }
+}
 
 fn correct(draft: &mut Draft<'_, '_>) {
     if draft.head.kind == Kind::Tool && draft.text(TRANSFER_TARGET).is_some() {

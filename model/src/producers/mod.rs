@@ -89,6 +89,8 @@ pub(crate) struct Producer {
     /// Exceptions that it raises to hand over or to pause, and that are no failures.
     pub control_flow: Names,
     pub oddities: Option<Oddities>,
+    /// Reads those of its log records that tell of work. It is given every producer's.
+    pub read_log: fn(&mut Draft<'_, '_>),
     pub handoff_tools: &'static [KnownTool],
     /// Recognises a message that the producer itself wrote to start a turn.
     pub opening: fn(message: &str) -> Option<Opening>,
@@ -120,6 +122,8 @@ pub(crate) struct TextKeys {
     pub events: &'static [(&'static str, &'static str)],
     /// An event, and its attribute that holds a tool's arguments or result.
     pub tool_events: &'static [(&'static str, &'static str)],
+    /// A log record's event name, and its attribute that holds the text.
+    pub logged: &'static [(&'static str, &'static str)],
     /// Keys that hold any other value.
     pub values: Names,
     /// Prefixes under which an object's members are spread, one to a key.
@@ -140,6 +144,7 @@ impl Producer {
         verdict_keys: &[],
         control_flow: &[],
         oddities: None,
+        read_log: |_| {},
         handoff_tools: &[],
         opening: |_| None,
         ticket: |_, _| None,
@@ -155,6 +160,7 @@ impl TextKeys {
         flattened: &[],
         events: &[],
         tool_events: &[],
+        logged: &[],
         values: &[],
         spread: &[],
         unwrap: |_, _| None,

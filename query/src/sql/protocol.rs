@@ -79,6 +79,8 @@ pub(super) struct Opened {
     pub tasks: usize,
     /// Whether its rows are listed already, as one task.
     pub is_list: bool,
+    /// Whether a cluster's executors can run its tasks.
+    pub can_be_shared: bool,
     /// Whether its rows fall by `start_time`, so that a query for the newest can stop early.
     pub is_newest_first: bool,
 }

@@ -15,7 +15,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::{CallOwner, Ruling, View, spans};
 use swarm_model::time::as_millis;
-use swarm_model::{Head, Kind, text};
+use swarm_model::{Head, Kind, Role, text};
 use swarm_stitcher::Rules;
 use swarm_store::rows::{self, Rows, SCHEMA};
 use swarm_store::{Seq, Snapshot, short_attributes};
@@ -156,8 +156,12 @@ impl Slice {
             };
         match &self.records {
             Records::Part { first, skipped } => {
-                let kind = self.calls.as_ref().filter(|calls| !calls.are_all).map(|_| "kind");
-                let columns = stored_columns(&Vec::from_iter(names.iter().copied().chain(kind)));
+                let choosing = match &self.calls {
+                    Some(calls) => (!calls.are_all).then_some("kind"),
+                    None => Some("role"),
+                };
+                let columns =
+                    stored_columns(&Vec::from_iter(names.iter().copied().chain(choosing)));
                 for part in snapshot.parts_with(&[*first]) {
                     // Prices are found from whole heads, which borrow plain strings.
                     let batches = match names.contains(&"cost_usd") {
@@ -170,6 +174,9 @@ impl Slice {
                         let mut is_kept = all_set(seqs.len());
                         for (row, _) in found_among(seqs, skipped, |seq| *seq) {
                             is_kept.set_bit(row, false);
+                        }
+                        if self.calls.is_none() {
+                            only_logged(&batch).for_each(|row| is_kept.set_bit(row, false));
                         }
                         let (batch, callers) = self.choose(&batch, seqs, is_kept.finish())?;
                         let wants_more = match &attributes {
@@ -237,6 +244,13 @@ impl Slice {
 
 fn part_of(batch: &RecordBatch, rows: Range<usize>) -> RecordBatch {
     batch.slice(rows.start, rows.len())
+}
+
+/// The rows that are log records and no spans. Few rows have any role.
+fn only_logged(batch: &RecordBatch) -> impl Iterator<Item = usize> {
+    let roles = batch["role"].as_string::<i32>();
+    let rows = if roles.null_count() < roles.len() { 0..roles.len() } else { 0..0 };
+    rows.filter(move |row| roles.value(*row) == Role::Log.name())
 }
 
 fn all_set(length: usize) -> BooleanBufferBuilder {

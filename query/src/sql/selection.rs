@@ -8,6 +8,7 @@ use datafusion::scalar::ScalarValue;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::View;
+use swarm_model::SpanId;
 use swarm_model::time::{LATEST, Nanos};
 use swarm_stitcher::TurnId;
 
@@ -48,6 +49,12 @@ impl Selection {
     /// Whether few enough trees are selected that reading them beats a scan.
     pub fn is_narrow(&self) -> bool {
         self.ids.is_some()
+    }
+
+    /// The only values that `span_id` may have, if that is the id that is filtered.
+    pub fn span_ids(&self) -> Option<Vec<SpanId>> {
+        let (_, ids) = self.ids.as_ref().filter(|(kind, _)| *kind == IdKind::Span)?;
+        Some(ids.iter().filter_map(|id| id.parse().ok()).collect())
     }
 
     pub fn roots(&self, view: &View, with_plumbing: bool) -> Result<Vec<TurnId>> {

@@ -115,7 +115,7 @@ impl Tables {
                 Rows::ToRead(work) => {
                     super::cluster::share(work, &self.source, partitions, &mut emit)
                 }
-                Rows::Listed(_) => Err(internal("a list cannot be shared").into()),
+                _ => Err(internal("only the work of reading trees can be shared").into()),
             },
         };
         let outcome = outcome.and(packed).map_err(|error| Problem::of(&error));
@@ -137,13 +137,16 @@ impl Tables {
             let table = table.ok_or_else(|| internal(format!("there is no table {name}")))?;
             scans.push((request, Arc::new(table.rows(&self.source, columns, selection)?)));
         }
+        let plain =
+            Opened { scan, tasks: 1, is_list: false, can_be_shared: false, is_newest_first: false };
         Ok(match &*scans[scan].1 {
-            Rows::Listed(_) => Opened { scan, tasks: 1, is_list: true, is_newest_first: false },
+            Rows::Listed(_) => Opened { is_list: true, ..plain },
+            Rows::Logged(logs) => Opened { tasks: logs.tasks(), ..plain },
             Rows::ToRead(work) => Opened {
-                scan,
                 tasks: work.tasks(),
-                is_list: false,
+                can_be_shared: true,
                 is_newest_first: work.is_newest_first(),
+                ..plain
             },
         })
     }
@@ -156,6 +159,7 @@ impl Tables {
     ) -> Result<()> {
         match &*self.scan(scan) {
             Rows::Listed(batch) => _ = emit(batch.clone()),
+            Rows::Logged(logs) => logs.run(task, emit)?,
             Rows::ToRead(work) => {
                 let (snapshot, rules) = {
                     let view = self.source.view.lock();

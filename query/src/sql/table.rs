@@ -1,4 +1,4 @@
-//! The two kinds of table.
+//! The kinds of table.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use swarm_stitcher::Tree;
 
 use super::column::{Column, TableInfo};
 use super::selection::Selection;
+use super::tables::logs::LogScan;
 use super::work::{Projection, Work};
 use crate::{Detail, Result};
 
@@ -38,6 +39,7 @@ pub(super) trait Table: Send + Sync {
 pub(super) enum Rows {
     Listed(RecordBatch),
     ToRead(Work),
+    Logged(LogScan),
 }
 
 /// A table whose rows are parts of trees.
@@ -92,6 +94,8 @@ macro_rules! described_by_columns {
         }
     };
 }
+
+pub(super) use described_by_columns;
 
 impl<T> Table for ListTable<T> {
     described_by_columns!();

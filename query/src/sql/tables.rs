@@ -17,7 +17,11 @@ use crate::sessions::{self, SessionFilter};
 use crate::{Activity, Route, bots, compare, denials};
 
 pub(super) fn all() -> impl Iterator<Item = &'static dyn Table> {
-    OF_TREES.iter().map(|table| table as &dyn Table).chain(LISTS.iter().map(Box::as_ref))
+    OF_TREES
+        .iter()
+        .map(|table| table as &dyn Table)
+        .chain([&*logs::LOGS as &dyn Table])
+        .chain(LISTS.iter().map(Box::as_ref))
 }
 
 #[rustfmt::skip]
@@ -192,6 +196,7 @@ macro_rules! totals {
 
 // It comes after the macros, so that it can use them.
 mod insights;
+pub(super) mod logs;
 
 #[rustfmt::skip]
 fn spans() -> Vec<Column<Tree>> {
@@ -214,7 +219,7 @@ fn spans() -> Vec<Column<Tree>> {
     let rest = [
         column("tool_name", "Of a tool span.", Cell::Text(|row| maybe(&head(row).tool_name))),
         column("tool_call_id", "The model's id for the call.", Cell::Text(|row| maybe(&head(row).tool_call_id))),
-        column("source", "`otlp`, `atof`, `atif` or `transcript`: the format of the most trusted copy.", Cell::Text(|row| text(head(row).source.name()))),
+        column("source", "`otlp`, `atof`, `atif`, `transcript` or `log`: the format of the most trusted copy.", Cell::Text(|row| text(head(row).source.name()))),
         column("sender", "The owner of the ingest token. NULL means that `bot` is unverified.", Cell::Text(|row| maybe(&head(row).sender))),
         column("purpose", "Why a model was called: `conversation`, `title`, `compression`, `approval`, `review` or `auxiliary`.", Cell::Text(|row| text(head(row).purpose.name()))),
         column("response_id", "The provider's id for a model's reply.", Cell::Text(|row| maybe(&head(row).response_id))),

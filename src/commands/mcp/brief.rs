@@ -18,6 +18,8 @@ const MESSAGE_BYTES: usize = 2_000;
 const TOOL_BYTES: usize = 200;
 /// How much `read_span` gives of a model call's input, of its output, and of its attributes.
 const MODEL_CALL_BYTES: usize = 1_200;
+/// How many log records it gives.
+const BRIEF_LOGS: usize = 20;
 /// A longer attribute is a prompt or a schema.
 const ATTRIBUTE_BYTES: usize = 120;
 
@@ -37,6 +39,29 @@ pub fn tools_query(tree: TurnId) -> String {
         "SELECT turn_id, span_id, left(input, {length}) AS arguments, left(output, {length}) AS result
          FROM tree_spans WHERE tree_id = '{tree}' AND kind = 'tool'"
     )
+}
+
+/// In brief, a span's first records with the start of each. Its messages are in its input and output.
+pub fn logs_query(span: SpanId, whole: bool) -> String {
+    let (bytes, choice) = match whole {
+        true => (i32::MAX as usize, "ORDER BY time".to_owned()),
+        false => (
+            TOOL_BYTES,
+            format!(
+                "AND coalesce(event_name, '') NOT LIKE 'gen_ai.%' ORDER BY time LIMIT {BRIEF_LOGS}"
+            ),
+        ),
+    };
+    format!(
+        "SELECT time, bot, severity_text, event_name, left(body, {bytes}) AS body,
+                left(attributes, {bytes}) AS attributes
+         FROM logs WHERE span_id = '{span}' {choice}"
+    )
+}
+
+/// A row of [`logs_query`].
+pub fn log(row: Value) -> Value {
+    json!({ "log": without_nulls(row) })
 }
 
 pub fn tree(tree: &Tree, tools: &[ToolCall]) -> String {

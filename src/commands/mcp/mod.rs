@@ -77,8 +77,8 @@ impl Tools {
         answer(read.await)
     }
 
-    /// Reads one span by its id: its input, output, error and attributes. A model call is given in
-    /// brief, with only what is new in its prompt.
+    /// Reads one span by its id: its input, output, error, attributes and log records. A model call
+    /// is given in brief, with only what is new in its prompt.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn read_span(&self, Parameters(request): Parameters<ReadSpan>) -> Answer {
         let read = async {
@@ -87,9 +87,10 @@ impl Tools {
             let query = format!("SELECT * FROM tree_spans WHERE span_id = '{id}'");
             let rows: Vec<Value> = client.sql_rows(&query).await?;
             ensure!(!rows.is_empty(), "no span has the id {id}");
+            let logs: Vec<Value> = client.sql_rows(&brief::logs_query(id, request.whole)).await?;
             let rows =
                 rows.into_iter().map(|row| if request.whole { row } else { brief::span(row) });
-            Ok(page::of_text(&lines(rows), request.offset))
+            Ok(page::of_text(&lines(rows.chain(logs.into_iter().map(brief::log))), request.offset))
         };
         answer(read.await)
     }

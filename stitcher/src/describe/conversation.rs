@@ -2,7 +2,7 @@
 
 use swarm_model::messages::{self, Payload};
 use swarm_model::{
-    Head, Kind, Purpose, Span, SpanId, Status, TraceId, Verdict, json, routine, text,
+    Head, Kind, Purpose, Role, Span, SpanId, Status, TraceId, Verdict, json, routine, text,
 };
 
 use super::Spans;
@@ -51,6 +51,10 @@ impl Conversation {
 
         let mut is_prompt_missing = false;
         let message = plainly_said("user", own_input.as_ref()).or_else(|| {
+            let (prompt, _) = spans.heads().find(|(_, head)| head.role == Some(Role::Prompt))?;
+            spans.read_if_telling(prompt)?.input()?.last_said_by("user")
+        });
+        let message = message.or_else(|| {
             let first_call = spans.read_if_telling(*calls.first()?)?;
             let said = first_call.input().and_then(|prompt| prompt.last_said_by("user"));
             is_prompt_missing = said.is_none() && first_call.lacks_text();

@@ -1,9 +1,11 @@
 //! Hangs each turn of a trace under the span that started it.
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use serde_json::Value;
 use swarm_model::handoff::Style;
-use swarm_model::{Head, Kind, Span, bot, json};
+use swarm_model::time::SECOND;
+use swarm_model::{Head, Kind, Role, Source, Span, Status, bot, json};
 
 use super::folding::{Turns, is_named};
 use super::forest::Forest;
@@ -63,6 +65,7 @@ impl<'c, 's, 'a> Causes<'c, 's, 'a> {
         let mut causes = Self { forest, turns, calls, hangings: Vec::new() };
         causes.hangings = (0..turns.list.len()).map(|at| causes.by_parents(at, repeats)).collect();
         causes.follow_transfers();
+        causes.follow_logged_subagents();
         causes
     }
 
@@ -76,17 +79,30 @@ impl<'c, 's, 'a> Causes<'c, 's, 'a> {
         handoffs.map(|it| it.span).filter(|span| self.forest.head(*span).kind == Kind::Tool)
     }
 
-    /// The name that a call gives to a subagent which has no span to name it.
-    pub fn name_of(&self, turn: usize) -> Option<String> {
-        let head = self.top(turn);
-        if self.turns.list[turn].form != Form::Enclosed || head.sender.is_some() || is_named(head) {
+    /// The name of a subagent whose own span, if it has one, does not give it.
+    pub fn name_of(&self, turn: usize, first_model_call: Option<&Head<&str>>) -> Option<String> {
+        let (head, caller) = (self.top(turn), self.hangings[turn]?.span);
+        if head.sender.is_some() || is_named(head) {
             return None;
         }
-        let caller = self.hangings[turn]?.span;
         let key = |call: &LocalCall| (self.forest.head(call.span).start(), call.span);
         let position =
             self.calls.binary_search_by_key(&(self.forest.head(caller).start(), caller), key);
-        self.calls[position.ok()?].target.clone()
+        let call = position.ok().map(|at| &self.calls[at]);
+        let by_model_call = first_model_call.filter(|it| is_named(it)).map(|it| it.bot.to_owned());
+        match self.turns.list[turn].form {
+            Form::Enclosed => by_model_call.or_else(|| call?.target.clone()).or_else(|| {
+                // With no name anywhere, the id of its conversation still tells it from the others.
+                let (own, callers) =
+                    first_model_call?.session_id.zip(self.forest.head(caller).session_id)?;
+                (own != callers).then(|| own.to_owned())
+            }),
+            Form::Derived if head.source == Source::Log => by_model_call,
+            Form::Span if head.service == self.forest.head(caller).service => {
+                call.filter(|call| call.style == Style::Subagent)?.target.clone()
+            }
+            _ => None,
+        }
     }
 
     fn top(&self, turn: usize) -> &'s Head<&'a str> {
@@ -177,5 +193,47 @@ impl<'c, 's, 'a> Causes<'c, 's, 'a> {
                 self.hangings[turn] = Some(Hanging { turn: from, span, link, takes_over: true });
             }
         }
+    }
+
+    /// Log records may have no parents. Those of one prompt share a trace, in which a subagent's have a
+    /// turn key of their own. It hangs under the one call that can have started it, or else the turn.
+    fn follow_logged_subagents(&mut self) {
+        let is_prompt =
+            |head: &Head<&str>| head.role == Some(Role::Prompt) && head.turn_key.is_some();
+        let Some(prompt) = (0..self.forest.len()).find(|at| is_prompt(self.forest.head(*at)))
+        else {
+            return;
+        };
+        let asked = self.turns.homes[prompt];
+        if self.turns.list[asked].form == Form::Plumbing {
+            return;
+        }
+        let mut subagents = Vec::from_iter((0..self.turns.list.len()).filter(|turn| {
+            self.turns.list[*turn].form == Form::Derived
+                && self.top(*turn).role != Some(Role::Prompt)
+                && self.top(*turn).turn_key != self.forest.head(prompt).turn_key
+        }));
+        subagents.sort_by_key(|turn| (self.top(*turn).start(), *turn));
+        let mut free = Vec::from_iter(self.calls.iter().filter(|it| it.style == Style::Subagent));
+        for turn in subagents {
+            let fitting = free.iter().positions(|call| self.may_have_started(call, turn));
+            let call = fitting.exactly_one().ok().map(|at| free.remove(at).span);
+            self.hangings[turn] = Some(Hanging {
+                turn: call.map_or(asked, |span| self.turns.homes[span]),
+                span: call.unwrap_or(self.turns.list[asked].top),
+                link: call.map(|_| Link::Timing),
+                takes_over: false,
+            });
+        }
+    }
+
+    fn may_have_started(&self, call: &LocalCall, turn: usize) -> bool {
+        let (tool, first) = (self.forest.head(call.span), self.top(turn));
+        let is_target = |name: &str| bot::is_same(name, first.bot) || first.turn_key == Some(name);
+        // A call that leaves its subagent in the background ends just before that starts.
+        let last_start = tool.end() + if tool.status == Status::Error { 0 } else { SECOND };
+        self.turns.homes[call.span] != turn
+            && (tool.start()..=last_start).contains(&first.start())
+            && call.target.as_deref().is_none_or(is_target)
     }
 }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use swarm_model::handoff::Style;
 use swarm_model::time::LATEST;
-use swarm_model::{Head, Kind, Role, SpanId};
+use swarm_model::{Head, Kind, Role, Source, SpanId};
 
 use super::forest::Forest;
 use super::prompts::{self, Prompt};
@@ -167,10 +167,16 @@ impl<'s, 'a> Fragments<'s, 'a> {
         if self.loose().next().is_none() {
             return Vec::new();
         }
-        let mut by_key = BTreeMap::<_, Vec<usize>>::new();
+        let (mut by_key, mut prompts) = (BTreeMap::<_, Vec<usize>>::new(), HashMap::default());
         for span in self.forest.by_start(0..self.tops.len()) {
             if let (Some(key), false) = (self.head(span).turn_key, self.forest.is_session(span)) {
-                by_key.entry((self.head(span).service, key)).or_default().push(self.tops[span]);
+                let key = (self.head(span).service, key);
+                // Where a key is a whole conversation's, each prompt after the first starts a turn.
+                if self.head(span).role == Some(Role::Prompt) {
+                    prompts.entry(key).and_modify(|count| *count += 1).or_insert(0);
+                }
+                let turn = prompts.get(&key).copied().unwrap_or(0);
+                by_key.entry((key, turn)).or_default().push(self.tops[span]);
             }
         }
         by_key.into_values().filter(|tops| !self.share_home(tops)).collect()
@@ -188,7 +194,10 @@ impl<'s, 'a> Fragments<'s, 'a> {
             // Only a producer that has spans for its turns wraps its model calls.
             let is_wrapper = |head: &Head<&str>| head.role.is_some() && head.kind == Kind::Chain;
             let is_wrapped = tops.iter().any(|top| is_wrapper(self.head(*top)));
-            self.settle(if is_wrapped { Form::Awaited } else { Form::Derived }, &tops);
+            // A prompt's record stands for the turn's span, which comes last if spans come at all.
+            let is_traced = tops.iter().any(|top| self.head(*top).role == Some(Role::Prompt))
+                && self.forest.spans.iter().any(|span| span.head.source != Source::Log);
+            self.settle(if is_wrapped || is_traced { Form::Awaited } else { Form::Derived }, &tops);
         }
     }
 

@@ -37,7 +37,7 @@ pub struct Group<'s, 'a> {
     pub cause: Option<(usize, Cause)>,
     /// The tool call that started it, where that is in its trace.
     pub caller: Option<&'s Merged<'a>>,
-    /// The agent's name, where only that call gives it.
+    /// The agent's name, where its first span does not give it.
     pub name: Option<String>,
     /// Whether it may be only a client's span for an agent that ran elsewhere.
     pub may_stand_in: bool,
@@ -169,13 +169,18 @@ fn add_groups<'s, 'a>(
             members: Vec::new(),
             cause,
             caller: caller.filter(|caller| caller.head.kind == Kind::Tool),
-            name: causes.name_of(position),
+            name: None,
             may_stand_in: turn.is_empty_agent && cause.is_some(),
         });
     }
     for span in forest.by_start(0..forest.len()) {
         let member = Member { span: &forest.spans[span], part: parts[span] };
         groups[earlier + turns.homes[span]].members.push(member);
+    }
+    for (position, group) in groups[earlier..].iter_mut().enumerate() {
+        let first_model_call =
+            group.cause.and_then(|_| group.heads().find(|it| it.kind == Kind::Llm));
+        group.name = causes.name_of(position, first_model_call);
     }
 }
 

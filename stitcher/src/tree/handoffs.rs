@@ -96,6 +96,9 @@ fn linked<'p>(mut call: Call, facts: Option<&'p CallFacts>, to: &Assembled<'p>) 
         (Some(stand_in), _) => stand_in.call.evidence.clone(),
         (_, Link::Context) => "the turn's span names this call as its cause".into(),
         (_, Link::Token) => "the turn bears this call's id".into(),
+        (_, Link::Timing) if call.evidence.is_empty() => {
+            "no other call was starting a subagent when this one began".into()
+        }
         _ if call.evidence.is_empty() => {
             "the call names this bot, whose turn came next in the trace".into()
         }

@@ -11,6 +11,7 @@ use std::cell::RefCell;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use swarm_model::log::LogRecord;
 use swarm_model::messages::Payload;
 use swarm_model::{Body, Head, Kind, Prices, Span, SpanId, Verdict};
 
@@ -36,9 +37,12 @@ pub struct Tree {
     pub spans: Vec<Placed>,
     /// The tree as a person should see it, depth first, with its plumbing folded away.
     pub lines: Vec<Line>,
-    /// These two depend on more than the tree, so its reader adds them.
+    /// These three depend on more than the tree, so its reader adds them.
     pub denials: Vec<Denial>,
     pub findings: Vec<Finding>,
+    /// The log records that name its spans, where its bodies were asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logs: Vec<LogRecord>,
 }
 
 /// What a tree is made from: one turn, its calls, and its spans if they were read.
@@ -121,7 +125,8 @@ impl Tree {
         let turns = Vec::from_iter(turns);
         let handoffs = assembly.handoffs.into_iter().map(|it| it.handoff).collect();
         let lines = lines::of(&turns, &spans, false);
-        Self { summary, turns, handoffs, spans, lines, denials: Vec::new(), findings: Vec::new() }
+        let (denials, findings, logs) = Default::default();
+        Self { summary, turns, handoffs, spans, lines, denials, findings, logs }
     }
 
     /// A tree of which only its own row is known: its summary, and what [`Passage`]s say of handoffs.
@@ -130,8 +135,8 @@ impl Tree {
         let summary = Summary { totals, ..facts.summary };
         let handoffs =
             facts.passages.into_iter().map(|it| it.into_handoff(summary.start_time)).collect();
-        let (turns, spans, lines, denials, findings) = Default::default();
-        Self { summary, turns, handoffs, spans, lines, denials, findings }
+        let (turns, spans, lines, denials, findings, logs) = Default::default();
+        Self { summary, turns, handoffs, spans, lines, denials, findings, logs }
     }
 
     /// Whether it has no agent, model call or tool, and so is no request.

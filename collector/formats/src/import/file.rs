@@ -13,12 +13,11 @@ use super::sniff::{Format, format_of, resembles_trace};
 use super::streams::{AtofFile, Bookmark, TranscriptFile};
 use super::{Importer, Item, NO_TRACE, STANDARD_INPUT, Stopped, protobuf};
 use crate::downloads::{jaeger, langfuse, python_sdk};
-use crate::logs::{self, Logs, OTHER_LOGS};
 use crate::notes::Notes;
 use crate::otlp_json::{self, OtherIds};
 use crate::spans::Attributes;
 use crate::transcript::Transcript;
-use crate::{DecodeError, atif, json};
+use crate::{DecodeError, atif, json, logs};
 
 /// The resource attribute that names the file which a span was made from.
 const SOURCE_FILE: &str = "swarm.source.file";
@@ -74,14 +73,11 @@ impl<'a, 'i> File<'a, 'i> {
     }
 
     fn add_logs(&mut self, request: &[u8]) -> Result<(), Stopped> {
-        let logs = Logs::from_protobuf(request).unwrap_or_else(|cause| {
+        let carriers = logs::decode(request, &mut self.notes).unwrap_or_else(|cause| {
             self.problem(cause.to_string());
-            Logs::default()
+            ExportTraceServiceRequest::default()
         });
-        if logs.refused > 0 {
-            self.notes.add(OTHER_LOGS);
-        }
-        self.add(logs.request, Source::Otlp)
+        self.add(carriers, Source::Otlp)
     }
 
     pub fn read_json(&mut self, input: &mut dyn BufRead) -> Result<(), Stopped> {

@@ -13,12 +13,18 @@ use serde_json::value::RawValue;
 pub(crate) use self::values::integer;
 use self::values::{any_value, attributes, base64, each, unquoted};
 use crate::ids::Id;
-use crate::logs::{LogRecord, Logs, OTHER_LOGS, ResourceLogs, ScopeLogs};
+use crate::logs::{self, LogRecord};
 use crate::notes::Notes;
 use crate::{DecodeError, json_cause};
 
 const SPAN_KINDS: [&str; 6] =
     ["UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER"];
+#[rustfmt::skip]
+const SEVERITIES: [&str; 25] = [
+    "UNSPECIFIED", "TRACE", "TRACE2", "TRACE3", "TRACE4", "DEBUG", "DEBUG2", "DEBUG3", "DEBUG4",
+    "INFO", "INFO2", "INFO3", "INFO4", "WARN", "WARN2", "WARN3", "WARN4",
+    "ERROR", "ERROR2", "ERROR3", "ERROR4", "FATAL", "FATAL2", "FATAL3", "FATAL4",
+];
 const STATUS_CODES: [&str; 3] = ["UNSET", "OK", "ERROR"];
 
 /// What becomes of an id such as `span_01`.
@@ -40,6 +46,11 @@ pub(crate) fn decode(
     } else {
         vec![serde_json::from_str(text)?]
     };
+    let scopes = requests.iter().flat_map(|it| it.resource_logs.iter().flatten());
+    let scopes = scopes.flat_map(|group| group.scope_logs.iter().flatten());
+    if scopes.flat_map(|scope| scope.log_records.iter().flatten()).count() > logs::MAX_RECORDS {
+        return Err(DecodeError::TooManyRecords);
+    }
     let mut decoder = Decoder::new(other_ids, notes);
     let resource_spans = requests.into_iter().flat_map(|each| decoder.request(each)).collect();
     if decoder.mapped_ids {
@@ -52,11 +63,6 @@ pub(crate) fn decode(
         return Err(DecodeError::MisplacedSpans);
     }
     Ok(ExportTraceServiceRequest { resource_spans })
-}
-
-pub(crate) fn decode_logs(text: &str) -> Result<Logs, DecodeError> {
-    let request: wire::Request = serde_json::from_str(text)?;
-    Ok(Decoder::new(OtherIds::StayInvalid, &mut Notes::default()).logs(request.resource_logs))
 }
 
 struct Decoder<'n> {
@@ -80,69 +86,71 @@ impl<'n> Decoder<'n> {
         if has_metrics {
             self.notes.add("metrics are not stored");
         }
-        let logs = self.logs(request.resource_logs);
-        if logs.refused > 0 {
-            self.notes.add(OTHER_LOGS);
-        }
-        self.other_signals |=
-            has_metrics || logs.refused > 0 || !logs.request.resource_spans.is_empty();
+        self.other_signals |= has_metrics;
         let mut groups = each(request.resource_spans, |group| ResourceSpans {
             resource: group.resource.map(resource),
             scope_spans: each(group.scope_spans, |group| self.scope_spans(group)),
             schema_url: group.schema_url.unwrap_or_default(),
         });
-        groups.extend(logs.request.resource_spans);
+        groups.extend(each(request.resource_logs, |group| {
+            logs::with_ids(ResourceSpans {
+                resource: group.resource.map(resource),
+                scope_spans: each(group.scope_logs, |group| ScopeSpans {
+                    scope: group.scope.map(scope),
+                    spans: each(group.log_records, |text| self.carrier_or_blank(text)),
+                    schema_url: group.schema_url.unwrap_or_default(),
+                }),
+                schema_url: String::new(),
+            })
+        }));
         groups
     }
 
-    fn logs(&mut self, groups: wire::List<wire::ResourceLogs>) -> Logs {
-        Logs::of(each(groups, |group| ResourceLogs {
-            resource: group.resource.map(resource),
-            scope_logs: each(group.scope_logs, |scope| ScopeLogs {
-                // One that cannot be read is left blank, and so is refused alone.
-                log_records: each(scope.log_records, |text| {
-                    self.log_record(text).unwrap_or_default()
-                }),
-            }),
-        }))
+    fn carrier_or_blank(&mut self, text: &RawValue) -> Span {
+        self.parsed(text, "log record")
+            .map_or_else(Span::default, |it| self.log_record(it).into_carrier())
     }
 
-    fn log_record(&mut self, text: &RawValue) -> Option<LogRecord> {
-        let record: wire::LogRecord = serde_json::from_str(text.get()).ok()?;
+    fn log_record(&mut self, record: wire::LogRecord) -> LogRecord {
         let trace_id = self.trace_id(record.trace_id);
-        Some(LogRecord {
+        LogRecord {
             time_unix_nano: self.time(record.time_unix_nano),
             observed_time_unix_nano: self.time(record.observed_time_unix_nano),
+            severity_number: self.variant(record.severity_number, "SEVERITY_NUMBER_", &SEVERITIES),
+            severity_text: record.severity_text.unwrap_or_default(),
             event_name: record.event_name.unwrap_or_default(),
             span_id: self.span_id(&trace_id, record.span_id),
             trace_id,
             body: Some(any_value(record.body)),
             attributes: attributes(record.attributes),
-        })
+            dropped_attributes_count: count(record.dropped_attributes_count),
+            flags: count(record.flags),
+        }
     }
 
     fn scope_spans(&mut self, group: wire::ScopeSpans) -> ScopeSpans {
         ScopeSpans {
-            scope: group.scope.map(|scope| InstrumentationScope {
-                name: scope.name.unwrap_or_default(),
-                version: scope.version.unwrap_or_default(),
-                attributes: attributes(scope.attributes),
-                dropped_attributes_count: count(scope.dropped_attributes_count),
-            }),
+            scope: group.scope.map(scope),
             spans: each(group.spans, |text| self.span_or_blank(text)),
             schema_url: group.schema_url.unwrap_or_default(),
         }
     }
 
     fn span_or_blank(&mut self, text: &RawValue) -> Span {
+        self.parsed(text, "span").map_or_else(Span::default, |span| self.span(span))
+    }
+
+    /// Reads a span or a log record, or notes why it cannot.
+    fn parsed<'t, T: serde::Deserialize<'t>>(
+        &mut self,
+        text: &'t RawValue,
+        what: &str,
+    ) -> Option<T> {
         self.spans += 1;
-        match serde_json::from_str(text.get()) {
-            Ok(span) => self.span(span),
-            Err(error) => {
-                self.notes.add(format_args!("a span cannot be read: {}", json_cause(&error)));
-                Span::default()
-            }
-        }
+        let note = |error: &serde_json::Error| {
+            self.notes.add(format_args!("a {what} cannot be read: {}", json_cause(error)));
+        };
+        serde_json::from_str(text.get()).inspect_err(note).ok()
     }
 
     fn span(&mut self, span: wire::Span) -> Span {
@@ -244,6 +252,15 @@ fn resource(resource: wire::Scope) -> Resource {
         attributes: attributes(resource.attributes),
         dropped_attributes_count: count(resource.dropped_attributes_count),
         entity_refs: Vec::new(),
+    }
+}
+
+fn scope(scope: wire::Scope) -> InstrumentationScope {
+    InstrumentationScope {
+        name: scope.name.unwrap_or_default(),
+        version: scope.version.unwrap_or_default(),
+        attributes: attributes(scope.attributes),
+        dropped_attributes_count: count(scope.dropped_attributes_count),
     }
 }
 

@@ -59,8 +59,12 @@ pub struct ResourceLogs<'a> {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a scope with its log records")]
 pub struct ScopeLogs<'a> {
-    #[serde(borrow, alias = "log_records")]
+    #[serde(borrow)]
+    pub scope: Option<Scope<'a>>,
+    #[serde(alias = "log_records")]
     pub log_records: List<&'a RawValue>,
+    #[serde(alias = "schema_url")]
+    pub schema_url: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -70,6 +74,10 @@ pub struct LogRecord<'a> {
     pub time_unix_nano: Raw<'a>,
     #[serde(alias = "observed_time_unix_nano")]
     pub observed_time_unix_nano: Raw<'a>,
+    #[serde(alias = "severity_number")]
+    pub severity_number: Raw<'a>,
+    #[serde(alias = "severity_text")]
+    pub severity_text: Option<String>,
     #[serde(alias = "event_name")]
     pub event_name: Option<String>,
     #[serde(alias = "trace_id")]
@@ -78,6 +86,9 @@ pub struct LogRecord<'a> {
     pub span_id: Option<String>,
     pub body: Option<AnyValue<'a>>,
     pub attributes: List<KeyValue<'a>>,
+    #[serde(alias = "dropped_attributes_count")]
+    pub dropped_attributes_count: Raw<'a>,
+    pub flags: Raw<'a>,
 }
 
 /// A scope, or a resource, which has no name or version.

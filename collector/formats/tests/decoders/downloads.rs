@@ -96,11 +96,11 @@ fn the_python_sdks_spans_are_read_as_its_console_prints_them() {
 }
 
 #[test]
-fn spans_are_imported_from_beside_logs() {
+fn spans_and_logs_are_imported_from_one_request() {
     let request = with(
         crate::otlp_json::request(json!([crate::otlp_json::span(1)])),
         json!({ "resourceLogs": [{ "scopeLogs": [{ "logRecords": [{}] }] }], "resourceMetrics": [] }),
     );
     let imported = one(request.to_string());
-    assert_eq!((imported.spans.len(), imported.remarks.len()), (1, 1));
+    assert_eq!((imported.spans.len(), imported.remarks.len()), (2, 0));
 }

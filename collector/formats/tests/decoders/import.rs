@@ -133,10 +133,7 @@ fn problems_are_named_and_only_a_named_file_has_to_be_a_trace() {
         ("cut.gz", gzip(line(1))[..30].to_vec()),
         ("cut-list", format!("[{},", line(1)).into_bytes()),
         ("deep.gz", (0..5).fold(line(1).into_bytes(), |bytes, _| gzip(bytes))),
-        (
-            "logs",
-            br#"{"resourceLogs": [{"scopeLogs": [{"logRecords": [{"spanId": ""}]}]}]}"#.to_vec(),
-        ),
+        ("metrics", br#"{"resourceMetrics": [{}]}"#.to_vec()),
         ("settings.json", br#"[{"steps": []}, {"reads": "ATIF-v1.7"}]"#.to_vec()),
         ("README", b"Traces.".to_vec()),
         ("empty", Vec::new()),
@@ -150,7 +147,7 @@ fn problems_are_named_and_only_a_named_file_has_to_be_a_trace() {
     cut.gz: Problem("incomplete deflate stream")
     cut-list: Problem("line 1: the JSON that starts here is cut short")
     deep.gz: Problem("packed more than 4 layers deep")
-    logs: Note("only log records that are GenAI events of a span are stored")
+    metrics: Note("metrics are not stored")
     settings.json: Skipped
     README: Skipped
     empty: Skipped

@@ -3,6 +3,7 @@
 use axum::extract::{Query, State};
 use maud::{Markup, html};
 use serde::Deserialize;
+use swarm_model::log::LogRecord;
 use swarm_model::messages::{Message, Part, Payload, plain};
 use swarm_model::text::{count, counted, dollars, inert, one_line};
 use swarm_model::time::now;
@@ -22,6 +23,7 @@ named_enum! {
     Fold {
         Earlier = "earlier",
         Attributes = "attributes",
+        Logs = "logs",
         Raw = "raw",
     }
 }
@@ -48,6 +50,7 @@ pub async fn panel(State(site): State<Site>, Query(wanted): Query<Wanted>) -> Re
         Ok(match wanted.fold.zip(step.span.as_ref()) {
             Some((Fold::Earlier, placed)) => earlier_messages(placed),
             Some((Fold::Attributes, placed)) => as_sent(&placed.span),
+            Some((Fold::Logs, _)) => log_records(&step.logs),
             Some((Fold::Raw, placed)) => {
                 rich::verbatim(&format!("{:#}", serde_json::json!(placed.span)))
             }
@@ -63,6 +66,10 @@ fn draw(step: &Step, wanted: &Wanted) -> Markup {
             Some(placed) if placed.span.head.role == Some(Role::Denial) => (denial(&Denial::new(&placed.span))),
             Some(placed) if wanted.span.is_some() => (of_span(placed, step, wanted)),
             own => (of_turn(&step.turn, own.as_ref())),
+        }
+        @if !step.logs.is_empty() {
+            @let first = if step.logs.len() == Step::MAX_LOGS { "The first " } else { "" };
+            (wanted.folded(Fold::Logs, html! { (first) (counted(step.logs.len() as i64, "log record")) }))
         }
         @if step.span.is_some() {
             (wanted.folded(Fold::Attributes, html! { "Attributes and ids" }))
@@ -307,6 +314,21 @@ fn as_sent(Span { head, body }: &Span) -> Markup {
         @for event in &body.events {
             p.called { "Event " code { (one_line(&event.name, NAME_WIDTH)) } " " (parts::instant(event.time)) }
             (rich::fields(&event.attributes))
+        }
+    }
+}
+
+fn log_records(records: &[LogRecord]) -> Markup {
+    html! {
+        @for record in records {
+            p.called {
+                @for label in record.severity_text.iter().chain(&record.event_name) {
+                    code { (one_line(label, NAME_WIDTH)) } " "
+                }
+                @if let Some(time) = record.time { (parts::instant(time)) }
+            }
+            @if !record.body.is_null() { (rich::data(&plain(&record.body))) }
+            @if !record.attributes.is_empty() { (rich::fields(&record.attributes)) }
         }
     }
 }

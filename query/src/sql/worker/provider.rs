@@ -132,7 +132,7 @@ impl TableProvider for Provider {
         }
         let partitions = session.config().target_partitions();
         #[cfg(feature = "cluster")]
-        if self.reads.is_on_cluster {
+        if self.reads.is_on_cluster && opened.can_be_shared {
             let request = Request::Share { scan: opened.scan, partitions };
             let shares = self.reads.link.request(request)?.all_batches().await?;
             return crate::sql::cluster::read_on_executors(self.table.name(), columns, shares);
