@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::{concat_batches, take};
 use arrow::datatypes::{DataType, Field, Schema};
+use arrow::error::ArrowError;
 use arrow::json::writer::{JsonArray, JsonFormat, LineDelimited};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use comfy_table::{CellAlignment, presets};
@@ -102,14 +103,14 @@ async fn csv(mut rows: Batches, out: impl Write) -> Result<()> {
 }
 
 async fn parquet(mut rows: Batches, out: impl Write + Send) -> Result<()> {
-    let mut writer = ArrowWriter::try_new(out, rows.schema(), None)?;
+    let mut writer = ArrowWriter::try_new(out, rows.schema(), None).map_err(ArrowError::from)?;
     while let Some(batch) = rows.try_next().await? {
-        writer.write(&batch)?;
+        writer.write(&batch).map_err(ArrowError::from)?;
         if writer.memory_size() >= ROW_GROUP_BYTES {
-            writer.flush()?;
+            writer.flush().map_err(ArrowError::from)?;
         }
     }
-    Ok(writer.close().map(drop)?)
+    Ok(writer.close().map(drop).map_err(ArrowError::from)?)
 }
 
 /// Numbers, times and booleans keep their types. Any other cell becomes the start of its text.
