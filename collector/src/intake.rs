@@ -82,13 +82,14 @@ impl Intake {
         // First, because this checks the limits that make it safe to decode the request whole.
         let mut batch = Batch::new(request, envelope)?;
         let invalid = batch.rejected().clone();
+        // Before the tombstones are looked at, since this may change a log record's id.
+        if self.masker.may_apply_to(batch.request(), batch.runs()) {
+            batch = edited(&batch, |request| self.masker.mask_request(request))?;
+        }
         let tombstones = self.tombstones.read();
         let mut purged = 0;
-        if self.masker.may_apply_to(batch.request(), batch.runs()) || tombstones.cover_any(&batch) {
-            batch = edited(&batch, |request| {
-                purged = tombstones.drop_covered(&batch, request);
-                self.masker.mask_request(request);
-            })?;
+        if tombstones.cover_any(&batch) {
+            batch = edited(&batch, |request| purged = tombstones.drop_covered(&batch, request))?;
         }
         let why_purged = (purged > 0).then(|| "they were purged".into());
         let receipt = Receipt {

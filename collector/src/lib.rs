@@ -26,7 +26,7 @@ use swarm_model::error::{Diagnosis, ErrorKind};
 pub use swarm_store::Heartbeats;
 
 pub use crate::intake::{Intake, Receipt};
-pub use crate::mask::{SecretFinder, Secrets};
+pub use crate::mask::{SecretFinder, Secrets, without_secrets};
 pub use crate::masking_key::MaskingKey;
 pub use crate::metrics::Metrics;
 pub use crate::purge::{Order, Purge};

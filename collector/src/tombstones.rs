@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use sha2::{Digest, Sha256};
-use swarm_model::{Head, SpanId, TraceId};
+use swarm_model::log::SentIds;
+use swarm_model::{Head, Source, SpanId, TraceId};
+use swarm_store::rows::Rows;
 use swarm_store::{Batch, files};
 
 use crate::{Error, Result};
@@ -24,6 +26,11 @@ pub(crate) type Tombstone = (SpanId, SpanId);
 
 pub(crate) fn tombstone(span: &Head<&str>) -> Tombstone {
     (span.span_id, if span.trace_id_guessed { ANY_TRACE } else { span.trace_id.tail() })
+}
+
+/// Covers one log record, and not the span whose ids it may be read with.
+pub(crate) fn tombstone_of_log((trace, own, _): SentIds) -> Tombstone {
+    (own, trace.tail())
 }
 
 #[derive(Clone)]
@@ -54,14 +61,14 @@ impl Tombstones {
     pub fn cover_any(&self, batch: &Batch) -> bool {
         !(self.deleted.ids.is_empty() && self.redacted.ids.is_empty()) && {
             let rows = batch.rows();
-            (0..rows.count()).any(|row| self.covers(tombstone(&rows.head(row))))
+            (0..rows.count()).any(|row| self.covers(&rows, row))
         }
     }
 
     /// Drops them from a batch's request, and returns how many spans that was.
     pub fn drop_covered(&self, batch: &Batch, request: &mut ExportTraceServiceRequest) -> usize {
         let rows = batch.rows();
-        let covered = (0..rows.count()).filter(|row| self.covers(tombstone(&rows.head(*row))));
+        let covered = (0..rows.count()).filter(|row| self.covers(&rows, *row));
         // A log record may be read with the ids of the span that it names.
         let covered = covered.map(|row| rows.sent_ids(row)).map(|(trace, span, _)| (trace, span));
         let covered = BTreeSet::from_iter(covered);
@@ -80,8 +87,12 @@ impl Tombstones {
         dropped
     }
 
-    fn covers(&self, span: Tombstone) -> bool {
-        self.deleted.covers(span) || self.redacted.covers(span)
+    fn covers(&self, rows: &Rows, row: usize) -> bool {
+        let head = rows.head(row);
+        self.deleted.covers(tombstone(&head))
+            || self.redacted.covers(tombstone(&head))
+            || head.source == Source::Log
+                && self.redacted.covers(tombstone_of_log(rows.sent_ids(row)))
     }
 }
 

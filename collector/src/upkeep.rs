@@ -93,7 +93,7 @@ impl Collector {
     fn delete_before(&self, cutoff: Nanos) -> Result<()> {
         let is_old = |rows: &Rows, row: usize| {
             let head = rows.head(row);
-            let real_start = head.start_time.filter(|_| !head.time_estimated);
+            let real_start = head.start_time.filter(|_| !head.has_made_up_times());
             real_start.unwrap_or(rows.received(row)) < cutoff
         };
         let mut old = Vec::new();

@@ -59,7 +59,7 @@ impl Update<'_> {
         let may_hold_guesses = self.is_removal || new.iter().any(|(_, head)| head.trace_id_guessed);
         self.add_guessed_traces(&mut traces, may_hold_guesses)?;
         // Made-up times say nothing about where a span's copies are.
-        for (_, head) in new.iter().filter(|(_, head)| head.time_estimated) {
+        for (_, head) in new.iter().filter(|(_, head)| head.has_made_up_times()) {
             widen(&mut traces, head.trace_id, (0, LATEST));
         }
         loop {

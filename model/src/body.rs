@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::time::Nanos;
-use crate::{SpanId, TraceId};
+use crate::{SpanId, TraceId, producers};
 
 /// Attribute values keep their types. JSON lacks two, which read as `{"$bytes": "<base64>"}` and
 /// `{"$double": "NaN"}`.
@@ -52,6 +52,14 @@ impl Body {
         let thrown = exception.and_then(|event| event.attributes.get("exception.message"));
         let stated = Some(self.status_message.as_str()).filter(|message| !message.is_empty());
         stated.or(thrown.and_then(Value::as_str))
+    }
+
+    /// Drops the reply and the error, which a later revision may have taken back.
+    pub(crate) fn forget_outcome(&mut self) {
+        self.status_message.clear();
+        for key in producers::every(|producer| producer.output.messages) {
+            self.attributes.shift_remove(*key);
+        }
     }
 
     /// Adds what a less trusted copy has and this one lacks.

@@ -113,6 +113,9 @@ pub struct Head<S = String> {
     pub end_time: Option<Nanos>,
     pub time_estimated: bool,
     pub trace_id_guessed: bool,
+    /// Orders the copies of a span that was read while its file grew. The last says how it ended.
+    #[serde(skip)]
+    pub revision: Option<u32>,
     pub status: Status,
     /// Whether the reply ended at the token limit.
     pub is_cut: bool,
@@ -154,6 +157,17 @@ impl<S> Head<S> {
         (!self.time_estimated && duration >= 0).then_some(duration)
     }
 
+    /// Whether its times say nothing of when it happened. A log record may not tell how long its
+    /// work took, but it was written at a real time.
+    pub fn has_made_up_times(&self) -> bool {
+        self.time_estimated && self.source != Source::Log
+    }
+
+    /// Whether this copy was read before `other`, when less of their file had been written.
+    pub(crate) fn is_revised_by(&self, other: &Self) -> bool {
+        self.revision.zip(other.revision).is_some_and(|(own, other)| own < other)
+    }
+
     pub fn is_only_logged(&self) -> bool {
         self.role == Some(Role::Log)
     }
@@ -189,6 +203,7 @@ impl<S> Head<S> {
             end_time: self.end_time,
             time_estimated: self.time_estimated,
             trace_id_guessed: self.trace_id_guessed,
+            revision: self.revision,
             status: self.status,
             is_cut: self.is_cut,
             usage: self.usage,
@@ -223,8 +238,8 @@ impl Head<&str> {
     pub fn precedence(&self, other: &Self) -> std::cmp::Ordering {
         let rank = |head: &Self| {
             // Of two copies that are alike, the one that ends later knows more.
-            let end = std::cmp::Reverse(head.end_time);
-            (head.sender.is_none(), head.trace_id_guessed, head.time_estimated, head.source, end)
+            let age = std::cmp::Reverse((head.revision, head.end_time));
+            (head.sender.is_none(), head.trace_id_guessed, head.time_estimated, head.source, age)
         };
         let by_content = || self.partial_cmp(other).unwrap_or(std::cmp::Ordering::Equal);
         rank(self).cmp(&rank(other)).then_with(by_content)
@@ -234,8 +249,13 @@ impl Head<&str> {
     pub fn merge(copies: impl IntoIterator<Item = Self>) -> Option<Self> {
         let mut copies = Vec::from_iter(copies);
         copies.sort_by(Self::precedence);
-        copies.into_iter().reduce(|best, next| {
-            if next.source == Source::Log { best.with_log(next) } else { best.or(next) }
+        copies.into_iter().reduce(|best, next| match next.source {
+            Source::Log => best.with_log(next),
+            // Only the copy that was read with the span's start has its input.
+            _ if next.is_revised_by(&best) => {
+                Self { has_content: best.has_content || next.has_content, ..best }
+            }
+            _ => best.or(next),
         })
     }
 

@@ -24,6 +24,9 @@ impl Span {
             by_head.then_with(|| text(left).cmp(&text(right)))
         });
         let head = Head::merge(copies.iter().map(|copy| copy.head.borrowed()))?.owned();
+        for earlier in copies.iter_mut().filter(|copy| copy.head.is_revised_by(&head)) {
+            earlier.body.forget_outcome();
+        }
         let logs = copies.iter_mut().filter(|copy| copy.head.source == Source::Log);
         let mut logged = Vec::from_iter(logs.flat_map(|copy| copy.body.events.drain(..)));
         log::put_in_order(&mut logged);

@@ -10,7 +10,7 @@ use anyhow::{Context, bail};
 use futures::StreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use swarm_formats::import::{
-    Chosen, Follower, Importer, Input, Item, STANDARD_INPUT, Stopped, find,
+    Chosen, Follower, Importer, Input, Item, STANDARD_INPUT, Stopped, find, put_causes_first,
 };
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::{counted, inert};
@@ -126,7 +126,7 @@ impl Import {
         let reader = std::thread::spawn(move || {
             let mut sink =
                 |path: &Path, item| sender.blocking_send((path.to_owned(), item)).or(Err(Stopped));
-            let mut importer = Importer::new(bot, &mut sink);
+            let mut importer = Importer::new(bot, swarm_collector::without_secrets, &mut sink);
             let outcome = read(&mut importer, &progress)?;
             importer.finish().map(|()| outcome)
         });
@@ -157,6 +157,7 @@ fn read(paths: &[PathBuf], importer: &mut Importer, progress: &ProgressBar) -> R
             }
         }
     }
+    put_causes_first(&mut inputs);
     progress.set_length(inputs.iter().map(|input| input.bytes).sum());
     for Input { path, chosen, .. } in inputs {
         progress.set_message(shown(&path));

@@ -2,8 +2,8 @@
 
 use bitcode::{Decode, Encode};
 use serde::{Deserialize, Serialize};
-use swarm_model::Head;
 use swarm_model::time::Nanos;
+use swarm_model::{Head, Purpose};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Form;
@@ -67,6 +67,24 @@ impl CallMark {
                 let ids_decide = inner.has_response_id && outer.has_response_id;
                 is_inside && inner.recorder != outer.recorder && !ids_decide
             })
+    }
+}
+
+/// The tokens of one model call. Some logs and traces give nothing else to know it by.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
+pub struct CallTokens {
+    pub(crate) input: i64,
+    pub(crate) output: Option<i64>,
+    pub(crate) is_conversation: bool,
+}
+
+impl CallTokens {
+    pub(crate) fn of(call: &Head<&str>) -> Option<Self> {
+        Some(Self {
+            input: call.usage.input_tokens?,
+            output: call.usage.output_tokens,
+            is_conversation: call.purpose == Purpose::Conversation,
+        })
     }
 }
 

@@ -37,7 +37,7 @@ pub use swarm_model::Verdict;
 pub use crate::call::{
     Call, CallFacts, CallId, CallKind, CallName, Discovery, Handoff, Link, Outcome,
 };
-pub use crate::call_mark::CallMark;
+pub use crate::call_mark::{CallMark, CallTokens};
 pub use crate::copies::{Copies, Merged, merge};
 pub use crate::denial::Denial;
 pub use crate::describe::{Description, describe, describe_discovered, restore_texts};
@@ -54,7 +54,7 @@ pub use crate::tree::{
 pub use crate::turn::{Basis, Cause, Claim, Fault, Form, Turn, TurnFacts, TurnId, TurnStatus};
 
 /// Rises whenever the same records would give another result.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// Gives a span with its body. The steps work on heads, and ask for the few bodies that they need.
 pub type ReadBody<'r> = &'r dyn Fn(&Merged<'_>) -> Span;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use swarm_model::time::{Nanos, SECOND};
 use swarm_model::{Head, Kind, Role, Source, SpanId, Status, TraceId};
 
@@ -12,6 +13,7 @@ const SLACK: Nanos = 10 * SECOND;
 /// What a call has in common with a record of it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Clue<'a> {
+    Id(TraceId, SpanId),
     ToolCall(TraceId, &'a str),
     /// With no trace, for a record that names none.
     Tokens(Option<TraceId>, [Option<i64>; 2]),
@@ -53,8 +55,15 @@ pub(crate) fn match_with_calls<'a>(records: &mut [(u64, Head<&'a str>)]) {
     };
 
     let ids = |head: &Head<&str>| (head.trace_id, head.span_id);
+    let named_spans = named_spans(heads());
     let moves = HashMap::from_iter(heads().filter_map(|record| {
         let alike = &calls[&key(record, clue_of_record(record)?)];
+        match named_span_key(record).and_then(|key| named_spans.get(&key)) {
+            Some(&(span, 1)) => return Some((ids(record), ids(span))),
+            // Each is one of the attempts that the span holds.
+            Some((span, _)) if span.kind == Kind::Llm => return None,
+            _ => {}
+        }
         Some((ids(record), nearest(record, alike).map(ids).or_else(|| by_prompt(record))?))
     }));
     for (_, head) in records.iter_mut().filter(|(_, head)| head.source == Source::Log) {
@@ -62,6 +71,29 @@ pub(crate) fn match_with_calls<'a>(records: &mut [(u64, Head<&'a str>)]) {
         let found = std::iter::successors(Some(ids(head)), |ids| moves.get(ids).copied());
         (head.trace_id, head.span_id) = found.take(3).last().unwrap_or(ids(head));
     }
+}
+
+/// The spans that records of model calls name and that may be such a call, each with how many
+/// records name it. An agent or a tool is only around its calls.
+fn named_spans<'h, 'a: 'h>(
+    heads: impl Iterator<Item = &'h Head<&'a str>> + Clone,
+) -> HashMap<Key<'a>, (&'h Head<&'a str>, usize)> {
+    let records = heads.clone().filter_map(|head| Some((named_span_key(head)?, head.span_id)));
+    let counts = records.unique().counts_by(|(key, _)| key);
+    let spans =
+        heads.filter(|it| it.source != Source::Log && matches!(it.kind, Kind::Llm | Kind::Other));
+    let named = spans.filter_map(|span| {
+        let key = key(span, Clue::Id(span.trace_id, span.span_id));
+        Some((key, (span, *counts.get(&key)?)))
+    });
+    named.collect()
+}
+
+/// Nothing, for a record with a turn key: its producer is known to name the span around a call.
+fn named_span_key<'a>(record: &Head<&'a str>) -> Option<Key<'a>> {
+    let is_call = record.source == Source::Log && record.kind == Kind::Llm;
+    let named = record.parent_span_id.filter(|_| is_call && record.turn_key.is_none())?;
+    Some(key(record, Clue::Id(record.trace_id, named)))
 }
 
 fn key<'a>(head: &Head<&'a str>, clue: Clue<'a>) -> Key<'a> {

@@ -8,7 +8,7 @@ use swarm_model::{Bill, Head, Prices, Purpose, SpanId, TraceId, Verdict, named_e
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::findings::{FindingFacts, Site};
-use crate::{CallMark, CallName, Link, Text, Totals};
+use crate::{CallMark, CallName, CallTokens, Link, Text, Totals};
 
 /// The id of the turn's own span, or of its first span if it has none.
 pub type TurnId = SpanId;
@@ -121,6 +121,8 @@ pub struct TurnFacts {
     pub model: Option<String>,
     /// What its model calls are known by.
     pub call_marks: Vec<CallMark>,
+    /// In order of start. They are kept and restored with the marks.
+    pub call_tokens: Vec<CallTokens>,
     /// Where the turn is nothing but one such call, a hash of the service and the span's name.
     pub lone_recorder: Option<u32>,
     /// Some of the masked secrets in its whole message and reply.
@@ -188,14 +190,16 @@ impl TurnFacts {
     /// Marks are random, and would take a tenth of a store that has no text.
     pub fn drop_marks_unless_needed(&mut self) {
         if !self.may_have_twin() {
-            self.call_marks = Vec::new();
+            (self.call_marks, self.call_tokens) = Default::default();
         }
     }
 
     /// Undoes that, from the heads of its model calls.
     pub fn restore_marks<'a>(&mut self, calls: impl Iterator<Item = Head<&'a str>>) {
-        let marks = calls.flat_map(|call| CallMark::of(&call, self.turn.form, false));
-        self.call_marks = marks.collect();
+        for call in calls {
+            self.call_marks.extend(CallMark::of(&call, self.turn.form, false));
+            self.call_tokens.extend(CallTokens::of(&call));
+        }
     }
 
     /// The cause that it has for repeating another turn. What it names or is nested in comes first.

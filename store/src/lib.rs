@@ -64,6 +64,7 @@ pub use backup::{copy_segments, is_own_name};
 pub use error::{Error, Result};
 pub use heartbeats::Heartbeats;
 pub use inbox::Inbox;
+pub use logs::StoredLog;
 pub use manifest::{Loss, MANIFEST_FILE, Manifest};
 pub use mirror::{Change, Wanted};
 pub use pack::{Envelope, MAX_SPANS, PackError, Rejected, Run};

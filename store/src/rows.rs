@@ -155,6 +155,7 @@ columns! {
         audio_output_tokens: Option<u32> = billing.audio_output_tokens,
         call_count: Option<u32> = billing.call_count,
         service_tier: Option<Named<ServiceTier>> = billing.service_tier,
+        revision: Option<u32> = revision,
     }
 }
 

@@ -46,7 +46,7 @@ impl Heads {
             .flat_map(|(rows, chosen)| chosen.iter().map(|row| (rows.seq(*row), rows.head(*row))))
     }
 
-    pub(crate) fn sent_ids(&self) -> impl Iterator<Item = SentIds> {
+    pub fn sent_ids(&self) -> impl Iterator<Item = SentIds> {
         self.0.iter().flat_map(|(rows, chosen)| chosen.iter().map(|row| rows.sent_ids(*row)))
     }
 }

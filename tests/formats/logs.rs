@@ -110,6 +110,48 @@ fn genai_events_fill_their_span_in_order_whichever_comes_first() {
     });
 }
 
+/// The event that tells of a whole model call, below the first span.
+fn details(input_tokens: u64) -> Value {
+    let attributes = key_values(json!({ "gen_ai.usage.input_tokens": input_tokens }));
+    let name = "gen_ai.client.inference.operation.details";
+    of_span(1, json!({ "eventName": name, "attributes": attributes }))
+}
+
+#[test]
+fn one_event_of_a_call_fills_its_span_and_several_are_a_call_each() {
+    let totals = "SELECT spans, llm_calls, input_tokens FROM trees";
+    in_both_orders(&[details(7)], |store, collector| {
+        assert_eq!(rows(store, totals), json!([[1, 1, 7]]));
+        collector.send_logs(&logs([details(7)]));
+        assert_eq!(rows(store, totals), json!([[1, 1, 7]]));
+        collector.send_logs(&logs([details(20)]));
+        assert_eq!(rows(store, totals), json!([[3, 2, 27]]));
+    });
+    let agent = span(1, 0, json!({ "gen_ai.operation.name": "invoke_agent" }));
+    let store = imported(&request(&[agent]));
+    store.import(&store.file("logs.json", logs([details(7), details(20)]).to_string()));
+    assert_eq!(rows(&store, totals), json!([[3, 2, 27]]));
+}
+
+#[test]
+fn a_verified_bots_span_shows_only_its_own_records_however_many_others_name_it() {
+    let store = Store::new();
+    let collector = store.collect();
+    let send = |bot: &str, path: &str, body: Value| {
+        let token = store.run(&["token", "issue", bot]);
+        let request = collector.post(path, JSON, body.to_string()).bearer_auth(token.trim());
+        request.send().unwrap().error_for_status().unwrap();
+    };
+    send("other", "/v1/logs", logs(vec![of_span(1, line("foreign")); 300]));
+    send("owner", "/v1/logs", logs([of_span(1, line("retrying"))]));
+    send("owner", "/v1/traces", request(&[span(1, 0, json!({ "gen_ai.operation.name": "chat" }))]));
+    let panel = collector.get(&format!("/panels/step?turn={0}&span={0}&fold=logs", id(1)));
+    let page = panel.bearer_auth(store.operator_token()).send().unwrap().text().unwrap();
+    for shown in [page, mcp::text(&store, "read_span", json!({ "id": id(1) }))] {
+        assert!(shown.contains("retrying") && !shown.contains("foreign"), "{shown}");
+    }
+}
+
 #[test]
 fn a_record_shows_with_its_span_whichever_comes_first() {
     let records = [of_span(1, line("<b>retrying</b>")), of_span(2, line("elsewhere"))];
@@ -135,6 +177,47 @@ fn a_secret_in_a_record_is_masked_before_it_is_written() {
     collector.send_logs(&logs([with(text, json!({ "attributes": attributes })), members]));
     assert_eq!(store.value("SELECT count(*) FROM logs WHERE body LIKE '%[masked:%'"), 2);
     assert_eq!(files_holding(&store.folder(), "marmalade"), [""; 0]);
+}
+
+#[test]
+fn a_guess_at_a_secret_cannot_be_tested_against_a_records_id() {
+    let mut call = details(7);
+    call["body"] = json!({ "stringValue": "DB_PASSWORD=marmalade1" });
+    let sent = logs([call]);
+    let (one, other) = (imported(&sent), imported(&sent));
+    one.import(&one.file("again.json", sent.to_string()));
+    let query = "SELECT span_id FROM spans";
+    assert_eq!(one.sql(query).len(), 1);
+    assert_ne!(one.sql(query), other.sql(query), "each store has a masking key of its own");
+}
+
+#[test]
+fn a_resend_does_not_undo_the_redaction_of_an_event_and_its_span_may_still_come() {
+    let store = Store::new();
+    let collector = store.collect();
+    let message =
+        json!({ "eventName": "gen_ai.user.message", "body": { "stringValue": "a quince" } });
+    let sent = logs([of_span(1, message)]);
+    collector.send_logs(&sent);
+    store.run(&["purge", "--yes", "--redact", "--text", "quince"]);
+    assert_eq!(collector.send_logs(&sent)["partialSuccess"]["rejectedLogRecords"], "1");
+    send_model_call(&collector);
+    assert_eq!(rows(&store, "SELECT name FROM spans"), json!([["work"]]));
+    assert_eq!(store.value("SELECT body FROM logs"), "a [redacted]");
+    assert_eq!(files_holding(&store.folder(), "quince"), [""; 0]);
+}
+
+#[test]
+fn a_record_that_is_sent_again_after_a_flush_is_listed_once() {
+    let sent = logs([line("once"), json!({})]);
+    let store = imported(&sent);
+    let collector = store.collect();
+    collector.send_logs(&sent);
+    collector.send_logs(&logs([line("new")]));
+    assert_eq!(
+        rows(&store, "SELECT body FROM logs ORDER BY 1"),
+        json!([["new"], ["once"], [null]])
+    );
 }
 
 #[test]
@@ -166,9 +249,10 @@ fn a_purge_removes_records_for_good_by_text_or_with_their_tree() {
 #[test]
 fn retention_deletes_old_records() {
     let old = with(line("old"), json!({ "timeUnixNano": 1 }));
-    let store = imported(&logs([old, line("new")])).with("SWARM_RETAIN", "30d");
+    let event = with(of_span(1, json!({ "eventName": "gen_ai.choice" })), old.clone());
+    let store = imported(&logs([old, event, line("new")])).with("SWARM_RETAIN", "30d");
     let _collector = store.collect();
-    wait_until("the old record is gone", || {
+    wait_until("the old records are gone", || {
         rows(&store, "SELECT body FROM logs") == json!([["new"]])
     });
 }

@@ -1,6 +1,7 @@
 //! Finds the secrets in a text.
 
 use std::cmp::Reverse;
+use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 use regex::bytes::Regex;
@@ -34,6 +35,13 @@ impl Secrets {
             self.values.push(key);
         }
     }
+}
+
+/// A text with its secrets left out, the same whatever the store and its settings.
+pub fn without_secrets(text: String) -> String {
+    static FINDER: LazyLock<SecretFinder> = LazyLock::new(|| SecretFinder::new(Secrets::default()));
+    let rest = FINDER.replaced(text.as_bytes(), |_| String::new());
+    rest.map_or(text, |rest| String::from_utf8_lossy(&rest).into_owned())
 }
 
 pub struct SecretFinder {

@@ -34,10 +34,11 @@ use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use sha2::Sha256;
+use swarm_model::log;
 use swarm_model::text::MASK_PREFIX;
 use swarm_store::Run;
 
-pub use self::finder::{SecretFinder, Secrets};
+pub use self::finder::{SecretFinder, Secrets, without_secrets};
 use self::names::Meaning;
 use self::search::meaning_of_key;
 
@@ -60,19 +61,39 @@ impl Masker {
     pub fn mask_request(&self, request: &mut ExportTraceServiceRequest) {
         for group in &mut request.resource_spans {
             self.mask_text(&mut group.schema_url);
+            let sent_resource = group.resource.clone();
             if let Some(resource) = &mut group.resource {
                 self.mask_attributes(&mut resource.attributes);
             }
+            let is_resource_masked = group.resource != sent_resource;
             for group in &mut group.scope_spans {
                 self.mask_text(&mut group.schema_url);
+                let sent_scope = group.scope.clone();
                 if let Some(scope) = &mut group.scope {
                     self.mask_text(&mut scope.name);
                     self.mask_text(&mut scope.version);
                     self.mask_attributes(&mut scope.attributes);
                 }
-                group.spans.iter_mut().for_each(|span| self.mask_span(span));
+                let is_origin_masked = is_resource_masked || group.scope != sent_scope;
+                for span in &mut group.spans {
+                    let sent_carrier = (span.name == log::CARRIER).then(|| span.clone());
+                    self.mask_span(span);
+                    if sent_carrier.is_some_and(|sent| is_origin_masked || sent != *span) {
+                        self.mask_ids(span);
+                    }
+                }
             }
         }
+    }
+
+    /// A log record's id is a hash of all that was sent, against which a guess could be tested.
+    fn mask_ids(&self, carrier: &mut Span) {
+        let hash = self.key.clone().chain_update(&carrier.span_id).finalize().into_bytes();
+        // The trace id of a record that names no trace ends in its own id.
+        if carrier.trace_id.ends_with(&carrier.span_id) {
+            carrier.trace_id = hash[..16].to_vec();
+        }
+        carrier.span_id = hash[8..16].to_vec();
     }
 
     fn mask_span(&self, span: &mut Span) {

@@ -9,12 +9,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use swarm_model::heartbeat::LastHeartbeat;
 use swarm_model::time::Nanos;
-use swarm_model::{Head, SpanId, bot};
+use swarm_model::{Head, Source, SpanId, bot};
 use swarm_store::{Needle, Seq};
 
 use self::redact::Redactor;
 use self::unfinished::Work;
-use crate::tombstones::{Tombstone, tombstone};
+use crate::tombstones::{Tombstone, tombstone, tombstone_of_log};
 use crate::{Collector, Error, Result, ballast};
 
 const HEADS_AT_ONCE: usize = 65_536;
@@ -126,10 +126,13 @@ impl Collector {
     fn replace_text(&self, order: &Order, text: &str) -> Result<()> {
         let (needle, store) = (needle(text)?, self.index.store());
         // A resend would bring the text back. Yet a span that is still open must be let end.
-        let ended = self.records_where(|span| order.names(span) && !span.is_open())?;
+        let is_final = |span: &Head<&str>| span.source == Source::Log || !span.is_open();
+        let ended = self.records_where(|span| order.names(span) && is_final(span))?;
         for seqs in ended.chunks(HEADS_AT_ONCE) {
             let heads = store.snapshot().heads(seqs)?;
-            let tombstones = heads.iter().map(|(_, head)| tombstone(&head));
+            let tombstones = heads.iter().zip(heads.sent_ids()).map(|((_, head), ids)| {
+                if head.source == Source::Log { tombstone_of_log(ids) } else { tombstone(&head) }
+            });
             self.intake.edit_tombstones(|all| all.redacted.add(tombstones))?;
         }
         store.redact(&self.holdings(order)?, &|request| Redactor(&needle).request(request))?;

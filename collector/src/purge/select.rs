@@ -78,19 +78,15 @@ fn logs_of(view: &View, spans: &[Seq]) -> swarm_index::Result<Vec<Seq>> {
     }
     let start = periods.values().map(|(start, _)| *start).min().unwrap_or(LATEST);
     let mut logs = Vec::new();
-    view.snapshot().each_log(
-        &(start - HOUR..LATEST),
-        |_| true,
-        |seq, log, _| {
-            let belongs = match log.parent_span_id {
-                Some(span) => ids.contains(&(log.trace_id, span)),
-                None => periods
-                    .get(&log.trace_id)
-                    .is_some_and(|(start, end)| (*start..=end + SECOND).contains(&log.start())),
-            };
-            logs.extend((belongs && log.is_only_logged()).then_some(seq));
-        },
-    )?;
+    view.snapshot().each_log(&(start - HOUR..LATEST), |seq, log, _| {
+        let belongs = match log.parent_span_id {
+            Some(span) => ids.contains(&(log.trace_id, span)),
+            None => periods
+                .get(&log.trace_id)
+                .is_some_and(|(start, end)| (*start..=end + SECOND).contains(&log.start())),
+        };
+        logs.extend((belongs && log.is_only_logged()).then_some(seq));
+    })?;
     Ok(logs)
 }
 

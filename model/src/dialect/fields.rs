@@ -37,6 +37,7 @@ pub(crate) enum Field {
     ErrorType,
     TimeEstimated,
     TraceIdGuessed,
+    Revision,
     /// Any input, output or error text. It must stay the last field.
     Content,
 }

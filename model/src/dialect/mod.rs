@@ -23,6 +23,8 @@ use crate::{Head, Kind, Purpose, Source, SpanId, Status, TraceId, log, producers
 pub const TRACE_ID_GUESSED: &str = "swarm.trace_id_guessed";
 /// Marks a span whose times were made up.
 pub const TIME_ESTIMATED: &str = "swarm.time_estimated";
+/// Numbers the copies of a span that is read again as its file grows.
+pub const REVISION: &str = "swarm.revision";
 
 /// Longer bot names are cut, since every row repeats one.
 const MAX_NAME_BYTES: usize = 256;
@@ -107,6 +109,7 @@ impl<'a> Origin<'a> {
             end_time: instant(span.end_time)?,
             time_estimated: found.is_true(Field::TimeEstimated),
             trace_id_guessed: found.is_true(Field::TraceIdGuessed),
+            revision: found.number(Field::Revision).map(|number| number as u32),
             status: status(span, found.text(Field::ErrorType)),
             is_cut: found.ended_at_token_limit(),
             session_id: found.text(Field::Session),

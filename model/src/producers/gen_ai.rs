@@ -82,12 +82,14 @@ pub(super) const PRODUCER: Producer = Producer {
 };
 
 fn read_log(draft: &mut Draft<'_, '_>) {
-    if draft.head.name.starts_with("gen_ai.") && draft.names_span() {
+    if draft.head.name == "gen_ai.client.inference.operation.details" {
+        // The span that it names may be the call's own, or one around several calls.
+        draft.record_call(Kind::Llm, None);
+        draft.agent = draft.agent.filter(|_| !draft.names_span());
+    } else if draft.head.name.starts_with("gen_ai.") && draft.names_span() {
         draft.copy_named_span();
         // The event of a tool's message or of an evaluation has such facts, which are not the span's.
         (draft.head.status, draft.head.tool_name, draft.agent) = (Status::Unset, None, None);
-    } else if draft.head.name == "gen_ai.client.inference.operation.details" {
-        draft.record_call(Kind::Llm, None);
     }
 }
 

@@ -1,13 +1,14 @@
 //! swarm's own attributes: from its importers, its Hermes plugin and its gateway.
 
 use super::{Oddities, Producer};
-use crate::dialect::{Draft, Field, TIME_ESTIMATED, TRACE_ID_GUESSED};
+use crate::dialect::{Draft, Field, REVISION, TIME_ESTIMATED, TRACE_ID_GUESSED};
 use crate::{Kind, Role, routine};
 
 pub(super) const PRODUCER: Producer = Producer {
     keys: &[
         (Field::TimeEstimated, &[TIME_ESTIMATED]),
         (Field::TraceIdGuessed, &[TRACE_ID_GUESSED]),
+        (Field::Revision, &[REVISION]),
         (Field::Purpose, &["swarm.purpose"]),
         (Field::CallCount, &["swarm.llm.call_count"]),
         (Field::Content, &[routine::ATTRIBUTE]),

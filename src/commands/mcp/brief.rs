@@ -42,6 +42,8 @@ pub fn tools_query(tree: TurnId) -> String {
 }
 
 /// In brief, a span's first records with the start of each. Its messages are in its input and output.
+///
+/// Any sender can name any span, so a verified bot's span shows only that bot's records.
 pub fn logs_query(span: SpanId, whole: bool) -> String {
     let (bytes, choice) = match whole {
         true => (i32::MAX as usize, "ORDER BY time".to_owned()),
@@ -55,7 +57,11 @@ pub fn logs_query(span: SpanId, whole: bool) -> String {
     format!(
         "SELECT time, bot, severity_text, event_name, left(body, {bytes}) AS body,
                 left(attributes, {bytes}) AS attributes
-         FROM logs WHERE span_id = '{span}' {choice}"
+         FROM logs WHERE span_id = '{span}' AND EXISTS (
+             SELECT 1 FROM tree_spans AS named
+             WHERE named.span_id = '{span}' AND named.trace_id = logs.trace_id
+               AND (named.sender IS NULL OR named.sender = logs.sender)
+         ) {choice}"
     )
 }
 

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use self::calls::CallingTurn;
 use self::conversation::Conversation;
 use self::steps::Steps;
-use crate::call_mark::{CallMark, recorder};
+use crate::call_mark::{CallMark, CallTokens, recorder};
 use crate::exchange::Exchanges;
 use crate::sketch::Heard;
 use crate::{
@@ -187,6 +187,7 @@ fn turn_facts(spans: Spans<'_, '_, '_>) -> TurnFacts {
             .filter(|_| model_calls().any(|it| it.span.head.model.is_none()))
             .map(str::to_owned),
         call_marks,
+        call_tokens: model_calls().filter_map(|it| CallTokens::of(&it.span.head)).collect(),
         lone_recorder,
         masks: Text::masks(turn.message.iter().chain(&turn.reply)),
         faults: Vec::new(),

@@ -116,7 +116,7 @@ pub fn infer<'a>(
     let turns = turns.filter(|it| window.turns.contains(&it.turn.start_time) && !it.is_plumbing());
     let turns = Vec::from_iter(turns.sorted_by_key(|it| (it.turn.start_time, it.turn.turn_id)));
     let mut repeats = repeats::find(&turns);
-    repeats.extend(transcribed::find(&turns));
+    repeats.extend(transcribed::find(&turns, &repeats));
     let is_free =
         |it: &&&TurnFacts| it.is_left_to_inference() && !repeats.contains_key(&it.turn.turn_id);
     let receivers = Receiver::all(turns.iter().filter(is_free).copied(), sketches);

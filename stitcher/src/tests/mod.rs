@@ -4,6 +4,7 @@ mod counting;
 mod discovery;
 mod identity;
 mod plumbing;
+mod transcripts;
 
 use itertools::Itertools;
 use serde_json::Value;

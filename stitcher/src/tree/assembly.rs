@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::TurnParts;
 use super::handoffs::{self, Paired};
-use crate::{CallFacts, CallKind, Cause, Outcome, Turn, TurnFacts, TurnId, TurnStatus};
+use crate::{Call, CallFacts, CallKind, Cause, Outcome, Turn, TurnFacts, TurnId, TurnStatus};
 
 pub(crate) struct Assembly<'p> {
     pub parts: &'p [TurnParts],
@@ -29,8 +29,11 @@ impl<'p> Assembly<'p> {
         let (root, others) = (&parts[0], &parts[1..]);
         let (folded, shown): (Vec<_>, Vec<_>) = others.iter().partition(|it| it.facts.is_folded());
         let folded = HashMap::from_iter(folded.into_iter().map(|it| (it.facts.turn.turn_id, it)));
-        let mut turns =
-            Vec::from_iter([root].into_iter().chain(shown).map(|it| assembled(it, &folded)));
+        let shown = || [root].into_iter().chain(shown.iter().copied());
+        let calls = shown().filter(|_| !folded.is_empty()).flat_map(|it| &it.calls);
+        let calls = calls.filter_map(|it| Some((it.call.tool_call_id.as_deref()?, &it.call)));
+        let calls = HashMap::from_iter(calls);
+        let mut turns = Vec::from_iter(shown().map(|it| assembled(it, &folded, &calls)));
         let ids = turns.iter().map(|it| it.turn.turn_id);
         let mut positions = HashMap::from_iter(ids.zip(0..));
         for (id, part) in &folded {
@@ -90,15 +93,25 @@ impl<'p> Assembly<'p> {
     }
 }
 
-/// A turn that a stand-in was replaced by takes that one's place under its caller.
-fn assembled<'p>(part: &'p TurnParts, folded: &HashMap<TurnId, &'p TurnParts>) -> Assembled<'p> {
+/// A turn whose cause is folded away hangs under what is shown in that one's place. `shown_calls`
+/// are by their tool call ids.
+fn assembled<'p>(
+    part: &'p TurnParts,
+    folded: &HashMap<TurnId, &'p TurnParts>,
+    shown_calls: &HashMap<&str, &Call>,
+) -> Assembled<'p> {
     let mut it = Assembled { facts: &part.facts, turn: part.facts.turn.clone(), found_by: None };
-    if let Some(own) = it.turn.cause
-        && let Some(stand_in) = folded.get(&own.turn_id)
-        && let Some(cause) = stand_in.facts.turn.cause
-    {
+    let Some(own) = it.turn.cause else { return it };
+    let Some(above) = folded.get(&own.turn_id) else { return it };
+    let Some(cause) = above.facts.turn.cause else { return it };
+    if above.facts.is_replaced {
         it.turn.cause = Some(Cause { link: own.link, ..cause });
-        it.found_by = stand_in.calls.iter().find(|call| call.kind == CallKind::StandIn);
+        it.found_by = above.calls.iter().find(|call| call.kind == CallKind::StandIn);
+    } else {
+        let call = above.calls.iter().find(|it| it.call.call_span_id == own.span_id);
+        let twin = call.and_then(|it| shown_calls.get(it.call.tool_call_id.as_deref()?));
+        let place = twin.map_or(cause, |call| call.as_cause(None));
+        it.turn.cause = Some(Cause { turn_id: place.turn_id, span_id: place.span_id, ..own });
     }
     it
 }

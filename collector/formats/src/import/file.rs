@@ -207,7 +207,7 @@ impl<'a, 'i> File<'a, 'i> {
             Format::PythonSpan => (download(python_sdk::decode)?, Source::Otlp),
             Format::ClaudeLine | Format::CodexLine => {
                 let reader = if format == Format::ClaudeLine {
-                    Transcript::claude()
+                    Transcript::claude(self.path)
                 } else {
                     Transcript::codex()
                 };

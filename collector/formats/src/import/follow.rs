@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::file::File;
 use super::sniff::{Container, HEAD_BYTES};
 use super::streams::Bookmark;
-use super::{BUFFER_BYTES, Chosen, Importer, Input, Stopped, find};
+use super::{BUFFER_BYTES, Chosen, Importer, Input, Stopped, find, put_causes_first};
 use crate::transcript::Delegations;
 
 /// How many of the calls that may yet start a subagent are kept between readings.
@@ -52,6 +52,7 @@ impl Follower {
             let known = self.files.get(&key(input));
             known.is_none_or(|known| (known.bytes, known.modified) != (input.bytes, input.modified))
         });
+        put_causes_first(&mut inputs);
         inputs
     }
 

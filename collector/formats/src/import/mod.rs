@@ -68,12 +68,10 @@ pub struct Input {
     pub modified: Option<SystemTime>,
 }
 
-/// The files at or below a path, following links. They are in order of name, except that a
-/// session's transcript comes before those of its subagents, which are beside it or in a folder.
+/// The files at or below a path, following links. A folder's files come in order of name, and
+/// before those of its folders. None is opened.
 pub fn find(path: &Path) -> impl Iterator<Item = Result<Input, (PathBuf, io::Error)>> {
-    let order = |it: &DirEntry| {
-        (it.file_type().is_dir(), transcript::depth(it.path()), it.file_name().to_owned())
-    };
+    let order = |it: &DirEntry| (it.file_type().is_dir(), it.file_name().to_owned());
     WalkDir::new(path).follow_links(true).sort_by_key(order).into_iter().filter_map(move |entry| {
         let found = entry.and_then(|entry| {
             let chosen = if entry.depth() == 0 { Chosen::Named } else { Chosen::Found };
@@ -91,11 +89,25 @@ pub fn find(path: &Path) -> impl Iterator<Item = Result<Input, (PathBuf, io::Err
     })
 }
 
+/// Moves each subagent's transcript after that of the agent which started it, if that is beside it.
+pub fn put_causes_first(inputs: &mut [Input]) {
+    for of_one_folder in
+        inputs.chunk_by_mut(|left, right| left.path.parent() == right.path.parent())
+    {
+        of_one_folder.sort_by_cached_key(|input| transcript::depth(&input.path));
+    }
+}
+
+/// Takes the secrets out of a prompt that an id is made from. Ids are not masked, so a guess at a
+/// secret could otherwise be tested against one.
+pub type WithoutSecrets = fn(String) -> String;
+
 type Sink<'a> = dyn FnMut(&Path, Item) -> Result<(), Stopped> + 'a;
 
 /// One import, of any number of files.
 pub struct Importer<'a> {
     bot: Option<String>,
+    without_secrets: WithoutSecrets,
     sink: &'a mut Sink<'a>,
     family: Family,
     delegations: Delegations,
@@ -106,9 +118,13 @@ pub struct Importer<'a> {
 impl<'a> Importer<'a> {
     /// `bot` names the sender of ATOF events, in place of their file's name. `sink` is given each
     /// item with the path of its file.
-    pub fn new(bot: Option<String>, sink: &'a mut Sink<'a>) -> Self {
+    pub fn new(
+        bot: Option<String>,
+        without_secrets: WithoutSecrets,
+        sink: &'a mut Sink<'a>,
+    ) -> Self {
         let (family, delegations, transcript_notes) = Default::default();
-        Self { bot, sink, family, delegations, transcript_notes }
+        Self { bot, without_secrets, sink, family, delegations, transcript_notes }
     }
 
     pub fn read(

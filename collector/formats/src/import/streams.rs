@@ -103,5 +103,6 @@ impl TranscriptFile {
 }
 
 fn output<'o>(spans: &'o mut SpansByBot, importer: &'o mut Importer) -> Output<'o> {
-    Output { spans, delegations: &mut importer.delegations, notes: &mut importer.transcript_notes }
+    let Importer { delegations, transcript_notes, without_secrets, .. } = importer;
+    Output { spans, delegations, notes: transcript_notes, without_secrets: *without_secrets }
 }

@@ -28,11 +28,37 @@ const TASK_IDS: [&str; 3] = ["agentId", "resumedAgentId", "backgroundTaskId"];
 const LOCAL_OUTPUT: [&str; 3] = ["<local-command-", "<bash-", "<system-reminder>"];
 /// The model of a message that Claude Code wrote itself.
 const NO_MODEL: &str = "<synthetic>";
+/// The subagents whose files may start with a copy of the session's history.
+const OFFSHOOTS: [Offshoot; 2] = [
+    Offshoot {
+        id_prefix: "acompact",
+        name: "compaction",
+        openings: &[
+            "Your task is to create a detailed summary",
+            "CRITICAL: Respond with TEXT ONLY",
+        ],
+    },
+    Offshoot {
+        id_prefix: "aside_question",
+        name: "side-question",
+        openings: &["<system-reminder>This is a side question"],
+    },
+];
 /// More than are ever run at once.
 const MAX_SIDECHAINS: usize = 64;
 
+struct Offshoot {
+    id_prefix: &'static str,
+    name: &'static str,
+    /// How its own prompt starts. Nothing else marks where the history ends.
+    openings: &'static [&'static str],
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Claude {
+    /// The id of the tool call that started the subagent whose file this is, until its first line.
+    #[serde(skip)]
+    call_id: Option<String>,
     /// The agent whose file this is.
     own: Option<Thread>,
     /// Version 1 writes subagents' lines in the session's file, each pointing at the one before.
@@ -49,12 +75,20 @@ struct Thread {
     /// A slash command or a summary, which starts a turn only if the model is then called.
     #[serde(skip)]
     possible_prompt: Option<(Vec<Value>, u64)>,
+    /// Set while the lines are an offshoot's copy of the history.
+    #[serde(skip)]
+    in_history_of: Option<&'static Offshoot>,
 }
 
 impl Claude {
+    pub fn started_by(call_id: Option<&str>) -> Self {
+        Self { call_id: call_id.map(str::to_owned), ..Self::default() }
+    }
+
     pub fn read(&mut self, line: Value, output: &mut Output) -> Option<Self> {
         match line["type"].as_str().unwrap_or_default() {
             "user" | "assistant" if line["message"].is_object() => {}
+            "attachment" if line["attachment"]["type"] == "queued_command" => {}
             kind if BOOKKEEPING.contains(&kind) => return None,
             kind => {
                 note_unknown(kind, output);
@@ -70,10 +104,10 @@ impl Claude {
             self.sidechain(&line, output).read(line, output);
             return None;
         }
-        let own = self.own.get_or_insert_with(|| Thread::new(&line));
+        let own = self.own.get_or_insert_with(|| Thread::new(&line, self.call_id.take()));
         let bookmark = own.read(line, output)?;
         self.sidechains.drain(..).for_each(|thread| thread.finish(output));
-        Some(Self { own: Some(bookmark), sidechains: Vec::new() })
+        Some(Self { own: Some(bookmark), ..Self::default() })
     }
 
     pub fn finish(self, output: &mut Output) {
@@ -92,7 +126,7 @@ impl Claude {
             if self.sidechains.len() >= MAX_SIDECHAINS {
                 self.sidechains.remove(0).finish(output);
             }
-            self.sidechains.push(Thread::new(line));
+            self.sidechains.push(Thread::new(line, None));
             self.sidechains.len() - 1
         });
         &mut self.sidechains[index]
@@ -100,32 +134,49 @@ impl Claude {
 }
 
 impl Thread {
-    fn new(first_line: &Value) -> Self {
+    fn new(first_line: &Value, call_id: Option<String>) -> Self {
         let text = |key: &str| first_line[key].as_str().map(str::to_owned);
         let is_subagent = first_line["isSidechain"] == true;
-        let name = match text("agentId") {
-            _ if !is_subagent => text("agentName").unwrap_or("claude-code".into()),
-            Some(id) if id.starts_with("acompact") => "compaction".into(),
-            _ => "subagent".into(),
+        let id = text("agentId").filter(|_| is_subagent);
+        let offshoot = OFFSHOOTS.iter().find(|it| id.iter().any(|id| id.starts_with(it.id_prefix)));
+        let name = match offshoot {
+            Some(offshoot) => offshoot.name.into(),
+            None if is_subagent => "subagent".into(),
+            None => text("agentName").unwrap_or("claude-code".into()),
         };
         let agent = Agent {
             name,
             session_id: text("sessionId"),
             parent_session_id: is_subagent.then(|| text("sessionId").unwrap_or_default()),
-            id: text("agentId").filter(|_| is_subagent),
+            id,
+            call_id,
             provider: Some("anthropic".into()),
         };
-        Self::resuming(Conversation::of(agent), 0)
+        Self { in_history_of: offshoot, ..Self::resuming(Conversation::of(agent), 0) }
     }
 
     fn resuming(conversation: Conversation, time: u64) -> Self {
-        Self { conversation, time, last_line: Value::Null, possible_prompt: None }
+        Self {
+            conversation,
+            time,
+            last_line: Value::Null,
+            possible_prompt: None,
+            in_history_of: None,
+        }
     }
 
     /// Returns a bookmark if the line starts a model call.
     fn read(&mut self, mut line: Value, output: &mut Output) -> Option<Self> {
-        self.time = time_of(&line).unwrap_or(self.time);
         self.last_line = line.take_field("uuid");
+        if line["type"] == "attachment" {
+            self.read_queued(line);
+            return None;
+        }
+        self.time = time_of(&line).unwrap_or(self.time);
+        if let Some(offshoot) = self.in_history_of {
+            self.pass_history(offshoot, line, output);
+            return None;
+        }
         let agent = &mut self.conversation.agent;
         // A resumed session's file starts with lines of the earlier one.
         agent.session_id = line.take_text("sessionId").or(agent.session_id.take());
@@ -141,6 +192,26 @@ impl Thread {
 
     fn finish(mut self, output: &mut Output) {
         self.conversation.end_turn(None, output);
+    }
+
+    /// Reads what was typed, or what came, while the agent worked. It is input to the next call.
+    fn read_queued(&mut self, mut line: Value) {
+        if self.in_history_of.is_none() {
+            let prompt = line.take_field("attachment").take_field("prompt");
+            self.conversation.overhear("user", parts(prompt));
+        }
+    }
+
+    /// Skips a line, which the session's own file has too, unless it is the offshoot's prompt.
+    fn pass_history(&mut self, offshoot: &Offshoot, mut line: Value, output: &mut Output) {
+        let said = parts(line.take_field("message").take_field("content"));
+        let opens = |text: &&str| offshoot.openings.iter().any(|it| text.starts_with(it));
+        let prompt = said.iter().filter_map(text_of).find(opens);
+        let Some(prompt) = prompt.filter(|_| line["type"] == "user") else { return };
+        let asked = prompt.split_once("</system-reminder>").map_or(prompt, |(_, asked)| asked);
+        self.in_history_of = None;
+        self.begin_turn(vec![text_part(asked.trim().into())], self.time, output);
+        self.conversation.hear("user", said, self.time);
     }
 
     fn read_user(&mut self, mut line: Value, output: &mut Output) {
@@ -209,8 +280,8 @@ impl Thread {
         let agent = &self.conversation.agent;
         let line = self.last_line.as_str().filter(|_| agent.parent_session_id.is_some());
         let agent_id = agent.id.as_deref().or(line).unwrap_or_default();
-        let id =
-            Id::of_texts(&[&time.to_string(), agent_id, &flattened(&prompt).unwrap_or_default()]);
+        let text = (output.without_secrets)(flattened(&prompt).unwrap_or_default());
+        let id = Id::of_texts(&[&time.to_string(), agent_id, &text]);
         self.conversation.begin_turn(id, time, output);
         self.conversation.ask(prompt, time, output);
     }
@@ -245,6 +316,8 @@ impl Thread {
                 self.conversation.say([part], self.time);
             }
         }
+        // A line may add nothing but its counts.
+        self.conversation.say([], self.time);
         let call = self.conversation.call()?;
         (call.response_id, call.request_id) = (response_id, request_id);
         call.model = message.take_text("model");

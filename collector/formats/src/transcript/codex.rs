@@ -33,6 +33,8 @@ pub(crate) struct Codex {
     has_usage_records: bool,
     /// Newer versions say when a turn starts, and older ones only what the user said.
     marks_turns: bool,
+    /// How many turns have begun that were not marked. It tells apart those with the same prompt.
+    unmarked_turns: u64,
     /// Whether the lines are a fork's copy of turns that were taken before it began.
     is_in_history: bool,
     #[serde(skip)]
@@ -103,6 +105,7 @@ impl Codex {
             name: name
                 .unwrap_or_else(|| if parent.is_some() { "subagent" } else { "codex" }.into()),
             id: id.clone().filter(|_| parent.is_some()),
+            call_id: None,
             session_id: id,
             parent_session_id: parent,
             provider: text(&["/model_provider"]),
@@ -161,8 +164,11 @@ impl Codex {
 
     fn ask(&mut self, prompt: Vec<Value>, output: &mut Output) {
         if !self.marks_turns {
-            let text = flattened(&prompt).unwrap_or_default();
-            self.begin_turn(&format!("{} {text}", self.total_tokens), output);
+            // A fork repeats these, and gives its copy of a line a new time.
+            let text = (output.without_secrets)(flattened(&prompt).unwrap_or_default());
+            self.unmarked_turns += 1;
+            let name = format!("{} {} {text}", self.unmarked_turns, self.total_tokens);
+            self.begin_turn(&name, output);
         }
         // What the user adds while the agent works is only input to its next call.
         if matches!(self.conversation.turn(), Some((_, 0))) {
@@ -185,7 +191,7 @@ impl Codex {
         let bookmark = (self.stage != Stage::Speaking).then(|| self.begin_call(output));
         self.stage = if bookmark.is_some() { Stage::Counted } else { Stage::Over };
         self.conversation.call()?.usage = usage(counts);
-        // This makes the copy that has the usage the one that ends last.
+        // This makes the copy that has the usage a later revision.
         self.conversation.say([], self.time);
         bookmark
     }

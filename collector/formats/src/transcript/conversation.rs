@@ -8,7 +8,7 @@ use opentelemetry_proto::tonic::trace::v1::span::Link;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use swarm_model::dialect::TRACE_ID_GUESSED;
+use swarm_model::dialect::{REVISION, TRACE_ID_GUESSED};
 
 use super::Output;
 use super::delegations::{Cause, Clue};
@@ -24,6 +24,8 @@ pub struct Agent {
     /// For a subagent: the session that started it.
     pub parent_session_id: Option<String>,
     pub id: Option<String>,
+    /// For a subagent: the id of the tool call that started it, where a file beside its own says.
+    pub call_id: Option<String>,
     pub provider: Option<String>,
 }
 
@@ -45,7 +47,9 @@ struct Turn {
     start: u64,
     end: u64,
     calls: usize,
-    /// What the producer's own spans call it.
+    /// How many times it has changed, so that the spans of a longer reading replace a shorter one's.
+    revision: u32,
+    /// What the producer's own spans call it. A transcript that names a turn also says when it ends.
     name: Option<String>,
     cause: Option<Cause>,
     /// Whether `cause` is background work that has ended, rather than a call that asked for this.
@@ -110,10 +114,9 @@ impl Conversation {
         self.turn.as_ref().map(|turn| (turn.id, turn.calls))
     }
 
-    /// Whether the model has more to do: it has not been called yet, or it last asked for a tool.
+    /// Whether the model has more to do: it has not been called yet, or has not given its answer.
     pub fn is_working(&self) -> bool {
-        let wants_tool = |call: &Call| call.parts.iter().any(|part| part["type"] == "tool_call");
-        self.turn.is_some() && self.unfinished.call.as_ref().is_none_or(wants_tool)
+        self.turn.is_some() && self.unfinished.call.as_ref().is_none_or(Call::leads_to_more)
     }
 
     pub fn awaits(&self, call_id: &str) -> bool {
@@ -136,11 +139,15 @@ impl Conversation {
 
     /// Adds to what the turn is asked. For a subagent, that shows which call started it.
     pub fn ask(&mut self, parts: Vec<Value>, time: u64, output: &mut Output) {
+        self.revise();
         let Some(turn) = &mut self.turn else { return };
         if let (Some(session), None) = (&self.agent.parent_session_id, &turn.cause) {
             let prompt = flattened(&parts);
-            let clues =
-                [self.agent.id.as_deref().map(Clue::Task), prompt.as_deref().map(Clue::Prompt)];
+            let clues = [
+                self.agent.id.as_deref().map(Clue::Task),
+                self.agent.call_id.as_deref().map(Clue::Call),
+                prompt.as_deref().map(Clue::Prompt),
+            ];
             let find = |clue| output.delegations.find(session, clue, time);
             let is_new = |cause: &&Cause| cause.time > self.last_turn_start;
             let call = clues.into_iter().flatten().filter_map(find).find(is_new);
@@ -163,6 +170,11 @@ impl Conversation {
     /// Adds a message to the next model call's input.
     pub fn hear(&mut self, role: &str, parts: Vec<Value>, time: u64) {
         self.ready_time = time;
+        self.overhear(role, parts);
+    }
+
+    /// The same for a message that did not hold the call up.
+    pub fn overhear(&mut self, role: &str, parts: Vec<Value>) {
         self.unfinished.unseen.extend((!parts.is_empty()).then(|| message(role, parts)));
     }
 
@@ -214,8 +226,10 @@ impl Conversation {
         let agent = text(["subagent_type", "agent_type"]).map(str::to_owned);
         let cause = Cause { trace: turn.id, span: id, time, agent };
         if let Some(session) = &self.agent.session_id {
+            let prompt = text(["prompt", "message"]);
             let clues = [
-                text(["prompt", "message"]).map(Clue::Prompt),
+                prompt.map(Clue::Prompt),
+                prompt.map(|_| Clue::Call(&call_id)),
                 text(["to", "target"]).map(Clue::Task),
             ];
             clues
@@ -272,7 +286,11 @@ impl Conversation {
 
     /// Ends the turn, at `stated_end` if the transcript says when. One that was cut off stays open.
     pub fn end_turn(&mut self, stated_end: Option<u64>, output: &mut Output) {
-        let is_working = self.is_working();
+        if let Some(time) = stated_end {
+            self.reach(time);
+        }
+        let lacks_end = stated_end.is_none() && self.turn.iter().any(|turn| turn.name.is_some());
+        let is_working = self.is_working() || lacks_end;
         let last_parts = self.unfinished.call.iter().flat_map(|call| &call.parts);
         let reply = Vec::from_iter(
             last_parts.filter(|part| !is_working && text_of(part).is_some()).cloned(),
@@ -281,11 +299,12 @@ impl Conversation {
         let (asked, error) = (mem::take(&mut self.unfinished.asked), self.unfinished.error.take());
         let Some(turn) = self.turn.take().filter(|turn| turn.has_start) else { return };
         self.last_turn_start = turn.start;
-        let end = stated_end.or((!is_working || error.is_some()).then_some(turn.end));
-        let interval = (turn.start, end.map_or(0, |end| end.max(turn.end)));
+        let has_ended = stated_end.is_some() || !is_working || error.is_some();
+        let interval = (turn.start, if has_ended { turn.end } else { 0 });
         let mut span = self.span(&turn, turn.id, "invoke_agent", &self.agent.name, interval);
         let one_message =
             |role, parts: Vec<_>| (!parts.is_empty()).then(|| vec![message(role, parts)]);
+        span.attributes.put(REVISION, turn.revision);
         span.attributes.put("turn.id", turn.name.as_deref());
         span.attributes.put("gen_ai.agent.id", self.agent.id.as_deref());
         span.attributes.put("gen_ai.input.messages", one_message("user", asked));
@@ -308,6 +327,7 @@ impl Conversation {
             said["finish_reason"] = reason.into();
         }
         let attributes = &mut span.attributes;
+        attributes.put(REVISION, turn.revision);
         attributes.put("gen_ai.provider.name", self.agent.provider.as_deref());
         attributes.put("gen_ai.request.model", model);
         attributes.put("gen_ai.response.id", call.response_id);
@@ -321,6 +341,11 @@ impl Conversation {
     fn reach(&mut self, time: u64) {
         self.ready_time = self.ready_time.max(time);
         self.turn.iter_mut().for_each(|turn| turn.end = turn.end.max(time));
+        self.revise();
+    }
+
+    fn revise(&mut self) {
+        self.turn.iter_mut().for_each(|turn| turn.revision = turn.revision.saturating_add(1));
     }
 
     fn span(
@@ -350,6 +375,15 @@ impl Conversation {
     }
 }
 
+impl Call {
+    /// Whether it asks for a tool, or is only the start of a reply.
+    fn leads_to_more(&self) -> bool {
+        let is_thinking = self.parts.last().is_some_and(|part| part["type"] == "reasoning");
+        self.parts.iter().any(|part| part["type"] == "tool_call")
+            || self.finish_reason.as_deref().map_or(is_thinking, |reason| reason == "tool_use")
+    }
+}
+
 impl Turn {
     fn new(id: Id, start: u64) -> Self {
         Self {
@@ -357,6 +391,7 @@ impl Turn {
             start,
             end: start,
             calls: 0,
+            revision: 0,
             name: None,
             cause: None,
             is_woken: false,

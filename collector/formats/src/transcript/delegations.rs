@@ -28,6 +28,8 @@ pub(crate) struct Cause {
 pub enum Clue<'a> {
     /// The id of a subagent or a background task.
     Task(&'a str),
+    /// The id of the tool call.
+    Call(&'a str),
     /// What a subagent was asked, which is known before its id is.
     Prompt(&'a str),
     /// Nothing but the time, which gives the turn that was under way.
@@ -38,6 +40,7 @@ impl Clue<'_> {
     fn key(self, session: &str) -> Id {
         match self {
             Self::Task(id) => Id::of_texts(&[session, "task", id]),
+            Self::Call(id) => Id::of_texts(&[session, "call", id]),
             Self::Prompt(text) => Id::of_texts(&[session, "prompt", text.trim()]),
             Self::Time => Id::of_texts(&[session]),
         }

@@ -18,6 +18,7 @@ use serde_json::Value;
 use self::claude::Claude;
 use self::codex::Codex;
 pub(crate) use self::delegations::Delegations;
+use crate::import::WithoutSecrets;
 use crate::notes::Notes;
 use crate::spans::SpansByBot;
 
@@ -26,6 +27,7 @@ pub(crate) struct Output<'a> {
     pub spans: &'a mut SpansByBot,
     pub delegations: &'a mut Delegations,
     pub notes: &'a mut Notes,
+    pub without_secrets: WithoutSecrets,
 }
 
 /// A transcript, part of the way through. What is saved of it holds none of its text.
@@ -36,8 +38,9 @@ pub(crate) enum Transcript {
 }
 
 impl Transcript {
-    pub fn claude() -> Self {
-        Self::Claude(Claude::default())
+    pub fn claude(path: &Path) -> Self {
+        let facts = facts_of_subagent(path).unwrap_or_default();
+        Self::Claude(Claude::started_by(facts["toolUseId"].as_str()))
     }
 
     pub fn codex() -> Self {
@@ -64,15 +67,17 @@ impl Transcript {
 /// How many agents lie between a session and the subagent whose transcript this is, counting that
 /// one, or 0 for any other file. Transcripts are read in this order, so that causes come first.
 pub(crate) fn depth(path: &Path) -> u64 {
-    if !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"agent-")) {
-        return 0;
+    facts_of_subagent(path).map_or(0, |facts| facts["spawnDepth"].as_u64().unwrap_or(1))
+}
+
+/// What Claude Code keeps beside a subagent's transcript, which is null if it keeps nothing.
+fn facts_of_subagent(path: &Path) -> Option<Value> {
+    if !path.file_name()?.as_encoded_bytes().starts_with(b"agent-") {
+        return None;
     }
     let facts = path.with_extension("meta.json");
     let facts = facts.is_file().then(|| fs::read(facts).ok()).flatten().unwrap_or_default();
-    serde_json::from_slice::<Value>(&facts)
-        .ok()
-        .and_then(|it| it["spawnDepth"].as_u64())
-        .unwrap_or(1)
+    Some(serde_json::from_slice(&facts).unwrap_or_default())
 }
 
 fn note_unknown(kind: &str, output: &mut Output) {

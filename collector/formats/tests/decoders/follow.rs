@@ -5,10 +5,12 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use serde_json::json;
 use swarm_formats::import::{Chosen, Follower};
 
-use crate::atif::exchange;
+use crate::atif::{exchange, with};
 use crate::import::{Imported, import, imported_by};
 use crate::otlp_json::{request, span};
-use crate::transcripts::{claude_session, codex_session, latest_copies, lines};
+use crate::transcripts::{
+    claude_session, codex_session, latest_copies, lines, reply, summary, text, tool, user,
+};
 
 /// A follower that is restarted before each look.
 struct Restarted {
@@ -75,4 +77,27 @@ fn only_new_lines_are_read_unless_the_file_was_replaced() {
     assert_eq!(follower.after_writing(line(1) + &line(2)).spans.len(), 1);
     assert_eq!(follower.after_writing(line(3) + &line(4) + &line(5)).spans.len(), 3);
     assert_eq!(follower.after_writing(format!("{:#}", exchange("bot", "go"))).spans.len(), 2);
+}
+
+#[test]
+fn subagents_with_one_prompt_are_linked_before_their_calls_return() {
+    let mut follower = Restarted::new();
+    let ask =
+        |id| reply(2, "asks", tool(id, "Agent", json!({ "subagent_type": id, "prompt": "Look." })));
+    let session = lines(&[user(1, "Go."), ask("left"), ask("right")]);
+    let mut spans = follower.after_writing(&session).spans;
+    for (second, id) in [(3, "right"), (5, "left")] {
+        let own = [user(second, "Look."), reply(second + 1, id, text("Fine."))];
+        let own = own.map(|line| with(line, json!({ "isSidechain": true, "agentId": id })));
+        let path = follower.folder.path().join(format!("agent-{id}.jsonl"));
+        fs::write(path.with_extension("meta.json"), json!({ "toolUseId": id }).to_string())
+            .unwrap();
+        fs::write(path, lines(&own)).unwrap();
+    }
+    spans.extend(follower.after_writing(&session).spans);
+    let summary = summary(&spans);
+    for id in ["left", "right"] {
+        let linked = format!("invoke_agent {id}: Look. -> Fine. [request of execute_tool Agent]");
+        assert!(summary.contains(&linked), "{summary}");
+    }
 }

@@ -42,7 +42,7 @@ pub fn imported_by(read: impl FnOnce(&mut Importer)) -> Imported {
         }
         Ok(())
     };
-    let mut importer = Importer::new(None, &mut sink);
+    let mut importer = Importer::new(None, |text| text, &mut sink);
     read(&mut importer);
     importer.finish().unwrap();
     imported

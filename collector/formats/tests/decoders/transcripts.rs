@@ -24,12 +24,12 @@ fn claude(second: u64, kind: &str, message: Value) -> Value {
     })
 }
 
-fn user(second: u64, text: &str) -> Value {
+pub fn user(second: u64, text: &str) -> Value {
     claude(second, "user", json!({ "role": "user", "content": text }))
 }
 
 /// One line of a reply. Its output so far is as many tokens as its second.
-fn reply(second: u64, id: &str, block: Value) -> Value {
+pub fn reply(second: u64, id: &str, block: Value) -> Value {
     let usage =
         json!({ "input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": second });
     claude(
@@ -39,11 +39,11 @@ fn reply(second: u64, id: &str, block: Value) -> Value {
     )
 }
 
-fn text(text: &str) -> Value {
+pub fn text(text: &str) -> Value {
     json!({ "type": "text", "text": text })
 }
 
-fn tool(id: &str, name: &str, input: Value) -> Value {
+pub fn tool(id: &str, name: &str, input: Value) -> Value {
     json!({ "type": "tool_use", "id": id, "name": name, "input": input })
 }
 
@@ -143,11 +143,13 @@ fn read(files: &[Vec<Value>]) -> Imported {
     import(Chosen::Found, &Vec::from_iter(files.iter().map(|file| ("file", lines(file)))))
 }
 
-/// Of each span's copies, the one that ends last, in order of start.
+/// Of each span's copies, the last revision or the one that has ended, in order of start.
 pub fn latest_copies(spans: &[Span]) -> Vec<Span> {
-    let mut by_end = spans.to_vec();
-    by_end.sort_by_key(|span| span.end_time_unix_nano);
-    let by_id = BTreeMap::from_iter(by_end.into_iter().map(|span| (span.span_id.clone(), span)));
+    let mut by_age = spans.to_vec();
+    by_age.sort_by_key(|span| {
+        (attribute(&span.attributes, "swarm.revision").as_u64(), span.end_time_unix_nano)
+    });
+    let by_id = BTreeMap::from_iter(by_age.into_iter().map(|span| (span.span_id.clone(), span)));
     let mut latest = Vec::from_iter(by_id.into_values());
     latest.sort_by_key(|span| {
         (span.start_time_unix_nano, !span.parent_span_id.is_empty(), span.name.clone())
@@ -156,7 +158,7 @@ pub fn latest_copies(spans: &[Span]) -> Vec<Span> {
 }
 
 /// A line for each span: its tokens or its messages, what it is linked to, and how it ended.
-fn summary(spans: &[Span]) -> String {
+pub fn summary(spans: &[Span]) -> String {
     let spans = latest_copies(spans);
     let line = |span: &Span| {
         let get = |key| attribute(&span.attributes, key);
@@ -352,4 +354,80 @@ fn a_warm_up_before_a_session_and_a_command_within_a_turn_take_none_of_its_work(
     invoke_agent claude-code: Go. -> Gone.
       chat m 100+6
     ");
+}
+
+#[test]
+fn a_side_question_and_a_compaction_add_only_their_own_call_to_the_history_that_they_repeat() {
+    let session = vec![user(1, "Go."), reply(2, "m", text("Gone."))];
+    let offshoot = |id: &str, second, prompt| {
+        let history = session.iter().map(|line| with(line.clone(), json!({ "requestId": id })));
+        let own = [user(second, prompt), reply(second + 1, id, text("So."))];
+        let side = |line| with(line, json!({ "isSidechain": true, "agentId": id }));
+        Vec::from_iter(history.chain(own).map(side))
+    };
+    let question =
+        "<system-reminder>This is a side question from the user.</system-reminder>\n\nWhy?";
+    let files = [
+        session.clone(),
+        offshoot("aside_question-1", 3, question),
+        offshoot("acompact-1", 5, "Your task is to create a detailed summary of it."),
+    ];
+    assert_snapshot!(summary(&read(&files).spans), @r"
+    invoke_agent claude-code: Go. -> Gone.
+      chat m 100+2
+    invoke_agent side-question: Why? -> So. [request of invoke_agent claude-code]
+      chat aside_question-1 100+4
+    invoke_agent compaction: Your task is to create a detailed summary of it. -> So. [request of invoke_agent claude-code]
+      chat acompact-1 100+6
+    ");
+}
+
+#[test]
+fn what_the_user_types_during_a_turn_is_input_to_its_next_call() {
+    let typed = json!({ "attachment": { "type": "queued_command", "prompt": "And the tests." } });
+    let session = vec![
+        user(1, "Go."),
+        reply(2, "first", tool("a", "Bash", json!({}))),
+        result(4, "a", json!({})),
+        with(claude(3, "attachment", Value::Null), typed),
+        reply(5, "second", text("Gone.")),
+    ];
+    let spans = read(&[session]).spans;
+    let input = attribute(&named(&spans, "chat second").attributes, "gen_ai.input.messages");
+    assert_eq!(
+        input[1],
+        json!({ "role": "user", "parts": [{ "type": "text", "content": "And the tests." }] })
+    );
+    assert_eq!(spans.iter().filter(|span| span.parent_span_id.is_empty()).count(), 1);
+}
+
+#[test]
+fn a_prompt_that_is_repeated_in_early_codex_starts_another_turn() {
+    let event = |second, payload| codex(second, "event_msg", payload);
+    let session = vec![
+        codex(1, "session_meta", json!({ "id": "old" })),
+        event(2, json!({ "type": "user_message", "message": "Go." })),
+        event(3, json!({ "type": "turn_aborted" })),
+        event(4, json!({ "type": "user_message", "message": "Go." })),
+        count(5, 100, 101),
+        item(5, "message", json!({ "role": "assistant", "content": "Gone." })),
+    ];
+    assert_snapshot!(summary(&read(&[session]).spans), @r"
+    invoke_agent codex: Go. ->  (failed)
+    invoke_agent codex: Go. -> Gone.
+      chat 100+1
+    ");
+}
+
+#[test]
+fn a_turn_is_open_until_its_transcript_shows_an_end() {
+    let mut codex = codex_session();
+    codex.pop();
+    let thinking = reply(2, "m", json!({ "type": "thinking", "thinking": "How?" }));
+    let mut announcing = reply(2, "m", text("I will look."));
+    announcing["message"]["stop_reason"] = "tool_use".into();
+    for file in [codex, vec![user(1, "Go."), thinking], vec![user(1, "Go."), announcing]] {
+        let summary = summary(&read(&[file]).spans);
+        assert!(summary.lines().next().unwrap().ends_with("->  (open)"), "{summary}");
+    }
 }

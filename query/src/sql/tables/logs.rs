@@ -1,23 +1,24 @@
-//! The `logs` table, which is read from the store a few records at a time.
+//! The `logs` table, which is read from the store one part at a time.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use arrow::datatypes::SchemaRef;
+use swarm_model::SpanId;
 use swarm_model::json::plain;
 use swarm_model::log::LogRecord;
+use swarm_model::time::Nanos;
 use swarm_store::Snapshot;
 
 use super::{item, json};
-use crate::Result;
-use crate::logs::{self, Found};
 use crate::sql::column::Cell::{self, Int, Time};
 use crate::sql::column::{Column, TableInfo, column, maybe, shown, text};
 use crate::sql::selection::Selection;
 use crate::sql::table::{self, Rows, Source, Table, described_by_columns, schema_of};
 use crate::sql::work::Emit;
+use crate::{Result, logs};
 
-const RECORDS_PER_TASK: usize = 8192;
 /// A record may hold a whole prompt.
 const RECORDS_PER_BATCH: usize = 256;
 
@@ -31,7 +32,9 @@ pub(super) struct LogTable {
 pub(in crate::sql) struct LogScan {
     columns: Vec<&'static Column<Vec<LogRecord>>>,
     snapshot: Snapshot,
-    records: Vec<Found>,
+    period: Range<Nanos>,
+    /// The only spans whose records are wanted.
+    spans: Option<Vec<SpanId>>,
 }
 
 #[rustfmt::skip]
@@ -71,22 +74,21 @@ impl Table for LogTable {
         selection: &Selection,
     ) -> Result<Rows> {
         let (snapshot, spans) = (source.view.lock().snapshot().clone(), selection.span_ids());
-        let records = logs::find(&snapshot, &selection.period, |named| {
-            spans.as_ref().is_none_or(|spans| named.is_some_and(|id| spans.contains(&id)))
-        })?;
         let columns = columns.into_iter().map(|at| &self.columns[at]).collect();
-        Ok(Rows::Logged(LogScan { columns, snapshot, records }))
+        Ok(Rows::Logged(LogScan { columns, snapshot, period: selection.period.clone(), spans }))
     }
 }
 
 impl LogScan {
     pub fn tasks(&self) -> usize {
-        self.records.len().div_ceil(RECORDS_PER_TASK)
+        self.snapshot.parts().len()
     }
 
     pub fn run(&self, task: usize, emit: Emit<'_>) -> Result<()> {
         let schema = schema_of(self.columns.iter().copied());
-        let found = self.records.chunks(RECORDS_PER_TASK).nth(task).unwrap_or_default();
+        let found = self.snapshot.distinct_logs(task, &self.period, |named| {
+            self.spans.as_ref().is_none_or(|spans| named.is_some_and(|id| spans.contains(&id)))
+        })?;
         for found in found.chunks(RECORDS_PER_BATCH) {
             let is_only_counted = self.columns.is_empty();
             let records = logs::read(&self.snapshot, if is_only_counted { &[] } else { found })?;
