@@ -14,6 +14,7 @@ use super::file::File;
 use super::sniff::{Container, HEAD_BYTES};
 use super::streams::Bookmark;
 use super::{BUFFER_BYTES, Chosen, Importer, Input, Stopped, find, put_causes_first};
+use crate::ids::Id;
 use crate::transcript::Delegations;
 
 /// How many of the calls that may yet start a subagent are kept between readings.
@@ -32,6 +33,8 @@ struct Followed {
     modified: Option<SystemTime>,
     /// With a hash of the bytes just before it, which shows whether the file was only added to.
     bookmark: Option<(Bookmark, u64)>,
+    /// For a subagent whose call was not known. Its file is read whole again once that is.
+    awaited_cause: Option<Id>,
 }
 
 impl Follower {
@@ -48,6 +51,8 @@ impl Follower {
         let mut inputs = Vec::from_iter(paths.iter().flat_map(|path| find(path)).flatten());
         let mut earlier = mem::take(&mut self.files);
         self.files.extend(inputs.iter().filter_map(|input| earlier.remove_entry(&key(input))));
+        self.files
+            .retain(|_, known| !known.awaited_cause.is_some_and(|it| self.delegations.has(it)));
         inputs.retain(|input| {
             let known = self.files.get(&key(input));
             known.is_none_or(|known| (known.bytes, known.modified) != (input.bytes, input.modified))
@@ -58,7 +63,9 @@ impl Follower {
 
     /// Reads what is new in a file of JSON, and any other file whole.
     pub fn read(&mut self, input: &Input, importer: &mut Importer) -> Result<(), Stopped> {
-        let earlier = self.files.remove(&key(input)).and_then(|known| known.bookmark);
+        let known = self.files.remove(&key(input));
+        importer.awaited_cause = known.as_ref().and_then(|known| known.awaited_cause);
+        let earlier = known.and_then(|known| known.bookmark);
         mem::swap(&mut self.delegations, &mut importer.delegations);
         let bookmark = match read_from(&input.path, earlier, importer) {
             Ok(read) => read?,
@@ -67,7 +74,12 @@ impl Follower {
         mem::swap(&mut self.delegations, &mut importer.delegations);
         self.files.insert(
             key(input),
-            Followed { bytes: input.bytes, modified: input.modified, bookmark },
+            Followed {
+                bytes: input.bytes,
+                modified: input.modified,
+                bookmark,
+                awaited_cause: importer.awaited_cause,
+            },
         );
         Ok(())
     }

@@ -26,6 +26,7 @@ use self::file::File;
 pub use self::follow::Follower;
 use self::sniff::{Container, HEAD_BYTES};
 use crate::atif::Family;
+use crate::ids::Id;
 use crate::notes::Notes;
 use crate::transcript::{self, Delegations};
 
@@ -111,6 +112,7 @@ pub struct Importer<'a> {
     sink: &'a mut Sink<'a>,
     family: Family,
     delegations: Delegations,
+    awaited_cause: Option<Id>,
     /// What is odd about one transcript is odd about hundreds, so it is said once for them all.
     transcript_notes: Notes,
 }
@@ -123,8 +125,8 @@ impl<'a> Importer<'a> {
         without_secrets: WithoutSecrets,
         sink: &'a mut Sink<'a>,
     ) -> Self {
-        let (family, delegations, transcript_notes) = Default::default();
-        Self { bot, without_secrets, sink, family, delegations, transcript_notes }
+        let (family, delegations, awaited_cause, transcript_notes) = Default::default();
+        Self { bot, without_secrets, sink, family, delegations, awaited_cause, transcript_notes }
     }
 
     pub fn read(

@@ -107,6 +107,7 @@ const OTLP_WORDS: &[&str] = &[
     r#""scopeSpans""#,
     r#""instrumentationLibrarySpans""#,
 ];
+const LOG_WORDS: &[&str] = &[r#""resourceLogs""#, r#""resource_logs""#];
 const ATIF_WORDS: &[&str] = &[r#""ATIF-v"#, r#""step_id""#];
 const ATOF_WORDS: &[&str] = &[r#""atof_version""#, r#""parent_uuid""#];
 
@@ -114,6 +115,7 @@ const ATOF_WORDS: &[&str] = &[r#""atof_version""#, r#""parent_uuid""#];
 pub fn resembles_trace(text: &[u8]) -> bool {
     [
         OTLP_WORDS,
+        LOG_WORDS,
         ATIF_WORDS,
         ATOF_WORDS,
         JAEGER_WORDS,

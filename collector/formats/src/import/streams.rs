@@ -103,6 +103,11 @@ impl TranscriptFile {
 }
 
 fn output<'o>(spans: &'o mut SpansByBot, importer: &'o mut Importer) -> Output<'o> {
-    let Importer { delegations, transcript_notes, without_secrets, .. } = importer;
-    Output { spans, delegations, notes: transcript_notes, without_secrets: *without_secrets }
+    Output {
+        spans,
+        delegations: &mut importer.delegations,
+        awaited_cause: &mut importer.awaited_cause,
+        notes: &mut importer.transcript_notes,
+        without_secrets: importer.without_secrets,
+    }
 }

@@ -155,6 +155,12 @@ impl Conversation {
                 self.agent.name.clone_from(name);
             }
             turn.cause = call.or_else(|| find(Clue::Time)).cloned();
+            if call.is_some() {
+                // This reading replaces one of the same lines from before the call was known.
+                turn.revision += 1;
+            } else if let Some(id) = &self.agent.id {
+                *output.awaited_cause = output.delegations.missing(session, Clue::Task(id));
+            }
         }
         self.unfinished.asked.extend(parts);
     }
@@ -304,7 +310,6 @@ impl Conversation {
         let mut span = self.span(&turn, turn.id, "invoke_agent", &self.agent.name, interval);
         let one_message =
             |role, parts: Vec<_>| (!parts.is_empty()).then(|| vec![message(role, parts)]);
-        span.attributes.put(REVISION, turn.revision);
         span.attributes.put("turn.id", turn.name.as_deref());
         span.attributes.put("gen_ai.agent.id", self.agent.id.as_deref());
         span.attributes.put("gen_ai.input.messages", one_message("user", asked));
@@ -327,7 +332,6 @@ impl Conversation {
             said["finish_reason"] = reason.into();
         }
         let attributes = &mut span.attributes;
-        attributes.put(REVISION, turn.revision);
         attributes.put("gen_ai.provider.name", self.agent.provider.as_deref());
         attributes.put("gen_ai.request.model", model);
         attributes.put("gen_ai.response.id", call.response_id);
@@ -369,6 +373,7 @@ impl Conversation {
         span.attributes.put(OPERATION, operation);
         span.attributes.put("gen_ai.agent.name", &*self.agent.name);
         span.attributes.put("gen_ai.conversation.id", self.agent.session_id.as_deref());
+        span.attributes.put(REVISION, turn.revision);
         // If another file has the whole turn, this merges with its copy there.
         span.attributes.put(TRACE_ID_GUESSED, (!turn.has_start).then_some(true));
         span

@@ -71,6 +71,15 @@ impl Delegations {
         (!is_ambiguous).then_some(latest)
     }
 
+    /// The key of a clue that no cause has yet, which [`Self::has`] takes.
+    pub(super) fn missing(&self, session: &str, clue: Clue) -> Option<Id> {
+        Some(clue.key(session)).filter(|key| !self.has(*key))
+    }
+
+    pub fn has(&self, key: Id) -> bool {
+        self.0.range((key, 0, Id::default())..).next().is_some_and(|((found, ..), _)| *found == key)
+    }
+
     pub fn keep_latest(&mut self, count: usize) {
         let mut times = Vec::from_iter(self.0.values().map(|cause| cause.time));
         times.sort_unstable();

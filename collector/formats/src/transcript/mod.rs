@@ -18,6 +18,7 @@ use serde_json::Value;
 use self::claude::Claude;
 use self::codex::Codex;
 pub(crate) use self::delegations::Delegations;
+use crate::ids::Id;
 use crate::import::WithoutSecrets;
 use crate::notes::Notes;
 use crate::spans::SpansByBot;
@@ -26,6 +27,8 @@ use crate::spans::SpansByBot;
 pub(crate) struct Output<'a> {
     pub spans: &'a mut SpansByBot,
     pub delegations: &'a mut Delegations,
+    /// Set for a subagent whose call is not known yet, to the key that it will have in `delegations`.
+    pub awaited_cause: &'a mut Option<Id>,
     pub notes: &'a mut Notes,
     pub without_secrets: WithoutSecrets,
 }

@@ -9,8 +9,9 @@ use crate::atif::{exchange, with};
 use crate::import::{Imported, import, imported_by};
 use crate::otlp_json::{request, span};
 use crate::transcripts::{
-    claude_session, codex_session, latest_copies, lines, reply, summary, text, tool, user,
+    claude_session, codex_session, latest_copies, lines, reply, result, text, tool, user,
 };
+use crate::{attribute, named};
 
 /// A follower that is restarted before each look.
 struct Restarted {
@@ -25,6 +26,10 @@ impl Restarted {
 
     fn after_writing(&mut self, content: impl AsRef<[u8]>) -> Imported {
         fs::write(self.folder.path().join("file"), content).unwrap();
+        self.look()
+    }
+
+    fn look(&mut self) -> Imported {
         let mut follower: Follower = serde_json::from_slice(&self.saved).unwrap();
         let news = follower.news(&[PathBuf::from(self.folder.path())]);
         let imported = imported_by(|importer| {
@@ -79,25 +84,47 @@ fn only_new_lines_are_read_unless_the_file_was_replaced() {
     assert_eq!(follower.after_writing(format!("{:#}", exchange("bot", "go"))).spans.len(), 2);
 }
 
-#[test]
-fn subagents_with_one_prompt_are_linked_before_their_calls_return() {
-    let mut follower = Restarted::new();
-    let ask =
-        |id| reply(2, "asks", tool(id, "Agent", json!({ "subagent_type": id, "prompt": "Look." })));
-    let session = lines(&[user(1, "Go."), ask("left"), ask("right")]);
-    let mut spans = follower.after_writing(&session).spans;
+/// Writes the files of two subagents that have one prompt. Returns the lines that start them.
+fn start_twins(follower: &Restarted) -> String {
     for (second, id) in [(3, "right"), (5, "left")] {
         let own = [user(second, "Look."), reply(second + 1, id, text("Fine."))];
         let own = own.map(|line| with(line, json!({ "isSidechain": true, "agentId": id })));
-        let path = follower.folder.path().join(format!("agent-{id}.jsonl"));
-        fs::write(path.with_extension("meta.json"), json!({ "toolUseId": id }).to_string())
-            .unwrap();
-        fs::write(path, lines(&own)).unwrap();
+        fs::write(follower.folder.path().join(format!("agent-{id}.jsonl")), lines(&own)).unwrap();
     }
-    spans.extend(follower.after_writing(&session).spans);
-    let summary = summary(&spans);
+    let input = |id| json!({ "subagent_type": id, "prompt": "Look." });
+    let ask = |id| reply(2, "asks", tool(id, "Agent", input(id)));
+    lines(&[user(1, "Go."), ask("left"), ask("right")])
+}
+
+#[track_caller]
+fn assert_twins_are_linked(spans: &[Span]) {
+    let spans = latest_copies(spans);
     for id in ["left", "right"] {
-        let linked = format!("invoke_agent {id}: Look. -> Fine. [request of execute_tool Agent]");
-        assert!(summary.contains(&linked), "{summary}");
+        let link = &named(&spans, &format!("invoke_agent {id}")).links[0];
+        let call = spans.iter().find(|span| span.span_id == link.span_id).unwrap();
+        assert_eq!(attribute(&call.attributes, "gen_ai.tool.call.id"), id);
     }
+}
+
+#[test]
+fn subagents_with_one_prompt_are_linked_at_once_by_the_files_beside_theirs() {
+    let mut follower = Restarted::new();
+    for id in ["left", "right"] {
+        let path = follower.folder.path().join(format!("agent-{id}.meta.json"));
+        fs::write(path, json!({ "toolUseId": id }).to_string()).unwrap();
+    }
+    assert_twins_are_linked(&follower.after_writing(start_twins(&follower)).spans);
+}
+
+#[test]
+fn subagents_with_one_prompt_and_no_such_files_are_read_again_once_their_calls_return() {
+    let mut follower = Restarted::new();
+    let started = start_twins(&follower);
+    let results = ["left", "right"].map(|id| result(9, id, json!({ "agentId": id })));
+    let returned = started.clone() + &lines(&results);
+    let mut spans = follower.after_writing(started).spans;
+    spans.extend(follower.after_writing(returned).spans);
+    spans.extend(follower.look().spans);
+    assert_twins_are_linked(&spans);
+    assert_eq!(follower.look().spans, []);
 }

@@ -1,8 +1,9 @@
 use prost::encoding::{bytes, fixed64, string};
 use serde_json::json;
+use swarm_formats::import::Chosen;
 use swarm_formats::{otlp_json, otlp_logs};
 
-use crate::import::one;
+use crate::import::{import, one};
 use crate::spans;
 
 fn field(number: u32, inner: Vec<u8>) -> Vec<u8> {
@@ -65,4 +66,11 @@ fn a_request_of_countless_empty_fields_or_records_is_refused() {
     assert_eq!(error.to_string(), "more than 2000000 fields in one request of logs");
     let error = otlp_logs(&request(vec![Vec::new(); 100_001])).unwrap_err();
     assert_eq!(error.to_string(), "more than 100000 log records in one request");
+}
+
+#[test]
+fn a_damaged_file_of_logs_in_a_folder_is_a_problem_and_is_not_skipped() {
+    let damaged = r#"{"resourceLogs":[{"scopeLogs":[{"logRecords":[{}]}]}],}"#;
+    let remarks = import(Chosen::Found, &[("file", damaged)]).remarks;
+    assert_eq!(remarks, [r#"file: Problem("line 1: bad JSON: trailing comma")"#]);
 }

@@ -47,7 +47,7 @@ pub fn tool(id: &str, name: &str, input: Value) -> Value {
     json!({ "type": "tool_use", "id": id, "name": name, "input": input })
 }
 
-fn result(second: u64, id: &str, details: Value) -> Value {
+pub fn result(second: u64, id: &str, details: Value) -> Value {
     let content = json!([{ "type": "tool_result", "tool_use_id": id, "content": "done" }]);
     with(claude(second, "user", json!({ "content": content })), json!({ "toolUseResult": details }))
 }
@@ -158,7 +158,7 @@ pub fn latest_copies(spans: &[Span]) -> Vec<Span> {
 }
 
 /// A line for each span: its tokens or its messages, what it is linked to, and how it ended.
-pub fn summary(spans: &[Span]) -> String {
+fn summary(spans: &[Span]) -> String {
     let spans = latest_copies(spans);
     let line = |span: &Span| {
         let get = |key| attribute(&span.attributes, key);
