@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 
 use foldhash::{HashMap, HashSet};
+use swarm_model::Purpose;
 use swarm_model::time::{Nanos, SECOND};
 
 use crate::{CallTokens, Cause, TurnFacts, TurnId};
@@ -16,7 +17,7 @@ const SLACK: Nanos = 5 * SECOND;
 const MAX_NEIGHBOURS: usize = 64;
 
 /// What shows that two turns are the same work, the weightiest first.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Evidence {
     has_same_response: bool,
     is_in_conversation: bool,
@@ -31,8 +32,10 @@ struct Evidence {
 ///
 /// Only the operator can import a transcript, so a verified bot's turn may give way to one.
 pub(super) fn find(turns: &[&TurnFacts], known: &HashMap<TurnId, Cause>) -> Vec<(TurnId, Cause)> {
-    let is_candidate =
-        |it: &&TurnFacts| !it.call_tokens.is_empty() && !known.contains_key(&it.turn.turn_id);
+    let is_candidate = |it: &&TurnFacts| {
+        (it.turn.totals.llm_calls > 0 || it.is_left_to_inference())
+            && !known.contains_key(&it.turn.turn_id)
+    };
     let (transcribed, traced): (Vec<_>, Vec<_>) =
         turns.iter().copied().filter(is_candidate).partition(|it| it.is_transcribed);
     let mut pairs = Vec::new();
@@ -66,18 +69,24 @@ pub(super) fn find(turns: &[&TurnFacts], known: &HashMap<TurnId, Cause>) -> Vec<
 
 /// Nothing, unless it is enough. Some transcripts count only the start of a reply's output.
 fn evidence(transcribed: &TurnFacts, traced: &TurnFacts) -> Option<Evidence> {
-    let first = transcribed.call_tokens.first()?;
+    let session = transcribed.turn.session_id.as_ref();
+    let has_same_session = session.is_some() && session == traced.turn.session_id.as_ref();
+    let (Some(first), false) = (transcribed.call_tokens.first(), traced.call_tokens.is_empty())
+    else {
+        // The model has not answered yet, or never did.
+        let is_conversation = traced.turn.purpose == Purpose::Conversation;
+        return (has_same_session && is_conversation).then(Evidence::default);
+    };
     let twin = traced.call_tokens.iter().find(|call| call.input == first.input)?;
     let inputs = HashSet::from_iter(traced.call_tokens.iter().map(|call| call.input));
     let shared = transcribed.call_tokens.iter().filter(|call| inputs.contains(&call.input));
-    let session = transcribed.turn.session_id.as_ref();
     let found = Evidence {
         has_same_response: transcribed
             .call_marks
             .first()
             .is_some_and(|it| traced.call_marks.contains(it)),
         is_in_conversation: twin.is_conversation,
-        has_same_session: session.is_some() && session == traced.turn.session_id.as_ref(),
+        has_same_session,
         shared_calls: shared.count(),
         has_same_output: twin.output == first.output,
     };

@@ -65,3 +65,14 @@ fn one_transcript_stands_for_only_one_of_two_runs_that_begin_alike() {
     let turns = [traced(10, &[100, 300]), traced(30, &[100, 200]), transcribed(20, &[100, 200])];
     assert_eq!(inputs(&turns), [(10, 400), (20, 300)]);
 }
+
+#[test]
+fn a_turn_that_no_model_answered_is_known_by_its_session() {
+    let of = |session: &str, turn| each(turn, |head| head.session_id = Some(session.into()));
+    for (calls, session, roots) in
+        [(&[][..], "s", &[20][..]), (&[100], "s", &[10]), (&[], "t", &[10, 20])]
+    {
+        let spans = [of(session, traced(10, calls)), of("s", transcribed(20, &[]))].concat();
+        assert_eq!(Vec::from_iter(trees(&spans).iter().map(|it| it.summary.tree_id.0)), roots);
+    }
+}
