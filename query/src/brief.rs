@@ -1,4 +1,4 @@
-//! What a step was asked and what it answered, in a line each, for the pages and the terminal.
+//! What a step was asked and what it answered, in a line each, for the pages, the terminal and MCP.
 
 use itertools::Itertools;
 use serde_json::Value;
@@ -10,7 +10,7 @@ use swarm_model::time::Nanos;
 use swarm_model::{Kind, Purpose, json};
 use swarm_stitcher::{Line, Placed, Tree, TurnId};
 
-use crate::{Detail, Reader, Result, load_with_findings};
+use crate::{Detail, Error, Reader, Result, find, load_with_findings};
 
 const WIDTH: usize = 160;
 /// An outline gives no briefs past this many lines, since each takes the reading of a body.
@@ -72,6 +72,15 @@ pub fn fill(view: &View, tree: &mut Tree, lines: impl Iterator<Item = usize>) ->
 }
 
 impl Reader {
+    /// The tree that holds a turn, trace or span, with the briefs of all its lines.
+    pub fn briefed_tree(&self, id: &str, now: Nanos) -> Result<Tree> {
+        let view = self.view()?;
+        let found = load_with_findings(&view, &[find::tree_of(&view, id)?], Detail::Outline, now)?.pop();
+        let mut tree = found.ok_or_else(|| Error::NotFound(id.to_owned()))?;
+        fill(&view, &mut tree, 0..usize::MAX)?;
+        Ok(tree)
+    }
+
     /// Many trees, with briefs in place of bodies. An id that is no longer a root's is left out.
     pub fn outlines(&self, roots: &[TurnId], now: Nanos) -> Result<Vec<Tree>> {
         let (view, mut trees) = (self.view()?, Vec::new());

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
 use swarm_index::{Revision, StoredTurn, View, spans};
 use swarm_model::time::{HOUR, Nanos};
 use swarm_stitcher::Denial;
@@ -19,10 +20,32 @@ pub(crate) fn between(
 ) -> Result<Vec<Denial>> {
     let mut denials = view.denials_between(period)?;
     denials.retain(|denial| bots.is_none_or(|bots| bots.contains(&denial.bot)));
+    place(view, denials.iter_mut())?;
+    Ok(denials)
+}
+
+/// Every bot's, of which only the tree is wanted. Spans are read only where a bot was in several.
+pub(crate) fn with_trees(view: &View, period: Range<Nanos>) -> Result<Vec<Denial>> {
+    let (mut denials, mut unclear) = (view.denials_between(period)?, Vec::new());
+    for denial in &mut denials {
+        match turns_running(view, denial)?.iter().map(|turn| turn.tree_id).dedup().at_most_one() {
+            Ok(tree_id) => denial.tree_id = tree_id,
+            Err(_) => unclear.push(denial),
+        };
+    }
+    place(view, unclear.into_iter())?;
+    Ok(denials)
+}
+
+fn turns_running(view: &View, denial: &Denial) -> Result<Vec<StoredTurn>> {
+    Ok(view.turns_running(&denial.bot, denial.time, denial.time - LONGEST_TURN)?)
+}
+
+fn place<'d>(view: &View, denials: impl Iterator<Item = &'d mut Denial>) -> Result<()> {
     // Denials come in bursts, during the same turns, whose spans are then read once.
     let (mut revisions, mut spans) = (Vec::<Revision>::new(), Vec::new());
-    for denial in &mut denials {
-        let turns = view.turns_running(&denial.bot, denial.time, denial.time - LONGEST_TURN)?;
+    for denial in denials {
+        let turns = turns_running(view, denial)?;
         if !turns.iter().map(|turn| &turn.revision).eq(&revisions) {
             revisions = turns.iter().map(|turn| turn.revision).collect();
             spans = spans::turn_spans(
@@ -39,5 +62,5 @@ pub(crate) fn between(
         denial.tool_span_id = tool.map(|(_, head)| head.span_id);
         (denial.tree_id, denial.turn_id) = turn.map(|stored| (stored.tree_id, stored.id())).unzip();
     }
-    Ok(denials)
+    Ok(())
 }

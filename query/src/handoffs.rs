@@ -4,11 +4,15 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use itertools::Itertools;
+use swarm_index::View;
 use swarm_model::named_enum;
 use swarm_model::time::Nanos;
-use swarm_stitcher::{Handoff, Outcome, Passage, TurnId};
+use swarm_stitcher::{Handoff, Outcome, TreeFacts, TurnId};
 
 use crate::{Detail, Reader, Result, load};
+
+/// How many shelves of trees are read before asking whether they hold enough handoffs.
+const SHELVES_AT_ONCE: usize = 2;
 
 named_enum! {
     /// Which handoffs come first.
@@ -61,20 +65,61 @@ impl HandoffFilter {
             && (self.to_bot.is_none() || self.to_bot.as_deref() == to_bot)
             && (!self.failed || outcome.is_failure())
     }
+
+    /// The handoffs that pass, of the trees that began in a period.
+    fn among(&self, view: &View, starts: Range<Nanos>) -> Result<Vec<Candidate>> {
+        let of_tree = |TreeFacts { summary, passages, .. }: &TreeFacts| {
+            let passing = passages.iter().filter_map(|it| {
+                let start = summary.start_time + it.offset;
+                let candidate = Candidate { start, duration: it.duration, root: summary.tree_id };
+                self.passes(start, &it.from_bot, it.to_bot.as_deref(), it.outcome).then_some(candidate)
+            });
+            Some(Vec::from_iter(passing))
+        };
+        Ok(view.trees(starts, of_tree).flatten_ok().try_collect()?)
+    }
+
+    /// Handoffs that pass, with the first [`limit`](Self::limit) among them. In an order by time, it
+    /// reads only as far as those reach.
+    fn candidates(&self, view: &View) -> Result<Vec<Candidate>> {
+        let starts = view.starts_of_trees_active(self.period.clone())?;
+        let mut pages = view.pages_of_trees(starts.clone(), SHELVES_AT_ONCE)?;
+        match self.order {
+            HandoffOrder::Newest => {}
+            HandoffOrder::Oldest => pages.reverse(),
+            HandoffOrder::Duration => return self.among(view, starts),
+        }
+        let mut found = Vec::new();
+        for page in pages {
+            found.extend(self.among(view, page)?);
+            if found.len() >= self.limit as usize {
+                // A long tree that is not yet read may have a handoff that comes before these.
+                let times = found.iter().map(|it| it.start);
+                let (first, last) = times.minmax().into_option().unwrap_or_default();
+                let reach = match self.order {
+                    HandoffOrder::Oldest => self.period.start..last + 1,
+                    _ => first..self.period.end,
+                };
+                return self.among(view, view.starts_of_trees_active(reach)?);
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// A handoff that passes a filter, as the row of its tree gives it.
+struct Candidate {
+    start: Nanos,
+    duration: Option<Nanos>,
+    root: TurnId,
 }
 
 impl Reader {
     pub fn handoffs(&self, filter: &HandoffFilter) -> Result<Vec<ListedHandoff>> {
-        let (view, mut found) = (self.view()?, Vec::new());
-        view.each_tree(filter.period.clone(), |tree| {
-            for Passage { from_bot, to_bot, outcome, offset, duration, .. } in &tree.passages {
-                let start = tree.summary.start_time + offset;
-                if filter.passes(start, from_bot, to_bot.as_deref(), *outcome) {
-                    found.push((filter.order.rank(start, *duration), tree.summary.tree_id));
-                }
-            }
-        })?;
-        let first = found.into_iter().k_largest(filter.limit as usize);
+        let view = self.view()?;
+        let found = filter.candidates(&view)?.into_iter();
+        let ranked = found.map(|it| (filter.order.rank(it.start, it.duration), it.root));
+        let first = ranked.k_largest(filter.limit as usize);
         let roots = Vec::from_iter(first.map(|(_, root)| root).unique());
         let mut listed = Vec::new();
         for tree in load(&view, &roots, Detail::Totals)? {

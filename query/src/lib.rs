@@ -17,6 +17,7 @@ mod list;
 mod load;
 mod logs;
 pub mod outline;
+mod period;
 pub mod problems;
 mod roster;
 mod routes;
@@ -25,6 +26,7 @@ pub mod sessions;
 pub mod sql;
 mod step;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -40,7 +42,8 @@ pub use crate::finding_filter::{FindingFilter, FindingOrder};
 pub use crate::handoffs::{HandoffFilter, HandoffOrder, ListedHandoff};
 pub use crate::list::{ListedTree, Order, TreeFilter};
 pub use crate::load::{Detail, TreeBodies, load};
-pub use crate::roster::{BotState, History, roster};
+pub use crate::period::period;
+pub use crate::roster::{BotState, Condition, History, roster};
 pub use crate::routes::Route;
 pub use crate::search::Match;
 pub use crate::step::Step;
@@ -134,14 +137,9 @@ impl Reader {
         findings::since(&self.view()?, since, now)
     }
 
-    /// The same, without those of problems that were acknowledged, muted or resolved.
-    pub fn open_findings(&self, since: Nanos, now: Nanos) -> Result<Vec<Finding>> {
-        findings::left_open(&self.view()?, &problems::Triage::read(self.folder())?, since, now)
-    }
-
-    /// The ways of passing work that were used since an instant, the busiest first.
-    pub fn routes(&self, since: Nanos) -> Result<Vec<Route>> {
-        routes::during(&self.view()?, since..Nanos::MAX)
+    /// The ways of passing work that were used in a period, the busiest first.
+    pub fn routes(&self, period: Range<Nanos>) -> Result<Vec<Route>> {
+        routes::during(&self.view()?, period)
     }
 
     /// How each bot that sends heartbeats is, by name.

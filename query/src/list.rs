@@ -6,15 +6,18 @@ use foldhash::{HashMap, HashSet};
 use itertools::{Either, Itertools};
 use serde::{Deserialize, Serialize};
 use swarm_index::View;
-use swarm_model::time::{LATEST, Nanos};
+use swarm_model::time::Nanos;
 use swarm_model::{bot, named_enum};
 use swarm_stitcher::findings::Rule;
 use swarm_stitcher::{Summary, TreeFacts, TurnId};
 
 use crate::search::{Match, Search};
-use crate::{Detail, Reader, Result, findings, load};
+use crate::{Detail, Reader, Result, bots, findings, load, period};
 
 const MAX_LIMIT: usize = 10_000;
+/// A search tries so many of the newest trees before it turns to all. A common text fills the list
+/// from them.
+const TREES_TRIED_FIRST: usize = 1024;
 
 named_enum! {
     /// Which trees come first.
@@ -94,8 +97,8 @@ impl Default for TreeFilter {
 }
 
 impl TreeFilter {
-    fn period(&self) -> Range<Nanos> {
-        self.since.unwrap_or(0)..self.until.unwrap_or(LATEST + 1)
+    fn period(&self) -> Result<Range<Nanos>> {
+        Ok(period(self.since, self.until)?)
     }
 
     fn admits(&self, tree: &Summary) -> bool {
@@ -105,9 +108,15 @@ impl TreeFilter {
 }
 
 impl Reader {
-    /// As [`Reader::trees`], with where the search matched in each.
+    /// As [`Reader::trees`], with where the search matched in each. It refuses an unknown bot,
+    /// which a program that polls the other may only be waiting for.
     pub fn listed_trees(&self, filter: &TreeFilter, now: Nanos) -> Result<Vec<ListedTree>> {
-        listed(&self.view()?, filter, now)
+        let view = self.view()?;
+        let found = listed(&view, filter, now)?;
+        if found.is_empty() {
+            bots::refuse_unknown(&view, filter.bot.as_deref())?;
+        }
+        Ok(found)
     }
 }
 
@@ -117,19 +126,44 @@ pub(crate) fn trees(view: &View, filter: &TreeFilter, now: Nanos) -> Result<Vec<
 
 fn listed(view: &View, filter: &TreeFilter, now: Nanos) -> Result<Vec<ListedTree>> {
     let text = filter.search.as_deref().filter(|text| !text.is_empty());
-    let search =
-        text.map(|text| Search::new(view, text, filter.system_prompts, filter.period().start));
-    let search = search.transpose()?;
-    let newest_first = candidates(view, filter, search.as_ref(), now)?;
-    let mut roots = match filter.order {
-        Order::Newest => Either::Left(newest_first),
-        _ => Either::Right(
-            sorted(view, filter, newest_first.collect::<swarm_index::Result<_>>()?, now)?
-                .into_iter()
-                .map(Ok),
-        ),
-    };
-    let (limit, mut found) = (filter.limit.min(MAX_LIMIT), Vec::new());
+    let since = filter.period()?.start;
+    let search = text.map(|text| Search::new(view, text, filter.system_prompts, since));
+    let (search, limit) = (search.transpose()?, filter.limit.min(MAX_LIMIT));
+    let (mut found, mut tried) = (Vec::new(), HashSet::default());
+    if let Some(search) = &search
+        && filter.order == Order::Newest
+        && filter.finding.is_none()
+    {
+        let newest = candidates(view, filter, None, now)?.take(TREES_TRIED_FIRST);
+        let likely = newest.map(|root| -> Result<_> {
+            let root = root?;
+            tried.insert(root);
+            Ok((!search.candidates_in(root)?.is_empty()).then_some(root))
+        });
+        found = first_passing(view, filter, Some(search), likely.flatten_ok(), limit, now)?;
+    }
+    if found.len() < limit {
+        let roots = candidates(view, filter, search.as_ref(), now)?;
+        let roots = roots.filter_ok(|root| !tried.contains(root)).map(|root| root.map_err(Into::into));
+        let roots = match filter.order {
+            Order::Newest => Either::Left(roots),
+            _ => Either::Right(sorted(view, filter, roots.collect::<Result<_>>()?, now)?.into_iter().map(Ok)),
+        };
+        found.extend(first_passing(view, filter, search.as_ref(), roots, limit - found.len(), now)?);
+    }
+    Ok(found)
+}
+
+/// Reads trees in the order of their roots, until `limit` of them have passed the filter.
+fn first_passing(
+    view: &View,
+    filter: &TreeFilter,
+    search: Option<&Search<'_>>,
+    mut roots: impl Iterator<Item = Result<TurnId>>,
+    limit: usize,
+    now: Nanos,
+) -> Result<Vec<ListedTree>> {
+    let mut found = Vec::new();
     while found.len() < limit {
         let count = Detail::Totals.trees_at_once().min(limit - found.len());
         let batch: Vec<_> = roots.by_ref().take(count).try_collect()?;
@@ -139,8 +173,8 @@ fn listed(view: &View, filter: &TreeFilter, now: Nanos) -> Result<Vec<ListedTree
         let trees = load(view, &batch, Detail::Totals)?.into_iter();
         let trees = trees.filter(|tree| filter.all || !tree.is_plumbing()).map(|tree| tree.summary);
         let passing = Vec::from_iter(trees.filter(|summary| filter.admits(summary)));
-        let mut matches = match &search {
-            Some(search) => search.confirm(view, passing.iter().map(|it| it.tree_id))?,
+        let mut matches = match search {
+            Some(search) => search.confirm(passing.iter().map(|it| it.tree_id))?,
             None => HashMap::default(),
         };
         for mut summary in passing {
@@ -165,7 +199,7 @@ fn sorted(
         roots.reverse();
         return Ok(roots);
     }
-    let measured = view.trees(filter.period(), |tree| {
+    let measured = view.trees(filter.period()?, |tree| {
         let mut summary = tree.priced(&view.rules().prices);
         summary.count_until(now);
         Some((summary.tree_id, filter.order.measure(&summary)?))
@@ -180,11 +214,11 @@ fn sorted(
 fn candidates<'v>(
     view: &'v View,
     filter: &'v TreeFilter,
-    search: Option<&Search>,
+    search: Option<&Search<'_>>,
     now: Nanos,
 ) -> Result<impl Iterator<Item = swarm_index::Result<TurnId>> + use<'v>> {
-    let period = filter.period();
-    let mut shortlists = Vec::from_iter(search.map(|it| it.trees(view)).transpose()?);
+    let period = filter.period()?;
+    let mut shortlists = Vec::from_iter(search.map(Search::trees).transpose()?);
     if let Some(rule) = filter.finding {
         let found = findings::since(view, period.start, now)?.into_iter();
         shortlists.push(found.filter(|it| it.rule == rule).filter_map(|it| it.tree_id).collect());

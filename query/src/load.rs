@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use swarm_index::spans::{self, Bodies};
 use swarm_index::{StoredTurn, View};
 use swarm_model::{Kind, SpanId};
-use swarm_stitcher::{CallFacts, Placed, Rules, Text, Tree, TurnFacts, TurnId, TurnParts};
+use swarm_stitcher::{CallFacts, Placed, Rules, Text, Tree, Turn, TurnFacts, TurnId, TurnParts, TurnStatus};
 use swarm_store::{Seq, Snapshot};
 
 use crate::Result;
@@ -76,6 +76,16 @@ impl Skeleton {
 /// Reads the trees with these roots. An id that is no root's gives nothing.
 pub fn load(view: &View, roots: &[TurnId], detail: Detail) -> Result<Vec<Tree>> {
     flesh_out(view.snapshot(), view.rules(), Skeleton::read_all(view, roots)?, detail)
+}
+
+/// A stored turn's status as its tree gives it. Only the tree shows that a turn which never ended was
+/// interrupted, where its caller saw the connection break.
+pub(crate) fn status_in_tree(view: &View, root: TurnId, turn: &Turn) -> Result<TurnStatus> {
+    if turn.is_complete() || turn.turn_id == root {
+        return Ok(turn.status);
+    }
+    let mut turns = load(view, &[root], Detail::Totals)?.into_iter().flat_map(|tree| tree.turns);
+    Ok(turns.find(|it| it.turn_id == turn.turn_id).map_or(turn.status, |it| it.status))
 }
 
 pub(crate) fn flesh_out(

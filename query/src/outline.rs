@@ -32,13 +32,19 @@ pub struct Outline<'t> {
     tree: &'t Tree,
     /// Whether to give each link's evidence, and where the time went.
     explains: bool,
+    shows_ids: bool,
     start: Option<String>,
     handoffs: HashMap<(TurnId, SpanId), &'t Handoff>,
 }
 
 impl<'t> Outline<'t> {
     pub fn new(tree: &'t Tree, explains: bool) -> Self {
-        Self { tree, explains, start: None, handoffs: tree.handoffs_by_call() }
+        Self { tree, explains, shows_ids: false, start: None, handoffs: tree.handoffs_by_call() }
+    }
+
+    /// Whether to end each line with the id of its turn or span.
+    pub fn showing_ids(self, shows_ids: bool) -> Self {
+        Self { shows_ids, ..self }
     }
 
     /// Ends the heading with the tree's start, as the reader's own clock gave it.
@@ -144,10 +150,9 @@ impl<'t> Outline<'t> {
         let remarks = evidence
             .map(|reason| paint(FAINT, one_line(reason, DETAIL_WIDTH)))
             .chain(denials.map(denial).dedup());
-        (
-            placed.map_or_else(|| self.turn(turn, line), |placed| self.span(placed, handoff)),
-            remarks.collect(),
-        )
+        let text = placed.map_or_else(|| self.turn(turn, line), |placed| self.span(placed, handoff));
+        let id = self.shows_ids.then(|| paint(FAINT, span_id.unwrap_or(turn.turn_id)));
+        (spaced([Some(text), id]), remarks.collect())
     }
 
     fn write_costs(&self, formatter: &mut Formatter<'_>) -> fmt::Result {

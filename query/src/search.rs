@@ -1,5 +1,7 @@
 //! Finds the trees in which some text was said.
 
+use std::cell::RefCell;
+
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use regex::{Regex, RegexBuilder};
@@ -10,7 +12,7 @@ use swarm_model::messages::Payload;
 use swarm_model::time::{LATEST, Nanos};
 use swarm_model::{Kind, Span, SpanId};
 use swarm_stitcher::TurnId;
-use swarm_store::{Needle, Seq};
+use swarm_store::{Needle, Part, Seq};
 
 use crate::{Result, brief, find};
 
@@ -31,18 +33,21 @@ pub struct Match {
     pub after: String,
 }
 
-pub(crate) struct Search {
+/// A part of the store is searched only when a tree that has records in it is asked about.
+pub(crate) struct Search<'v> {
+    view: &'v View,
     needle: Needle,
     /// The text as it was typed, in any letter case.
     unescaped: Regex,
     includes_system_prompts: bool,
-    /// The records that may hold it, in order.
-    candidates: Vec<Seq>,
+    unsearched: RefCell<Vec<&'v Part>>,
+    /// The records of the other parts that may hold it, in order.
+    candidates: RefCell<Vec<Seq>>,
 }
 
-impl Search {
+impl<'v> Search<'v> {
     pub fn new(
-        view: &View,
+        view: &'v View,
         text: &str,
         includes_system_prompts: bool,
         since: Nanos,
@@ -55,42 +60,61 @@ impl Search {
             .map_err(too_long)?;
         let parts = view.snapshot().parts().iter();
         let parts = Vec::from_iter(parts.filter(|part| part.may_start_within(since, LATEST)));
+        let (unsearched, candidates) = (RefCell::new(parts), RefCell::default());
+        Ok(Self { view, needle, unescaped, includes_system_prompts, unsearched, candidates })
+    }
+
+    fn search_parts(&self, is_needed: impl Fn(&Part) -> bool) -> Result<()> {
+        let parts = Vec::from_iter(self.unsearched.borrow_mut().extract_if(.., |it| is_needed(it)));
+        if parts.is_empty() {
+            return Ok(());
+        }
+        let needle = &self.needle;
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         let found = std::thread::scope(|scope| {
-            let shares = parts.chunks(parts.len().div_ceil(threads).max(1));
+            let shares = parts.chunks(parts.len().div_ceil(threads));
             let searches = shares.map(|share| {
-                scope.spawn(|| Vec::from_iter(share.iter().map(|part| part.search(&needle))))
+                scope.spawn(|| Vec::from_iter(share.iter().map(|part| part.search(needle))))
             });
             let joined = Vec::from_iter(searches).into_iter().map(|search| search.join());
             Vec::from_iter(
                 joined.flat_map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
             )
         });
-        let candidates = found.into_iter().flatten_ok().try_collect()?;
-        Ok(Self { needle, unescaped, includes_system_prompts, candidates })
+        let mut candidates = self.candidates.borrow_mut();
+        for seqs in found {
+            candidates.extend(seqs?);
+        }
+        candidates.sort();
+        Ok(())
     }
 
-    /// The trees that may hold it.
-    pub fn trees(&self, view: &View) -> Result<HashSet<TurnId>> {
-        let found = self
-            .candidates
-            .chunks(64 * SPANS_AT_ONCE)
-            .map(|seqs| find::trees_of_records(view, seqs));
-        found.flatten_ok().collect()
+    /// The trees that may hold it. This searches the whole period.
+    pub fn trees(&self) -> Result<HashSet<TurnId>> {
+        self.search_parts(|_| true)?;
+        let candidates = self.candidates.borrow();
+        let found = candidates.chunks(64 * SPANS_AT_ONCE);
+        found.map(|seqs| find::trees_of_records(self.view, seqs)).flatten_ok().collect()
     }
 
-    /// Those of some trees that do, and where. Usually a tree's first candidate settles it.
-    pub fn confirm(
-        &self,
-        view: &View,
-        roots: impl Iterator<Item = TurnId>,
-    ) -> Result<HashMap<TurnId, Match>> {
+    /// The records of one tree that may hold it.
+    pub fn candidates_in(&self, root: TurnId) -> Result<Vec<Seq>> {
+        let turns = self.view.turns_of_tree(root)?;
+        let mut records = Vec::from_iter(turns.iter().flat_map(StoredTurn::records));
+        self.search_parts(|part| {
+            let held = part.seqs();
+            records.iter().any(|seq| held.contains(seq))
+        })?;
+        let candidates = self.candidates.borrow();
+        records.retain(|seq| candidates.binary_search(seq).is_ok());
+        Ok(records)
+    }
+
+    /// Those of some trees that do hold it, and where. Usually a tree's first candidate settles it.
+    pub fn confirm(&self, roots: impl Iterator<Item = TurnId>) -> Result<HashMap<TurnId, Match>> {
         let mut unread = HashMap::default();
         for root in roots {
-            let turns = view.turns_of_tree(root)?;
-            let records = turns.iter().flat_map(StoredTurn::records);
-            let candidates = records.filter(|seq| self.candidates.binary_search(seq).is_ok());
-            unread.insert(root, Vec::from_iter(candidates).into_iter());
+            unread.insert(root, self.candidates_in(root)?.into_iter());
         }
         let (mut saying, mut at_once) = (HashMap::default(), 1);
         while !unread.is_empty() {
@@ -99,7 +123,7 @@ impl Search {
                 .flat_map(|(root, seqs)| seqs.take(at_once).map(|seq| (seq, *root)));
             let next = Vec::from_iter(next.take(SPANS_AT_ONCE).sorted());
             let spans =
-                view.snapshot().packed(&Vec::from_iter(next.iter().map(|(seq, _)| *seq)))?;
+                self.view.snapshot().packed(&Vec::from_iter(next.iter().map(|(seq, _)| *seq)))?;
             for (seq, root) in next {
                 if !saying.contains_key(&root)
                     && let Some(found) = spans.bare_span(seq).and_then(|it| self.match_in(&it))

@@ -3,16 +3,21 @@
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use serde::{Deserialize, Serialize};
 use swarm_index::{StoredTurn, View};
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::one_line;
 use swarm_model::time::Nanos;
-use swarm_model::{Prices, Purpose, bot, named_enum};
+use swarm_model::{Purpose, bot, named_enum};
 use swarm_stitcher::{Handoff, Text, Totals, Turn, TurnId};
 
-use crate::{Detail, Reader, Result, load};
+use crate::load::status_in_tree;
+use crate::{Detail, Reader, Result, bots, load, period};
+
+const ID_WIDTH: usize = 120;
+/// How many of the sessions that the start of an id could mean are named.
+const SESSIONS_NAMED: usize = 5;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -73,6 +78,7 @@ pub struct Session {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TranscriptRequest {
+    /// A session's id, or the start of one.
     pub id: String,
     /// Needed only where several bots use that id.
     pub bot: Option<String>,
@@ -110,7 +116,7 @@ impl Reader {
     pub fn transcript(&self, wanted: &TranscriptRequest) -> Result<Transcript> {
         let view = self.view()?;
         let mut turns = find(&view, wanted)?;
-        let session = Session::of(&turns, &view.rules().prices);
+        let session = Session::of(&view, &turns)?;
         turns.retain(|stored| stored.facts.turn.purpose == Purpose::Conversation);
         let shown = turns.iter().skip(wanted.skip).take(Transcript::LENGTH);
         let roots = Vec::from_iter(shown.clone().map(|stored| stored.tree_id).unique());
@@ -132,7 +138,7 @@ impl Reader {
 }
 
 pub(crate) fn list(view: &View, filter: &SessionFilter) -> Result<Vec<Session>> {
-    let period = filter.since.unwrap_or(0)..filter.until.unwrap_or(Nanos::MAX);
+    let period = period(filter.since, filter.until)?;
     let bots = bots_called(view, filter.bot.as_deref())?;
     if let (SessionOrder::Newest, Some(limit)) = (filter.order, filter.limit) {
         return latest(view, &bots, period, limit);
@@ -152,13 +158,17 @@ fn latest(
     limit: usize,
 ) -> Result<Vec<Session>> {
     let (mut seen, mut sessions) = (HashSet::default(), Vec::new());
-    let mut names = view.latest_turns(period.clone(), |stored| name_of(stored, bots));
+    let name = |stored: &StoredTurn| name_of(stored, bots);
+    let mut names = match bots {
+        [bot] => Either::Left(view.turns_of_bot(bot, period.clone(), name).rev()),
+        _ => Either::Right(view.latest_turns(period.clone(), name)),
+    };
     while sessions.len() < limit
         && let Some((bot, id)) = names.next().transpose()?
     {
         if seen.insert((bot, id.clone())) {
             let turns = view.turns_of_session(bot, &id, period.clone())?;
-            let session = Session::of(&turns, &view.rules().prices);
+            let session = Session::of(view, &turns)?;
             sessions.extend(session.is_conversation().then_some(session));
         }
     }
@@ -168,13 +178,15 @@ fn latest(
 /// The most recently active first.
 fn every(view: &View, bots: &[String], period: Range<Nanos>) -> Result<Vec<Session>> {
     let (mut sessions, mut position) = (HashMap::<_, (usize, Session)>::default(), 0);
+    let mut outcome = Ok(());
     view.each_turn_starting(period, |stored| {
-        if let Some(name) = name_of(stored, bots) {
+        if let Some(name) = name_of(stored, bots).filter(|_| outcome.is_ok()) {
             let (latest_turn, session) = sessions.entry(name).or_default();
-            session.add(stored, &view.rules().prices);
+            outcome = session.add(view, stored);
             (*latest_turn, position) = (position, position + 1);
         }
     })?;
+    outcome?;
     let conversations = sessions.into_values().filter(|(_, session)| session.is_conversation());
     let oldest_first = conversations.sorted_unstable_by_key(|(latest_turn, _)| *latest_turn);
     Ok(oldest_first.rev().map(|(_, session)| session).collect())
@@ -188,6 +200,7 @@ fn name_of<'b>(stored: &StoredTurn, bots: &'b [String]) -> Option<(&'b str, Stri
 
 /// The bots that a name can mean, or all with no name, in order.
 fn bots_called(view: &View, name: Option<&str>) -> Result<Vec<String>> {
+    bots::refuse_unknown(view, name)?;
     let mut bots = view.bots()?;
     bots.retain(|bot| name.is_none_or(|name| bot::is_same(name, bot)));
     Ok(bots)
@@ -196,32 +209,51 @@ fn bots_called(view: &View, name: Option<&str>) -> Result<Vec<String>> {
 /// The turns of a session, oldest first.
 fn find(view: &View, wanted: &TranscriptRequest) -> Result<Vec<StoredTurn>> {
     let bots = bots_called(view, wanted.bot.as_deref())?;
-    let of_each = bots.iter().map(|bot| view.turns_of_session(bot, &wanted.id, 0..Nanos::MAX));
-    let sessions: Vec<_> = of_each.filter_ok(|turns| !turns.is_empty()).try_collect()?;
-    let id = one_line(&wanted.id, 120);
-    let failure = match sessions.into_iter().at_most_one() {
-        Ok(Some(found)) => return Ok(found),
-        Ok(None) => Problem::new(ErrorKind::NotFound, format!("no session has the id {id:?}"))
+    let with_id = |id: &str| -> swarm_index::Result<Vec<_>> {
+        let of_each = bots.iter().map(|bot| view.turns_of_session(bot, id, 0..Nanos::MAX));
+        of_each.filter_ok(|turns| !turns.is_empty()).collect()
+    };
+    let mut sessions = with_id(&wanted.id)?;
+    if sessions.is_empty() {
+        sessions = with_id(&id_beginning(view, &bots, &wanted.id)?)?;
+    }
+    sessions.into_iter().exactly_one().map_err(|several| {
+        let bots = several.map(|turns| one_line(&turns[0].facts.turn.bot, 60)).join(", ");
+        Problem::input(format!("several bots have a session {:?}", one_line(&wanted.id, ID_WIDTH)))
+            .hint(format!("name one of them as the bot: {bots}"))
+            .into()
+    })
+}
+
+/// The id of the one listed session that has some start. The index knows only whole ids, so this
+/// reads every turn.
+fn id_beginning(view: &View, bots: &[String], start: &str) -> Result<String> {
+    let ids = every(view, bots, 0..Nanos::MAX)?.into_iter().map(|session| session.session_id);
+    let fitting = ids.filter(|id| !start.is_empty() && id.starts_with(start)).unique();
+    let shown = one_line(start, ID_WIDTH);
+    let failure = match fitting.at_most_one() {
+        Ok(Some(id)) => return Ok(id),
+        Ok(None) => Problem::new(ErrorKind::NotFound, format!("no session has the id {shown:?}"))
             .hint("`swarm sessions` lists them"),
-        Err(several) => {
-            let bots = several.map(|turns| one_line(&turns[0].facts.turn.bot, 60)).join(", ");
-            Problem::input(format!("several bots have a session {id:?}"))
-                .hint(format!("name one of them as the bot: {bots}"))
+        Err(ids) => {
+            let ids = ids.take(SESSIONS_NAMED).map(|id| one_line(&id, ID_WIDTH)).join(", ");
+            Problem::input(format!("the ids of several sessions start with {shown:?}"))
+                .hint(format!("give more of it; it fits {ids}"))
         }
     };
     Err(failure.into())
 }
 
 impl Session {
-    fn of(turns: &[StoredTurn], prices: &Prices) -> Self {
+    fn of(view: &View, turns: &[StoredTurn]) -> Result<Self> {
         let mut session = Self::default();
-        turns.iter().for_each(|stored| session.add(stored, prices));
-        session
+        turns.iter().try_for_each(|stored| session.add(view, stored))?;
+        Ok(session)
     }
 
     /// Turns are added in order of start.
-    fn add(&mut self, stored: &StoredTurn, prices: &Prices) {
-        let turn = &stored.facts.turn;
+    fn add(&mut self, view: &View, stored: &StoredTurn) -> Result<()> {
+        let (turn, prices) = (&stored.facts.turn, &view.rules().prices);
         if self.bot.is_empty() {
             self.bot.clone_from(&turn.bot);
             self.session_id = turn.session_id.clone().unwrap_or_default();
@@ -232,9 +264,10 @@ impl Session {
         self.message = self.message.take().or_else(|| turn.message.clone());
         if turn.purpose == Purpose::Conversation {
             self.turns += 1;
-            self.failed_turns += i64::from(turn.status.is_failure());
+            self.failed_turns += i64::from(status_in_tree(view, stored.tree_id, turn)?.is_failure());
             self.requests += i64::from(stored.is_root());
         }
+        Ok(())
     }
 
     /// Each handoff may open a session at its receiver, which is no conversation until it goes on.

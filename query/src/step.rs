@@ -1,15 +1,18 @@
 //! Reads one turn or one span whole, and no more of its tree than that takes.
 
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use swarm_index::spans;
 use swarm_model::SpanId;
+use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::log::LogRecord;
 use swarm_stitcher::{Handoff, Placed, Tree, Turn, TurnId};
 
 use crate::load::{self, Skeleton, TreeBodies};
-use crate::{Error, Reader, Result, logs};
+use crate::{Detail, Error, Reader, Result, find, logs};
 
 /// A turn or a span, with whole texts.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
     pub turn: Turn,
     /// The span that was asked for, or else the turn's own, if it has one.
@@ -25,6 +28,21 @@ impl Step {
 }
 
 impl Reader {
+    /// The span whose id is some digits, or begins with them.
+    pub fn span(&self, id: &str) -> Result<Step> {
+        let (view, start) = (self.view()?, id.trim().to_lowercase());
+        let trees = load::load(&view, &[find::tree_of(&view, id)?], Detail::Heads)?;
+        let spans = trees.iter().flat_map(|tree| &tree.spans);
+        let ids = spans.map(|placed| (placed.turn_id, placed.span.head.span_id));
+        let fitting = ids.filter(|(_, id)| id.to_string().starts_with(&start));
+        let failure = match fitting.unique_by(|(_, id)| *id).at_most_one() {
+            Ok(Some((turn_id, span_id))) => return self.step(turn_id, Some(span_id)),
+            Ok(None) => Problem::new(ErrorKind::NotFound, format!("no span has the id {start}")),
+            Err(_) => Problem::input(format!("the ids of several spans start with {start}")),
+        };
+        Err(failure.hint(format!("`swarm traces --tree {start} --ids` lists them")).into())
+    }
+
     pub fn step(&self, turn_id: TurnId, span_id: Option<SpanId>) -> Result<Step> {
         let view = self.view()?;
         let missing = || Error::NotFound(span_id.unwrap_or(turn_id).to_string());

@@ -18,12 +18,15 @@ use swarm_model::time::Nanos;
 use swarm_model::{Purpose, text};
 use swarm_stitcher::{Part, TurnId, TurnSpan};
 
+use super::wording::wording;
 use crate::Result;
 
 /// How many of a bot's turns are read at first.
 const FIRST_TURNS_READ: usize = 65;
 /// A prompt that differs on every turn would otherwise have every turn read.
 const MAX_TURNS_READ: usize = 256;
+/// So many turns in a row with one setup are no longer taken for chance.
+const LONG_RUN: usize = 8;
 const DIFF_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -177,19 +180,6 @@ fn setups(view: &View, turns: Vec<StoredTurn>) -> Result<Vec<Option<(StoredTurn,
     Ok(setups)
 }
 
-/// Many prompts state the date or a session's id, which is no change. Any other number may be one.
-fn wording(prompt: &str) -> String {
-    let is_stamp = |word: &str| {
-        let digits = word.bytes().filter(u8::is_ascii_digit).count();
-        let number = word.trim_matches(|it: char| !it.is_alphanumeric()).parse::<u32>();
-        let is_year = number.as_ref().is_ok_and(|it| (2020..2100).contains(it));
-        let is_time = digits >= 3 && word.trim_end_matches(':').contains(':');
-        is_year || is_time || digits >= 6 || digits > 0 && word.len() >= 16
-    };
-    let kept = text::before_cut_mark(prompt).unwrap_or(prompt).lines();
-    kept.filter(|line| !line.split_whitespace().any(is_stamp)).join("\n").trim().to_owned()
-}
-
 impl Setup {
     fn version(&self) -> (Option<&str>, &str) {
         (self.model.as_deref(), &self.wording)
@@ -197,7 +187,7 @@ impl Setup {
 }
 
 /// A bot may have several setups side by side, such as one for chats and one for routines. So a
-/// return to an earlier one counts only if it ends the single run of another.
+/// return to an earlier one counts only if it ends the single run of another, or takes its place.
 fn changes_among(turns: &[(StoredTurn, Setup)]) -> Vec<BotChange> {
     let runs = Vec::from_iter(turns.chunk_by(|a, b| a.1.version() == b.1.version()));
     let version = |run: usize| runs[run][0].1.version();
@@ -205,6 +195,7 @@ fn changes_among(turns: &[(StoredTurn, Setup)]) -> Vec<BotChange> {
     (0..runs.len()).for_each(|run| runs_by_version.entry(version(run)).or_default().push(run));
     let is_change = |run: &usize| {
         runs_by_version[&version(*run)][0] == *run || runs_by_version[&version(run - 1)].len() == 1
+            || is_replacement([runs[run - 1], runs[*run]])
     };
     let changes = (1..runs.len()).filter(is_change).filter_map(|run| {
         let ((_, old), (stored, new)) = runs[run - 1].last().zip(runs[run].first())?;
@@ -226,15 +217,13 @@ fn changes_among(turns: &[(StoredTurn, Setup)]) -> Vec<BotChange> {
     changes.collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::wording;
-
-    #[test]
-    fn a_date_or_an_id_in_a_prompt_is_no_change_but_another_number_is() {
-        let prompt = |limit, stamp| wording(&format!("Ask at most {limit} times.\nNow: {stamp}"));
-        assert_eq!(prompt(3, "Friday, January 1, 2027"), prompt(3, "Monday, March 8, 2027"));
-        assert_eq!(prompt(3, "2027-01-01"), prompt(3, "9:14 AM"));
-        assert_ne!(prompt(3, "2027-01-01"), prompt(5, "2027-01-01"));
-    }
+/// Whether two runs are long, and hold requests of the same kind: of one routine, from people, or
+/// from teammates.
+fn is_replacement(runs: [&[(StoredTurn, Setup)]; 2]) -> bool {
+    let [old, new] = runs.map(|run| {
+        let kinds = run.iter().map(|(stored, _)| (&stored.facts.turn.routine, stored.is_root()));
+        kinds.counts().into_iter().filter(|(_, turns)| *turns >= LONG_RUN).map(|(kind, _)| kind)
+    });
+    let old = Vec::from_iter(old);
+    new.into_iter().any(|kind| old.contains(&kind))
 }

@@ -1,7 +1,9 @@
 //! All about one bot.
 
 mod changes;
+mod names;
 mod routines;
+mod wording;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,19 +12,19 @@ use std::ops::Range;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::{StoredTurn, View, spans};
-use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::heartbeat::Health;
-use swarm_model::text::one_line;
 use swarm_model::time::Nanos;
-use swarm_model::{Kind, Purpose, bot};
-use swarm_stitcher::findings::{BotHealth, Finding};
+use swarm_model::{Kind, Purpose};
+use swarm_stitcher::findings::Finding;
 use swarm_stitcher::{Part, Totals, TurnStatus};
 
 pub use self::changes::BotChange;
 pub(crate) use self::changes::changes;
+pub(crate) use self::names::{named, refuse_unknown};
 pub use self::routines::Routine;
 use self::routines::Runs;
-use crate::{Reader, Result, Route, findings, health, routes};
+use crate::load::status_in_tree;
+use crate::{Condition, Reader, Result, Route, findings, health, roster, routes};
 
 /// To count tools takes reading spans, so only so many of the latest turns are counted.
 pub const TURNS_FOR_TOOLS: usize = 200;
@@ -32,6 +34,10 @@ pub const TURNS_FOR_TOOLS: usize = 200;
 pub struct Profile {
     #[serde(flatten)]
     pub work: Work,
+    /// How it is now, whatever the period. Unknown for a bot of recordings with no measured times.
+    pub state: Option<Condition>,
+    /// What it is doing, what is wrong with it, or when it last worked.
+    pub remark: Option<String>,
     /// Known only from heartbeats.
     pub health: Option<Health>,
     /// What is wrong with it now, such as silence or a routine that is overdue.
@@ -77,8 +83,11 @@ impl Reader {
     pub fn profile(&self, name: &str, period: Range<Nanos>, now: Nanos) -> Result<Profile> {
         let (view, work) = (self.view()?, self.work_of(name, period.clone(), now)?);
         let present = findings::of_the_present(&view, now)?.into_iter();
+        let state = roster(&view, now)?.into_iter().find(|it| it.name == work.bot);
         Ok(Profile {
-            health: health_of(&view, &work.bot, now)?.and_then(|it| it.health),
+            state: state.as_ref().map(|it| it.condition),
+            remark: state.as_ref().map(|it| it.remark.clone()),
+            health: state.and_then(|it| it.health?.health),
             findings: present.filter(|finding| finding.bot == work.bot).collect(),
             work,
             tools: self.tools_of(name, period.clone())?,
@@ -91,9 +100,10 @@ impl Reader {
         let view = self.view()?;
         let (bot, prices) = (named(&view, name)?, &view.rules().prices);
         let (mut work, mut runs) = (Work::default(), Runs::default());
-        let priced = |stored: &StoredTurn| Some((stored.facts.priced(prices), stored.is_root()));
+        let priced = |stored: &StoredTurn| Some((stored.facts.priced(prices), stored.tree_id));
         for found in view.turns_of_bot(&bot, period, priced) {
-            let (turn, is_root) = found?;
+            let (mut turn, root) = found?;
+            turn.status = status_in_tree(&view, root, &turn)?;
             work.totals = work.totals.plus(turn.totals);
             work.last_heard = work.last_heard.max(Some(turn.end_time));
             if turn.purpose == Purpose::Conversation {
@@ -101,11 +111,12 @@ impl Reader {
                 work.last_status = Some(turn.status);
                 work.failed_turns += i64::from(turn.status.is_failure());
             }
-            if is_root {
+            if turn.turn_id == root {
                 runs.add(turn);
             }
         }
-        let schedule = health_of(&view, &bot, now)?.map(|it| it.routines).unwrap_or_default();
+        let health = health::of_team(&view, now)?.into_iter().find(|it| it.bot == bot);
+        let schedule = health.map(|it| it.routines).unwrap_or_default();
         Ok(Work { bot, routines: runs.routines(&schedule), ..work })
     }
 
@@ -131,19 +142,6 @@ impl Reader {
         let view = self.view()?;
         changes(&view, name.map(|name| named(&view, name)).transpose()?.as_deref())
     }
-}
-
-fn health_of(view: &View, bot: &str, now: Nanos) -> Result<Option<BotHealth>> {
-    Ok(health::of_team(view, now)?.into_iter().find(|it| it.bot == bot))
-}
-
-/// The name of the bot that a person means.
-pub(crate) fn named(view: &View, name: &str) -> Result<String> {
-    let alike = view.bots()?.into_iter().filter(|it| bot::is_same(name, it));
-    alike.min_by_key(|it| it != name).ok_or_else(|| {
-        let cause = format!("no bot is called {:?}", one_line(name, 64));
-        Problem::new(ErrorKind::NotFound, cause).hint("`swarm store` lists them").into()
-    })
 }
 
 fn tools(view: &View, turns: &[StoredTurn]) -> Result<Vec<ToolUse>> {

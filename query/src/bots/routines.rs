@@ -13,7 +13,7 @@ use swarm_stitcher::{Totals, Turn, TurnId, TurnStatus};
 const UNNAMED_RUNS: usize = 3;
 const MAX_ROUTINES: usize = 20;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Routine {
     /// Its name, or else the start of its message.
     pub title: String,
@@ -22,9 +22,10 @@ pub struct Routine {
     pub failed_runs: i64,
     /// The median time from one run to the next.
     pub interval: Option<Nanos>,
-    pub last_time: Nanos,
-    pub last_status: TurnStatus,
-    pub last_tree_id: TurnId,
+    /// These three are absent if it is scheduled, and did not run in the period.
+    pub last_time: Option<Nanos>,
+    pub last_status: Option<TurnStatus>,
+    pub last_tree_id: Option<TurnId>,
     /// When it is due, as the bot's heartbeat says.
     pub next_time: Option<Nanos>,
     /// The bot's own, over all the runs.
@@ -52,15 +53,24 @@ impl Runs {
         }
     }
 
-    /// Those with a name come first, and then those that ran most often.
+    /// Those with a name come first, and then those that ran most often. Of the named, those that
+    /// did not run come first, since they are the likeliest to be looked for.
     pub fn routines(&self, schedule: &[ScheduledRun]) -> Vec<Routine> {
         let routines = self.0.values().filter_map(|runs| Routine::of(runs, schedule));
-        let routines = routines.sorted_by_key(|it| Reverse((it.is_named, it.runs, it.last_time)));
+        let has_run = |name: &String| self.0.contains_key(&Likeness::Name(name.clone()));
+        let not_run = schedule.iter().filter(|it| !has_run(&it.name)).map(Routine::without_runs);
+        let rank = |it: &Routine| Reverse((it.is_named, it.runs == 0, it.runs, it.last_time));
+        let routines = routines.chain(not_run).sorted_by_key(rank);
         routines.take(MAX_ROUTINES).collect()
     }
 }
 
 impl Routine {
+    fn without_runs(scheduled: &ScheduledRun) -> Self {
+        let (title, next_time) = (scheduled.name.clone(), Some(scheduled.due()));
+        Self { title, is_named: true, next_time, ..Self::default() }
+    }
+
     fn of(runs: &[Turn], schedule: &[ScheduledRun]) -> Option<Self> {
         let last = runs.last().filter(|it| it.routine.is_some() || runs.len() >= UNNAMED_RUNS)?;
         let pauses = runs.iter().tuple_windows().map(|(a, b)| b.start_time - a.start_time);
@@ -71,9 +81,9 @@ impl Routine {
             runs: runs.len() as i64,
             failed_runs: runs.iter().filter(|run| run.status.is_failure()).count() as i64,
             interval: pauses.sorted_unstable().nth((runs.len() - 1) / 2),
-            last_time: last.start_time,
-            last_status: last.status,
-            last_tree_id: last.turn_id,
+            last_time: Some(last.start_time),
+            last_status: Some(last.status),
+            last_tree_id: Some(last.turn_id),
             next_time: scheduled.map(ScheduledRun::due),
             totals: runs.iter().map(|run| run.totals).sum(),
         })

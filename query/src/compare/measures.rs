@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use swarm_index::{StoredTurn, View};
 use swarm_model::time::{Nanos, as_millis};
@@ -11,11 +11,13 @@ use swarm_stitcher::{Totals, TreeFacts, Turn, TurnId};
 use super::{Difference, Unit};
 use crate::Result;
 use crate::chance::{self, Share};
+use crate::load::status_in_tree;
 use crate::problems::Tallies;
 
 /// A tree, or one bot's part of it. The turns of a tree fail together, so to count each of them
 /// would make one bad request look like many.
 pub(super) struct Request {
+    pub tree_id: TurnId,
     has_failed: bool,
     duration_ms: Option<f64>,
     totals: Totals,
@@ -33,6 +35,7 @@ impl Request {
         let tallies = Tallies::of(view, period, now, |TreeFacts { summary, bill, .. }| {
             if bot.is_none() && period.contains(&summary.start_time) && !summary.is_open {
                 requests.push(Self {
+                    tree_id: summary.tree_id,
                     has_failed: summary.status.is_failure(),
                     duration_ms: summary.duration_ms,
                     totals: summary.totals.priced(bill, prices),
@@ -41,20 +44,26 @@ impl Request {
         })?;
         if let Some(bot) = bot {
             let mut by_tree = HashMap::<TurnId, Vec<Turn>>::default();
-            let ended = |it: &StoredTurn| {
-                (!it.facts.is_open).then(|| (it.tree_id, it.facts.priced(prices)))
-            };
-            for found in view.turns_of_bot(bot, period.clone(), ended) {
-                let (tree_id, turn) = found?;
+            let mut running = HashSet::default();
+            let read = |it: &StoredTurn| Some((it.tree_id, it.facts.is_open, it.facts.priced(prices)));
+            for found in view.turns_of_bot(bot, period.clone(), read) {
+                let (tree_id, has_open_span, mut turn) = found?;
+                turn.status = status_in_tree(view, tree_id, &turn)?;
+                // The spans of a bot that was killed stay open for ever.
+                if has_open_span && !turn.is_complete() {
+                    running.insert(tree_id);
+                }
                 by_tree.entry(tree_id).or_default().push(turn);
             }
-            requests.extend(by_tree.values().map(|turns| Self::of_turns(turns)));
+            by_tree.retain(|tree_id, _| !running.contains(tree_id));
+            requests.extend(by_tree.iter().map(|(tree_id, turns)| Self::of_turns(*tree_id, turns)));
         }
         Ok((requests, tallies))
     }
 
-    fn of_turns(turns: &[Turn]) -> Self {
+    fn of_turns(tree_id: TurnId, turns: &[Turn]) -> Self {
         Self {
+            tree_id,
             has_failed: turns.iter().any(|turn| turn.status.is_failure()),
             duration_ms: turns.iter().map(|turn| turn.duration().map(as_millis)).sum(),
             totals: turns.iter().map(|turn| turn.totals).sum(),
@@ -114,7 +123,7 @@ fn slowest(sides: &[Vec<f64>; 2]) -> Difference {
         .map(|all| Share::new(all.iter().filter(|it| Some(**it) > limit).count(), all.len()));
     let values = sides.each_ref().map(|all| quantile(all, TAIL));
     let p_value = chance::of_shares(before, after);
-    Difference::new("95th percentile duration", Unit::Milliseconds, values, p_value)
+    Difference::new("duration of the slowest 5%", Unit::Milliseconds, values, p_value)
 }
 
 fn ascending(values: impl Iterator<Item = f64>) -> Vec<f64> {

@@ -6,6 +6,7 @@ mod trees;
 use std::cmp::Ordering;
 use std::ops::Range;
 
+use foldhash::HashSet;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::View;
@@ -13,7 +14,6 @@ use swarm_model::error::Problem;
 use swarm_model::named_enum;
 use swarm_model::text::{count, dollars};
 use swarm_model::time::{self, DAY, LATEST, MILLISECOND, Nanos};
-use swarm_stitcher::findings::Rule;
 
 use self::measures::Request;
 pub use self::trees::{AlignedStep, Alignment, StepFacts, StepMatch};
@@ -98,6 +98,9 @@ impl Reader {
 }
 
 pub(crate) fn answer(view: &View, question: &Question, now: Nanos) -> Result<Comparison> {
+    if question.periods.is_some() && question.at.or(question.window).is_some() {
+        return Err(Problem::input("`periods` cannot be given with `at` or `window`").into());
+    }
     let bot = question.bot.as_deref().map(|name| bots::named(view, name)).transpose()?;
     let change = match (&bot, question.at, &question.periods) {
         (Some(bot), None, None) => bots::changes(view, Some(bot))?.pop(),
@@ -155,7 +158,7 @@ fn of_periods(
     let (earlier, later) = (work_of(before)?, work_of(after)?);
     let (requests, tallies) = ([earlier.0, later.0], [earlier.1, later.1]);
     let mut differences = measures::differences(&requests);
-    differences.extend(of_problems(&periods, &tallies, &requests, bot.as_deref()));
+    differences.extend(of_problems(&tallies, &requests, bot.as_deref()));
     chance::allow_for_many(differences.iter_mut().map(|it| &mut it.p_value));
     differences.iter_mut().for_each(Difference::judge);
     let [before, after] = [0, 1].map(|side| Side {
@@ -168,7 +171,6 @@ fn of_periods(
 
 /// For each problem, the share of the requests that had it.
 fn of_problems(
-    periods: &[Range<Nanos>; 2],
     tallies: &[Tallies; 2],
     requests: &[Vec<Request>; 2],
     bot: Option<&str>,
@@ -176,18 +178,15 @@ fn of_problems(
     let signatures = tallies.iter().flat_map(|it| it.by_signature.keys()).unique();
     // What is known only of the present would always look new.
     let comparable = signatures.filter(|it| {
-        !Rule::from_name(&it.rule).is_some_and(Rule::is_of_the_present)
-            && bot.is_none_or(|bot| it.bot == bot)
+        !it.is_of_the_present() && bot.is_none_or(|bot| it.bot == bot)
     });
+    let counted = requests.each_ref().map(|all| HashSet::from_iter(all.iter().map(|it| it.tree_id)));
     let differences = comparable.map(|signature| {
         let shares = [0, 1].map(|side| {
             let tally = tallies[side].by_signature.get(signature);
             // A request that ran on from before the period is not one of the period's.
-            let episodes = tally.into_iter().flat_map(|it| it.episodes());
-            Share::new(
-                episodes.filter(|at| periods[side].contains(at)).count(),
-                requests[side].len(),
-            )
+            let trees = tally.into_iter().flat_map(|it| it.trees.keys());
+            Share::new(trees.filter(|id| counted[side].contains(*id)).count(), requests[side].len())
         });
         let difference = Difference::of_shares(&signature.to_string(), shares);
         Difference { problem_id: Some(signature.id()), ..difference }

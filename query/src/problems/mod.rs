@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use swarm_index::View;
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::one_line;
-use swarm_model::time::{LATEST, Nanos};
+use swarm_model::time::Nanos;
 use swarm_model::{SpanId, named_enum};
 use swarm_stitcher::TurnId;
 use swarm_stitcher::findings::{Rule, waste_in_words};
@@ -24,7 +24,7 @@ use self::tally::Tally;
 pub use self::triage::State;
 pub(crate) use self::triage::Triage;
 use crate::chance::{self, Share};
-use crate::{Reader, Result, denials};
+use crate::{Reader, Result, bots, period};
 
 /// Into how many equal parts a problem's history is divided.
 const HISTORY_STEPS: usize = 12;
@@ -82,7 +82,7 @@ pub struct ProblemGroup {
     #[serde(flatten)]
     pub signature: Signature,
     pub count: i64,
-    /// How many trees it happened in. Unknown for denials and silence.
+    /// How many trees it happened in. Absent if it happened outside any.
     pub trees: Option<i64>,
     pub first_seen: Nanos,
     pub last_seen: Nanos,
@@ -110,6 +110,8 @@ named_enum! {
         Steady = "steady",
         Falling = "falling",
         Quiet = "quiet",
+        /// It holds now, whenever it began.
+        Ongoing = "ongoing",
     }
 }
 
@@ -127,7 +129,7 @@ impl Reader {
         let mut decided: Vec<_> = ids.iter().map(|id| named(&problems, id)).try_collect()?;
         for problem in &mut decided {
             triage.decide(&problem.problem_id, state, problem.last_seen);
-            problem.state = triage.state(&problem.problem_id, problem.last_seen);
+            problem.state = triage.state(&problem.signature, problem.last_seen);
         }
         triage.forget_unless(|id| problems.iter().any(|it| it.problem_id == id));
         triage.write(self.folder())?;
@@ -141,7 +143,7 @@ pub(crate) fn list(
     filter: &ProblemFilter,
     now: Nanos,
 ) -> Result<Vec<ProblemGroup>> {
-    let period = filter.since.unwrap_or(0)..filter.until.unwrap_or(LATEST + 1);
+    let period = period(filter.since, filter.until)?;
     let tallies = Tallies::of(view, &period, now, |_| {})?;
     let timeline = Timeline::of(&tallies, &period, now);
     let wanted = tallies
@@ -151,6 +153,9 @@ pub(crate) fn list(
     let mut problems = Vec::from_iter(
         wanted.map(|(signature, tally)| ProblemGroup::new(signature, tally, &timeline, triage)),
     );
+    if problems.is_empty() {
+        bots::refuse_unknown(view, filter.bot.as_deref())?;
+    }
     if let Some(id) = &filter.id {
         problems = vec![named(&problems, id)?];
     } else if !filter.all {
@@ -160,7 +165,6 @@ pub(crate) fn list(
         let rank = (filter.order.measure(it), it.trees.unwrap_or(it.count), it.last_seen);
         (Reverse(rank), it.problem_id.clone())
     });
-    problems.iter_mut().try_for_each(|problem| problem.place_denials(view))?;
     Ok(problems)
 }
 
@@ -177,20 +181,21 @@ fn named(problems: &[ProblemGroup], id: &str) -> Result<ProblemGroup> {
 
 impl ProblemGroup {
     fn new(signature: Signature, tally: Tally, timeline: &Timeline, triage: &Triage) -> Self {
-        let problem_id = signature.id();
         let (first_seen, last_seen) =
             tally.times.iter().copied().minmax().into_option().unwrap_or_default();
         // The order is fixed so that the same dollars always add up to the same sum.
-        let trees = Vec::from_iter(tally.trees.values().sorted_by_key(|it| it.start_time));
+        let trees = tally.trees.iter().sorted_by_key(|(id, _)| **id).map(|(_, tree)| tree);
+        let trees = Vec::from_iter(trees);
+        let holds_now = signature.is_of_the_present() || signature.rule == Rule::OpenTooLong.name();
         Self {
-            state: triage.state(&problem_id, last_seen),
-            problem_id,
+            state: triage.state(&signature, last_seen),
+            problem_id: signature.id(),
             signature,
             count: tally.times.len() as i64,
             trees: (!trees.is_empty()).then_some(trees.len() as i64),
             first_seen,
             last_seen,
-            trend: timeline.trend(&tally.episodes()),
+            trend: if holds_now { Trend::Ongoing } else { timeline.trend(&tally.episodes()) },
             history: timeline.history(&tally.times),
             wasted_tokens: trees.iter().filter_map(|it| it.wasted_tokens).sum1(),
             wasted_usd: trees.iter().filter_map(|it| it.wasted_usd).sum1(),
@@ -201,18 +206,6 @@ impl ProblemGroup {
     /// The tokens and dollars that were wasted, in words. Empty if neither is known.
     pub fn waste(&self) -> String {
         waste_in_words(self.wasted_tokens, self.wasted_usd)
-    }
-
-    /// To find the tree of a denial takes a read of its spans, so only the examples get one.
-    fn place_denials(&mut self, view: &View) -> Result<()> {
-        if self.signature.rule == Rule::PolicyDenial.name() {
-            let bot = std::slice::from_ref(&self.signature.bot);
-            for example in &mut self.examples {
-                let placed = denials::between(view, example.time..example.time + 1, Some(bot))?;
-                example.tree_id = placed.first().and_then(|denial| denial.tree_id);
-            }
-        }
-        Ok(())
     }
 }
 

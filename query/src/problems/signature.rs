@@ -1,6 +1,9 @@
 //! What the findings and errors of one problem have in common.
 
+use std::sync::LazyLock;
+
 use itertools::Itertools;
+use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use swarm_model::text::{self, one_line};
 use swarm_stitcher::Denial;
@@ -11,6 +14,16 @@ const TELLING_WORDS: usize = 14;
 const PATTERN_WIDTH: usize = 120;
 /// Stands for an id, a number or a path.
 const BLANK: char = '#';
+
+/// A URL, whose `origin` tells one cause from another, or else a path with the quotes around it.
+static LOCATION: LazyLock<Regex> = LazyLock::new(|| {
+    let (name, rest) = ("[[:word:].~@%+-]", r#"[^\s'"`,)]*"#);
+    // Without a folder, only its extension tells a file from a host.
+    let extensions = "md|txt|log|jsonl?|ya?ml|toml|xml|csv|html|pdf|png|jpg|py|rs|go|jsx?|tsx?|sh|sql";
+    let url = format!(r#"(?<origin>[a-z][a-z+]*://[^\s'"`,)/?#]+){rest}"#);
+    let path = format!(r"{name}*/|[A-Z]:\\|{name}+\.(?:{extensions})\b");
+    Regex::new(&format!(r#"{url}|['"`(]*(?:{path}){rest}['"`)]*:?"#)).expect("a valid pattern")
+});
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Signature {
@@ -38,6 +51,11 @@ impl Signature {
         let target = self.target.as_ref().map(|target| format!("→ {target}"));
         let place = self.tool_name.iter().chain(&target).join(" ");
         [&place].into_iter().chain(&self.error).filter(|it| !it.is_empty()).join(": ")
+    }
+
+    /// Whether it tells of the present alone, as an outage does.
+    pub(crate) fn is_of_the_present(&self) -> bool {
+        Rule::from_name(&self.rule).is_some_and(Rule::is_of_the_present)
     }
 
     pub(super) fn concerns(&self, bot: &str) -> bool {
@@ -96,12 +114,14 @@ fn pattern(error: &str) -> Option<String> {
     (!words.is_empty()).then(|| one_line(&words, PATTERN_WIDTH))
 }
 
-/// Blanks a path, and each part of a word that has a digit in it.
+/// Blanks a path, cuts a URL after its host, and blanks each part of a word that has a digit in it.
 fn without_specifics(word: &str) -> String {
-    let unquoted = word.trim_start_matches(['\'', '"', '`', '(']);
-    if unquoted.trim_start_matches(['.', '~']).starts_with('/') {
-        return BLANK.into();
-    }
+    let origin_or_blank = |found: &Captures<'_>| {
+        found.name("origin").map_or(BLANK.to_string(), |origin| origin.as_str().to_owned())
+    };
+    // Most words are plain, and a period can have many errors.
+    let may_locate = word.contains(['/', '.', '\\']);
+    let word = if may_locate { LOCATION.replace_all(word, origin_or_blank) } else { word.into() };
     let is_of_name = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-');
     let mut blanked = String::with_capacity(word.len());
     for piece in word.split_inclusive(|letter| !is_of_name(letter)) {
@@ -134,12 +154,20 @@ mod tests {
         check(["timed out after 300 s", "timed  out after 1,200.5 s"], "timed out after # s");
         check(["no job 0af7-beef-12 (try=1)", "no job req_9Zk (try=12)"], "no job # (try=#)");
         check(["cat: /tmp/a.md: missing", "cat: '../b': missing"], "cat: # missing");
+        check(["no file src/main.rs", "no file 'docs/guide/intro'"], "no file #");
+        check(["no file notes.md", r"no file C:\Users\ann"], "no file #");
+        check(
+            ["404 for https://a.example/pets?id=cat", "404 for https://a.example"],
+            "# for https://a.example",
+        );
         check(["订单123不存在", "订单98765不存在"], "订单#不存在");
     }
 
     #[test]
     fn errors_in_other_words_stay_apart() {
         assert_ne!(pattern("cannot reach a.example:443"), pattern("cannot reach b.example:443"));
+        assert_ne!(pattern("GET https://a.example/x"), pattern("GET https://b.example/x"));
+        assert_ne!(pattern(r#"{"gone":"a/b"}"#), pattern(r#"{"locked":"a/b"}"#));
         assert_eq!(pattern(" \n"), None);
     }
 }

@@ -11,7 +11,7 @@ use swarm_stitcher::findings::{Finding, due_in};
 use swarm_stitcher::{TreeFacts, TurnId};
 
 use super::{Example, Signature};
-use crate::{Result, findings};
+use crate::{Result, denials, findings};
 
 const EXAMPLES: usize = 3;
 
@@ -19,8 +19,10 @@ const EXAMPLES: usize = 3;
 #[derive(Default)]
 pub(crate) struct Tally {
     pub times: Vec<Nanos>,
-    /// The trees that it happened in. Denials and silence belong to none.
+    /// The trees that it happened in.
     pub trees: HashMap<TurnId, InTree>,
+    /// When it happened outside any, as an outage does, or a denial between two turns.
+    times_outside_trees: Vec<Nanos>,
     /// The latest few, each from another tree, newest first.
     pub examples: Vec<Example>,
 }
@@ -28,7 +30,8 @@ pub(crate) struct Tally {
 /// One finding's waste can include another's, as along a chain of handoffs that all fail. So a tree
 /// counts only the largest.
 pub(crate) struct InTree {
-    pub start_time: Nanos,
+    /// When it first happened there.
+    pub time: Nanos,
     pub wasted_tokens: Option<i64>,
     pub wasted_usd: Option<f64>,
 }
@@ -51,22 +54,20 @@ impl Tallies {
         let mut all = Self::default();
         view.each_tree(period.clone(), |tree| {
             visit(tree);
-            let (tree_id, start_time) = (tree.summary.tree_id, tree.summary.start_time);
-            all.tree_starts.push(start_time);
+            all.tree_starts.push(tree.summary.start_time);
             let due = due_in(tree, view.rules(), period.start, now);
             for finding in due.filter(|it| it.time < period.end) {
-                all.add_finding(&finding).waste(tree_id, start_time, Some(&finding));
+                all.add_finding(&finding);
             }
             for error in tree.errors.iter().filter(|it| period.contains(&it.fault.time)) {
                 let (tally, fault) = (all.tally(error), &error.fault);
-                tally.add(fault.time, Some(tree_id), fault.span_id, &fault.excerpt);
-                tally.waste(tree_id, start_time, None);
+                tally.add(fault.time, Some(tree.summary.tree_id), fault.span_id, &fault.excerpt);
             }
         })?;
-        for denial in view.denials_between(period.clone())? {
+        for denial in denials::with_trees(view, period.clone())? {
             let request = [&denial.method, &denial.host, &denial.path].into_iter().flatten();
             let detail = format!("refused {}", request.format(" "));
-            all.tally(&denial).add(denial.time, None, denial.span_id, &detail);
+            all.tally(&denial).add(denial.time, denial.tree_id, denial.span_id, &detail);
         }
         if period.contains(&now) {
             for finding in findings::of_the_present(view, now)? {
@@ -80,16 +81,25 @@ impl Tallies {
         self.by_signature.entry(occurrence.into()).or_default()
     }
 
-    fn add_finding(&mut self, finding: &Finding) -> &mut Tally {
+    fn add_finding(&mut self, finding: &Finding) {
         let tally = self.tally(finding);
         tally.add(finding.time, finding.tree_id, finding.span_id, &finding.detail);
-        tally
+        if let Some(tree) = finding.tree_id.and_then(|id| tally.trees.get_mut(&id)) {
+            tree.wasted_tokens = tree.wasted_tokens.max(finding.wasted_tokens);
+            tree.wasted_usd =
+                tree.wasted_usd.into_iter().chain(finding.wasted_usd).reduce(f64::max);
+        }
     }
 }
 
 impl Tally {
     fn add(&mut self, time: Nanos, tree_id: Option<TurnId>, span_id: SpanId, detail: &str) {
         self.times.push(time);
+        let in_tree = InTree { time, wasted_tokens: None, wasted_usd: None };
+        match tree_id {
+            Some(id) => _ = self.trees.entry(id).or_insert(in_tree),
+            None => self.times_outside_trees.push(time),
+        }
         if tree_id.is_none() || self.examples.iter().all(|it| it.tree_id != tree_id) {
             let position = self.examples.partition_point(|it| it.time > time);
             self.examples
@@ -98,23 +108,11 @@ impl Tally {
         }
     }
 
-    fn waste(&mut self, tree_id: TurnId, start_time: Nanos, finding: Option<&Finding>) {
-        let none = InTree { start_time, wasted_tokens: None, wasted_usd: None };
-        let tree = self.trees.entry(tree_id).or_insert(none);
-        if let Some(finding) = finding {
-            tree.wasted_tokens = tree.wasted_tokens.max(finding.wasted_tokens);
-            tree.wasted_usd =
-                tree.wasted_usd.into_iter().chain(finding.wasted_usd).reduce(f64::max);
-        }
-    }
-
-    /// An instant for each time that it came about independently: once in a tree, and for denials,
-    /// which come in bursts, once in a minute.
+    /// An instant for each time that it came about independently: once in a tree, and outside any,
+    /// once in a minute, since denials come in bursts.
     pub fn episodes(&self) -> Vec<Nanos> {
-        if self.trees.is_empty() {
-            let minute = |time: &Nanos| time / swarm_model::time::MINUTE;
-            return self.times.iter().copied().unique_by(minute).collect();
-        }
-        self.trees.values().map(|tree| tree.start_time).collect()
+        let minute = |time: &Nanos| time / swarm_model::time::MINUTE;
+        let outside = self.times_outside_trees.iter().copied().unique_by(minute);
+        self.trees.values().map(|tree| tree.time).chain(outside).collect()
     }
 }

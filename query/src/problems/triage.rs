@@ -18,7 +18,7 @@ const VERSION: u64 = 1;
 named_enum! {
     State {
         Open = "open",
-        /// It was resolved, and has happened again.
+        /// It was resolved, or was an outage that was acknowledged, and has happened again.
         Reopened = "reopened",
         /// It stays on the list of problems, and raises no alarm.
         Acknowledged = "acknowledged",
@@ -77,17 +77,20 @@ impl Triage {
     }
 
     /// The state of a problem that last happened at `last_seen`.
-    pub fn state(&self, id: &str, last_seen: Nanos) -> State {
-        match self.problems.get(id) {
-            Some(it) if it.state == State::Resolved && last_seen > it.last_seen => State::Reopened,
-            Some(decision) => decision.state,
-            None => State::Open,
+    pub fn state(&self, signature: &Signature, last_seen: Nanos) -> State {
+        let Some(decision) = self.problems.get(&signature.id()) else { return State::Open };
+        let has_returned = last_seen > decision.last_seen;
+        match decision.state {
+            State::Resolved if has_returned => State::Reopened,
+            // To know of one outage is not to know of the next.
+            State::Acknowledged if has_returned && signature.is_of_the_present() => State::Reopened,
+            state => state,
         }
     }
 
     /// Whether no decision covers what happened at an instant.
     pub fn leaves_open(&self, occurrence: impl Into<Signature>, time: Nanos) -> bool {
-        self.problems.is_empty() || self.state(&occurrence.into().id(), time).needs_attention()
+        self.problems.is_empty() || self.state(&occurrence.into(), time).needs_attention()
     }
 
     pub fn decide(&mut self, id: &str, state: State, last_seen: Nanos) {

@@ -53,7 +53,7 @@ pub(super) static OF_TREES: LazyLock<[TreeTable; 6]> = LazyLock::new(|| [
 ]);
 
 #[rustfmt::skip]
-static LISTS: LazyLock<[Box<dyn Table>; 9]> = LazyLock::new(|| [
+static LISTS: LazyLock<[Box<dyn Table>; 10]> = LazyLock::new(|| [
     Box::new(ListTable {
         name: "findings", row: "something wrong that a fixed rule shows", columns: findings(),
         list: |source, since| crate::findings::since(&source.view.lock(), since, source.now),
@@ -68,6 +68,10 @@ static LISTS: LazyLock<[Box<dyn Table>; 9]> = LazyLock::new(|| [
     Box::new(ListTable {
         name: "sessions", row: "one bot's part in a conversation", columns: insights::sessions(),
         list: |source, _| sessions::list(&source.view.lock(), &SessionFilter::default()),
+    }),
+    Box::new(ListTable {
+        name: "bots", row: "a bot, and how it is now", columns: insights::bots(),
+        list: |source, _| crate::roster(&source.view.lock(), source.now),
     }),
     Box::new(ListTable {
         name: "bot_changes", row: "a change of a bot's model or system prompt", columns: insights::bot_changes(),

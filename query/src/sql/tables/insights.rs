@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::{item, said};
+use crate::BotState;
 use crate::bots::BotChange;
 use crate::compare::{Comparison, Difference};
 use crate::problems::ProblemGroup;
@@ -21,10 +22,10 @@ pub(super) fn problems() -> Vec<Column<Vec<ProblemGroup>>> {
         column("tool_name", "The tool that was called.", Cell::Text(|row| maybe(&item(row).signature.tool_name))),
         column("error", "The start of the error, with `#` for each id, number and path.", Cell::Text(|row| maybe(&item(row).signature.error))),
         column("count", "How often it happened.", Int(|row| Some(item(row).count))),
-        column("trees", "In how many trees. NULL for denials and silence.", Int(|row| item(row).trees)),
+        column("trees", "In how many trees. NULL if it happened outside any.", Int(|row| item(row).trees)),
         column("first_seen", "In UTC.", Time(|row| Some(item(row).first_seen))),
         column("last_seen", "In UTC.", Time(|row| Some(item(row).last_seen))),
-        column("trend", "`new`, `rising`, `steady`, `falling` or `quiet`.", Cell::Text(|row| text(item(row).trend.name()))),
+        column("trend", "`new`, `rising`, `steady`, `falling`, `quiet` or `ongoing`.", Cell::Text(|row| text(item(row).trend.name()))),
         column("wasted_tokens", "The sum of its largest waste in each tree.", Int(|row| item(row).wasted_tokens)),
         column("wasted_usd", "Their cost.", Float(|row| item(row).wasted_usd)),
         column("tree_id", "The tree of the latest example.", Cell::Text(|row| shown(item(row).examples.first()?.tree_id?))),
@@ -46,6 +47,18 @@ pub(super) fn sessions() -> Vec<Column<Vec<Session>>> {
         column("requests", "Those that no other turn caused.", Int(|row| Some(item(row).requests))),
     ];
     own.into_iter().chain(totals!(|row| item::<Session>(row).totals)).collect()
+}
+
+#[rustfmt::skip]
+pub(super) fn bots() -> Vec<Column<Vec<BotState>>> {
+    vec![
+        column("bot", "One that sends heartbeats, or has a turn with measured times.", Cell::Text(|row| text(&item(row).name))),
+        column("state", "`idle`, `busy`, `waiting`, `starting`, `stopped`, `stuck`, `down`, `not traced`, `silent`, `interrupted` or `unknown`.", Cell::Text(|row| text(item(row).condition.name()))),
+        column("is_broken", "Whether that state is a fault.", Cell::Bool(|row| item(row).condition.is_broken())),
+        column("remark", "What it is doing, what is wrong with it, or when it last worked.", Cell::Text(|row| text(&item(row).remark))),
+        column("waiting_on", "The receiver of the handoff that it has open.", Cell::Text(|row| text(item(row).waiting_on()?))),
+        column("last_heard", "The end of its latest turn, in UTC.", Time(|row| Some(item(row).history.as_ref()?.rhythm.last_heard))),
+    ]
 }
 
 #[rustfmt::skip]
