@@ -30,7 +30,10 @@ let revision;
 const shown = new WeakMap();
 
 async function fetchPanel(source) {
-  const response = await fetch(source);
+  const url = new URL(source, location);
+  // A chart's days begin at the reader's midnight.
+  url.searchParams.set("minutes_east", -new Date().getTimezoneOffset());
+  const response = await fetch(url);
   const text = await response.text();
   const isMarkup = response.headers.get("content-type")?.startsWith("text/html");
   const holder = document.createElement("template");

@@ -5,7 +5,7 @@ use std::ops::Range;
 use itertools::Itertools;
 use maud::{Markup, html};
 use swarm_model::text::one_line;
-use swarm_model::time::{DAY, MINUTE, Nanos};
+use swarm_model::time::{DAY, HOUR, MINUTE, Nanos};
 
 use crate::parts::{self, NAME_WIDTH};
 use crate::rows::{Column, Kind, Rows};
@@ -69,6 +69,13 @@ pub fn over_time(rows: &Rows, times: &Column, values: &Column, axis: Option<&Axi
         (..DAY, _) => "%b %-d, %H:%M",
         _ => "%b %-d",
     };
+    // The rows of the user's own query are in UTC, as its table is.
+    let label = |time: Nanos| match axis {
+        Some(_) => parts::local_time(time, pattern),
+        None => html! { (parts::clock(time, pattern)) },
+    };
+    // A day is named by an instant well inside it, since daylight saving moves the bars by an hour.
+    let inset = if step as Nanos >= DAY { HOUR } else { 0 };
     let scale = Scale::of(values.numbers());
     html! {
         div.peak { @if let Some(peak) = values.numbers().reduce(f64::max) { (values.quantity(peak)) } @else { "no values" } }
@@ -77,13 +84,13 @@ pub fn over_time(rows: &Rows, times: &Column, values: &Column, axis: Option<&Axi
                 @let (from, size) = scale.bar(value);
                 @let (x, width) = (percent(1.0 - (end - time as f64) / length), percent((0.8 * step / length).max(0.002)));
                 a href=[axis.map(|axis| (axis.href)(time..time + axis.step))] tabindex="-1" {
-                    title { (parts::local_time(time, pattern)) ": " (values.quantity(value)) }
+                    title { (label(time + inset)) ": " (values.quantity(value)) }
                     rect.target x=(x) width=(width) height="100%" {}
                     rect x=(x) width=(width) y=(percent(1.0 - from - size)) height=(percent(size)) rx="1" {}
                 }
             }
         }
-        div.ends { (parts::local_time((end - length) as Nanos, pattern)) (parts::local_time(end as Nanos, pattern)) }
+        div.ends { span { (label((end - length) as Nanos + inset)) } span { (label(end as Nanos - inset)) } }
     }
 }
 

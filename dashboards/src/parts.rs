@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use swarm_model::text::{self, count, counted, dollars, inert, one_line};
 use swarm_model::time::{self, MILLISECOND, Nanos};
 use swarm_model::{Purpose, Verdict};
-use swarm_query::outline::is_dated;
+use swarm_query::outline::{is_dated, purpose_in_words};
 use swarm_stitcher::{Call, Link, Outcome, Summary, Text, Totals, TurnStatus};
 
 use crate::rich;
@@ -115,14 +115,7 @@ pub fn verdict(verdict: Verdict) -> Markup {
 
 /// Marks work that a bot does for itself.
 pub fn purpose(purpose: Purpose) -> Markup {
-    Tone::Plain.badge(match purpose {
-        Purpose::Conversation => return html! {},
-        Purpose::Title => "writing a title",
-        Purpose::Compression => "summarising the history",
-        Purpose::Approval => "judging a command",
-        Purpose::Review => "learning from the turn",
-        Purpose::Auxiliary => "background work",
-    })
+    purpose_in_words(purpose).map(|words| Tone::Plain.badge(words)).unwrap_or_default()
 }
 
 /// Marks a text that did not reach swarm whole.

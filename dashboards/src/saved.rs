@@ -3,14 +3,14 @@
 //! A file is plain SQL. Its first comment line is its title, and the next ones describe it.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{fs, io};
 
 use regex::Regex;
 use serde::Serialize;
-use swarm_model::time::{self, LATEST, Nanos, SECOND};
+use swarm_model::error::{ErrorKind, Problem};
+use swarm_model::time::{self, Nanos, SECOND};
 
 const FOLDER: &str = "queries";
 
@@ -36,27 +36,13 @@ const BUILT_IN: [(&str, &str); 13] = built_in![
     "who-hands-to-whom",
 ];
 
-static PERIOD: LazyLock<Regex> = LazyLock::new(|| pattern(r"now\(\)\s*-\s*INTERVAL\s*'[^']*'"));
+static PERIOD: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"now\(\)\s*-\s*(?<length>INTERVAL\s*'[^']*')"));
 /// A period as one whole condition on one column, to which an end can be added.
 static CONDITION: LazyLock<Regex> =
     LazyLock::new(|| pattern(&format!(r"\b(?:WHERE|AND)\s+([\w.]+)\s*>=?\s*{}", *PERIOD)));
-static STEP: LazyLock<Regex> = LazyLock::new(|| pattern(r"date_bin\(INTERVAL '[^']*'"));
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("no saved query is called {0:?}\nhint: `swarm sql --list` lists them")]
-    Unknown(String),
-    #[error("cannot read {path}: {cause}")]
-    Read { path: PathBuf, cause: io::Error },
-    #[error(
-        "{0} has no period to change\nhint: leave the period out, or write one in the query as now() - INTERVAL '24 hours'"
-    )]
-    NoPeriod(String),
-    #[error(
-        "the period of {0} cannot be given an end\nhint: write it as WHERE start_time >= now() - INTERVAL '24 hours'"
-    )]
-    NoEnd(String),
-}
+static STEP: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"date_bin\(INTERVAL '[^']*', (?<column>\w+)\)"));
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Saved {
@@ -76,42 +62,49 @@ impl Saved {
         Self { name: name.into(), title, description: Vec::from_iter(comments).join(" "), sql }
     }
 
-    /// Looks back to an instant, in place of each `now() - INTERVAL '…'`.
-    fn since(self, instant: Nanos) -> Result<Self, Error> {
-        if !self.has_period() {
-            return Err(Error::NoPeriod(self.name));
-        }
-        let start = format!("TIMESTAMP '{}'", time::instant(instant));
-        Ok(Self { sql: PERIOD.replace_all(&self.sql, start).into(), ..self })
-    }
-
     pub fn has_period(&self) -> bool {
         PERIOD.is_match(&self.sql)
     }
 
-    /// Gives its period another start, an end, or both.
-    pub fn bounded(self, since: Option<Nanos>, until: Option<Nanos>) -> Result<Self, Error> {
-        since.into_iter().try_fold(until.into_iter().try_fold(self, Self::until)?, Self::since)
+    /// Gives its period another start, an end, or both. With only an end, it keeps its length.
+    pub fn bounded(self, since: Option<Nanos>, until: Option<Nanos>) -> Result<Self, Problem> {
+        swarm_query::period(since, until)?;
+        let start = match (since, until) {
+            (Some(since), _) => timestamp(since),
+            (None, Some(until)) => format!("{} - $length", timestamp(until)),
+            (None, None) => return Ok(self),
+        };
+        if !self.has_period() {
+            return Err(Problem::input(format!("{} has no period to change", self.name)).hint(
+                "leave the period out, or write one in the query as now() - INTERVAL '24 hours'",
+            ));
+        }
+        let ended = until.into_iter().try_fold(self, Self::ending)?;
+        Ok(Self { sql: PERIOD.replace_all(&ended.sql, start).into(), ..ended })
     }
 
-    fn until(self, instant: Nanos) -> Result<Self, Error> {
-        let conditions = CONDITION.find_iter(&self.sql).count();
-        if conditions == 0 || conditions != PERIOD.find_iter(&self.sql).count() {
-            return Err(Error::NoEnd(self.name));
+    fn ending(self, instant: Nanos) -> Result<Self, Problem> {
+        if CONDITION.find_iter(&self.sql).count() != PERIOD.find_iter(&self.sql).count() {
+            return Err(Problem::input(format!(
+                "the period of {} cannot be given an end",
+                self.name
+            ))
+            .hint("write it as WHERE start_time >= now() - INTERVAL '24 hours'"));
         }
-        let bounded = format!("$0 AND $1 < TIMESTAMP '{}'", time::instant(instant));
+        let bounded = format!("$0 AND $1 < {}", timestamp(instant));
         Ok(Self { sql: CONDITION.replace_all(&self.sql, bounded).into(), ..self })
     }
 
-    pub(crate) fn between(self, period: Range<Nanos>) -> Result<Self, Error> {
-        self.bounded(Some(period.start), Some(period.end).filter(|end| *end <= LATEST))
-    }
-
-    /// Groups time into steps of another length.
-    pub(crate) fn in_steps(self, step: Nanos) -> Self {
-        let binning = format!("date_bin(INTERVAL '{} seconds'", step / SECOND);
+    /// Groups time into steps of another length, one of which begins at `origin`.
+    pub(crate) fn in_steps(self, step: Nanos, origin: Nanos) -> Self {
+        let (seconds, origin) = (step / SECOND, timestamp(origin));
+        let binning = format!("date_bin(INTERVAL '{seconds} seconds', $column, {origin})");
         Self { sql: STEP.replace_all(&self.sql, binning).into(), ..self }
     }
+}
+
+fn timestamp(instant: Nanos) -> String {
+    format!("TIMESTAMP '{}'", time::instant(instant))
 }
 
 /// Where the user's own queries for a store are.
@@ -120,36 +113,46 @@ pub fn folder(store: &Path) -> PathBuf {
 }
 
 /// Every query by name. A file that cannot be read spoils only its own entry.
-pub fn all(store: &Path) -> Result<BTreeMap<String, Result<Saved, Error>>, Error> {
+pub fn all(store: &Path) -> Result<BTreeMap<String, Result<Saved, Problem>>, Problem> {
     let ours = BUILT_IN.map(|(name, text)| (name.to_owned(), Ok(Saved::new(name, text))));
     let mut queries = BTreeMap::from(ours);
     let folder = folder(store);
-    let unreadable = |cause| Error::Read { path: folder.clone(), cause };
     let entries = match fs::read_dir(&folder) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(queries),
-        entries => entries.map_err(unreadable)?,
+        entries => entries.map_err(unreadable(&folder))?,
     };
     for entry in entries {
-        let entry = entry.map_err(unreadable)?;
+        let entry = entry.map_err(unreadable(&folder))?;
         let file_name = entry.file_name().to_string_lossy().to_lowercase();
         if let Some(name) = file_name.strip_suffix(".sql").filter(|name| !name.starts_with('.')) {
             let path = entry.path();
-            let text = fs::read_to_string(&path).map_err(|cause| Error::Read { path, cause });
+            let text = fs::read_to_string(&path).map_err(unreadable(&path));
             queries.insert(name.to_owned(), text.map(|text| Saved::new(name, &text)));
         }
     }
     Ok(queries)
 }
 
-pub fn find(store: &Path, name: &str) -> Result<Saved, Error> {
+pub fn find(store: &Path, name: &str) -> Result<Saved, Problem> {
     let found = all(store)?.remove(name.to_lowercase().trim_end_matches(".sql"));
-    found.unwrap_or_else(|| Err(Error::Unknown(name.into())))
+    found.unwrap_or_else(|| Err(unknown(name)))
 }
 
 /// Our own query of that name, for a page that relies on its columns.
-pub(crate) fn built_in(name: &str) -> Result<Saved, Error> {
+pub(crate) fn built_in(name: &str) -> Result<Saved, Problem> {
     let found = BUILT_IN.iter().find(|(known, _)| *known == name);
-    found.map(|(name, text)| Saved::new(name, text)).ok_or_else(|| Error::Unknown(name.into()))
+    found.map(|(name, text)| Saved::new(name, text)).ok_or_else(|| unknown(name))
+}
+
+fn unknown(name: &str) -> Problem {
+    Problem::new(ErrorKind::NotFound, format!("no saved query is called {name:?}"))
+        .hint("`swarm sql --list` lists them")
+}
+
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> Problem {
+    move |cause| {
+        Problem::new(ErrorKind::Storage, format!("cannot read {}: {cause}", path.display()))
+    }
 }
 
 fn pattern(text: &str) -> Regex {
@@ -175,20 +178,27 @@ mod tests {
 
     #[test]
     fn a_period_is_changed_or_the_change_is_refused() {
-        let recent = Saved::new("recent", "SELECT NOW() - interval '2 days'").since(0).unwrap();
-        assert_eq!(recent.sql, "SELECT TIMESTAMP '1970-01-01T00:00:00Z'");
-        assert!(matches!(Saved::new("one", "SELECT 1").since(0), Err(Error::NoPeriod(_))));
+        let changed = |sql, since, until| {
+            Saved::new("mine", sql).bounded(since, until).map(|it| it.sql).map_err(|it| it.cause)
+        };
+        let epoch = "TIMESTAMP '1970-01-01T00:00:00Z'";
+        let recent = "WHERE time >= NOW() - interval '2 days'";
+        assert_eq!(changed(recent, Some(0), None), Ok(format!("WHERE time >= {epoch}")));
+        let ended = format!("WHERE time >= {epoch} - interval '2 days' AND time < {epoch}");
+        assert_eq!(changed(recent, None, Some(0)), Ok(ended));
+
+        assert!(changed(recent, Some(9), Some(0)).unwrap_err().contains("must end after"));
+        assert!(changed("SELECT 1", Some(0), None).unwrap_err().contains("no period"));
+        let odd = "SELECT 1 WHERE now() - INTERVAL '1 day' < time";
+        assert!(changed(odd, None, Some(0)).unwrap_err().contains("cannot be given an end"));
     }
 
     #[test]
     fn each_of_our_periods_can_be_given_an_end() {
         let ours = BUILT_IN.map(|(name, text)| Saved::new(name, text));
         for saved in ours.into_iter().filter(Saved::has_period) {
-            assert!(
-                saved.until(0).unwrap().sql.contains("time < TIMESTAMP '1970-01-01T00:00:00Z'")
-            );
+            let sql = saved.bounded(None, Some(0)).unwrap().sql;
+            assert!(sql.contains("time < TIMESTAMP '1970-01-01T00:00:00Z'"), "{sql}");
         }
-        let odd = Saved::new("odd", "SELECT 1 WHERE now() - INTERVAL '1 day' < time");
-        assert!(matches!(odd.until(0), Err(Error::NoEnd(_))));
     }
 }

@@ -10,14 +10,14 @@ use axum::response::{Html, IntoResponse, Response};
 use maud::{Markup, html};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use swarm_model::error::{Diagnosis, ErrorKind};
+use swarm_model::error::{Diagnosis, ErrorKind, Problem};
 use swarm_model::text::inert;
 use swarm_model::time::now;
 use swarm_query::{Reader, View};
 use tokio::sync::watch;
 
+use crate::layout;
 use crate::rows::Rows;
-use crate::{layout, saved};
 
 /// How many answers are kept for one revision.
 const REMEMBERED_ANSWERS: usize = 16;
@@ -30,7 +30,7 @@ pub enum Error {
     #[error("there is no such page")]
     NoSuchPage,
     #[error(transparent)]
-    Saved(#[from] saved::Error),
+    Problem(#[from] Problem),
     #[error(transparent)]
     Time(#[from] swarm_model::time::ParseError),
     #[error(transparent)]
@@ -46,12 +46,9 @@ pub enum Error {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let (kind, hints) = match &self {
-            Self::NoSuchPage | Self::Saved(saved::Error::Unknown(_)) => {
-                (ErrorKind::NotFound, vec![])
-            }
-            Self::Time(_) | Self::Saved(saved::Error::NoPeriod(_) | saved::Error::NoEnd(_)) => {
-                (ErrorKind::Input, vec![])
-            }
+            Self::NoSuchPage => (ErrorKind::NotFound, vec![]),
+            Self::Time(_) => (ErrorKind::Input, vec![]),
+            Self::Problem(cause) => (cause.kind(), cause.hints()),
             Self::Query(cause) => (cause.kind(), cause.hints()),
             _ => (ErrorKind::Internal, vec![]),
         };

@@ -9,7 +9,7 @@ use swarm_query::View;
 
 use crate::parts::{self, href};
 use crate::period::Period;
-use crate::site::Result;
+use crate::site::{Error, Result};
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "Parameters")]
@@ -27,12 +27,14 @@ struct Parameters {
 }
 
 impl TryFrom<Parameters> for TimeRange {
-    type Error = ParseError;
+    type Error = Error;
 
-    fn try_from(Parameters { since, until }: Parameters) -> std::result::Result<Self, ParseError> {
+    fn try_from(Parameters { since, until }: Parameters) -> Result<Self> {
         let period = Period::from_name(&since);
         let since = if period.is_some() { None } else { instant_in(&since)? };
-        Ok(Self { period, since, until: instant_in(&until)? })
+        let times = Self { period, since, until: instant_in(&until)? };
+        swarm_query::period(times.start(), times.until)?;
+        Ok(times)
     }
 }
 
@@ -59,13 +61,21 @@ impl TimeRange {
         Ok(Self { period: Some(Period::latest(view)?), ..self })
     }
 
-    pub fn is_given(self) -> bool {
+    fn is_given(self) -> bool {
         self.period.is_some() || self.is_custom()
     }
 
+    /// Its start, if one was asked for.
+    pub fn start(self) -> Option<Nanos> {
+        self.since.or(self.period.map(Period::start))
+    }
+
+    pub fn end(self) -> Option<Nanos> {
+        self.until
+    }
+
     pub fn range(self) -> Range<Nanos> {
-        let start = self.since.unwrap_or_else(|| self.period.unwrap_or_default().start());
-        start..self.until.unwrap_or(LATEST + 1)
+        self.start().unwrap_or(0)..self.until.unwrap_or(LATEST + 1)
     }
 
     /// A URL over this range.
@@ -91,9 +101,7 @@ impl TimeRange {
     }
 
     fn picker_marking(self, current: Option<Period>, path: &str, kept: &[(&str, &str)]) -> Markup {
-        let end = |instant: Option<Nanos>, open: &str| {
-            instant.map_or_else(|| html! { (open) }, parts::instant)
-        };
+        let until = self.until.map_or_else(|| html! { "now" }, parts::instant);
         let since = Some(self.range().start).filter(|start| self.is_custom() && *start > 0);
         // Fields that already hold today's date leave only a time to type.
         let last_hour = Self::between(Period::Hour.start()..time::now());
@@ -103,7 +111,8 @@ impl TimeRange {
                 (Period::links(current, path, kept))
                 details {
                     summary.button aria-current=[self.is_custom().then_some("true")] {
-                        @if self.is_custom() { (end(since, "The start")) " to " (end(self.until, "now")) }
+                        @if let Some(since) = since { (parts::instant(since)) " to " (until) }
+                        @else if self.is_custom() { "Until " (until) }
                         @else { "Other times" }
                     }
                     form.card action=(path) {

@@ -75,7 +75,8 @@ impl Reader {
     /// The tree that holds a turn, trace or span, with the briefs of all its lines.
     pub fn briefed_tree(&self, id: &str, now: Nanos) -> Result<Tree> {
         let view = self.view()?;
-        let found = load_with_findings(&view, &[find::tree_of(&view, id)?], Detail::Outline, now)?.pop();
+        let found =
+            load_with_findings(&view, &[find::tree_of(&view, id)?], Detail::Outline, now)?.pop();
         let mut tree = found.ok_or_else(|| Error::NotFound(id.to_owned()))?;
         fill(&view, &mut tree, 0..usize::MAX)?;
         Ok(tree)

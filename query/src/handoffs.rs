@@ -72,7 +72,8 @@ impl HandoffFilter {
             let passing = passages.iter().filter_map(|it| {
                 let start = summary.start_time + it.offset;
                 let candidate = Candidate { start, duration: it.duration, root: summary.tree_id };
-                self.passes(start, &it.from_bot, it.to_bot.as_deref(), it.outcome).then_some(candidate)
+                self.passes(start, &it.from_bot, it.to_bot.as_deref(), it.outcome)
+                    .then_some(candidate)
             });
             Some(Vec::from_iter(passing))
         };

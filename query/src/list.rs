@@ -144,12 +144,22 @@ fn listed(view: &View, filter: &TreeFilter, now: Nanos) -> Result<Vec<ListedTree
     }
     if found.len() < limit {
         let roots = candidates(view, filter, search.as_ref(), now)?;
-        let roots = roots.filter_ok(|root| !tried.contains(root)).map(|root| root.map_err(Into::into));
+        let roots =
+            roots.filter_ok(|root| !tried.contains(root)).map(|root| root.map_err(Into::into));
         let roots = match filter.order {
             Order::Newest => Either::Left(roots),
-            _ => Either::Right(sorted(view, filter, roots.collect::<Result<_>>()?, now)?.into_iter().map(Ok)),
+            _ => Either::Right(
+                sorted(view, filter, roots.collect::<Result<_>>()?, now)?.into_iter().map(Ok),
+            ),
         };
-        found.extend(first_passing(view, filter, search.as_ref(), roots, limit - found.len(), now)?);
+        found.extend(first_passing(
+            view,
+            filter,
+            search.as_ref(),
+            roots,
+            limit - found.len(),
+            now,
+        )?);
     }
     Ok(found)
 }

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use swarm_index::spans::{self, Bodies};
 use swarm_index::{StoredTurn, View};
 use swarm_model::{Kind, SpanId};
-use swarm_stitcher::{CallFacts, Placed, Rules, Text, Tree, Turn, TurnFacts, TurnId, TurnParts, TurnStatus};
+use swarm_stitcher::{
+    CallFacts, Placed, Rules, Text, Tree, Turn, TurnFacts, TurnId, TurnParts, TurnStatus,
+};
 use swarm_store::{Seq, Snapshot};
 
 use crate::Result;

@@ -111,7 +111,7 @@ impl<'t> Outline<'t> {
         let error =
             placed.error.as_ref().map(|error| format!(": {}", one_line(error, QUOTE_WIDTH)));
         spaced([
-            placed.follows_gap.then(|| paint(ODD, "(gap)")),
+            placed.follows_gap.then(|| paint(ODD, "(parent missing)")),
             Some(one_line(&head.label(), NAME_WIDTH) + &target.unwrap_or_default()),
             placed
                 .arguments
@@ -150,7 +150,8 @@ impl<'t> Outline<'t> {
         let remarks = evidence
             .map(|reason| paint(FAINT, one_line(reason, DETAIL_WIDTH)))
             .chain(denials.map(denial).dedup());
-        let text = placed.map_or_else(|| self.turn(turn, line), |placed| self.span(placed, handoff));
+        let text =
+            placed.map_or_else(|| self.turn(turn, line), |placed| self.span(placed, handoff));
         let id = self.shows_ids.then(|| paint(FAINT, span_id.unwrap_or(turn.turn_id)));
         (spaced([Some(text), id]), remarks.collect())
     }
@@ -285,15 +286,27 @@ fn usage(totals: &Totals) -> impl Iterator<Item = String> {
     tokens.into_iter().chain(totals.cost_usd.map(|usd| format!("{floor}{}", dollars(usd))))
 }
 
+/// What a bot is doing for itself, in plain words.
+pub fn purpose_in_words(purpose: Purpose) -> Option<&'static str> {
+    Some(match purpose {
+        Purpose::Conversation => return None,
+        Purpose::Title => "writing a title",
+        Purpose::Compression => "summarising the history",
+        Purpose::Approval => "judging a command",
+        Purpose::Review => "learning from the turn",
+        Purpose::Auxiliary => "background work",
+    })
+}
+
 fn purpose(purpose: Purpose) -> Option<String> {
-    (purpose != Purpose::Conversation).then(|| paint(FAINT, format_args!("({purpose})")))
+    purpose_in_words(purpose).map(|words| paint(FAINT, format_args!("({words})")))
 }
 
 fn link(handoff: &Handoff) -> Option<String> {
     match (handoff.call.link, handoff.call.outcome) {
         (Link::None, Outcome::Failed) => None,
         (Link::None, _) => Some(paint(ODD, "(no receiving turn seen)")),
-        (Link::Ambiguous, _) => Some(paint(ODD, "(ambiguous)")),
+        (Link::Ambiguous, _) => Some(paint(ODD, "(receiver unclear)")),
         (link, _) => Some(paint(FAINT, format_args!("(linked by {link})"))),
     }
 }

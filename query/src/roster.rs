@@ -43,7 +43,10 @@ named_enum! {
 
 impl Condition {
     pub fn is_broken(self) -> bool {
-        matches!(self, Self::Stuck | Self::Down | Self::NotTraced | Self::Silent | Self::Interrupted)
+        matches!(
+            self,
+            Self::Stuck | Self::Down | Self::NotTraced | Self::Silent | Self::Interrupted
+        )
     }
 }
 

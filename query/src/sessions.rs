@@ -264,7 +264,8 @@ impl Session {
         self.message = self.message.take().or_else(|| turn.message.clone());
         if turn.purpose == Purpose::Conversation {
             self.turns += 1;
-            self.failed_turns += i64::from(status_in_tree(view, stored.tree_id, turn)?.is_failure());
+            self.failed_turns +=
+                i64::from(status_in_tree(view, stored.tree_id, turn)?.is_failure());
             self.requests += i64::from(stored.is_root());
         }
         Ok(())

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::{count, root_cause};
-use swarm_model::time::{DAY, MINUTE, Nanos, now};
+use swarm_model::time::{DAY, HOUR, MINUTE, Nanos, now};
+use swarm_query::FindingFilter;
 use swarm_query::problems::{ProblemFilter, ProblemGroup, Signature};
 use swarm_stitcher::findings::Finding;
 use swarm_store::files;
@@ -93,7 +94,9 @@ fn read_posted(store: &Path, path: &Path) -> io::Result<BTreeMap<String, Nanos>>
 impl Alerts {
     async fn post_new(&mut self) -> Result<()> {
         let (reader, now) = (self.node.reader.clone(), now());
-        let mut findings = blocking(move || reader.open_findings(now - NEWS_PERIOD, now)).await?;
+        let news =
+            FindingFilter { since: Some(news_since(now)), open: true, ..FindingFilter::default() };
+        let mut findings = blocking(move || reader.filtered_findings(&news, now)).await?;
         findings.retain(|finding| match self.posted.get_mut(&key(finding)) {
             Some(last_seen) => {
                 *last_seen = now;
@@ -148,6 +151,12 @@ impl Alerts {
     }
 }
 
+/// Where the news begins, which is on the hour. Equal denials of one hour are a finding that is known
+/// by the first of them, so a start within that hour would make the rest look like a new finding.
+fn news_since(now: Nanos) -> Nanos {
+    ((now - NEWS_PERIOD) / HOUR + 1) * HOUR
+}
+
 /// What a finding is remembered by.
 fn key(finding: &Finding) -> String {
     match finding.span() {
@@ -180,4 +189,26 @@ pub(crate) fn metrics(status: Option<WebhookStatus>) -> Registry {
         registry.register("failing", "Whether the latest post failed", failing);
     }
     registry
+}
+
+#[cfg(test)]
+mod tests {
+    use swarm_model::SpanId;
+    use swarm_stitcher::Denial;
+    use swarm_stitcher::findings::of_denials;
+
+    use super::*;
+
+    #[test]
+    fn a_burst_of_denials_stays_one_finding_until_it_is_no_news() {
+        let denial = |minute: i64| {
+            let fields = json!({"span_id": SpanId(minute as u64), "bot": "a", "time": 2 * DAY + minute * MINUTE});
+            serde_json::from_value::<Denial>(fields).unwrap()
+        };
+        let keys = (2 * DAY..4 * DAY).step_by(MINUTE as usize).flat_map(|now| {
+            let news = (10..20).map(denial).filter(|it| it.time >= news_since(now));
+            Vec::from_iter(of_denials(&Vec::from_iter(news)).iter().map(key))
+        });
+        assert_eq!(keys.unique().count(), 1);
+    }
 }

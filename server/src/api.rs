@@ -13,7 +13,7 @@ use swarm_model::Source;
 use swarm_model::error::Problem;
 use swarm_model::time::{Nanos, now};
 use swarm_query::sql::{Engine, Format};
-use swarm_query::{Reader, Revision, TreeFilter};
+use swarm_query::{FindingFilter, Revision, TreeFilter, period};
 use swarm_stitcher::{Summary, TurnId};
 use url::Url;
 
@@ -26,6 +26,8 @@ pub(crate) fn routes(node: Node) -> Router {
         .route("/api/trees", get(trees))
         .route("/api/trees/{id}", get(tree))
         .route("/api/trees/{id}/atif", get(atif))
+        .route("/api/trees/{id}/briefs", get(briefed_tree))
+        .route("/api/spans/{id}", get(span))
         .route("/api/matches", get(matches))
         .route("/api/outlines", post(outlines))
         .route("/api/findings", get(findings))
@@ -73,9 +75,8 @@ async fn trees(State(node): State<Node>, Query(filter): Query<TreeFilter>) -> Re
 #[serde(default)]
 pub(crate) struct Options {
     pub bodies: bool,
-    pub since: Nanos,
-    /// Only the findings of problems that need attention.
-    pub open: bool,
+    pub since: Option<Nanos>,
+    pub until: Option<Nanos>,
     pub format: Format,
     pub source: Source,
     pub cluster: Option<Url>,
@@ -93,6 +94,14 @@ async fn atif(State(node): State<Node>, Path(id): Path<String>) -> Response {
     answer(move || Ok(swarm_export::atif::trajectory(&node.reader, &id, now())?)).await
 }
 
+async fn briefed_tree(State(node): State<Node>, Path(id): Path<String>) -> Response {
+    answer(move || Ok(node.reader.briefed_tree(&id, now())?)).await
+}
+
+async fn span(State(node): State<Node>, Path(id): Path<String>) -> Response {
+    answer(move || Ok(node.reader.span(&id)?)).await
+}
+
 async fn matches(State(node): State<Node>, Query(filter): Query<TreeFilter>) -> Response {
     answer(move || Ok(node.reader.listed_trees(&filter, now())?)).await
 }
@@ -101,9 +110,8 @@ async fn outlines(State(node): State<Node>, Json(roots): Json<Vec<TurnId>>) -> R
     answer(move || Ok(node.reader.outlines(&roots, now())?)).await
 }
 
-async fn findings(State(node): State<Node>, Query(options): Query<Options>) -> Response {
-    let list = if options.open { Reader::open_findings } else { Reader::findings };
-    answer(move || Ok(list(&node.reader, options.since, now())?)).await
+async fn findings(State(node): State<Node>, Query(filter): Query<FindingFilter>) -> Response {
+    answer(move || Ok(node.reader.filtered_findings(&filter, now())?)).await
 }
 
 async fn health(State(node): State<Node>) -> Response {
@@ -111,7 +119,7 @@ async fn health(State(node): State<Node>) -> Response {
 }
 
 async fn handoff_routes(State(node): State<Node>, Query(options): Query<Options>) -> Response {
-    answer(move || Ok(node.reader.routes(options.since)?)).await
+    answer(move || Ok(node.reader.routes(period(options.since, options.until)?)?)).await
 }
 
 async fn status(State(node): State<Node>) -> Response {

@@ -137,23 +137,31 @@ impl Client {
         self.json(self.request(Method::POST, &["outlines"], &()).json(roots)).await
     }
 
-    /// Unless `all`, it leaves out those of problems that were acknowledged, muted or resolved.
-    pub async fn findings(&self, since: Nanos, all: bool) -> Result<Vec<Finding>> {
-        self.json(self.request(
-            Method::GET,
-            &["findings"],
-            &Options { since, open: !all, ..Options::default() },
-        ))
-        .await
+    /// One tree, with each step's argument and result in brief.
+    pub async fn briefed_tree(&self, id: &str) -> Result<Tree> {
+        self.json(self.request(Method::GET, &["trees", id, "briefs"], &())).await
+    }
+
+    /// One span, whole, by its id or the start of that.
+    pub async fn span(&self, id: &str) -> Result<swarm_query::Step> {
+        self.json(self.request(Method::GET, &["spans", id], &())).await
+    }
+
+    pub async fn findings(&self, filter: &swarm_query::FindingFilter) -> Result<Vec<Finding>> {
+        self.json(self.request(Method::GET, &["findings"], filter)).await
     }
 
     pub async fn health(&self) -> Result<Vec<BotHealth>> {
         self.json(self.request(Method::GET, &["health"], &())).await
     }
 
-    pub async fn routes(&self, since: Nanos) -> Result<Vec<swarm_query::Route>> {
-        self.json(self.request(Method::GET, &["routes"], &Options { since, ..Options::default() }))
-            .await
+    pub async fn routes(
+        &self,
+        since: Option<Nanos>,
+        until: Option<Nanos>,
+    ) -> Result<Vec<swarm_query::Route>> {
+        let options = Options { since, until, ..Options::default() };
+        self.json(self.request(Method::GET, &["routes"], &options)).await
     }
 
     pub async fn status(&self) -> Result<Status> {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use swarm_model::time::{Nanos, now};
 use swarm_query::bots::{BotChange, Profile};
 use swarm_query::compare::{Alignment, Comparison, Question};
+use swarm_query::period;
 use swarm_query::problems::{self, ProblemFilter, ProblemGroup};
 use swarm_query::sessions::{Session, SessionFilter, Transcript, TranscriptRequest};
 
@@ -66,8 +67,8 @@ async fn transcript(State(node): State<Node>, Query(wanted): Query<TranscriptReq
 }
 
 async fn profile(State(node): State<Node>, Query(wanted): Query<ProfileRequest>) -> Response {
-    let period = wanted.since.unwrap_or(0)..wanted.until.unwrap_or(Nanos::MAX);
-    answer(move || Ok(node.reader.profile(&wanted.name, period, now())?)).await
+    let ProfileRequest { name, since, until } = wanted;
+    answer(move || Ok(node.reader.profile(&name, period(since, until)?, now())?)).await
 }
 
 async fn changes(State(node): State<Node>) -> Response {

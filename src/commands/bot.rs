@@ -11,7 +11,7 @@ use swarm_server::Client;
 use crate::settings::Spans;
 use crate::terminal::{self, partial_sum};
 
-/// Shows a bot's work: its cost, routines, tools, teammates, and changes of model or system prompt
+/// Shows whether a bot is quiet or broken, and its cost, routines, tools, teammates, and changes of model or system prompt
 #[derive(clap::Args)]
 pub struct Bot {
     /// The bot's name
@@ -45,7 +45,7 @@ fn print_profile(profile: &Profile) -> io::Result<()> {
     let (work, totals) = (&profile.work, profile.work.totals);
     let overview = [
         work.bot.clone(),
-        profile.health.map(|it| it.to_string()).unwrap_or_default(),
+        profile.state.map(|it| it.to_string()).unwrap_or_default(),
         work.last_status.map(|it| it.to_string()).unwrap_or_default(),
         work.last_heard.map(time::local_instant).unwrap_or_default(),
         count(work.turns),
@@ -55,17 +55,21 @@ fn print_profile(profile: &Profile) -> io::Result<()> {
         partial_sum(totals.cost_usd.map(dollars), totals.calls_without_cost),
     ];
     let titles =
-        ["BOT", "HEALTH", "LAST TURN", "LAST HEARD", "TURNS", "FAILED", "TOKENS", "CACHED", "COST"];
+        ["BOT", "STATE", "LAST TURN", "LAST HEARD", "TURNS", "FAILED", "TOKENS", "CACHED", "COST"];
     terminal::print_table(titles, [overview])?;
+    if let Some(remark) = profile.remark.as_ref().filter(|_| profile.findings.is_empty()) {
+        terminal::print(format_args!("({})", one_line(remark, 200)))?;
+    }
     let findings = profile.findings.iter().map(|it| [it.rule.to_string(), it.detail.clone()]);
     print_section(["WRONG NOW", ""], findings)?;
     let routines = work.routines.iter().map(|it| {
+        let last = it.last_time.map(time::local_instant).zip(it.last_status);
         [
             one_line(&it.title, 60),
             it.interval.map(time::duration).unwrap_or_default(),
             count(it.runs),
             count(it.failed_runs),
-            format!("{} {}", time::local_instant(it.last_time), it.last_status),
+            last.map_or("no run".into(), |(time, status)| format!("{time} {status}")),
             it.next_time.map(time::local_instant).unwrap_or_default(),
             partial_sum(it.totals.cost_usd.map(dollars), it.totals.calls_without_cost),
         ]

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use swarm_export::{Dialect, Failure, Job, Obstacle, Patience, Tally, backoff};
 use swarm_model::error::{Diagnosis, ErrorKind};
 use swarm_model::text::{counted, inert_json};
-use swarm_model::time::{self, LATEST, Nanos};
+use swarm_model::time::{self, Nanos};
 use swarm_server::{Client, Exports, Location};
 use swarm_store::files;
 
@@ -104,8 +104,8 @@ impl Export {
 }
 
 impl Selection {
-    fn period(&self) -> std::ops::Range<Nanos> {
-        self.since.unwrap_or(0)..self.until.unwrap_or(LATEST + 1)
+    fn period(&self) -> anyhow::Result<std::ops::Range<Nanos>> {
+        Ok(swarm_query::period(self.since, self.until)?)
     }
 }
 
@@ -114,7 +114,7 @@ impl Sending {
         let usual = self.settings.job(dialect, self.endpoint.as_deref())?;
         let job = Job {
             tree: self.selection.tree.clone(),
-            period: self.selection.period(),
+            period: self.selection.period()?,
             is_dry_run: self.selection.dry_run,
             starts_over: self.again,
             patience: if self.now { Patience::default() } else { usual.patience },
@@ -296,7 +296,7 @@ impl Writing {
         if let Some(id) = &self.selection.tree {
             return Ok(vec![client.tree(id, false).await?.summary.tree_id.to_string()]);
         }
-        let std::ops::Range { start, end } = self.selection.period();
+        let std::ops::Range { start, end } = self.selection.period()?;
         let query = format!(
             "SELECT tree_id FROM trees WHERE start_time >= to_timestamp_nanos({start}) \
              AND start_time < to_timestamp_nanos({end}) ORDER BY start_time"

@@ -2,11 +2,10 @@
 
 use std::process::ExitCode;
 
-use swarm_model::bot::is_same;
 use swarm_model::error::Problem;
 use swarm_model::time::{self, Nanos};
 use swarm_query::{FindingFilter, FindingOrder};
-use swarm_server::{Client, TreeFilter};
+use swarm_server::Client;
 use swarm_stitcher::findings::Rule;
 
 use crate::settings::{Spans, one_of};
@@ -50,19 +49,9 @@ impl Findings {
         if place.is_vacant() {
             return Err(Problem::input(format!("there is no store in {place}")).into());
         }
-        let client = Client::connect(&place).await?;
-        if let Some(bot) = &self.bot {
-            let theirs = TreeFilter { bot: Some(bot.clone()), limit: 1, ..TreeFilter::default() };
-            let has_heartbeat = client.health().await?.iter().any(|it| is_same(bot, &it.bot));
-            if !has_heartbeat && client.trees(&theirs).await?.trees.is_empty() {
-                let problem = Problem::input(format!("no bot is called {bot:?}"));
-                return Err(problem.hint("`swarm store` lists them").into());
-            }
-        }
-        let findings = client.findings(self.since.unwrap_or(0), self.all).await?;
-        drop(client);
-        let Self { bot, until, rule, sort: order, .. } = self;
-        let findings = FindingFilter { bot, until, rule, order }.select(findings);
+        let Self { bot, since, until, rule, sort: order, all, .. } = self;
+        let filter = FindingFilter { bot, since, until, rule, open: !all, order };
+        let findings = Client::connect(&place).await?.findings(&filter).await?;
         if self.json {
             terminal::print_json(&findings)?;
         } else if !findings.is_empty() {

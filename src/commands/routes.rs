@@ -17,6 +17,9 @@ pub struct Routes {
     /// Only the handoffs since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     since: Option<Nanos>,
+    /// Only those before then
+    #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
+    until: Option<Nanos>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -27,7 +30,7 @@ pub struct Routes {
 impl Routes {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let place = self.spans.to_show()?;
-        let routes = Client::connect(&place).await?.routes(self.since.unwrap_or(0)).await?;
+        let routes = Client::connect(&place).await?.routes(self.since, self.until).await?;
         if self.json {
             terminal::print_json(&routes)?;
         } else if routes.is_empty() {
@@ -36,7 +39,7 @@ impl Routes {
             let rows = routes.into_iter().map(|route| {
                 [
                     route.from_bot,
-                    route.tool_name.unwrap_or_else(|| "(trace context)".into()),
+                    route.tool_name.unwrap_or_else(|| "(no tool)".into()),
                     route.to_bot.unwrap_or_else(|| "?".into()),
                     count(route.handoffs),
                     count(route.linked),
@@ -45,8 +48,16 @@ impl Routes {
                     time::local_instant(route.last_time),
                 ]
             });
-            let titles =
-                ["SENDER", "TOOL", "RECEIVER", "HANDOFFS", "LINKED", "INFERRED", "FAILED", "LAST"];
+            let titles = [
+                "SENDER",
+                "TOOL",
+                "RECEIVER",
+                "HANDOFFS",
+                "MATCHED",
+                "BY TEXT OR TIME",
+                "FAILED",
+                "LAST",
+            ];
             terminal::print_table(titles, rows)?;
         }
         Ok(ExitCode::SUCCESS)

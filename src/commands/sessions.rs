@@ -14,11 +14,12 @@ use crate::settings::{Spans, one_of};
 use crate::terminal;
 
 const NAME_WIDTH: usize = 60;
+pub const NO_TEXT: &str = "(no text was recorded)";
 
 /// Lists conversations, the most recently active first, or prints one from start to end
 #[derive(clap::Args)]
 pub struct Sessions {
-    /// The session to print
+    /// The session to print. The start of its id is enough
     #[arg(conflicts_with_all = ["since", "until", "sort", "limit"])]
     id: Option<String>,
     /// Only this bot's
@@ -77,7 +78,7 @@ async fn read_all(client: Client, mut wanted: TranscriptRequest) -> anyhow::Resu
         let transcript = client.transcript(&wanted).await?;
         entries.extend(transcript.entries);
         let Some(next) = transcript.next else { return Ok(entries) };
-        wanted.skip = next;
+        (wanted.id, wanted.skip) = (transcript.session.session_id, next);
     }
 }
 
@@ -112,6 +113,9 @@ fn print_entry(Entry { tree_id, turn, handoffs }: &Entry) -> io::Result<()> {
 
 /// Marks each line of a text, so that none can pass for a heading or for the other speaker.
 pub fn marked(mark: char, said: &Option<Text>) -> String {
-    let text = inert(said.as_ref().map_or("(no text was recorded)", |it| &it.text));
-    text.lines().map(|line| format!("{mark} {line}")).join("\n")
+    marked_text(mark, said.as_ref().map_or(NO_TEXT, |it| &it.text))
+}
+
+pub fn marked_text(mark: char, text: &str) -> String {
+    inert(text).lines().map(|line| format!("{mark} {line}")).join("\n")
 }

@@ -38,7 +38,7 @@ pub struct Sql {
     /// Have the saved query look back to then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = time::parse_instant, requires = "saved", conflicts_with = "query")]
     since: Option<Nanos>,
-    /// Have it leave out what came from then on
+    /// Have it look back from then, and not from now
     #[arg(long, value_name = "TIME", value_parser = time::parse_instant, requires = "saved", conflicts_with = "query")]
     until: Option<Nanos>,
     /// List the saved queries

@@ -1,5 +1,7 @@
 //! `swarm traces`
 
+mod span;
+
 use std::collections::HashMap;
 use std::io;
 use std::process::ExitCode;
@@ -29,6 +31,10 @@ pub struct Traces {
     /// Only the tree that holds this tree, turn, trace or span id. Its first digits are enough
     #[arg(long, value_name = "ID", conflicts_with_all = ["bot", "at", "since", "until", "sort", "search", "failed", "follow"])]
     tree: Option<String>,
+    /// Print one step whole, such as a model call with all its prompt. --ids gives the ids
+    #[arg(long, value_name = "ID")]
+    #[arg(conflicts_with_all = ["bot", "tree", "at", "since", "until", "sort", "search", "failed", "follow", "explain", "messages", "ids"])]
+    span: Option<String>,
     /// Only the trees that began in this minute: 09:14 or 2027-01-31T09:14
     #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     #[arg(conflicts_with_all = ["since", "until", "follow"])]
@@ -52,7 +58,7 @@ pub struct Traces {
     /// Only the trees in which something failed
     #[arg(long)]
     failed: bool,
-    /// Also draw plumbing: traces and spans with no agent, model call or tool
+    /// Also draw internal steps: traces and spans with no agent, model call or tool
     #[arg(long)]
     all: bool,
     /// Go on to draw each tree as it ends
@@ -67,6 +73,9 @@ pub struct Traces {
     /// Give the whole message that each bot received, and its reply
     #[arg(long, conflicts_with = "json")]
     messages: bool,
+    /// Give each step's id, for --span
+    #[arg(long, conflicts_with = "json")]
+    ids: bool,
     /// Print JSON: a summary of each tree, or with --tree, all of it
     #[arg(long)]
     json: bool,
@@ -78,6 +87,15 @@ impl Traces {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let place = self.spans.to_show()?;
         let client = Client::connect(&place).await?;
+        if let Some(id) = &self.span {
+            let step = client.span(id).await?;
+            drop(client);
+            match self.json {
+                true => terminal::print_json(&step)?,
+                false => terminal::print(span::text_of(&step))?,
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
         if let Some(id) = &self.tree {
             let mut tree = client.tree(id, self.json).await?;
             if self.json {
@@ -89,15 +107,15 @@ impl Traces {
             return Ok(ExitCode::SUCCESS);
         }
         let listing = client.trees(&self.filter()).await?;
-        if self.json && !self.follow {
-            terminal::print_json(&listing.trees)?;
-            return Ok(ExitCode::SUCCESS);
-        }
         if listing.trees.is_empty() && !self.follow {
             let is_id = self.bot.as_ref().is_some_and(|bot| bot.parse::<TurnId>().is_ok());
             let hint =
                 if is_id { "give an id with --tree" } else { "`swarm store` lists its bots" };
             terminal::note(format_args!("no such trees in {place}; {hint}"));
+        }
+        if self.json && !self.follow {
+            terminal::print_json(&listing.trees)?;
+            return Ok(ExitCode::SUCCESS);
         }
         self.show(client, &self.filter(), listing.trees).await?;
         if self.follow {
@@ -182,7 +200,7 @@ impl Traces {
     fn text_of(&self, tree: &Tree, matched: Option<&Match>) -> String {
         let found = matched.map(|found| outline::matched(found) + "\n").unwrap_or_default();
         let messages = if self.messages { messages(tree) } else { String::new() };
-        format!("{}\n{found}{messages}", dated_outline(tree, self.explain))
+        format!("{}\n{found}{messages}", dated_outline(tree, self.explain).showing_ids(self.ids))
     }
 }
 

@@ -41,7 +41,12 @@ fn store() -> Store {
         said("assistant", "And?"),
         said("user", "The news.")
     ]);
+    let answer = json!([{"role": "assistant", "parts": [
+        {"type": "text", "content": "I will look."},
+        {"type": "tool_call", "id": "a", "name": "terminal", "arguments": {"command": "ls /srv"}},
+    ]}]);
     let model_call = chat(2).with("gen_ai.input.messages", prompt.to_string()).under(&turn);
+    let model_call = model_call.with("gen_ai.output.messages", answer.to_string());
     let listing =
         tool(3, "terminal", &json!({"command": "ls /srv"}), &json!("report.txt")).under(&turn);
     store_of(&[model_call, listing, turn])
@@ -56,7 +61,8 @@ fn a_tree_has_each_steps_id_and_arguments() {
         [&steps[0]["span_id"], &steps[1]["span_id"]],
         ["0000000000000002", "0000000000000003"]
     );
-    assert_eq!(steps[1]["arguments"], r#"{"command":"ls /srv"}"#);
+    assert_eq!(steps[1]["arguments"], "ls /srv");
+    assert_eq!([&steps[0]["commentary"], &steps[1]["result"]], ["I will look.", "report.txt"]);
 }
 
 #[test]

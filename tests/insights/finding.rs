@@ -59,3 +59,30 @@ fn every_list_is_sorted() {
         assert_eq!(listed(&store, command, field), expected, "{command}");
     }
 }
+
+#[test]
+fn a_backwards_period_and_an_unknown_bot_are_refused() {
+    let store = store();
+    let refusal = |command: String| {
+        let output = store.command(command.split(' ')).output().unwrap();
+        assert_eq!(output.status.code(), Some(2), "{command}");
+        String::from_utf8(output.stderr).unwrap()
+    };
+    for command in
+        ["traces", "findings", "problems", "sessions", "routes", "bot solo", "sql --saved loops"]
+    {
+        assert!(refusal(format!("{command} --since 1h --until 2h")).contains("must end after"));
+    }
+    for command in ["findings", "problems --bot", "sessions --bot"] {
+        assert!(refusal(format!("{command} sole")).contains("the store has solo"));
+    }
+}
+
+#[test]
+fn an_end_alone_bounds_routes_and_moves_the_period_of_a_saved_query() {
+    let store = store();
+    let saved = "sql --saved cost-by-request --until";
+    assert_eq!(listed(&store, &format!("{saved} 2026-09-21T23:15"), "message"), "ba");
+    assert_eq!(listed(&store, &format!("{saved} 2026-09-22T23:15"), "message"), "c");
+    assert_eq!(listed(&store, "routes --until 2026-09-21T23:14", "to_bot"), "a");
+}

@@ -87,6 +87,9 @@ fn each_mcp_tool_gives_its_answer() {
         ("search", json!({"text": "go on"}), "matched"),
         ("read_span", json!({"id": "feed"}), "in brief"),
         ("sql", json!({"saved": "cost-by-request", "until": "450s"}), TREES[0]),
+        ("compare", json!({"periods": ["9h..5h", "5h.."], "at": "1h"}), "cannot be given with"),
+        ("list_trees", json!({"bot": "ghost"}), "no bot is called"),
+        ("read_bot", json!({"name": MARKUP}), "idle"),
         ("problems", json!({"rule": "loop"}), "unknown field"),
     ];
     for (name, arguments, phrase) in calls {
@@ -95,4 +98,29 @@ fn each_mcp_tool_gives_its_answer() {
     }
     drop(input);
     assert!(server.wait().unwrap().success());
+}
+
+fn panel(store: &Store, path: &str) -> String {
+    let collector = store.collect();
+    let response = collector.get(path).bearer_auth(store.operator_token()).send().unwrap();
+    response.error_for_status().unwrap().text().unwrap()
+}
+
+#[test]
+fn the_open_findings_of_the_team_page_leave_out_what_was_muted() {
+    let store = Store::new();
+    import(&store, &[agent(1, "Go.", "").failed("no ink")]);
+    let id = store.value("SELECT problem_id FROM problems");
+    store.run(&["problems", id.as_str().unwrap(), "--mute"]);
+    assert!(panel(&store, "/panels/findings").contains("no ink"));
+    assert!(!panel(&store, "/panels/findings?brief=true").contains("no ink"));
+}
+
+#[test]
+fn a_daily_bar_begins_at_the_readers_midnight() {
+    let store = Store::new();
+    import(&store, &[agent(1, "Go.", "Done.").during(0.0, 1.0)]);
+    let path = "/panels/charts?since=2026-09-01T00:00Z&until=2026-10-01T00:00Z&minutes_east=-480";
+    let charts = panel(&store, path);
+    assert!(charts.contains("since=2026-09-21T08%3A00%3A00Z&amp;until=2026-09-22T08"), "{charts}");
 }

@@ -65,6 +65,27 @@ fn a_resolved_problem_reopens_when_it_returns() {
 }
 
 #[test]
+fn an_outage_is_ongoing_and_to_acknowledge_it_does_not_cover_the_next() {
+    let store = Store::new();
+    let collector = store.collect();
+    let report = |health: &str| {
+        let heartbeat = json!({"bot": "writer", "health": health}).to_string();
+        collector.post("/v1/heartbeat", "application/json", heartbeat).send().unwrap();
+    };
+    report("down");
+    assert_eq!(store.value("SELECT trend FROM problems"), "ongoing");
+    store.run(&["problems", &only_id(&store), "--acknowledge"]);
+    report("down");
+    assert_eq!(open_findings(&store), 0);
+    report("idle");
+    report("down");
+    assert_eq!(
+        (open_findings(&store), store.value("SELECT state FROM problems")),
+        (1, json!("reopened"))
+    );
+}
+
+#[test]
 fn states_hold_no_trace_text_and_are_in_a_backup() {
     let store = Store::new();
     import(&store, &[failed_handoff(1, "bob", 0.0)]);

@@ -1,7 +1,7 @@
 //! Sessions, a bot's profile, and two trees side by side.
 
 use serde_json::json;
-use swarm_simulator::handmade::{Span, agent, tool};
+use swarm_simulator::handmade::{Span, agent, handoff, span, tool};
 
 use super::{each, import, instructed, json_of};
 use crate::support::Store;
@@ -22,7 +22,7 @@ fn a_long_session_is_read_from_start_to_end_with_whole_texts() {
     import(&store, &Vec::from_iter(turns));
     let expected = json!({"session_id": "chat", "turns": 120, "input_tokens": 1200});
     assert_eq!(store.sql("SELECT session_id, turns, input_tokens FROM sessions"), [expected]);
-    let printed = store.run(&["sessions", "chat"]);
+    let printed = store.run(&["sessions", "ch"]);
     assert_eq!(Vec::from_iter(printed.lines().filter_map(|it| it.strip_prefix("> "))), messages);
 
     import(&store, &turn(500, "Hello.", "").map(|span| span.of("other")));
@@ -32,7 +32,8 @@ fn a_long_session_is_read_from_start_to_end_with_whole_texts() {
 
 #[test]
 fn a_change_and_its_undoing_are_found_but_prompts_that_alternate_are_one_change() {
-    for (prompts, expected) in [("aabbaa", 2), ("abababab", 1), ("aaaa", 0)] {
+    let twice_tried = ("a".repeat(10) + &"b".repeat(10)).repeat(2);
+    for (prompts, expected) in [("aabbaa", 2), ("abababab", 1), ("aaaa", 0), (&*twice_tried, 3)] {
         let store = Store::new();
         let turns =
             prompts.chars().zip(0..).flat_map(|(it, at)| turn(at, "Report.", &it.to_string()));
@@ -113,4 +114,73 @@ fn a_comparison_refuses_what_it_cannot_mean() {
     assert!(store.fail(&periods("2d..9d", "1d..")).contains("must end after it starts"));
     assert!(store.fail(&["compare", "--bot", "ghost"]).contains("no bot is called"));
     assert!(store.run(&periods("14d..7d", "7d..")).contains("nothing to compare"));
+}
+
+#[test]
+fn the_start_of_several_sessions_ids_is_refused() {
+    let store = Store::new();
+    let of_session = |id: u64, name: &str| {
+        agent(id, name, "Noted.").with("gen_ai.conversation.id", name).in_trace(id.into())
+    };
+    import(&store, &[of_session(1, "chat"), of_session(2, "chat-2")]);
+    assert!(store.fail(&["sessions", "ch"]).contains("several sessions"));
+    assert!(store.run(&["sessions", "chat"]).contains("> chat\n"));
+}
+
+#[test]
+fn a_model_call_is_printed_whole_by_the_id_that_its_tree_shows() {
+    let store = Store::new();
+    let root = agent(1, "Go on.", "Done.");
+    import(&store, &[instructed(0xfeed << 48, "Be brief.\nBe kind.").under(&root), root]);
+    assert!(store.run(&["traces", "--ids"]).contains("feed000000000000"));
+    let printed = store.run(&["traces", "--span", "feed"]);
+    let said = "prompt: system\n> Be brief.\n> Be kind.\n\nprompt: user\n> Go on.\n\noutput: assistant\n< Done.\n";
+    assert!(printed.ends_with(said), "{printed}");
+}
+
+#[test]
+fn a_turn_whose_bot_was_killed_is_a_failure_in_every_total() {
+    let asker = agent(1, "Ask.", "It broke.").of("asker").during(0.0, 9.0);
+    let call = handoff(2, "solo", "Well?", &json!({"error": "connection reset"}));
+    let call = call.under(&asker).during(1.0, 8.0);
+    let killed = agent(3, "Well?", "").under(&call).of("solo").open_since(2.0);
+    let killed = killed.with("gen_ai.conversation.id", "chat");
+    let store = Store::new();
+    import(&store, &[&[asker, call, killed][..], &turn(24, "Hello.", "")].concat());
+    assert_eq!(store.value("SELECT count(*) FROM turns WHERE status = 'interrupted'"), 1);
+
+    assert_eq!(json_of(&store, &["bot", "solo"])["failed_turns"], 1);
+    assert_eq!(json_of(&store, &["sessions"])[0]["failed_turns"], 1);
+    assert_eq!(store.value("SELECT failed_turns FROM sessions"), 1);
+    let comparison = json_of(&store, &["compare", "--bot", "solo", "--at", "2026-09-22"]);
+    assert_eq!(comparison["differences"][0]["before"], 1.0);
+}
+
+#[test]
+fn a_request_that_is_refused_for_many_minutes_is_one_request_with_that_problem() {
+    let denials = (1..9).map(|minute: u64| {
+        let denial = span(100 + minute, "swarm.denial").with("swarm.denial.host", "paste.example");
+        denial.in_trace((100 + minute).into()).during(60.0 * minute as f64, 60.0 * minute as f64)
+    });
+    let others = [1, 2, 3, 24].into_iter().flat_map(|hour| turn(hour, "Hello.", ""));
+    let long = agent(1, "Paste it.", "I could not.").during(0.0, 600.0);
+    let store = Store::new();
+    import(&store, &Vec::from_iter(denials.chain(others).chain([long])));
+    let comparison = json_of(&store, &["compare", "--at", "2026-09-22"]);
+    assert_eq!(comparison["differences"].as_array().unwrap().last().unwrap()["before"], 0.25);
+    assert_eq!(store.value("SELECT trees FROM problems"), 1);
+}
+
+#[test]
+fn a_bot_that_has_only_sent_a_heartbeat_has_its_state_and_its_routines() {
+    let store = Store::new();
+    let collector = store.collect();
+    let heartbeat = json!({"bot": "writer", "health": "down", "routines": [{"name": "digest", "next_run": 5e9}]});
+    collector.post("/v1/heartbeat", "application/json", heartbeat.to_string()).send().unwrap();
+    let profile = json_of(&store, &["bot", "Writer"]);
+    assert_eq!([&profile["state"], &profile["routines"][0]["title"]], ["down", "digest"]);
+    assert_eq!(
+        store.sql("SELECT state, is_broken FROM bots"),
+        [json!({"state": "down", "is_broken": true})]
+    );
 }

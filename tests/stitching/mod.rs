@@ -3,6 +3,7 @@
 mod findings;
 mod health;
 mod links;
+mod listing;
 mod order;
 mod pure;
 mod routines;

@@ -18,7 +18,7 @@ fn a_missing_parent_is_a_marked_gap_which_heals() {
     assert_snapshot!(stitched.outline(), @r#"
     "go"  9.0 s · 1 bot
     solo  9.0 s
-    └─ (gap)  c  1.0 s
+    └─ (parent missing)  c  1.0 s
     "#);
     assert_eq!(stitched.reader.tree_id(&early_id.to_string()).unwrap().0, 1);
     stitched.add(&[b]);

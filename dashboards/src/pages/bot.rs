@@ -75,7 +75,7 @@ pub async fn panel(
         ];
         Ok(html! {
             div.profile {
-                (roster::cards(&state, now()))
+                (roster::cards(&state))
                 div.tiles { @for (name, value) in figures { figure.card { figcaption { (name) strong { (value) } } } } }
                 @if !work.routines.is_empty() { (routines(&work.routines)) }
             }
@@ -147,13 +147,15 @@ fn routines(routines: &[Routine]) -> Markup {
                     th.number { "Cost" } th colspan="2" { "Last run" } th { "Next run" }
                 } }
                 tbody { @for routine in routines { tr {
-                    td.wide.cut { a.whole href={ "/trees/" (routine.last_tree_id) } { (parts::prose(&routine.title)) } }
+                    td.wide.cut { a.whole href=[routine.last_tree_id.map(|id| format!("/trees/{id}"))] { (parts::prose(&routine.title)) } }
                     td.number { (routine.interval.map(time::duration).unwrap_or_default()) }
                     td.number { (count(routine.runs)) }
                     td.number { (count(routine.failed_runs)) }
                     td.number { (parts::cost(&routine.totals)) }
-                    td { (parts::instant(routine.last_time)) }
-                    td { (parts::status(routine.last_status, 0)) }
+                    @match routine.last_time.zip(routine.last_status) {
+                        Some((time, status)) => { td { (parts::instant(time)) } td { (parts::status(status, 0)) } },
+                        None => td.faint colspan="2" { "None in this period" },
+                    }
                     td { @if let Some(due) = routine.next_time {
                         (parts::instant(due)) @if due < now() { " " (Tone::Odd.badge("overdue")) }
                     } }

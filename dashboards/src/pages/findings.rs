@@ -23,6 +23,7 @@ const FULL_LENGTH: usize = 200;
 pub struct Filter {
     rule: String,
     sort: FindingOrder,
+    /// For the team's page: the first few of those that were not acknowledged, muted or resolved.
     brief: bool,
 }
 
@@ -71,11 +72,19 @@ pub async fn panel(
     Query(filter): Query<Filter>,
 ) -> Reply {
     site.render(move |reader| {
-        let period = times.range();
-        let wanted = FindingFilter { until: Some(period.end), order: filter.sort, ..FindingFilter::default() };
-        let mut findings = wanted.select(reader.findings(period.start, now())?);
+        let wanted = FindingFilter {
+            since: times.start(),
+            until: times.end(),
+            open: filter.brief,
+            order: filter.sort,
+            ..FindingFilter::default()
+        };
+        let mut findings = reader.filtered_findings(&wanted, now())?;
         if findings.is_empty() {
-            return Ok(parts::nothing("No rule found anything wrong in this period."));
+            return Ok(parts::nothing(match filter.brief {
+                true => "No finding of this period is open.",
+                false => "No rule found anything wrong in this period.",
+            }));
         }
         let chosen = Rule::from_name(&filter.rule);
         let tally = tally(&findings, chosen, filter.sort, times);

@@ -39,7 +39,11 @@ pub async fn page(
     site.render(move |reader| {
         let view = reader.view()?;
         layout::page_of_trees(Section::Handoffs, &view, "Handoffs", || {
-            let (bots, listed) = (view.bots()?, list(reader, times, &filter)?);
+            // What a filter wants may be rare, and so take long to find. So may the longest wait.
+            let is_quick = filter.sort != HandoffOrder::Duration
+                && [&filter.from, &filter.to, &filter.status].iter().all(|value| value.is_empty());
+            let listed = is_quick.then(|| list(reader, times, &filter)).transpose()?;
+            let bots = view.bots()?;
             Ok(html! {
                 header.heading { h1 { "Handoffs" } (times.picker("/handoffs", &filter.sorted_by(filter.sort))) }
                 form.filters action="/handoffs" {
@@ -50,7 +54,7 @@ pub async fn page(
                     (parts::hidden_field("sort", filter.sort.name()))
                     button { "Filter" }
                 }
-                section.card { (live(&format!("/panels/handoffs?{}", query.unwrap_or_default()), Some(listed))) }
+                section.card { (live(&format!("/panels/handoffs?{}", query.unwrap_or_default()), listed)) }
             })
         })
     })

@@ -165,7 +165,7 @@ fn history(counts: &[i64]) -> Markup {
 
 fn trend(trend: Trend) -> Markup {
     let tone = match trend {
-        Trend::New | Trend::Rising => Tone::Bad,
+        Trend::New | Trend::Rising | Trend::Ongoing => Tone::Bad,
         Trend::Steady | Trend::Quiet => Tone::Plain,
         Trend::Falling => Tone::Good,
     };

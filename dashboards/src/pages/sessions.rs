@@ -38,7 +38,7 @@ pub async fn page(
     site.render(move |reader| {
         let view = reader.view()?;
         layout::page_of_trees(Section::Sessions, &view, "Sessions", || {
-            let kept = filter.sorted_by(filter.sort);
+            let (times, kept) = (times.or_latest(&view)?, filter.sorted_by(filter.sort));
             Ok(html! {
                 header.heading { h1 { "Sessions" } (times.picker("/sessions", &kept)) }
                 form.filters action="/sessions" {

@@ -39,10 +39,7 @@ impl Request {
     fn sql(&self, store: &Path) -> Result<String> {
         Ok(match self.saved.as_str() {
             "" => self.query.clone(),
-            name if self.times.is_given() => {
-                saved::find(store, name)?.between(self.times.range())?.sql
-            }
-            name => saved::find(store, name)?.sql,
+            name => saved::find(store, name)?.bounded(self.times.start(), self.times.end())?.sql,
         })
     }
 

@@ -24,10 +24,33 @@ pub fn fields(object: &Attributes) -> Markup {
     html! { div.text.data { @for (name, value) in object { (member(name, value, 1)) } } }
 }
 
-/// JSON that was cut short stays text, so that the cut can be seen.
+/// JSON that was cut short stays text, so that the cut can be seen. So does JSON that repeats a
+/// field's name, since parsing keeps only the last.
 pub fn held_in(text: &str) -> Option<Value> {
     let may_be_json = is_container(text) && text.len() <= MAX_TEXT_BYTES;
-    may_be_json.then(|| serde_json::from_str(text).ok()).flatten()
+    let value = may_be_json.then(|| serde_json::from_str(text).ok()).flatten()?;
+    (fields_in(&value) == colons_outside_strings(text)).then_some(value)
+}
+
+fn fields_in(value: &Value) -> usize {
+    match value {
+        Value::Object(object) => object.len() + object.values().map(fields_in).sum::<usize>(),
+        Value::Array(items) => items.iter().map(fields_in).sum(),
+        _ => 0,
+    }
+}
+
+fn colons_outside_strings(json: &str) -> usize {
+    let (mut bytes, mut is_in_string, mut colons) = (json.bytes(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_in_string = !is_in_string,
+            b':' if !is_in_string => colons += 1,
+            _ => {}
+        }
+    }
+    colons
 }
 
 fn contents(value: &Value, depth: usize) -> Markup {
@@ -78,6 +101,11 @@ mod tests {
         let drawn = draw(r#"{"output": "{\"<ok>\": true}"}"#).into_string();
         assert!(drawn.contains("1 field, in a string"), "{drawn}");
         assert!(drawn.contains(r#"<span class="field">&lt;ok&gt;</span> <span>true"#), "{drawn}");
+    }
+
+    #[test]
+    fn a_field_that_is_given_twice_is_not_hidden() {
+        assert!(draw(r#"[{"a": "first", "a": "second"}]"#).into_string().contains("first"));
     }
 
     #[test]

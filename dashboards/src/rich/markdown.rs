@@ -3,27 +3,59 @@
 //! The library only parses. HTML stays text, and a link or an image is its words and its address, so
 //! nothing in a trace can be clicked or make the browser fetch.
 
-use itertools::Itertools;
 use maud::{Markup, html};
-use pulldown_cmark::{Event, Options, Parser, Tag, TextMergeStream};
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd, TextMergeStream};
 
 use crate::parts::{MAX_TEXT_BYTES, prose};
 
 /// Elements that are nested deeper give only their text.
 const MAX_DEPTH: usize = 32;
+const OPTIONS: Options = Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROUGH);
 
 pub fn draw(text: &str) -> Markup {
     if text.len() > MAX_TEXT_BYTES {
         return prose(text);
     }
-    let parser = Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH);
-    // Markdown shows no link's definition, which would make that a place to hide instructions.
-    let definitions = parser.reference_definitions().iter().map(|(_, it)| it.span.clone());
-    let definitions = Vec::from_iter(definitions.sorted_by_key(|span| span.start));
-    html! {
-        (children(&mut TextMergeStream::new(parser), 0))
-        @for span in definitions { p.faint { (prose(&text[span])) } }
+    children(&mut TextMergeStream::new(events_hiding_nothing(text).into_iter()), 0)
+}
+
+/// Markdown drops some text, such as a link's definition or a cell too many in a table, which would
+/// make those places to hide instructions. So whatever no event accounts for gets an event.
+fn events_hiding_nothing(text: &str) -> Vec<Event<'_>> {
+    let (mut events, mut shown_until) = (Vec::new(), 0);
+    for (event, range) in Parser::new_ext(text, OPTIONS).into_offset_iter() {
+        let accounted_for = match &event {
+            Event::Start(Tag::Item) => {
+                let number = text[range.start..].trim_start_matches([' ', '\t', '\n', '>']);
+                let rest = number.trim_start_matches(|letter: char| letter.is_ascii_digit());
+                range.start..text.len() - rest.len()
+            }
+            Event::Start(Tag::CodeBlock(_)) | Event::End(TagEnd::Link | TagEnd::Image) => range,
+            Event::Start(_) => range.start..range.start,
+            Event::End(_) => range.end..range.end,
+            _ => range,
+        };
+        let holder =
+            if event == Event::End(TagEnd::TableRow) { Tag::TableCell } else { Tag::Paragraph };
+        events.extend(restored(
+            text.get(shown_until..accounted_for.start).unwrap_or_default(),
+            holder,
+        ));
+        events.push(event);
+        shown_until = shown_until.max(accounted_for.end);
     }
+    events.extend(restored(&text[shown_until..], Tag::Paragraph));
+    events
+}
+
+/// The events that show some dropped text, unless that is only Markdown's own punctuation.
+fn restored<'t>(dropped: &'t str, holder: Tag<'t>) -> Vec<Event<'t>> {
+    if dropped.chars().all(|letter| letter.is_ascii_punctuation() || letter.is_whitespace()) {
+        return Vec::new();
+    }
+    let words = dropped.trim_matches(|letter: char| letter == '|' || letter.is_whitespace());
+    let end = holder.to_end();
+    vec![Event::Start(holder), Event::Text(words.into()), Event::End(end)]
 }
 
 /// Draws events up to the end of the element that is open.
@@ -102,6 +134,22 @@ mod tests {
         for word in ["one", "two", "three", "four"] {
             assert!(drawn.contains(word), "{drawn}");
         }
+    }
+
+    #[test]
+    fn what_markdown_leaves_out_is_shown_once_where_it_stands() {
+        for (text, shown) in [
+            ("| a |\n|---|\n| b | extra | more |", "<tr><td>b</td><td>extra | more</td></tr>"),
+            ("[a]: one\n[a]: two\n\nEnd.", "<p>[a]: one\n[a]: two</p><p>End.</p>"),
+            ("> 1. a\n>\n>    [b]: one\n> 2. c", "[b]: one"),
+        ] {
+            let drawn = draw(text).into_string();
+            assert_eq!(drawn.matches(shown).count(), 1, "{drawn}");
+        }
+        let ordinary =
+            "1. [a](b) ![c](d)\n   10. e\n\n```rust\nf\n```\n\n| g | h |\n|--|--|\n| i |\n\n> 2) j";
+        let parsed = Parser::new_ext(ordinary, OPTIONS).count();
+        assert_eq!(events_hiding_nothing(ordinary).len(), parsed);
     }
 
     #[test]

@@ -194,7 +194,8 @@ fn changes_among(turns: &[(StoredTurn, Setup)]) -> Vec<BotChange> {
     let mut runs_by_version = HashMap::<_, Vec<usize>>::default();
     (0..runs.len()).for_each(|run| runs_by_version.entry(version(run)).or_default().push(run));
     let is_change = |run: &usize| {
-        runs_by_version[&version(*run)][0] == *run || runs_by_version[&version(run - 1)].len() == 1
+        runs_by_version[&version(*run)][0] == *run
+            || runs_by_version[&version(run - 1)].len() == 1
             || is_replacement([runs[run - 1], runs[*run]])
     };
     let changes = (1..runs.len()).filter(is_change).filter_map(|run| {

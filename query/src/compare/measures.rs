@@ -45,7 +45,8 @@ impl Request {
         if let Some(bot) = bot {
             let mut by_tree = HashMap::<TurnId, Vec<Turn>>::default();
             let mut running = HashSet::default();
-            let read = |it: &StoredTurn| Some((it.tree_id, it.facts.is_open, it.facts.priced(prices)));
+            let read =
+                |it: &StoredTurn| Some((it.tree_id, it.facts.is_open, it.facts.priced(prices)));
             for found in view.turns_of_bot(bot, period.clone(), read) {
                 let (tree_id, has_open_span, mut turn) = found?;
                 turn.status = status_in_tree(view, tree_id, &turn)?;

@@ -177,10 +177,10 @@ fn of_problems(
 ) -> impl Iterator<Item = Difference> {
     let signatures = tallies.iter().flat_map(|it| it.by_signature.keys()).unique();
     // What is known only of the present would always look new.
-    let comparable = signatures.filter(|it| {
-        !it.is_of_the_present() && bot.is_none_or(|bot| it.bot == bot)
-    });
-    let counted = requests.each_ref().map(|all| HashSet::from_iter(all.iter().map(|it| it.tree_id)));
+    let comparable =
+        signatures.filter(|it| !it.is_of_the_present() && bot.is_none_or(|bot| it.bot == bot));
+    let counted =
+        requests.each_ref().map(|all| HashSet::from_iter(all.iter().map(|it| it.tree_id)));
     let differences = comparable.map(|signature| {
         let shares = [0, 1].map(|side| {
             let tally = tallies[side].by_signature.get(signature);

@@ -19,7 +19,8 @@ const BLANK: char = '#';
 static LOCATION: LazyLock<Regex> = LazyLock::new(|| {
     let (name, rest) = ("[[:word:].~@%+-]", r#"[^\s'"`,)]*"#);
     // Without a folder, only its extension tells a file from a host.
-    let extensions = "md|txt|log|jsonl?|ya?ml|toml|xml|csv|html|pdf|png|jpg|py|rs|go|jsx?|tsx?|sh|sql";
+    let extensions =
+        "md|txt|log|jsonl?|ya?ml|toml|xml|csv|html|pdf|png|jpg|py|rs|go|jsx?|tsx?|sh|sql";
     let url = format!(r#"(?<origin>[a-z][a-z+]*://[^\s'"`,)/?#]+){rest}"#);
     let path = format!(r"{name}*/|[A-Z]:\\|{name}+\.(?:{extensions})\b");
     Regex::new(&format!(r#"{url}|['"`(]*(?:{path}){rest}['"`)]*:?"#)).expect("a valid pattern")

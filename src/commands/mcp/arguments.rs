@@ -135,7 +135,7 @@ pub struct Sql {
     pub saved: Option<String>,
     /// Have the saved query look back to then.
     pub since: Option<Time>,
-    /// Have it leave out what came from then on.
+    /// Have it look back from then, and not from now.
     pub until: Option<Time>,
     #[serde(default)]
     pub offset: usize,
@@ -150,7 +150,7 @@ pub struct Compare {
     pub at: Option<Time>,
     /// How far to look on each side: 7d unless given.
     pub window: Option<String>,
-    /// The two periods themselves, such as ["14d..7d", "7d.."].
+    /// The two periods themselves, such as ["14d..7d", "7d.."], in place of `at` and `window`.
     pub periods: Option<[String; 2]>,
     #[serde(default)]
     pub offset: usize,
@@ -187,7 +187,7 @@ pub struct ListSessions {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReadSession {
-    /// A `session_id`.
+    /// A `session_id`, or the start of one.
     pub id: String,
     /// Needed only where several bots use that id.
     pub bot: Option<String>,

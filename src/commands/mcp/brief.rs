@@ -1,45 +1,27 @@
 //! Trees and spans, short enough for a model to read many of them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 use swarm_model::messages::{Message, Payload};
 use swarm_model::text::clip;
-use swarm_model::{SpanId, time};
+use swarm_model::{Kind, SpanId, time};
 use swarm_query::brief::first_new;
 use swarm_query::outline::Outline;
 use swarm_query::sessions::Entry;
-use swarm_stitcher::{Text, Tree, TurnId};
+use swarm_stitcher::{Placed, Text, Tree};
 
-/// How much `read_tree` gives of a message, and of a tool's arguments or result.
+/// How much `read_tree` gives of a message.
 const MESSAGE_BYTES: usize = 2_000;
-const TOOL_BYTES: usize = 200;
 /// How much `read_span` gives of a model call's input, of its output, and of its attributes.
 const MODEL_CALL_BYTES: usize = 1_200;
-/// How many log records it gives.
+/// How many log records it gives, and how much of each.
 const BRIEF_LOGS: usize = 20;
+const LOG_BYTES: usize = 200;
 /// A longer attribute is a prompt or a schema.
 const ATTRIBUTE_BYTES: usize = 120;
-
-/// A row of [`tools_query`].
-#[derive(Deserialize)]
-pub struct ToolCall {
-    turn_id: TurnId,
-    span_id: SpanId,
-    arguments: Option<String>,
-    result: Option<String>,
-}
-
-pub fn tools_query(tree: TurnId) -> String {
-    // One more than is shown, to tell whether there is more.
-    let length = TOOL_BYTES + 1;
-    format!(
-        "SELECT turn_id, span_id, left(input, {length}) AS arguments, left(output, {length}) AS result
-         FROM tree_spans WHERE tree_id = '{tree}' AND kind = 'tool'"
-    )
-}
 
 /// In brief, a span's first records with the start of each. Its messages are in its input and output.
 ///
@@ -48,7 +30,7 @@ pub fn logs_query(span: SpanId, whole: bool) -> String {
     let (bytes, choice) = match whole {
         true => (i32::MAX as usize, "ORDER BY time".to_owned()),
         false => (
-            TOOL_BYTES,
+            LOG_BYTES,
             format!(
                 "AND coalesce(event_name, '') NOT LIKE 'gen_ai.%' ORDER BY time LIMIT {BRIEF_LOGS}"
             ),
@@ -70,7 +52,11 @@ pub fn log(row: Value) -> Value {
     json!({ "log": without_nulls(row) })
 }
 
-pub fn tree(tree: &Tree, tools: &[ToolCall]) -> String {
+/// `tree` has its briefs.
+pub fn tree(mut tree: Tree) -> String {
+    let steps = steps(&tree);
+    // The outline would repeat them.
+    tree.spans.iter_mut().for_each(Placed::drop_body);
     let turns = tree.turns.iter().map(|turn| {
         json!({"turn_id": turn.turn_id, "bot": turn.bot, "message": said(&turn.message), "reply": said(&turn.reply)})
     });
@@ -82,33 +68,27 @@ pub fn tree(tree: &Tree, tools: &[ToolCall]) -> String {
             "message": said(&call.message), "reply": said(&call.reply),
         })
     });
-    let outline = Outline::new(tree, true).to_string();
-    let sections = [
-        ("Turns", lines(turns)),
-        ("Handoffs", lines(handoffs)),
-        ("Steps", lines(steps(tree, tools))),
-    ];
+    let outline = Outline::new(&tree, true).to_string();
+    let sections =
+        [("Turns", lines(turns)), ("Handoffs", lines(handoffs)), ("Steps", lines(steps))];
     let sections = sections.iter().filter(|(_, lines)| !lines.is_empty());
     let sections = sections.map(|(title, lines)| format!("\n\n{title}:\n{lines}"));
     anstream::adapter::strip_str(&outline).to_string() + &String::from_iter(sections)
 }
 
 /// The spans that the outline draws, and any other that failed.
-fn steps(tree: &Tree, tools: &[ToolCall]) -> Vec<Value> {
-    let tools: HashMap<_, _> =
-        tools.iter().map(|tool| ((tool.turn_id, tool.span_id), tool)).collect();
+fn steps(tree: &Tree) -> Vec<Value> {
     let drawn: HashSet<_> =
         tree.lines.iter().filter(|line| !line.is_turn).filter_map(|line| line.span).collect();
     let spans = tree.spans.iter().enumerate();
     let steps =
         spans.filter(|(at, span)| drawn.contains(at) || span.verdict.is_some()).map(|(_, span)| {
             let head = &span.span.head;
-            let tool = tools.get(&(span.turn_id, head.span_id));
-            let [arguments, result] = [tool.map(|it| &it.arguments), tool.map(|it| &it.result)]
-                .map(|text| Some(start_of(text?.as_ref()?, TOOL_BYTES)));
+            let outcome = if head.kind == Kind::Tool { "result" } else { "commentary" };
+            let said = span.result.as_ref().map(|text| start_of(text, MESSAGE_BYTES));
             without_nulls(json!({
                 "span_id": head.span_id, "bot": head.bot, "name": head.label(),
-                "arguments": arguments, "result": result, "verdict": span.verdict,
+                "arguments": span.arguments, outcome: said, "verdict": span.verdict,
             }))
         });
     steps.collect()

@@ -102,7 +102,7 @@ impl Tools {
         answer(read.await)
     }
 
-    /// Describes a bot: its cost, routines, tools and teammates, and each change of its model or
+    /// Describes a bot: whether it is quiet or broken, its cost, routines, tools and teammates, and each change of its model or
     /// system prompt, with the difference.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn read_bot(&self, Parameters(request): Parameters<ReadBot>) -> Answer {

@@ -65,14 +65,12 @@ impl Tools {
 
     /// Reads the tree that holds a tree, turn, trace or span id: an outline with each link's
     /// evidence, findings and the critical path, then what was said, and each step with its id and
-    /// the start of its arguments and result.
+    /// its main argument and result, or the bot's commentary.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn read_tree(&self, Parameters(request): Parameters<ReadTree>) -> Answer {
         let read = async {
-            let client = self.client().await?;
-            let tree = client.tree(&request.id, false).await?;
-            let tools = client.sql_rows(&brief::tools_query(tree.summary.tree_id)).await?;
-            Ok(page::of_text(&brief::tree(&tree, &tools), request.offset))
+            let tree = self.client().await?.briefed_tree(&request.id).await?;
+            Ok(page::of_text(&brief::tree(tree), request.offset))
         };
         answer(read.await)
     }
@@ -99,10 +97,15 @@ impl Tools {
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn findings(&self, Parameters(request): Parameters<Findings>) -> Answer {
         let read = async {
-            let (since, until) = (instant(request.since)?, instant(request.until)?);
-            let filter = FindingFilter { bot: request.bot, until, rule: None, order: request.sort };
-            let findings = self.client().await?.findings(since.unwrap_or(0), request.all).await?;
-            let findings = filter.select(findings);
+            let filter = FindingFilter {
+                bot: request.bot,
+                since: instant(request.since)?,
+                until: instant(request.until)?,
+                rule: None,
+                open: !request.all,
+                order: request.sort,
+            };
+            let findings = self.client().await?.findings(&filter).await?;
             Ok(page::of_text(&lines(findings.iter().map(with_dates)), request.offset))
         };
         answer(read.await)
@@ -180,8 +183,6 @@ async fn span_named(client: &Client, digits: &str) -> anyhow::Result<SpanId> {
     if let Ok(id) = digits.parse() {
         return Ok(id);
     }
-    let (tree, start) = (client.tree(digits, false).await?, digits.to_lowercase());
-    let ids = tree.spans.iter().map(|placed| placed.span.head.span_id).unique();
-    let fitting = ids.filter(|id| id.to_string().starts_with(&start)).exactly_one().ok();
-    fitting.with_context(|| format!("{start} is not the start of exactly one span's id"))
+    let found = client.span(digits).await?.span;
+    Ok(found.context("it is no span")?.span.head.span_id)
 }

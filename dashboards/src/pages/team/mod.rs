@@ -8,6 +8,7 @@ use std::ops::Range;
 use axum::extract::{Query, State};
 use axum::response::Html;
 use maud::{Markup, html};
+use serde::Deserialize;
 use swarm_model::time::{self, DAY, HOUR, MINUTE, Nanos, SECOND, now};
 use swarm_query::Order;
 
@@ -25,6 +26,16 @@ const STEPS: [Nanos; 13] = [
     SECOND, 2 * SECOND, 5 * SECOND, 15 * SECOND, MINUTE, 5 * MINUTE, 15 * MINUTE, 30 * MINUTE,
     HOUR, 4 * HOUR, DAY, 7 * DAY, 30 * DAY,
 ];
+
+/// Steps are counted from a midnight of this day, so that weeks begin on a Monday.
+const FIRST_MONDAY: Nanos = 4 * DAY;
+
+/// The browser's zone, which the script sends with each panel.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Zone {
+    minutes_east: i16,
+}
 
 pub async fn page(State(site): State<Site>, Query(times): Query<TimeRange>) -> Reply {
     site.render(move |reader| {
@@ -61,11 +72,15 @@ pub async fn graph(State(site): State<Site>, Query(times): Query<TimeRange>) -> 
     Ok(Html(graph::draw(&rows, times).into_string()))
 }
 
-pub async fn charts(State(site): State<Site>, Query(times): Query<TimeRange>) -> Reply {
+pub async fn charts(
+    State(site): State<Site>,
+    Query(times): Query<TimeRange>,
+    Query(zone): Query<Zone>,
+) -> Reply {
     let (query, covered) = fitted(&site, "requests-over-time", times).await?;
     let suits = |step: &Nanos| (covered.end - covered.start) / step <= MAX_STEPS;
     let step = STEPS.into_iter().find(suits).unwrap_or(365 * DAY);
-    let query = query.in_steps(step);
+    let query = query.in_steps(step, FIRST_MONDAY - Nanos::from(zone.minutes_east) * MINUTE);
     let rows = site.remembered_rows(&query.sql).await?;
     let drawn = html! {
         @if rows.total == 0 {
@@ -91,7 +106,9 @@ async fn fitted(site: &Site, name: &str, times: TimeRange) -> Result<(Saved, Ran
     let starts = site.read(move |reader| Ok(reader.view()?.starts_since(start)?)).await?;
     let (first, last) = starts.map_or((start, start), |starts| starts.into_inner());
     let covered = if start == 0 { first..end.min(last) } else { start..end.min(now().max(last)) };
-    Ok((saved::built_in(name)?.between(first..end)?, covered))
+    // The first turn since the start may be later than the end.
+    let since = if first < end { first } else { start };
+    Ok((saved::built_in(name)?.bounded(Some(since), times.end())?, covered))
 }
 
 fn trends(rows: &Rows, times: TimeRange, covered: Range<Nanos>, step: Nanos) -> Markup {
