@@ -48,7 +48,8 @@ fn store() -> Store {
     let model_call = chat(2).with("gen_ai.input.messages", prompt.to_string()).under(&turn);
     let model_call = model_call.with("gen_ai.output.messages", answer.to_string());
     let listing =
-        tool(3, "terminal", &json!({"command": "ls /srv"}), &json!("report.txt")).under(&turn);
+        tool(3, "terminal", &json!({"command": "ls /srv"}), &json!({"output": "report.txt"}))
+            .under(&turn);
     store_of(&[model_call, listing, turn])
 }
 

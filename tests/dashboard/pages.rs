@@ -149,9 +149,9 @@ fn lists_are_filtered() {
         ("/panels/trees?bot=reviewer&status=failed", &[FAILED_TREE]),
         ("/panels/trees?finding=policy_denial", &[ANSWERED_TREE]),
         ("/panels/trees?search=PUT+BUYERS", &[FAILED_TREE]),
-        ("/handoffs?from=researcher", &[ANSWERED_TREE]),
-        ("/handoffs?to=critic", &[FAILED_TREE]),
-        ("/handoffs?status=failed&since=1h", &[HOSTILE_TREE, FAILED_TREE]),
+        ("/panels/handoffs?from=researcher", &[ANSWERED_TREE]),
+        ("/panels/handoffs?to=critic", &[FAILED_TREE]),
+        ("/panels/handoffs?status=failed&since=1h", &[HOSTILE_TREE, FAILED_TREE]),
     ] {
         assert_eq!(dashboard.listed(path), trees, "{path}");
     }
