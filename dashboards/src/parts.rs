@@ -16,6 +16,7 @@ pub const NAME_WIDTH: usize = 60;
 const EXCERPT_WIDTH: usize = 200;
 /// More of one text than this is left to `swarm sql`.
 pub const MAX_TEXT_BYTES: usize = 200_000;
+const HALF_A_YEAR: Nanos = 183 * time::DAY;
 /// As many as `base.css` has.
 const COLOURS: usize = 10;
 
@@ -199,8 +200,8 @@ pub fn instant(instant: Nanos) -> Markup {
     if !is_dated(instant) {
         return html! { span.faint { "undated" } };
     }
-    let is_this_year = clock(instant, "%Y") == clock(time::now(), "%Y");
-    local_time(instant, if is_this_year { "%b %-d, %H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" })
+    let needs_no_year = (time::now() - instant).abs() < HALF_A_YEAR;
+    local_time(instant, if needs_no_year { "%b %-d, %H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" })
 }
 
 /// An instant in UTC, which `times.js` writes again by the same pattern in the browser's zone.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use swarm_index::{StoredTurn, View};
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::one_line;
-use swarm_model::time::Nanos;
+use swarm_model::time::{LATEST, Nanos};
 use swarm_model::{Purpose, bot, named_enum};
 use swarm_stitcher::{Handoff, Text, Totals, Turn, TurnId};
 
@@ -23,7 +23,7 @@ const SESSIONS_NAMED: usize = 5;
 #[serde(default)]
 pub struct SessionFilter {
     pub bot: Option<String>,
-    /// With `until`, bounds the starts of the turns that are counted.
+    /// With `until`, selects the sessions in which a turn began then. Each is counted whole.
     pub since: Option<Nanos>,
     pub until: Option<Nanos>,
     pub order: SessionOrder,
@@ -143,14 +143,18 @@ pub(crate) fn list(view: &View, filter: &SessionFilter) -> Result<Vec<Session>> 
     if let (SessionOrder::Newest, Some(limit)) = (filter.order, filter.limit) {
         return latest(view, &bots, period, limit);
     }
-    let mut sessions = every(view, &bots, period)?;
+    let mut sessions = match period.start == 0 && period.end > LATEST {
+        true => every(view, &bots)?,
+        false => latest(view, &bots, period, usize::MAX)?,
+    };
     sessions
         .sort_by(|left, right| filter.order.measure(right).total_cmp(&filter.order.measure(left)));
     sessions.truncate(filter.limit.unwrap_or(usize::MAX));
     Ok(sessions)
 }
 
-/// The first of [`every`], which takes reading only as far back as they go.
+/// The sessions that were last active in a period. It reads their turns, and the period's only as far
+/// back as it must to find them.
 fn latest(
     view: &View,
     bots: &[String],
@@ -167,7 +171,7 @@ fn latest(
         && let Some((bot, id)) = names.next().transpose()?
     {
         if seen.insert((bot, id.clone())) {
-            let turns = view.turns_of_session(bot, &id, period.clone())?;
+            let turns = view.turns_of_session(bot, &id, 0..Nanos::MAX)?;
             let session = Session::of(view, &turns)?;
             sessions.extend(session.is_conversation().then_some(session));
         }
@@ -175,11 +179,11 @@ fn latest(
     Ok(sessions)
 }
 
-/// The most recently active first.
-fn every(view: &View, bots: &[String], period: Range<Nanos>) -> Result<Vec<Session>> {
+/// All the sessions, in one pass over the turns. The most recently active come first.
+fn every(view: &View, bots: &[String]) -> Result<Vec<Session>> {
     let (mut sessions, mut position) = (HashMap::<_, (usize, Session)>::default(), 0);
     let mut outcome = Ok(());
-    view.each_turn_starting(period, |stored| {
+    view.each_turn_starting(0..Nanos::MAX, |stored| {
         if let Some(name) = name_of(stored, bots).filter(|_| outcome.is_ok()) {
             let (latest_turn, session) = sessions.entry(name).or_default();
             outcome = session.add(view, stored);
@@ -228,7 +232,7 @@ fn find(view: &View, wanted: &TranscriptRequest) -> Result<Vec<StoredTurn>> {
 /// The id of the one listed session that has some start. The index knows only whole ids, so this
 /// reads every turn.
 fn id_beginning(view: &View, bots: &[String], start: &str) -> Result<String> {
-    let ids = every(view, bots, 0..Nanos::MAX)?.into_iter().map(|session| session.session_id);
+    let ids = every(view, bots)?.into_iter().map(|session| session.session_id);
     let fitting = ids.filter(|id| !start.is_empty() && id.starts_with(start)).unique();
     let shown = one_line(start, ID_WIDTH);
     let failure = match fitting.at_most_one() {

@@ -25,10 +25,10 @@ pub struct Sessions {
     /// Only this bot's
     #[arg(long)]
     bot: Option<String>,
-    /// Only the turns since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    /// Only those with a turn since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     since: Option<Nanos>,
-    /// Only the turns before then
+    /// Only those with a turn before then
     #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     until: Option<Nanos>,
     /// Which come first: the most recently active, or those with the most of something

@@ -22,6 +22,7 @@ fn a_long_session_is_read_from_start_to_end_with_whole_texts() {
     import(&store, &Vec::from_iter(turns));
     let expected = json!({"session_id": "chat", "turns": 120, "input_tokens": 1200});
     assert_eq!(store.sql("SELECT session_id, turns, input_tokens FROM sessions"), [expected]);
+    assert_eq!(json_of(&store, &["sessions", "--since", "2026-09-25"])[0]["turns"], 120);
     let printed = store.run(&["sessions", "ch"]);
     assert_eq!(Vec::from_iter(printed.lines().filter_map(|it| it.strip_prefix("> "))), messages);
 

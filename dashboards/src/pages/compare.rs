@@ -108,7 +108,9 @@ fn row(difference: &Difference) -> Markup {
         Judgement::Better => Tone::Good,
         _ => Tone::Plain,
     };
-    let measure = parts::prose(&difference.measure);
+    // A problem begins with its rule, which the pages write in words.
+    let (rule, rest) = difference.measure.split_once(' ').unwrap_or((&difference.measure, ""));
+    let measure = parts::prose(&format!("{} {rest}", rule.replace('_', " ")));
     html! {
         tr {
             td.wide.cut {

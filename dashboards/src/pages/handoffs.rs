@@ -86,7 +86,7 @@ fn list(reader: &Reader, times: TimeRange, filter: &Filter) -> Result<Markup> {
     let href = |order| times.href("/handoffs", &filter.sorted_by(order));
     let sorting = Sorting { current: filter.sort, href: &href };
     Ok(html! {
-        div.scroll { table.handoffs {
+        div.scroll { table.list.handoffs {
             thead { tr {
                 (sorting.time_heading("Sent", [HandoffOrder::Newest, HandoffOrder::Oldest]))
                 th { "From and to" } th.wide { "Message and reply" }

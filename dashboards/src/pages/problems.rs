@@ -89,7 +89,7 @@ fn list(problems: &[ProblemGroup], times: TimeRange, filter: &Filter) -> Markup 
     let href = |order| times.href("/problems", &filter.sorted_by(order));
     let sorting = Sorting { current: filter.sort, href: &href };
     html! {
-        div.scroll { table.problems {
+        div.scroll { table.list.problems {
             thead { tr {
                 th { "Problem" } th { "Bot" } th { "Cause" }
                 (sorting.heading("Times", ProblemOrder::Count, "number"))

@@ -73,7 +73,7 @@ pub async fn panel(
         let href = |order| times.href("/sessions", &filter.sorted_by(order));
         let sorting = Sorting { current: filter.sort, href: &href };
         Ok(html! {
-            div.scroll { table {
+            div.scroll { table.list {
                 thead { tr {
                     (sorting.heading("Last active", SessionOrder::Newest, ""))
                     th { "Bot" } th { "Session" } th { "First message" }
@@ -161,7 +161,8 @@ fn exchange(Entry { tree_id, turn, handoffs }: &Entry) -> Markup {
     };
     let remarks = html! {
         @if turn.status != TurnStatus::Ok || turn.totals.errors > 0 { (parts::status(turn.status, turn.totals.errors)) }
-        (parts::duration(turn.duration())) " · " (counted(turn.totals.llm_calls, "model call")) " · " (parts::cost(&turn.totals))
+        @if let Some(length) = turn.duration() { (parts::duration(Some(length))) " · " }
+        (counted(turn.totals.llm_calls, "model call")) " · " (parts::cost(&turn.totals))
     };
     html! {
         (speech(None, parts::instant(turn.start_time), turn.message.as_ref()))

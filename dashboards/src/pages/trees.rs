@@ -139,7 +139,7 @@ fn list(reader: &Reader, times: TimeRange, filter: &Filter) -> Result<Markup> {
     let starts = Vec::from_iter(trees.iter().map(|tree| tree.summary.start_time));
     let pages = Pages { path: "/trees", times, kept: &filter.sorted_by(filter.sort) };
     Ok(html! {
-        div.scroll { table.trees {
+        div.scroll { table.list.trees {
             thead { (headings(times, filter)) }
             tbody { @for tree in paging::shown(&trees, filter.skip) { (row(tree, longest)) } }
         } }

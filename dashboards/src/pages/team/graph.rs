@@ -102,7 +102,7 @@ fn name_outside(bot: &str, Point(x, y): Point) -> Markup {
     html! { text text-anchor=(anchor) x=(offset.0) y=(offset.1) { (one_line(bot, 15)) } }
 }
 
-fn arrow(from: Point, to: Point, weight: f64, label: Option<String>) -> Markup {
+fn arrow(from: Point, to: Point, weight: f64, label: Option<Vec<String>>) -> Markup {
     let gap = NODE_RADIUS + 4.0;
     let (start, bends, tip, mark) = if from.distance(to) < 1.0 {
         let inwards = Point(SIZE.0 / 2.0, SIZE.1 / 2.0);
@@ -118,7 +118,7 @@ fn arrow(from: Point, to: Point, weight: f64, label: Option<String>) -> Markup {
     html! {
         path.shaft d={ "M" (start) "C" (bends[0]) " " (bends[1]) " " (neck) } stroke-width=(format!("{:.1}", 1.0 + 1.6 * weight)) {}
         path.head d={ "M" (tip) "L" (neck.beside(tip, 0.0, 4.5)) " " (neck.beside(tip, 0.0, -4.5)) "z" } {}
-        @if let Some(label) = label { text x=(mark.0) y=(mark.1 + 4.0) { (label) } }
+        @for (row, line) in label.iter().flatten().enumerate() { text x=(mark.0) y=(mark.1 + 4.0 + 11.0 * row as f64) { (line) } }
     }
 }
 
@@ -136,10 +136,13 @@ impl<'r> Edge<'r> {
         }
     }
 
-    fn label(&self) -> String {
+    /// In short lines, since a long one would run into that of the arrow that comes back.
+    fn label(&self) -> Vec<String> {
         match self.failed {
-            0 => count(self.handoffs),
-            failed => format!("{} of {} failed", count(failed), count(self.handoffs)),
+            0 => vec![count(self.handoffs)],
+            failed => {
+                vec![format!("{} of {}", count(failed), count(self.handoffs)), "failed".into()]
+            }
         }
     }
 
