@@ -1,6 +1,6 @@
 //! The work that is open now. Few producers tell of a span before it ends.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::{StoredTurn, View, spans};
@@ -24,21 +24,35 @@ pub struct Activity {
     pub name: String,
     pub since: Nanos,
     pub waiting_on: Option<String>,
+    /// When a step of this turn's request last began or ended, on any bot.
+    pub last_progress: Nanos,
 }
 
 pub(crate) fn open_work(view: &View) -> Result<Vec<Activity>> {
     let turns = view.open_turns_since(0)?;
-    let mut open = Vec::new();
+    let (mut open, mut progress_by_tree) = (Vec::new(), HashMap::<TurnId, Nanos>::default());
+    let mut note_progress = |tree_id: TurnId, time: Nanos| {
+        let latest = progress_by_tree.entry(tree_id).or_default();
+        *latest = time.max(*latest);
+    };
     for turns in turns.chunks(512) {
         // Only its tree shows that a turn was interrupted, where its caller saw that.
         let roots = Vec::from_iter(turns.iter().map(|stored| stored.tree_id).unique());
-        let in_trees = load(view, &roots, Detail::Totals)?.into_iter().flat_map(|tree| tree.turns);
-        let running =
-            HashSet::from_iter(in_trees.filter(|it| !it.is_complete()).map(|it| it.turn_id));
+        let mut running = HashSet::default();
+        for tree in load(view, &roots, Detail::Totals)? {
+            for turn in &tree.turns {
+                if turn.is_complete() {
+                    note_progress(tree.summary.tree_id, turn.end_time);
+                } else {
+                    running.insert(turn.turn_id);
+                }
+            }
+        }
         let turns = Vec::from_iter(turns.iter().filter(|stored| running.contains(&stored.id())));
         let spans =
             spans::turn_spans(view.snapshot(), turns.iter().map(|it| it.members()).collect())?;
         for (stored, spans) in turns.into_iter().zip(spans) {
+            spans.iter().for_each(|span| note_progress(stored.tree_id, span.head.end()));
             let mut heads = spans.into_iter().map(|span| span.head);
             if let Some(span) =
                 heads.rfind(|head| head.is_open() && head.role != Some(Role::Session))
@@ -46,6 +60,9 @@ pub(crate) fn open_work(view: &View) -> Result<Vec<Activity>> {
                 open.push(Activity::new(stored, &span, view.calls_of(stored.id())?));
             }
         }
+    }
+    for work in &mut open {
+        work.last_progress = progress_by_tree[&work.tree_id];
     }
     Ok(open)
 }
@@ -65,6 +82,7 @@ impl Activity {
             since: span.start(),
             name: span.label(),
             waiting_on: awaited.and_then(|facts| facts.call.to_bot),
+            last_progress: span.start(),
         }
     }
 }

@@ -91,6 +91,17 @@ fn a_bot_is_stuck_when_it_does_not_answer_or_its_request_makes_no_progress() {
 }
 
 #[test]
+fn a_long_turn_is_busy_between_its_steps_until_the_last_one_is_long_past() {
+    let own = open(agent(1, "go", ""));
+    let step = tool(2, "work", &json!(2), &json!("done")).during(10.0, 990.0).under(&own);
+    let team = Stitched::of(&[step, own]);
+    team.beat(1000, json!({"health": "busy"}));
+    assert_eq!(team.judged(1000), (Some(Health::Busy), vec![]));
+    team.beat(2000, json!({"health": "busy"}));
+    assert_eq!(team.judged(2000), (Some(Health::Stuck), vec![Rule::BotStuck]));
+}
+
+#[test]
 fn a_bot_whose_spans_do_not_arrive_is_alive_and_not_traced() {
     let team = Stitched::of(&[]);
     team.beat(0, json!({"health": "busy", "traced": false}));
