@@ -33,7 +33,9 @@ NETWORK_ERRORS = (OSError, HTTPException)
 
 
 @dataclass(frozen=True)
-class Places:
+class Settings:
+    """Where to ask how the bot is, and where to say so."""
+
     collector: str
     # Empty where a gateway adds it.
     ingest_token: str
@@ -43,9 +45,9 @@ class Places:
     spool: Path
 
 
-class Heart:
-    def __init__(self, places: Places, clock: Callable[[], float] = time.monotonic) -> None:
-        self.places, self.clock = places, clock
+class HeartbeatSender:
+    def __init__(self, settings: Settings, clock: Callable[[], float] = time.monotonic) -> None:
+        self.settings, self.clock = settings, clock
         self.launched = time.time()
         self.last_answer = self.last_caught_up = clock()
         self.has_answered = False
@@ -71,15 +73,15 @@ class Heart:
     def heartbeat(self) -> Json:
         health = self.health()
         is_answering = health in ("idle", "busy")
-        if not (is_answering and is_behind(self.places.spool)):
+        if not (is_answering and is_behind(self.settings.spool)):
             self.last_caught_up = self.clock()
         is_traced = self.clock() - self.last_caught_up < BACKLOG_SECONDS
         traced = is_traced if is_answering else None
         return {"health": health, "traced": traced, "routines": self.routines()}
 
     def health(self) -> str:
-        headers = {"Authorization": f"Bearer {self.places.api_key}"}
-        request = Request(f"{self.places.api}/health/detailed", headers=headers)
+        headers = {"Authorization": f"Bearer {self.settings.api_key}"}
+        request = Request(f"{self.settings.api}/health/detailed", headers=headers)
         try:
             with build_opener(ProxyHandler({})).open(request, timeout=TIMEOUT_SECONDS) as answer:
                 page = json.load(answer)
@@ -98,15 +100,15 @@ class Heart:
         """One that fell due while the bot was off is due at its launch, when Hermes catches up."""
         return [
             {"name": name[:MAX_NAME_CHARACTERS], "next_run": int(max(due, self.launched))}
-            for due, name in sorted(next_runs(self.places.home))[:MAX_ROUTINES]
+            for due, name in sorted(next_runs(self.settings.home))[:MAX_ROUTINES]
         ]
 
     def send(self, heartbeat: Json) -> None:
         headers = {"Content-Type": "application/json"}
-        if self.places.ingest_token:
-            headers["Authorization"] = f"Bearer {self.places.ingest_token}"
+        if self.settings.ingest_token:
+            headers["Authorization"] = f"Bearer {self.settings.ingest_token}"
         body = json.dumps(heartbeat, ensure_ascii=False).encode(errors="replace")
-        request = Request(f"{self.places.collector}/v1/heartbeat", body, headers)
+        request = Request(f"{self.settings.collector}/v1/heartbeat", body, headers)
         # The next one follows soon, and the plugin logs it if the collector is out of reach.
         with suppress(*NETWORK_ERRORS):
             build_opener().open(request, timeout=TIMEOUT_SECONDS).close()

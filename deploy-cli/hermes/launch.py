@@ -73,9 +73,9 @@ def prepare_home(bot: dict[str, Any]) -> None:
     os.utime(catalogue, (time.time(), time.time() + 10 * YEAR_SECONDS))
 
 
-def heart_of(bot: dict[str, Any]) -> heartbeat.Heart:
+def heartbeat_sender(bot: dict[str, Any]) -> heartbeat.HeartbeatSender:
     port = bot["config"]["gateway"]["platforms"]["api_server"]["extra"]["port"]
-    places = heartbeat.Places(
+    settings = heartbeat.Settings(
         collector=bot["collector"],
         ingest_token=bot["environment"]["SWARM_INGEST_TOKEN"].strip(),
         api=f"http://127.0.0.1:{port}",
@@ -83,7 +83,7 @@ def heart_of(bot: dict[str, Any]) -> heartbeat.Heart:
         home=HOME,
         spool=ship.SPOOL,
     )
-    return heartbeat.Heart(places)
+    return heartbeat.HeartbeatSender(settings)
 
 
 def main() -> int:
@@ -101,11 +101,11 @@ def main() -> int:
     signal.signal(signal.SIGTERM, end)
     if not bot["collector"]:
         return hermes.wait()
-    heart = heart_of(bot)
-    heart.start()
+    sender = heartbeat_sender(bot)
+    sender.start()
     status = hermes.wait()
     if status != 0 and not asked_to_end.is_set():
-        heart.report_crash()
+        sender.report_crash()
     return status
 
 

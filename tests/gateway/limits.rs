@@ -100,7 +100,7 @@ fn a_days_budget_is_spent_by_stated_usage_and_outlasts_the_gateway() {
     }
     let control = ControlFolder(fixture.path("control"));
     eventually(|| {
-        control.activity().unwrap().get("ada").filter(|it| it.spent.tokens == 200).copied()
+        control.spending().unwrap().get("ada").filter(|it| it.spent.tokens == 200).copied()
     });
 
     fixture.restart();

@@ -3,7 +3,7 @@
 //! It is a folder, and not a socket, because on a Mac only files cross into a container.
 //!
 //! ```text
-//! activity.json   what each bot has asked of its model; the gateway writes it
+//! spending.json   what each bot has spent today; the gateway writes it
 //! ID.cancel       the ids of requests that are to end; a command writes it
 //! ID.cancelled    the turns of those requests; the gateway's answer
 //! ```
@@ -18,9 +18,9 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
 use crate::error::Error;
-use crate::limits::{BotActivity, CancelledTurns, Ledger};
+use crate::limits::{CancelledTurns, DailySpending, Ledger};
 
-const ACTIVITY: &str = "activity.json";
+const SPENDING: &str = "spending.json";
 const QUESTION: &str = "cancel";
 const ANSWER: &str = "cancelled";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,9 +29,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub struct ControlFolder(pub PathBuf);
 
 impl ControlFolder {
-    /// Each bot's activity, as the gateway last wrote it.
-    pub fn activity(&self) -> Result<BTreeMap<String, BotActivity>, Error> {
-        Ok(read(&self.0.join(ACTIVITY))?.unwrap_or_default())
+    /// Each bot's spending, as the gateway last wrote it.
+    pub fn spending(&self) -> Result<BTreeMap<String, DailySpending>, Error> {
+        Ok(read(&self.0.join(SPENDING))?.unwrap_or_default())
     }
 
     /// Has the gateway end requests, each named by its first turn or by one of its sessions.
@@ -51,8 +51,8 @@ impl ControlFolder {
         Err(Error::NoAnswer)
     }
 
-    pub(crate) fn publish(&self, activity: &BTreeMap<String, BotActivity>) -> Result<(), Error> {
-        write(&self.0.join(ACTIVITY), activity)
+    pub(crate) fn publish(&self, spending: &BTreeMap<String, DailySpending>) -> Result<(), Error> {
+        write(&self.0.join(SPENDING), spending)
     }
 
     pub(crate) fn answer_questions(&self, ledger: &Ledger) -> Result<(), Error> {

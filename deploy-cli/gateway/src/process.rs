@@ -31,13 +31,14 @@ pub async fn serve(config_file: &Path) -> Result<std::convert::Infallible, Error
     let mut loader = Loader::new(config_file)?;
     let control = loader.shared().control_folder.clone().map(ControlFolder);
     let earlier =
-        control.as_ref().map(ControlFolder::activity).transpose().unwrap_or_else(|error| {
+        control.as_ref().map(ControlFolder::spending).transpose().unwrap_or_else(|error| {
             tracing::error!("today's budgets start again from nothing: {error}");
             None
         });
     let ledger = Ledger::new(earlier.unwrap_or_default(), swarm_model::time::now);
-    let _control =
-        control.map(|folder| AbortOnDropHandle::new(tokio::spawn(attend(folder, ledger.clone()))));
+    let _control = control.map(|folder| {
+        AbortOnDropHandle::new(tokio::spawn(serve_control_folder(folder, ledger.clone())))
+    });
     let (refresher, mut waiters) = Refresher::new(MAX_CONNECTIONS_PER_BOT);
     let mut gateway = Gateway { bots: BTreeMap::new(), refresher, ledger };
     gateway.apply(loader.load()).await?;
@@ -53,16 +54,16 @@ pub async fn serve(config_file: &Path) -> Result<std::convert::Infallible, Error
     }
 }
 
-/// Answers the operator's commands, and publishes the bots' activity whenever it changes.
-async fn attend(folder: ControlFolder, ledger: Arc<Ledger>) {
+/// Answers the operator's commands, and publishes the bots' spending whenever it changes.
+async fn serve_control_folder(folder: ControlFolder, ledger: Arc<Ledger>) {
     let (mut published, mut last_problem) = (None, None);
     loop {
         let outcome = block_in_place(|| {
             folder.answer_questions(&ledger)?;
-            let activity = ledger.activity();
-            if published.as_ref() != Some(&activity) {
-                folder.publish(&activity)?;
-                published = Some(activity);
+            let spending = ledger.spending();
+            if published.as_ref() != Some(&spending) {
+                folder.publish(&spending)?;
+                published = Some(spending);
             }
             Ok::<_, Error>(())
         });

@@ -22,12 +22,12 @@ impl List {
 
 pub async fn print(fleet: &Fleet) -> anyhow::Result<()> {
     let row = |BotRow { name, sandbox, phase, api_port, answers, peers, health, traced }| {
-        let gateway = if answers { "up" } else { "down" }.into();
+        let hermes = if answers { "up" } else { "down" }.into();
         let (phase, peers) = (format!("{phase:?}"), peers.iter().join(","));
         let untraced = if traced == Some(false) { ", not traced" } else { "" };
         let health = format!("{health}{untraced}");
-        [name.to_string(), sandbox, phase, api_port.to_string(), gateway, peers, health]
+        [name.to_string(), sandbox, phase, api_port.to_string(), hermes, peers, health]
     };
-    let header = ["BOT", "SANDBOX", "PHASE", "API", "GATEWAY", "PEERS", "HEALTH"];
+    let header = ["BOT", "SANDBOX", "PHASE", "API", "HERMES", "PEERS", "HEALTH"];
     Ok(terminal::print_table(header, fleet.list().await?.into_iter().map(row))?)
 }

@@ -19,17 +19,17 @@ const UNLABELLED_WINDOW: Nanos = 10 * MINUTE;
 /// Beyond this many for one bot, the turn that has been quiet for longest is forgotten.
 const MAX_TURNS: usize = 1024;
 
-/// What a bot has asked of its model. It outlasts the gateway, so a restart renews no budget.
+/// What a bot has spent on its model. It outlasts the gateway, so a restart renews no budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
-pub struct BotActivity {
+pub struct DailySpending {
     /// What it spent on `day`.
     pub spent: Spent,
     /// Days since 1970, in UTC.
     pub day: i64,
 }
 
-impl BotActivity {
+impl DailySpending {
     pub fn spent_on_day_of(&self, time: Nanos) -> Spent {
         if self.day == time / DAY { self.spent } else { Spent::default() }
     }
@@ -40,7 +40,7 @@ pub type CancelledTurns = BTreeMap<String, Vec<String>>;
 
 #[derive(Default)]
 struct Account {
-    activity: BotActivity,
+    spending: DailySpending,
     /// Its turns, each with when it was last heard from. The latest comes first.
     turns: VecDeque<(Arc<Turn>, Nanos)>,
     /// Handoffs to this bot that have not been answered yet.
@@ -61,16 +61,16 @@ pub struct Caller<'a> {
 
 impl Ledger {
     pub fn new(
-        earlier: BTreeMap<String, BotActivity>,
+        earlier: BTreeMap<String, DailySpending>,
         clock: impl Fn() -> Nanos + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let reopen = |(bot, activity)| (bot, Account { activity, ..Account::default() });
+        let reopen = |(bot, spending)| (bot, Account { spending, ..Account::default() });
         let accounts = Mutex::new(earlier.into_iter().map(reopen).collect());
         Arc::new(Self { accounts, clock: Box::new(clock) })
     }
 
-    pub fn activity(&self) -> BTreeMap<String, BotActivity> {
-        self.accounts.lock().iter().map(|(bot, account)| (bot.clone(), account.activity)).collect()
+    pub fn spending(&self) -> BTreeMap<String, DailySpending> {
+        self.accounts.lock().iter().map(|(bot, account)| (bot.clone(), account.spending)).collect()
     }
 
     pub fn begin_model_call(self: &Arc<Self>, caller: Caller) -> Result<ModelCall, Refusal> {
@@ -78,7 +78,7 @@ impl Ledger {
         let account = accounts.entry(caller.bot.into()).or_default();
         let turn = account.turn_for(caller.label, now);
         check_request(&turn, caller.limits)?;
-        let today = account.activity.spent_on_day_of(now);
+        let today = account.spending.spent_on_day_of(now);
         if let Some(budget) = used_up(&caller.limits.daily_budget, today) {
             let reason = format!("{} has used its {budget} for today (UTC)", caller.bot);
             return Err(Refusal::by("daily-budget", reason));
@@ -210,9 +210,9 @@ impl ModelCall {
 
     pub fn charge(&self, cost: Spent) {
         self.turn.request.used.lock().spent += cost;
-        self.ledger.update(&self.bot, |Account { activity, .. }, now| {
-            (activity.spent, activity.day) = (activity.spent_on_day_of(now), now / DAY);
-            activity.spent += cost;
+        self.ledger.update(&self.bot, |Account { spending, .. }, now| {
+            (spending.spent, spending.day) = (spending.spent_on_day_of(now), now / DAY);
+            spending.spent += cost;
         });
     }
 }

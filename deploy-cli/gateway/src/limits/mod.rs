@@ -10,6 +10,6 @@ mod meter;
 mod tests;
 mod turn;
 
-pub use ledger::{BotActivity, Caller, CancelledTurns, Handoff, Ledger, ModelCall};
+pub use ledger::{Caller, CancelledTurns, DailySpending, Handoff, Ledger, ModelCall};
 pub use meter::{Meter, has_price};
 pub use turn::{Label, Spent, Turn};

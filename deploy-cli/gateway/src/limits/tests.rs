@@ -123,7 +123,7 @@ fn a_days_budget_holds_under_any_label_and_across_a_restart_until_the_next_day()
     team.spend("a p", 100);
     let clock = team.minutes.clone();
     team.ledger =
-        Ledger::new(team.ledger.activity(), move || clock.load(Ordering::SeqCst) * MINUTE);
+        Ledger::new(team.ledger.spending(), move || clock.load(Ordering::SeqCst) * MINUTE);
     assert_eq!(["a made-up", "b q"].map(|turn| team.spend(turn, 1)), ["daily-budget", ""]);
     team.minutes.store(24 * 60, Ordering::SeqCst);
     assert_eq!(team.spend("a p", 1), "");
