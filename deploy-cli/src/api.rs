@@ -16,7 +16,7 @@ use crate::state::random_hex;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const TURN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const MAX_REPLY_BYTES: usize = 16 << 20;
 
@@ -46,6 +46,16 @@ pub struct Conversation {
     pub session_id: String,
 }
 
+/// The id of a turn that is yet to start. swarm's plugin gives it to the turn, so that whoever sent
+/// the message can cancel that turn and no other.
+pub struct NewTurn(pub(crate) String);
+
+impl NewTurn {
+    pub fn random() -> Self {
+        Self(random_hex::<8>())
+    }
+}
+
 impl Conversation {
     pub(crate) fn new(bot: BotName, address: SocketAddr, key: String) -> Self {
         Self { bot, address, key, session_id: format!("swarm-{}", random_hex::<8>()) }
@@ -61,15 +71,15 @@ impl Conversation {
         self.probe_status().await == Some(StatusCode::OK)
     }
 
-    pub(crate) async fn pulse(&self) -> Pulse {
-        let health =
-            match self.send(LOCAL.get(format!("http://{}/health/detailed", self.address))).await {
-                Ok(health) if health["error"].is_null() => health,
-                Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_timeout) => {
-                    return Pulse::Silent;
-                }
-                _ => return Pulse::Absent,
-            };
+    pub(crate) async fn pulse(&self, patience: Duration) -> Pulse {
+        let request = LOCAL.get(format!("http://{}/health/detailed", self.address));
+        let health = match self.send(request.timeout(patience)).await {
+            Ok(health) if health["error"].is_null() => health,
+            Err(error) if error.downcast_ref().is_some_and(reqwest::Error::is_timeout) => {
+                return Pulse::Silent;
+            }
+            _ => return Pulse::Absent,
+        };
         // Our plugin adds chat and scheduled turns to the first. The second has those of Slack and
         // Hermes' other platforms.
         let counts = ["/readiness/checks/background_queues/active_api_runs", "/active_agents"];
@@ -86,8 +96,14 @@ impl Conversation {
 
     /// Runs one turn, and returns the bot's reply.
     pub async fn say(&self, message: &str) -> Result<String> {
+        self.say_in(&NewTurn::random(), message).await
+    }
+
+    /// The same, in a turn that the caller may want to cancel.
+    pub async fn say_in(&self, turn: &NewTurn, message: &str) -> Result<String> {
         let no_answer = |why: &str| Error::NoAnswer { bot: self.bot.clone(), problem: inert(why) };
-        let answer = self.post(message).await.map_err(|error| no_answer(&root_cause(&*error)))?;
+        let answer =
+            self.post(turn, message).await.map_err(|error| no_answer(&root_cause(&*error)))?;
         let choice = &answer["choices"][0];
         match choice["message"]["content"].as_str() {
             Some(reply) if choice["finish_reason"] != "error" => Ok(reply.into()),
@@ -98,12 +114,13 @@ impl Conversation {
         }
     }
 
-    async fn post(&self, message: &str) -> Result<Value, BoxError> {
+    async fn post(&self, turn: &NewTurn, message: &str) -> Result<Value, BoxError> {
         let messages = json!([{ "role": "user", "content": message }]);
         let request = LOCAL
             .post(format!("http://{}/v1/chat/completions", self.address))
             .timeout(TURN_TIMEOUT)
             .header("X-Hermes-Session-Id", &self.session_id)
+            .header("X-Swarm-New-Turn", &turn.0)
             .json(&json!({ "model": "hermes-agent", "messages": messages }));
         self.send(request).await
     }

@@ -48,6 +48,10 @@ pub enum Error {
     OtherRuntime,
     #[error("{0} needs the gateway, which runs only with the Docker runtime")]
     NeedsGateway(&'static str),
+    #[error("{0} is set, but nothing would enforce it on OpenShell")]
+    NotEnforced(&'static str),
+    #[error("the gateway can use only a proxy whose URL starts with http://")]
+    UnusableProxy,
 
     // The bash tool's deployments.
     #[error("{0} holds the bash tool's deployment")]
@@ -226,6 +230,8 @@ impl Diagnosis for Error {
             | Setting { .. }
             | TlsNotServed
             | OtherRuntime
+            | NotEnforced(_)
+            | UnusableProxy
             | NotBashState(_)
             | NoBridge(_)
             | MalformedKey
@@ -281,6 +287,8 @@ impl Diagnosis for Error {
             TlsNotServed => "unset SWARM_TLS_*; to serve other machines, run `swarm collect`",
             OtherRuntime => "unset SWARM_RUNTIME, or first remove them with `swarm down --all`",
             NeedsGateway(_) => "on OpenShell, `swarm restart --now BOT` ends a bot's work",
+            NotEnforced(_) => "unset it, or run the bots with SWARM_RUNTIME=docker",
+            UnusableProxy => "correct or unset HTTP_PROXY, HTTPS_PROXY and ALL_PROXY",
             ForeignState(_) => {
                 "trace its bots with `swarm adopt`, or set SWARM_STATE to another folder"
             }

@@ -19,7 +19,7 @@ use crate::inference::Key;
 use crate::name::BotName;
 use crate::settings::Setup;
 use crate::state::{Item, State};
-use crate::{address, files};
+use crate::{address, files, folders};
 
 /// Where `launch.py` keeps these in Hermes' home. They are apart from what the bot itself writes.
 const PLUGIN_FOLDER: &str = "plugins/own";
@@ -83,7 +83,7 @@ impl Extras {
         let secrets = setup.input("secrets", bot, "yaml");
         let secrets = secrets.map(|file| read_secrets(&file, &state.path(bot, Item::Secrets)));
         let folders =
-            setup.input("folders", bot, "yaml").map(|file| read_folder_list(setup, &file));
+            setup.input("folders", bot, "yaml").map(|file| folders::read_list(setup, &file));
         Ok(Self {
             folders: folders.transpose()?.unwrap_or_default(),
             archive: archive::pack(&entries).map_err(Error::trying("pack a bot's extras"))?,
@@ -114,7 +114,7 @@ pub(crate) fn read_settings(file: &Path) -> Result<Value> {
     Ok(read_yaml::<Option<Map<_, _>>>(file)?.unwrap_or_default().into())
 }
 
-fn read_yaml<T: DeserializeOwned>(file: &Path) -> Result<T> {
+pub(crate) fn read_yaml<T: DeserializeOwned>(file: &Path) -> Result<T> {
     // Without the snippet, which might quote a key.
     serde_saphyr::from_str(&files::require(file)?)
         .map_err(|error| Error::at(file)(io::Error::other(error.without_snippet().to_string())))
@@ -146,41 +146,17 @@ fn read_folder(folder: &Path, inside: &Path) -> Result<Vec<Entry>> {
     read().map_err(Error::at(folder))
 }
 
-fn read_folder_list(setup: &Setup, file: &Path) -> Result<BTreeMap<String, PathBuf>> {
-    let declared: Option<BTreeMap<String, String>> = read_yaml(file)?;
-    let resolve = |(name, path): (String, String)| match readable_folder(
-        setup,
-        &name,
-        &path,
-        file.parent().unwrap_or(file),
-    ) {
-        Ok(folder) => Ok((name, folder)),
-        Err(problem) => Err(Error::Entry { path: file.into(), name, problem }),
-    };
-    declared.into_iter().flatten().map(resolve).collect()
-}
-
-fn readable_folder(setup: &Setup, name: &str, path: &str, base: &Path) -> Result<PathBuf, String> {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
-    if name.is_empty() || !name.chars().all(is_plain) {
-        return Err("name it with letters, digits, `-` and `_`".into());
+/// The files that hold the named secrets of any bot, whether or not it is on the team now.
+pub(crate) fn secret_files(setup: &Setup) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for folder in setup.input_folders("secrets") {
+        // A list that cannot be read is reported when its own bot is described.
+        for list in fs::read_dir(&folder).into_iter().flatten().flatten() {
+            let declared: BTreeMap<String, Declared> = read_yaml(&list.path()).unwrap_or_default();
+            files.extend(declared.values().filter_map(|secret| secret.source(&folder).ok()));
+        }
     }
-    let given = base.join(swarm_server::settings::path(path)?);
-    let folder = given.canonicalize().map_err(|error| format!("{}: {error}", given.display()))?;
-    let overlaps = |private: &&PathBuf| {
-        let private = private.canonicalize().unwrap_or_else(|_| private.into());
-        private.starts_with(&folder) || folder.starts_with(private)
-    };
-    if let Some(private) =
-        [&setup.state, &setup.store, &setup.inference_key].iter().copied().find(overlaps)
-    {
-        return Err(format!("the bot would see {}, which is private", private.display()));
-    }
-    // The bot is another user.
-    let is_open =
-        folder.metadata().is_ok_and(|it| it.is_dir() && it.permissions().mode() & 0o5 == 0o5);
-    let closed = || format!("{} must be a folder that every user can read", folder.display());
-    if is_open { Ok(folder) } else { Err(closed()) }
+    files
 }
 
 fn read_secrets(file: &Path, copies: &Path) -> Result<Vec<NamedSecret>> {
@@ -198,11 +174,15 @@ fn read_secrets(file: &Path, copies: &Path) -> Result<Vec<NamedSecret>> {
 }
 
 impl Declared {
+    fn source(&self, folder: &Path) -> Result<PathBuf, &'static str> {
+        Ok(folder.join(swarm_server::settings::path(&self.file)?))
+    }
+
     fn resolve(self, name: &str, folder: &Path, copy: PathBuf) -> Result<NamedSecret, String> {
         if !matches!(self.url.scheme(), "http" | "https") {
             return Err("its url must start with http:// or https://".into());
         }
-        let source = folder.join(swarm_server::settings::path(&self.file)?);
+        let source = self.source(folder)?;
         let text = files::require(&source).map_err(|error| error.to_string())?;
         let key = Key::new(&text).map_err(|_| format!("{source:?} must hold one word of ASCII"))?;
         let mut secret =

@@ -17,6 +17,8 @@ pub(crate) const API_PORT: u16 = 8642;
 /// Twice the handoffs that the gateway lets be open to one bot, which leaves room for people.
 const MAX_TURNS_AT_ONCE: u32 = 32;
 const MAX_ROLE_CHARACTERS: usize = 200;
+/// How long Hermes waits for a tool unless it is told otherwise.
+const HERMES_TOOL_TIMEOUT_SECONDS: i64 = 420;
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../hermes/", $name)))),*] };
@@ -33,6 +35,7 @@ const PROGRAMS: &[(&str, &str)] = &sources!(
     "plugin/apis/chat.py",
     "plugin/apis/common.py",
     "plugin/apis/responses.py",
+    "plugin/background.py",
     "plugin/courier.py",
     "plugin/handoff.py",
     "plugin/model_calls.py",
@@ -76,6 +79,11 @@ pub(crate) fn read_at_start(setup: &Setup, bot: &Bot, fit: Fit) -> Files {
         Fit::OpenShell => setup.settings.limits.to_enforce().handoff_depth.to_string(),
     };
     environment.push(("SWARM_MAX_HANDOFF_DEPTH", max_depth));
+    // Hermes must not give up on the tool before the tool gives up on the teammate.
+    let tool_timeout = setup.settings.limits.handoff_timeout_seconds() + 60;
+    if tool_timeout > HERMES_TOOL_TIMEOUT_SECONDS {
+        environment.push(("HERMES_CONCURRENT_TOOL_TIMEOUT_S", tool_timeout.to_string()));
+    }
     let description = json!({
         "name": bot.name,
         "collector": reach::collector_url(setup).map(|url| url.origin().ascii_serialization()),
@@ -91,14 +99,15 @@ pub(crate) fn read_at_start(setup: &Setup, bot: &Bot, fit: Fit) -> Files {
 }
 
 /// The files that are read at each turn, so that the team can change around a running bot.
-pub(crate) fn read_each_turn(bot: &Bot, team: &[Bot], fit: Fit) -> Files {
+pub(crate) fn read_each_turn(setup: &Setup, bot: &Bot, team: &[Bot], fit: Fit) -> Files {
     let about = |peer: &Bot| {
         let key = (fit == Fit::OpenShell).then_some(&peer.api_key);
         json!({ "url": reach::handoff_url(peer), "role": role(peer), "key": key })
     };
     let teammates: Map<_, _> =
         bot.teammates(team).map(|peer| (peer.name.to_string(), about(peer))).collect();
-    let team_file = json!({ "name": bot.name, "teammates": teammates });
+    let timeout = setup.settings.limits.handoff_timeout_seconds();
+    let team_file = json!({ "name": bot.name, "teammates": teammates, "timeout_seconds": timeout });
     vec![("SOUL.md", briefing(bot, team).into()), ("team.json", format!("{team_file:#}").into())]
 }
 

@@ -10,7 +10,7 @@
 //! | The commands | `fleet`, with `checks`, `snapshot` and `profile`; `adopt` |
 //! | Where bots run | `runtime`, which is `docker` or `openshell` |
 //! | What a bot is given | `kit` (its files) and `reach` (its routes and keys) |
-//! | What a bot is | `bot`, from `inference`, `rules` and `extras` |
+//! | What a bot is | `bot`, from `inference`, `rules`, `extras` and `folders` |
 //! | What the user chose, and what is on record | `settings` and `state` |
 
 mod address;
@@ -25,6 +25,7 @@ mod error;
 mod extras;
 mod files;
 mod fleet;
+mod folders;
 mod inference;
 mod kit;
 mod name;
@@ -45,8 +46,8 @@ mod traces;
 mod video;
 
 pub use adopt::{adopt, undo_adoption};
-pub use api::Conversation;
-pub use checks::{Check, Verdict};
+pub use api::{Conversation, NewTurn};
+pub use checks::{Check, Verdict, reach};
 pub use error::Error;
 pub use files::require as read_text;
 pub use fleet::{BotRow, Fleet, Soul};

@@ -10,10 +10,13 @@ use bytesize::ByteSize;
 use clap::{ArgAction, Args};
 use swarm_gateway::{Budget, Limits, Proxies};
 use swarm_model::Prices;
+use swarm_model::time::{self, DAY, SECOND};
 use url::Url;
 
 use crate::error::{Error, Result};
 use crate::name::{BadName, BotName};
+
+const DEFAULT_HANDOFF_TIMEOUT_SECONDS: i64 = 300;
 
 /// Everything that describes one deployment.
 pub struct Setup {
@@ -68,10 +71,14 @@ impl Setup {
 
     /// The user's own file for a bot, looked up as the bash tool does.
     pub(crate) fn input(&self, kind: &str, bot: &BotName, extension: &str) -> Option<PathBuf> {
-        let folders = [self.inputs.join(kind), self.inputs.join("examples").join(kind)];
+        let folders = self.input_folders(kind);
         itertools::iproduct!([bot.as_str(), bot.short()], &folders)
             .map(|(name, folder)| folder.join(name).with_extension(extension))
             .find(|path| path.exists())
+    }
+
+    pub(crate) fn input_folders(&self, kind: &str) -> [PathBuf; 2] {
+        [self.inputs.join(kind), self.inputs.join("examples").join(kind)]
     }
 }
 
@@ -148,6 +155,9 @@ pub struct LimitSettings {
     /// The most handoffs in one request [default: 30]
     #[arg(long, env = "SWARM_MAX_HANDOFFS", value_name = "NUMBER")]
     max_handoffs: Option<u32>,
+    /// How long a bot waits for a teammate's reply [default: 5m]
+    #[arg(long, env = "SWARM_HANDOFF_TIMEOUT", value_name = "TIME", value_parser = whole_seconds)]
+    handoff_timeout: Option<i64>,
     /// End a request once it has used this many tokens
     #[arg(long, env = "SWARM_TOKEN_BUDGET", value_name = "TOKENS")]
     token_budget: Option<u64>,
@@ -163,6 +173,22 @@ pub struct LimitSettings {
 }
 
 impl LimitSettings {
+    pub(crate) fn handoff_timeout_seconds(&self) -> i64 {
+        self.handoff_timeout.unwrap_or(DEFAULT_HANDOFF_TIMEOUT_SECONDS)
+    }
+
+    /// The name of a setting that is set, and that only the gateway can enforce.
+    pub(crate) fn needing_gateway(&self) -> Option<&'static str> {
+        let settings = [
+            ("SWARM_MAX_HANDOFFS", self.max_handoffs.is_some()),
+            ("SWARM_TOKEN_BUDGET", self.token_budget.is_some()),
+            ("SWARM_COST_BUDGET", self.cost_budget.is_some()),
+            ("SWARM_DAILY_TOKEN_BUDGET", self.daily_token_budget.is_some()),
+            ("SWARM_DAILY_COST_BUDGET", self.daily_cost_budget.is_some()),
+        ];
+        settings.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
+    }
+
     pub(crate) fn to_enforce(&self) -> Limits {
         let usual = Limits::default();
         Limits {
@@ -248,6 +274,11 @@ fn dollars(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|usd: &f64| usd.is_finite() && *usd >= 0.0)
         .ok_or("write a number, such as 2.50")
+}
+
+fn whole_seconds(text: &str) -> Result<i64, &'static str> {
+    let length = time::parse_duration(text).ok().filter(|length| (SECOND..=DAY).contains(length));
+    length.map(|length| length / SECOND).ok_or("write a time from 1s to 24h, such as 15m")
 }
 
 fn cores(text: &str) -> Result<f64, &'static str> {

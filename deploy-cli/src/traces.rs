@@ -92,26 +92,29 @@ pub(crate) async fn connect(setup: &Setup) -> Result<Client> {
     Ok(Client::connect(&setup.store.as_path().into()).await?)
 }
 
-/// The sessions of the turns that have not ended, in the tree whose id starts with `id`.
-pub(crate) async fn open_sessions(setup: &Setup, id: &str) -> Result<Vec<String>> {
+/// The ids of the turns of the tree whose id starts with `id`, if any of them has not ended.
+pub(crate) async fn turns_of_open_tree(setup: &Setup, id: &str) -> Result<Vec<String>> {
     if id.len() < MIN_ID_DIGITS || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         return Ok(Vec::new());
     }
     let query = format!(
-        "SELECT tree_id, session_id FROM turns WHERE tree_id LIKE '{}%' AND end_time IS NULL \
-         AND session_id IS NOT NULL",
+        "SELECT tree_id, turn_id, end_time IS NULL AS is_open FROM turns WHERE tree_id LIKE '{}%'",
         id.to_lowercase()
     );
     #[derive(Deserialize)]
     struct Row {
         tree_id: String,
-        session_id: String,
+        turn_id: String,
+        is_open: bool,
     }
-    let rows: Vec<Row> = connect(setup).await?.sql_rows(&query).await?;
-    if !rows.iter().map(|row| &row.tree_id).all_equal() {
+    let mut rows: Vec<Row> = connect(setup).await?.sql_rows(&query).await?;
+    let open_trees = rows.iter().filter(|row| row.is_open).map(|row| row.tree_id.clone());
+    let open_trees = Vec::from_iter(open_trees.unique());
+    rows.retain(|row| open_trees.contains(&row.tree_id));
+    if open_trees.len() > 1 {
         return Err(Error::Setting { name: id.into(), problem: "several trees start with that" });
     }
-    Ok(rows.into_iter().map(|row| row.session_id).collect())
+    Ok(rows.into_iter().map(|row| row.turn_id).collect())
 }
 
 /// What the collector makes of a bot's heartbeats.

@@ -26,8 +26,22 @@ pub const TOKENS_PER_CALL: usize = 1000;
 #[derive(Default)]
 struct Shared {
     lacks_tool_parser: bool,
+    /// Its answer to a request that it has no page for, in place of 404.
+    other_status: Option<StatusCode>,
+    /// The call to hold until it is released: how its message starts, and which such call it is.
+    held: Mutex<Option<(String, usize)>>,
     calls: Mutex<Vec<String>>,
     release: Notify,
+}
+
+impl Shared {
+    fn count_starting(&self, start: &str) -> usize {
+        self.calls.lock().iter().filter(|call| call.starts_with(start)).count()
+    }
+
+    fn holds_latest_call(&self) -> bool {
+        self.held.lock().take_if(|(start, nth)| self.count_starting(start) == *nth).is_some()
+    }
 }
 
 pub struct Endpoint {
@@ -46,11 +60,18 @@ impl Endpoint {
         Self::start_with(&[], Shared { lacks_tool_parser: true, ..Shared::default() })
     }
 
+    pub fn answering_all_else(status: StatusCode) -> Self {
+        Self::start_with(&[], Shared { other_status: Some(status), ..Shared::default() })
+    }
+
     fn start_with(pages: &[(&str, Value)], shared: Shared) -> Self {
         let (runtime, shared) = (Runtime::new().unwrap(), Arc::new(shared));
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let mut routes = Router::new().route("/v1/chat/completions", post(complete));
+        if let Some(status) = shared.other_status {
+            routes = routes.fallback(move || async move { status });
+        }
         for (path, page) in pages {
             routes = routes.route(path, get(Json(page.clone())));
         }
@@ -67,6 +88,15 @@ impl Endpoint {
         self.calls().iter().filter(|call| *call == message).count()
     }
 
+    pub fn count_starting(&self, start: &str) -> usize {
+        self.shared.count_starting(start)
+    }
+
+    /// Leaves the `nth` call whose message starts so without an answer, until [`Self::release`].
+    pub fn hold(&self, start: &str, nth: usize) {
+        *self.shared.held.lock() = Some((start.into(), nth));
+    }
+
     pub fn release(&self) {
         self.shared.release.notify_waiters();
     }
@@ -79,11 +109,13 @@ async fn complete(
 ) -> Response {
     let messages = request["messages"].as_array().unwrap();
     let text = messages.last().unwrap()["content"].as_str().unwrap_or_default();
+    // Hermes joins a message to an earlier one of its session that got no answer.
+    let text = if text.ends_with("\nHang") { "Hang" } else { text };
     let released = shared.release.notified();
     shared.calls.lock().push(text.into());
     if headers["authorization"] != format!("Bearer {KEY}") {
         return StatusCode::UNAUTHORIZED.into_response();
-    } else if text == "Hang" {
+    } else if text == "Hang" || shared.holds_latest_call() {
         released.await;
     }
     let is_reviewer = messages[0].to_string().contains("Your name is reviewer");

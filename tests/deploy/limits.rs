@@ -1,6 +1,7 @@
 //! Running a team safely, on real Hermes. Each stage starts where the last ended.
 
 mod alive;
+mod chat;
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -11,6 +12,9 @@ use serde_json::{Value, json};
 use super::endpoint::{Endpoint, KEY, TOKENS_PER_CALL};
 use super::harness::{Deployment, docker, fails, succeeds};
 use crate::support::wait_until;
+
+/// The first turn, and one for each handoff that the default depth allows.
+const DEEPEST_TURN: usize = 7;
 
 struct Team {
     deployment: Deployment,
@@ -37,10 +41,13 @@ fn runaways_end_and_the_operator_stays_in_charge() {
     team.ends_a_runaway_and_answers_a_person_meanwhile("Fan", 31, "handoff-count");
     team.cancels_a_request_on_three_bots();
     team.cancels_a_command_that_a_teammate_is_running();
+    team.a_signal_cancels_a_chats_own_request_and_no_other();
+    team.resumes_the_session_of_a_handoff_that_timed_out();
     team.finds_a_loop_while_it_runs();
     team.tells_stopped_frozen_and_killed_bots_apart_and_keeps_their_memories();
     team.finishes_a_turn_before_up_applies_its_own_settings_from_another_folder();
     team.holds_a_bots_shell_to_the_budget();
+    team.adds_and_removes_no_bot_until_the_others_have_finished();
 }
 
 impl Team {
@@ -73,14 +80,23 @@ impl Team {
         turns: usize,
         rule: &str,
     ) {
-        let (began, runaway) = (Instant::now(), self.begin_chat("researcher", message));
-        let taken = || self.model.calls().iter().filter(|call| call.starts_with(message)).count();
-        wait_until("both bots are in it", || taken() >= 2);
+        // Held at its deepest, when every other turn of it is waiting on one bot or the other.
+        self.model.hold(message, DEEPEST_TURN);
+        let (began, mut runaway) = (Instant::now(), self.begin_chat("researcher", message));
+        let taken = || self.model.count_starting(message);
+        wait_until("it is at its deepest", || taken() == DEEPEST_TURN);
+        let held = Instant::now();
         for person in ["researcher", "reviewer"].map(|bot| self.begin_chat(bot, "Hello")) {
             assert_eq!(person.wait_with_output().unwrap().stdout, b"Hello\n");
         }
+        assert_eq!((runaway.try_wait().unwrap(), taken()), (None, DEEPEST_TURN));
+        let held = held.elapsed();
+        self.model.release();
         let reply = String::from_utf8(runaway.wait_with_output().unwrap().stdout).unwrap();
-        println!("{message} ended after {:?}", began.elapsed());
+        println!(
+            "{message} ended after {:?}, and {held:?} held for people",
+            began.elapsed() - held
+        );
 
         assert!(reply.contains("the most allowed"), "{reply}");
         assert_eq!(taken(), turns);
@@ -143,6 +159,28 @@ impl Team {
         assert!(self.deployment.inside("qa", "cat .hermes/SOUL.md").contains("count forks"));
     }
 
+    fn adds_and_removes_no_bot_until_the_others_have_finished(&self) {
+        let teammates = || self.deployment.inside("reviewer", "cat /etc/swarm/team.json");
+        let before = teammates();
+        let (hung, chat) = (self.model.count("Hang"), self.begin_chat("reviewer", "Hang"));
+        wait_until("the bot is busy", || self.model.count("Hang") > hung);
+        for words in ["add critic", "rm qa --yes"] {
+            let mut change = self.deployment.command(words).stderr(Stdio::piped()).spawn().unwrap();
+            let mut progress = BufReader::new(change.stderr.take().unwrap()).lines();
+            assert!(progress.any(|line| line.unwrap().contains("waiting for reviewer")));
+            assert_eq!(self.health(), ["idle", "idle", "busy"]);
+            assert_eq!(teammates(), before);
+            change.kill().unwrap();
+            change.wait().unwrap();
+        }
+        self.model.release();
+        assert!(chat.wait_with_output().unwrap().status.success());
+
+        self.deployment.run("rm qa --yes");
+        let health = self.deployment.sql("SELECT health FROM health WHERE bot = 'qa'");
+        assert_eq!(health, json!([{ "health": "stopped" }]));
+    }
+
     fn holds_a_bots_shell_to_the_budget(&self) {
         let url = self.model.url.replace("127.0.0.1", "host.openshell.internal");
         let body = json!({ "messages": [{ "content": "From the shell" }] });
@@ -178,7 +216,13 @@ fn an_image_that_cannot_run_swarm_and_tls_that_is_not_served_stop_up_before_any_
         "cannot run in the bots' image",
         "SWARM_IMAGE",
     );
-    docker(&["rmi", &image]);
+    // The same once the bots' image exists, as it does after an upgrade of swarm.
+    let said = deployment.command("up").env("BASE_IMAGE", &image).output().unwrap().stderr;
+    let said = String::from_utf8(said).unwrap();
+    let built = said.split([' ', ',']).find(|word| word.starts_with("swarm-hermes:")).unwrap();
+    docker(&["tag", &image, built]);
+    fails(deployment.command("up").env("BASE_IMAGE", &image), "cannot run in", "SWARM_IMAGE");
+    docker(&["rmi", "--force", &image]);
 
     let tls = [("SWARM_TLS_CERT", "cert.pem"), ("SWARM_TLS_KEY", "key.pem")];
     fails(deployment.command("up").envs(tls), "without TLS", "swarm collect");

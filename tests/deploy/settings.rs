@@ -1,12 +1,14 @@
-//! Mistakes in settings, keys and model servers show before any bot starts. None needs Docker.
+//! Mistakes in settings, keys and model servers show before any bot starts. Few need Docker.
 
 use std::fs::{self, File};
 use std::process::Command;
 
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use super::endpoint::{Endpoint, KEY};
-use super::harness::{Deployment, fails, succeeds};
+use super::harness::{Deployment, StandIn, fails, succeeds};
+use crate::support::wait_until;
 
 /// A command with no Docker, whose home and config folder are in the deployment's folder.
 fn command(deployment: &Deployment, words: &str) -> Command {
@@ -107,6 +109,34 @@ fn a_wrong_key_is_caught_where_the_list_of_models_needs_none() {
 }
 
 #[test]
+fn a_key_that_the_endpoint_cannot_confirm_replaces_no_other_unless_forced() {
+    for status in [200, 400, 404, 429, 503] {
+        let endpoint = Endpoint::answering_all_else(StatusCode::from_u16(status).unwrap());
+        let deployment = on(&endpoint);
+        let saved =
+            || ["key", "swarm.env"].map(|it| fs::read_to_string(deployment.path(it)).unwrap());
+        let (before, words) = (saved(), format!("key {}/other --model tiny", endpoint.url));
+        fails(&mut typing(&deployment, &words, "untried"), "saved key was kept", "--force");
+        assert_eq!(saved(), before);
+
+        succeeds(&mut typing(&deployment, &format!("{words} --force"), "untried"));
+        assert_eq!(saved()[0], "untried\n");
+        fs::remove_file(deployment.path("key")).unwrap();
+        succeeds(&mut typing(&deployment, &words, "the-first"));
+    }
+}
+
+#[test]
+fn a_key_that_may_make_calls_but_not_list_the_models_is_good() {
+    for status in [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN] {
+        let endpoint = Endpoint::answering_all_else(status);
+        let deployment = on(&endpoint);
+        succeeds(&mut typing(&deployment, "key", KEY));
+        assert_eq!(diagnosis(&mut command(&deployment, "doctor --json"), "context"), "ok ");
+    }
+}
+
+#[test]
 fn doctor_knows_each_servers_way_of_stating_its_context() {
     for (tokens, verdict) in [(131_072, "ok "), (65_536, "warn "), (32_768, "fail ")] {
         let vllm = ("/v1/models", json!({ "data": [{ "id": "tiny", "max_model_len": tokens }] }));
@@ -134,6 +164,37 @@ fn doctor_fails_a_small_context_setting_a_server_with_no_tool_parser_and_a_dead_
 }
 
 #[test]
+fn doctor_fails_a_webhook_that_only_its_proxy_answers_for() {
+    let proxy = Endpoint::answering_all_else(StatusCode::BAD_GATEWAY);
+    let deployment = Deployment::new("SWARM_WEBHOOK=http://hooks.invalid/secret");
+    let mut doctor = command(&deployment, "doctor --json");
+    let proxy_url = proxy.url.trim_end_matches("/v1");
+    doctor.envs([("http_proxy", proxy_url), ("HTTP_PROXY", proxy_url)]);
+    let said = diagnosis(&mut doctor, "webhook");
+    assert!(said.starts_with("fail") && said.contains("502"), "{said}");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn doctor_tries_destinations_from_a_container_and_passes_nothing_that_it_did_not_try() {
+    let (on_loopback, deployment) = (Endpoint::start(&[]), Deployment::on_docker(""));
+    let on_bridge = StandIn::start(&deployment.container("hook"));
+    let doctor = |webhook: &str| {
+        let mut doctor = deployment.command("doctor --json");
+        doctor.env("SWARM_WEBHOOK", webhook);
+        doctor
+    };
+    let reachable = format!("http://{}/hook", on_bridge.address());
+    wait_until("it answers", || diagnosis(&mut doctor(&reachable), "webhook") == "ok ");
+    assert!(diagnosis(&mut doctor(&on_loopback.url), "webhook").starts_with("fail"));
+
+    for claim in ["webhook", "runs in its image"] {
+        let said = diagnosis(doctor(&on_loopback.url).env("BASE_IMAGE", "never-pulled"), claim);
+        assert!(said.starts_with("warn") && said.contains("was not"), "{said}");
+    }
+}
+
+#[test]
 fn stop_start_restart_and_cancel_say_when_there_are_no_bots() {
     let deployment = Deployment::new("");
     for words in ["stop", "start", "restart --now", "cancel 1234"] {
@@ -152,10 +213,50 @@ fn a_budget_in_dollars_needs_a_price() {
 }
 
 #[test]
+fn a_limit_that_nothing_would_enforce_on_openshell_is_refused() {
+    let deployment = Deployment::new("SWARM_RUNTIME=openshell");
+    for limit in ["MAX_HANDOFFS", "TOKEN_BUDGET", "COST_BUDGET", "DAILY_TOKEN_BUDGET"] {
+        let setting = format!("SWARM_{limit}");
+        fails(command(&deployment, "up").env(&setting, "5"), &setting, "SWARM_RUNTIME=docker");
+    }
+}
+
+#[test]
+fn a_proxy_that_the_gateway_cannot_use_is_refused() {
+    let deployment = Deployment::new("");
+    let up = |proxy| {
+        let mut up = command(&deployment, "up");
+        up.env("https_proxy", proxy);
+        up
+    };
+    for proxy in ["socks5://127.0.0.1:1", "https://127.0.0.1:1", "ftp://127.0.0.1:1", "no url"] {
+        fails(&mut up(proxy), "starts with http://", "HTTPS_PROXY");
+    }
+    for proxy in ["http://user:password@127.0.0.1:1", "127.0.0.1:1"] {
+        fails(&mut up(proxy), "reach Docker", "");
+    }
+}
+
+#[test]
 fn a_bot_is_given_no_folder_that_holds_the_deployments_secrets() {
     let deployment = Deployment::new("");
     deployment.write("folders/reviewer.yaml", "all: ..");
     fails(&mut command(&deployment, "up"), "which is private", "correct that entry");
+
+    deployment.write("folders/reviewer.yaml", "shared: ../shared");
+    deployment.write("shared/token", "secret");
+    let refused = |up: &mut Command| fails(up, "which is private", "correct that entry");
+    for setting in
+        ["INFERENCE_KEY_FILE_QA", "SWARM_SECRET_FILES", "NGC_KEY_FILE", "HOST_HERMES_HOME"]
+    {
+        refused(command(&deployment, "up").env(setting, "shared/token"));
+    }
+    fs::copy(deployment.path("swarm.env"), deployment.path("shared/settings")).unwrap();
+    std::os::unix::fs::symlink("shared/settings", deployment.path("linked.env")).unwrap();
+    refused(command(&deployment, "up").env("SWARM_ENV", "linked.env"));
+    fails(&mut command(&deployment, "up"), "reach Docker", "");
+    deployment.write("secrets/qa.yaml", "site: { file: ../shared/token, url: 'https://a.test' }");
+    refused(&mut command(&deployment, "up"));
 }
 
 #[test]

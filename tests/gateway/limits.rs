@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use reqwest::blocking::{RequestBuilder, Response};
 use serde_json::Value;
-use swarm_gateway::{ControlFolder, Limits, Model};
+use swarm_gateway::{CancelTarget, ControlFolder, Limits, Model};
 
 use super::fixture::{Fixture, eventually};
 use super::stand_in::StandIn;
@@ -81,7 +81,7 @@ fn cancel_cuts_what_is_open_and_refuses_what_follows() {
 
     let control = ControlFolder(fixture.path("control"));
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let reached = runtime.block_on(control.cancel(&["p".into()])).unwrap();
+    let reached = runtime.block_on(control.cancel(&CancelTarget::Ids(vec!["p".into()]))).unwrap();
 
     assert_eq!(Vec::from_iter(reached.keys()), ["ada", "bob"]);
     let error = lines.next().unwrap().unwrap_err().into_inner().unwrap();

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use hyper_util::client::proxy::matcher::Matcher;
 use serde::{Deserialize, Serialize};
 use swarm_model::Prices;
 use url::Url;
@@ -50,6 +51,17 @@ pub struct Proxies {
     pub http: String,
     pub https: String,
     pub no_proxy: String,
+}
+
+impl Proxies {
+    /// Whether each that is set is an `http://` proxy, the only kind that the gateway can use.
+    pub fn are_plain_http(&self) -> bool {
+        [&self.http, &self.https].into_iter().filter(|url| !url.is_empty()).all(|url| {
+            let any_site = http::Uri::from_static("http://site.invalid");
+            let proxy = Matcher::builder().http(url).build_lossy().intercept(&any_site);
+            proxy.is_some_and(|proxy| proxy.uri().scheme_str() == Some("http"))
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]

@@ -4,8 +4,8 @@
 //!
 //! ```text
 //! spending.json   what each bot has spent today; the gateway writes it
-//! ID.cancel       the ids of requests that are to end; a command writes it
-//! ID.cancelled    the turns of those requests; the gateway's answer
+//! ID.cancel       which request is to end; a command writes it
+//! ID.cancelled    the turns of that request; the gateway's answer
 //! ```
 
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
 use crate::error::Error;
-use crate::limits::{CancelledTurns, DailySpending, Ledger};
+use crate::limits::{Ambiguous, CancelTarget, CancelledTurns, DailySpending, Ledger};
 
 const SPENDING: &str = "spending.json";
 const QUESTION: &str = "cancel";
@@ -34,15 +34,15 @@ impl ControlFolder {
         Ok(read(&self.0.join(SPENDING))?.unwrap_or_default())
     }
 
-    /// Has the gateway end requests, each named by its first turn or by one of its sessions.
-    pub async fn cancel(&self, ids: &[String]) -> Result<CancelledTurns, Error> {
+    /// Has the gateway end a request.
+    pub async fn cancel(&self, target: &CancelTarget) -> Result<CancelledTurns, Error> {
         let question = self.0.join(format!("{:016x}.{QUESTION}", rand::random::<u64>()));
         let (answer, deadline) = (question.with_extension(ANSWER), Instant::now() + ANSWER_TIMEOUT);
-        write(&question, &ids)?;
+        write(&question, target)?;
         while Instant::now() < deadline {
-            if let Some(reached) = read(&answer)? {
+            if let Some(reached) = read::<Result<_, Ambiguous>>(&answer)? {
                 fs::remove_file(&answer).map_err(Error::in_file(&answer))?;
-                return Ok(reached);
+                return reached.map_err(|Ambiguous { bots }| Error::AmbiguousSession(bots));
             }
             sleep(POLL_INTERVAL).await;
         }
@@ -59,10 +59,11 @@ impl ControlFolder {
         let entries = fs::read_dir(&self.0).map_err(Error::in_file(&self.0))?;
         let paths = entries.flatten().map(|entry| entry.path());
         for question in paths.filter(|path| path.extension().is_some_and(|it| it == QUESTION)) {
-            let ids = read::<Vec<String>>(&question);
+            let target = read(&question);
             fs::remove_file(&question).map_err(Error::in_file(&question))?;
-            let reached = ledger.cancel(&ids?.unwrap_or_default());
-            write(&question.with_extension(ANSWER), &reached)?;
+            if let Some(target) = target? {
+                write(&question.with_extension(ANSWER), &ledger.cancel(target))?;
+            }
         }
         Ok(())
     }

@@ -15,6 +15,8 @@ pub enum Error {
     Listen { bot: String, address: Address, cause: std::io::Error },
     #[error("the gateway does not answer")]
     NoAnswer,
+    #[error("several bots have a session of that name: {}", .0.join(", "))]
+    AmbiguousSession(Vec<String>),
 }
 
 impl Error {
@@ -27,7 +29,7 @@ impl Error {
 impl Diagnosis for Error {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::File { .. } => ErrorKind::Input,
+            Self::File { .. } | Self::AmbiguousSession(_) => ErrorKind::Input,
             Self::Listen { .. } | Self::NoAnswer => ErrorKind::Unavailable,
         }
     }
@@ -35,6 +37,7 @@ impl Diagnosis for Error {
     fn hints(&self) -> Vec<String> {
         match self {
             Self::NoAnswer => vec!["run `swarm up`".into()],
+            Self::AmbiguousSession(_) => vec!["give the tree's id, from `swarm traces`".into()],
             Self::File { .. } | Self::Listen { .. } => Vec::new(),
         }
     }

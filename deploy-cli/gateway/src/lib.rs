@@ -27,7 +27,7 @@ pub use config::{Address, Bot, Budget, Config, Limits, Model, Proxies, Route, Se
 pub use control::ControlFolder;
 pub use denial::{Denial, PROBE_HOST, denial_request};
 pub use error::Error;
-pub use limits::{CancelledTurns, DailySpending, Spent, has_price};
+pub use limits::{CancelTarget, CancelledTurns, DailySpending, Label, Spent, has_price};
 pub use policy::{
     Access, Checked, Enforcer, Fault, Filesystem, INTERPRETERS, Policy, Process, Reach,
 };

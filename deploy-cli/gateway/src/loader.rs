@@ -106,6 +106,9 @@ impl Files {
         {
             apis.insert(name.clone(), self.base_url(url)?.destination);
         }
+        if !config.proxies.are_plain_http() {
+            return Err(self.fault("a proxy's URL must start with http://"));
+        }
         let config::Proxies { http, https, no_proxy } = &config.proxies;
         Ok(Shared {
             signer,

@@ -84,7 +84,7 @@ impl Settings {
     /// The company's proxy through which a destination is reached. A route needs none.
     pub fn proxy(&self, to: &Destination, scheme: &str) -> Option<Intercept> {
         let proxy = self.shared.proxies.intercept(&format!("{scheme}://{to}").parse().ok()?)?;
-        (self.route(to).is_none() && proxy.uri().scheme_str() == Some("http")).then_some(proxy)
+        self.route(to).is_none().then_some(proxy)
     }
 
     pub fn has_secret_for(&self, to: &Destination) -> bool {

@@ -19,7 +19,7 @@ from .proxy import may_use_proxy
 
 Json = dict[str, Any]
 
-TIMEOUT_SECONDS = 300
+DEFAULT_TIMEOUT_SECONDS = 300
 DEFAULT_MAX_DEPTH = 6
 DEPTH_IN_SESSION_ID = re.compile(r"(?:ho\.|handoff-).*_(\d+)")
 MAX_REFUSAL_BYTES = 2000
@@ -94,7 +94,7 @@ def content(message: str, images: list[Json], images_expected: bool) -> str | li
     return text
 
 
-def ask(teammate: Json, session_id: str, message: str | list[Json]) -> Json:
+def ask(teammate: Json, session_id: str, message: str | list[Json], timeout: float) -> Json:
     body = {"model": "hermes-agent", "messages": [{"role": "user", "content": message}]}
     headers = {"Content-Type": "application/json", "X-Hermes-Session-Id": session_id}
     headers |= request_headers()
@@ -104,14 +104,14 @@ def ask(teammate: Json, session_id: str, message: str | list[Json]) -> Json:
     try:
         request = Request(teammate["url"], json.dumps(body).encode(), headers)
         opener = build_opener(ProxyHandler(None if may_use_proxy(teammate["url"]) else {}))
-        with opener.open(request, timeout=TIMEOUT_SECONDS) as response:
+        with opener.open(request, timeout=timeout) as response:
             answer = json.load(response)
         choice = answer["choices"][0]
         reply = choice["message"]["content"]
     except HTTPError as refusal:
         return explain(refusal.code, refusal.read(MAX_REFUSAL_BYTES).decode(errors="replace"))
     except TimeoutError:
-        return {"error": f"timed out after {TIMEOUT_SECONDS} s; the teammate may still be working"}
+        return {"error": f"timed out after {timeout} s; the teammate may still be working"}
     except (OSError, HTTPException) as error:
         return {"error": f"could not reach the teammate: {error}"}
     except (ValueError, LookupError, TypeError):
@@ -146,7 +146,8 @@ def message_teammate(args: Json, session_id: str = "", **_: Any) -> str:
     with_images = str(args.get("with_images")).lower() == "true"
     images = images_by_session.get(session_id, []) if with_images else []
     teammate = team["teammates"][name]
-    result = ask(teammate, handoff_id(team["name"]), content(message, images, with_images))
+    timeout = team.get("timeout_seconds", DEFAULT_TIMEOUT_SECONDS)
+    result = ask(teammate, handoff_id(team["name"]), content(message, images, with_images), timeout)
     if images:
         result["images_forwarded"] = len(images)
     return json.dumps({"teammate": name, **result}, ensure_ascii=False)

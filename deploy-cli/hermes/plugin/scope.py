@@ -17,7 +17,8 @@ class Turn:
 
     span_id: str
     session_id: str
-    # The turn for the incoming message, if this one is a subagent's or a review's.
+    # The turn for the incoming message, if this one is a subagent's or a review's, or takes the
+    # result of work that was left running in the background.
     started_by: "Turn | None" = None
     tool_calls_seen: set[str] = field(default_factory=set)
     tool_definitions_hash: int | None = None
@@ -40,6 +41,8 @@ class Scope:
     provider: str | None = None
     # Set once a model call made in this scope has been seen on the wire.
     call_seen: Event | None = None
+    # The id that a message's sender chose for its turn. The turn takes it out, so it is used once.
+    chosen_turn_ids: list[str] = field(default_factory=list)
 
 
 NOWHERE = Scope()

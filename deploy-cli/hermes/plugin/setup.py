@@ -52,4 +52,6 @@ def start_once() -> Tracer:
             team.report_running_turns()
         with if_possible("stop a turn when asked"):
             team.let_turns_be_stopped()
+        with if_possible("let a sender name its turn"):
+            team.let_senders_name_turns()
     return tracer

@@ -2,16 +2,18 @@
 
 import logging
 import os
+import re
 from asyncio import BaseEventLoop
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any
 
-from . import handoff, turns
+from . import handoff, scope, turns
 from .patching import wrap, wrap_in_hermes
 
 # Twice the turns that a bot from `swarm up` admits at once.
 THREADS = 64
+SPAN_ID = re.compile(r"[0-9a-f]{16}")
 PLACEHOLDER = "openshell:resolve:env:"
 
 
@@ -82,6 +84,19 @@ def let_turns_be_stopped() -> None:
         return api_server().web.json_response({"status": "stopping"})
 
     wrap(api_server().APIServerAdapter, "_handle_stop_run", stop)
+
+
+def let_senders_name_turns() -> None:
+    """`swarm chat` chooses its turn's id, so that it can cancel that turn and no other."""
+
+    async def chat(original: Any, server: Any, request: Any) -> Any:
+        chosen = request.headers.get("X-Swarm-New-Turn", "")
+        if not SPAN_ID.fullmatch(chosen):
+            return await original(server, request)
+        with scope.entered(scope.Scope(chosen_turn_ids=[chosen])):
+            return await original(server, request)
+
+    wrap(api_server().APIServerAdapter, "_handle_chat_completions", chat)
 
 
 def api_server() -> Any:

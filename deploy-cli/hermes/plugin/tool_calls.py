@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from . import scope
+from . import background, scope
 from .otlp import Span, as_text
 from .patching import wrap_in_hermes
 from .spans import Tracer
@@ -20,6 +20,7 @@ def middleware(tracer: Tracer) -> Callable[..., Any]:
         inside = replace(here, trace_id=span.trace_id, span_id=span.span_id, tool_call_id=call_id)
         with tracer.running(span), scope.entered(inside):
             result = span.texts["gen_ai.tool.call.result"] = next_call(args)
+            background.note_jobs(tool_name, result, here.turn)
             return result
 
     return run

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from . import routines, scope
+from . import background, routines, scope
 from .apis import chat
 from .otlp import Span
 from .patching import if_possible, wrap_in_hermes
@@ -25,7 +25,7 @@ running: dict[str, tuple[Turn, Any]] = {}
 
 def trace(tracer: Tracer) -> None:
     def run(original: Any, agent: Any, user_message: Any, *args: Any, **kwargs: Any) -> Any:
-        span, turn = begin(tracer, agent)
+        span, turn = begin(tracer, agent, user_message)
         purpose = span.attributes["swarm.purpose"]
         inside = Scope(span.trace_id, span.span_id, turn, purpose=purpose)
         is_conversation = purpose is None
@@ -72,14 +72,14 @@ def place_titles() -> None:
     wrap_in_hermes("agent.title_generator", "auto_title_session", run)
 
 
-def begin(tracer: Tracer, agent: Any) -> tuple[Span, Turn]:
-    session_id = session_of(agent)
+def begin(tracer: Tracer, agent: Any, message: object = None) -> tuple[Span, Turn]:
+    session_id, here = session_of(agent), scope.current()
     if getattr(agent, "_memory_write_origin", None) == "background_review":
         parent = replace(turn_that_prompted(session_id), purpose="review")
         span = tracer.span(parent, "review", {"gen_ai.operation.name": "invoke_workflow"})
     else:
         is_subagent = getattr(agent, "platform", None) == "subagent"
-        parent = scope.current() if is_subagent else NOWHERE
+        parent = here if is_subagent else NOWHERE
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": tracer.bot,
@@ -87,8 +87,12 @@ def begin(tracer: Tracer, agent: Any) -> tuple[Span, Turn]:
             routines.ATTRIBUTE: routines.name_for_new_turn(),
         }
         span = tracer.span(parent, f"invoke_agent {tracer.bot}", attributes)
-    turn = Turn(span.span_id, session_id, started_by=parent.turn and parent.turn.outermost())
-    return span, turn
+    latest = latest_turns.get(session_id, NOWHERE).turn
+    origin = parent.turn or background.turn_that_started(message, latest)
+    if here.chosen_turn_ids:
+        # Its sender is a person, whose message is a new request whatever it quotes.
+        span.span_id, origin = here.chosen_turn_ids.pop(), None
+    return span, Turn(span.span_id, session_id, started_by=origin and origin.outermost())
 
 
 def conclude(span: Span, result: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 
 import pytest
 from plugin import handoff, scope, team
@@ -95,6 +96,14 @@ def test_a_chain_of_handoffs_ends_at_its_limit(server, monkeypatch, limit, hando
         result = hand_off(turn=Turn("aa" * 8, ["chat_9", *sessions(server)][-1]))
     assert len(server.requests) == handoffs
     assert result.get("limit") == (None if limit == "off" else "handoff-depth")
+
+
+def test_a_handoff_waits_as_long_as_the_team_file_says(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        qa = {"url": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        members = {"name": "lead", "teammates": {"qa": qa}, "timeout_seconds": 0.2}
+        (tmp_path / "team.json").write_text(json.dumps(members))
+        assert "timed out after 0.2 s" in hand_off()["error"]
 
 
 def test_an_unknown_teammate_is_answered_with_the_known_ones():

@@ -22,7 +22,9 @@ def sender(server, tmp_path):
     os.utime(tmp_path / "open/plugin", (time.time() + 600,) * 2)
     (tmp_path / "outbox").mkdir()
     (tmp_path / "cron").mkdir()
-    return HeartbeatSender(Settings(server.url, "token", server.url, "key", tmp_path, tmp_path), Clock())
+    return HeartbeatSender(
+        Settings(server.url, "token", server.url, "key", tmp_path, tmp_path), Clock()
+    )
 
 
 def after(sender, seconds):
@@ -41,7 +43,9 @@ def test_a_hermes_that_gives_no_answer_is_stuck_only_after_a_while(sender, monke
     sender.has_answered = True
     with socket.socket() as frozen:
         frozen.bind(("127.0.0.1", 0))
-        sender.settings = replace(sender.settings, api=f"http://127.0.0.1:{frozen.getsockname()[1]}")
+        sender.settings = replace(
+            sender.settings, api=f"http://127.0.0.1:{frozen.getsockname()[1]}"
+        )
         assert after(sender, 10)["health"] == "starting"
         frozen.listen()
         assert [after(sender, seconds)["health"] for seconds in (10, 20)] == ["busy", "stuck"]

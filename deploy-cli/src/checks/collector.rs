@@ -1,11 +1,8 @@
-//! Checks of the collector, its store, and the places that it sends to.
-
-use std::time::Duration;
+//! Checks of the running collector, its store, and what it has sent.
 
 use bytesize::ByteSize;
-use reqwest::{Client, StatusCode};
+use reqwest::StatusCode;
 use swarm_model::text::root_cause;
-use swarm_server::Destination;
 
 use super::check::{Check, Outcome, expect, problem};
 use crate::api::LOCAL;
@@ -14,22 +11,11 @@ use crate::settings::Setup;
 use crate::state::random_hex;
 use crate::traces;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
 pub(super) async fn refuses_wrong_token(setup: &Setup) -> Outcome {
     let request = LOCAL.post(format!("http://127.0.0.1:{}/v1/traces", setup.settings.otlp_port));
     let answer = request.bearer_auth(random_hex::<32>()).json(&serde_json::json!({})).send().await;
     let status = answer.map_err(|error| problem(root_cause(&error)))?.status();
     expect(status == StatusCode::UNAUTHORIZED, format!("it answered {status}"))
-}
-
-/// Any answer will do. It asks for no path and sends no key, so nothing is posted or stored.
-pub(super) async fn can_reach(destination: &Destination) -> Check {
-    let origin = destination.url.origin().ascii_serialization();
-    let ask =
-        async { Client::builder().timeout(CONNECT_TIMEOUT).build()?.head(&origin).send().await };
-    let outcome = ask.await.map_err(|error| problem(root_cause(&error)));
-    Check::that(format!("{origin} answers, for {}", destination.name), &outcome)
 }
 
 /// The state of the store, of each export and of the webhook.

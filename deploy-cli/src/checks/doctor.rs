@@ -8,7 +8,7 @@ use futures::future::join_all;
 use swarm_server::Destination;
 
 use super::check::{Check, Outcome, expect, problem};
-use super::collector;
+use super::destinations;
 use crate::error::{Error, Result};
 use crate::fleet::Fleet;
 use crate::inference::{Endpoint, Trial};
@@ -22,23 +22,41 @@ impl Fleet {
         let mut checks = vec![Check::that("the bots' names, souls and policies are valid", &team)];
         let team = team.unwrap_or_default();
         checks.push(Check::that("any budgets can be kept", &self.check_budgets(&team)));
-        match self.runtime().await {
-            Ok(runtime) => checks.extend([
-                Check::fact(format!("{} answers", runtime.describe())),
-                Check::that("the sandboxes can be made", &runtime.check(&team).await),
-                Check::that("swarm runs in its image", &runtime.docker().check_binary().await),
-            ]),
-            Err(error) => checks.push(Check::failure("the runtime answers", error)),
+        checks.push(Check::that("any proxy can be used", &self.check_proxies()));
+        let runtime = self.runtime().await;
+        let mut runs_swarm = None;
+        match &runtime {
+            Ok(runtime) => {
+                let binary = runtime.docker().check_binary().await;
+                runs_swarm = matches!(binary, Ok(true)).then(|| runtime.docker());
+                checks.extend([
+                    Check::fact(format!("{} answers", runtime.describe())),
+                    Check::that("the sandboxes can be made", &runtime.check(&team).await),
+                    self.judge_binary(&binary),
+                ]);
+            }
+            Err(_) => checks.push(Check::that("the runtime answers", &runtime)),
         }
         let endpoints = self.endpoints(&team);
         checks.push(Check::that("each endpoint has its key", &endpoints));
         for endpoint in endpoints.unwrap_or_default() {
             checks.extend(check_endpoint(endpoint).await?);
         }
-        checks.extend(join_all(destinations.iter().map(collector::can_reach)).await);
+        let reached = destinations.iter().map(|it| destinations::check(it, runs_swarm));
+        checks.extend(join_all(reached).await);
         checks
             .push(Check::that("there is room for traces", &has_room(&self.setup.store)).advisory());
         Ok(checks)
+    }
+
+    fn judge_binary(&self, is_checked: &Result<bool>) -> Check {
+        let (claim, base) = ("swarm runs in its image", &self.setup.settings.images.base_image);
+        if !matches!(is_checked, Ok(false)) {
+            return Check::that(claim, is_checked);
+        }
+        let unchecked = problem(format!("it was not checked, since Docker does not have {base}"));
+        let hint = format!("`swarm up` checks it; to check it now, run `docker pull {base}`");
+        Check::failure(claim, unchecked.hint(hint)).advisory()
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod check;
 mod collector;
+mod destinations;
 mod doctor;
 mod probes;
 mod status;
 
 pub use check::{Check, Verdict};
+pub use destinations::reach;

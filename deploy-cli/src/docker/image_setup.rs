@@ -25,6 +25,7 @@ impl Docker<'_> {
         files::write(&self.roots_file(), roots_pem, Readers::Owner)?;
         let images = &self.setup.settings.images;
         let name = image::name(images);
+        let mut is_binary_checked = false;
         if self.engine.image_id(&name).await?.is_none() {
             let log = self.state.folder.join("image-build.log");
             let step = format!("building {name}, which is done once and takes a few minutes");
@@ -33,8 +34,12 @@ impl Docker<'_> {
                 // If this fails, so does the build, which says why.
                 let _ = self.engine.pull(&images.base_image).await;
             }
-            self.check_binary().await?;
+            is_binary_checked = self.check_binary().await?;
             self.build_quietly(roots_pem, &log).await?;
+        }
+        // The image outlasts swarm's upgrades, so an earlier check was of another binary.
+        if !is_binary_checked {
+            self.check_binary().await?;
         }
         let id = async |name: &String| {
             self.engine.image_id(name).await?.ok_or_else(|| Error::NoImage(name.clone()))
@@ -46,22 +51,27 @@ impl Docker<'_> {
     /// Runs swarm in the image that will run it, or in that image's base. A binary that was built
     /// on a newer system can need a C library that the image lacks.
     ///
-    /// Nothing is checked while Docker has neither image.
-    pub(crate) async fn check_binary(&self) -> Result<()> {
+    /// Returns whether it was checked, which it cannot be while Docker has neither image.
+    pub(crate) async fn check_binary(&self) -> Result<bool> {
+        let Some(image) = self.image_for_trials().await? else { return Ok(false) };
+        let command = words([BINARY, "--version"]);
+        let mut container = Container { image, command, ..Container::default() };
+        self.mount_binary(&mut container)?;
+        let failure = self.engine.failure_of(&container).await?;
+        failure.map_or(Ok(true), |log| Err(Error::BinaryDoesNotRun(one_line(&log, 400))))
+    }
+
+    /// The image that runs swarm's own containers, or until that is built, its base.
+    pub(super) async fn image_for_trials(&self) -> Result<Option<String>> {
         let images = &self.setup.settings.images;
-        let candidates = match &images.swarm_image {
-            Some(own) => vec![own.clone()],
-            None => vec![image::name(images), images.base_image.clone()],
-        };
-        for name in candidates {
-            let Some(image) = self.engine.image_id(&name).await? else { continue };
-            let command = words([BINARY, "--version"]);
-            let mut container = Container { image, command, ..Container::default() };
-            self.mount_binary(&mut container)?;
-            let failure = self.engine.failure_of(&container).await?;
-            return failure.map_or(Ok(()), |log| Err(Error::BinaryDoesNotRun(one_line(&log, 400))));
+        if let Some(own) = &images.swarm_image {
+            let id = self.engine.image_id(own).await?;
+            return id.map(Some).ok_or_else(|| Error::NoImage(own.clone()));
         }
-        images.swarm_image.clone().map_or(Ok(()), |own| Err(Error::NoImage(own)))
+        match self.engine.image_id(&image::name(images)).await? {
+            None => self.engine.image_id(&images.base_image).await,
+            built => Ok(built),
+        }
     }
 
     /// The build's output goes to a file. Its end is shown only if the build fails.

@@ -32,7 +32,7 @@ use crate::phase::Phase;
 use crate::progress::{Progress, Reporter};
 use crate::settings::Setup;
 use crate::state::{Item, State};
-use crate::{busy, files};
+use crate::{busy, files, traces};
 
 pub(crate) struct Docker<'a> {
     engine: Engine,
@@ -142,7 +142,7 @@ impl<'a> Docker<'a> {
             wanted.push(self.gateway(team, &images.service)?);
         }
         self.let_finish_before(&wanted, team).await?;
-        self.write_gateway_files(team)?;
+        self.write_team_files(team)?;
         let names = self.container_names(team);
         self.remove_where(|found| !names.contains(&found.name)).await?;
         tokio::try_join!(
@@ -165,20 +165,28 @@ impl<'a> Docker<'a> {
 
     /// Removes these bots with their files, and tells those that stay. None of them is restarted.
     pub(crate) async fn remove(&self, leaving: &BTreeSet<BotName>, staying: &[Bot]) -> Result<()> {
-        let is_leaving = |bot: &String| leaving.iter().any(|name| name.as_str() == bot);
-        self.remove_where(|found| found.bot.as_ref().is_some_and(is_leaving)).await?;
         // The gateway holds a volume of each bot's, so it goes or is replaced before they do.
         if staying.is_empty() {
+            self.remove_bots(leaving).await?;
             self.remove_where(|found| found.name.ends_with(services::GATEWAY)).await?;
         } else {
             let images = self.prepare(staying).await?;
             let gateway = self.gateway(staying, &images.service)?;
+            // First, since a bot that stays may be waiting for one that leaves.
             self.let_finish_before(std::slice::from_ref(&gateway), staying).await?;
-            self.write_gateway_files(staying)?;
+            self.remove_bots(leaving).await?;
+            self.write_team_files(staying)?;
             self.ensure(&gateway).await?;
             self.wait_for_gateway(staying).await?;
         }
         try_join_all(leaving.iter().map(|bot| self.engine.remove_volumes(bot))).await.map(drop)
+    }
+
+    /// The collector is told at once, or it would take their silence for an outage.
+    async fn remove_bots(&self, leaving: &BTreeSet<BotName>) -> Result<()> {
+        let is_leaving = |bot: &String| leaving.iter().any(|name| name.as_str() == bot);
+        self.remove_where(|found| found.bot.as_ref().is_some_and(is_leaving)).await?;
+        leaving.iter().try_for_each(|bot| traces::note_stopped(self.setup, bot))
     }
 
     /// Removes the collector, and whatever else of ours is left.
@@ -194,14 +202,22 @@ impl<'a> Docker<'a> {
         if had_store { Ok(swarm_server::withdraw(&self.setup.store)?) } else { Ok(()) }
     }
 
-    /// Makes the images, kits and volumes that the containers need.
+    /// Makes the images, folders and volumes that the containers need. No running bot sees a change.
     async fn prepare(&self, team: &[Bot]) -> Result<ImageIds> {
-        let roots = services::host_roots_pem();
-        let images = self.ensure_images(&roots).await?;
-        let trusted = self.authority_pem()? + &roots;
-        team.iter().try_for_each(|bot| self.write_kit(bot, team, &trusted))?;
+        let images = self.ensure_images(&services::host_roots_pem()).await?;
+        let kits = team.iter().map(|bot| self.state.path(&bot.name, Item::Kit));
+        for folder in kits.chain([self.state.gateway_folder()]) {
+            std::fs::create_dir_all(&folder).map_err(Error::at(&folder))?;
+        }
         try_join_all(team.iter().map(|bot| self.ensure_volumes(&bot.name))).await?;
         Ok(images)
+    }
+
+    /// Running bots read these at once, so they are written only when the change is about to be made.
+    fn write_team_files(&self, team: &[Bot]) -> Result<()> {
+        let trusted = self.authority_pem()? + &files::require(&self.roots_file())?;
+        team.iter().try_for_each(|bot| self.write_kit(bot, team, &trusted))?;
+        self.write_gateway_files(team)
     }
 
     async fn ensure(&self, container: &Container) -> Result<()> {

@@ -56,7 +56,7 @@ impl Docker<'_> {
     pub(super) fn write_kit(&self, bot: &Bot, team: &[Bot], trusted_pem: &str) -> Result<()> {
         let folder = self.state.path(&bot.name, Item::Kit);
         let mut kit = kit::read_at_start(self.setup, bot, Fit::Docker);
-        kit.extend(kit::read_each_turn(bot, team, Fit::Docker));
+        kit.extend(kit::read_each_turn(self.setup, bot, team, Fit::Docker));
         kit.push(("trusted.pem", trusted_pem.into()));
         kit.iter()
             .try_for_each(|(name, text)| files::write(&folder.join(name), text, Readers::Anyone))

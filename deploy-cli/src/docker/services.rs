@@ -195,9 +195,7 @@ impl Docker<'_> {
         // So that the collector masks that key.
         let key = &self.setup.inference_key;
         settings.insert("INFERENCE_KEY_FILE".into(), key.display().to_string());
-        let Proxies { http, https, no_proxy } = self.proxies(true);
-        let proxies = [("HTTP_PROXY", http), ("HTTPS_PROXY", https), ("NO_PROXY", no_proxy)];
-        settings.extend(proxies.map(|(name, value)| (name.into(), value)));
+        settings.extend(self.collector_proxies().map(|(name, value)| (name.into(), value)));
         let named = settings.values().flat_map(|value| value.split(',')).map(Path::new);
         for file in named.filter(|path| path.is_absolute() && path.is_file()).unique() {
             container.bind(file, file, Mode::ReadOnly)?;
@@ -217,6 +215,36 @@ impl Docker<'_> {
         container.bind(&path, &path, Mode::ReadOnly)
     }
 
+    fn collector_proxies(&self) -> [(&'static str, String); 3] {
+        let Proxies { http, https, no_proxy } = self.proxies(true);
+        [("HTTP_PROXY", http), ("HTTPS_PROXY", https), ("NO_PROXY", no_proxy)]
+    }
+
+    /// Asks for a URL from a container like the collector's, which reaches less than the host does.
+    /// Returns why there was no answer.
+    pub(crate) async fn failure_to_reach(&self, url: &str) -> Result<Option<String>> {
+        let no_image = || Error::NoImage(self.setup.settings.images.base_image.clone());
+        let mut container = Container {
+            image: self.image_for_trials().await?.ok_or_else(no_image)?,
+            user: host_user(),
+            command: words([BINARY, "reach", &from_bridge(url)]),
+            network: Network::Bridge,
+            ..Container::default()
+        };
+        // Not the deployment's own files, since a change to one would replace its collector.
+        let folder = tempfile::tempdir().map_err(Error::trying("make a folder"))?;
+        let proxies = self.collector_proxies().map(|(name, url)| files::setting_line(name, &url));
+        let contents = [("SWARM_ENV", proxies.join("\n")), ("SSL_CERT_FILE", host_roots_pem())];
+        for (variable, content) in contents {
+            let (file, inside) = (folder.path().join(variable), format!("/run/{variable}"));
+            files::write(&file, content, Readers::Owner)?;
+            container.bind(&file, &inside, Mode::ReadOnly)?;
+            container.environment.insert(variable.into(), inside);
+        }
+        self.mount_binary(&mut container)?;
+        self.engine.failure_of(&container).await
+    }
+
     pub(super) fn collector_settings_file(&self) -> PathBuf {
         self.state.folder.join("collector.env")
     }
@@ -226,10 +254,9 @@ impl Docker<'_> {
     }
 
     fn service(&self, image: &str) -> Result<Container> {
-        let (user, group) = (rustix::process::getuid(), rustix::process::getgid());
         let mut container = Container {
             image: image.into(),
-            user: format!("{}:{}", user.as_raw(), group.as_raw()),
+            user: host_user(),
             environment: [("SSL_CERT_FILE".into(), self.roots_file().display().to_string())].into(),
             scratch: words(["/tmp"]),
             ..Container::default()
@@ -247,6 +274,10 @@ impl Docker<'_> {
         let binary = env::current_exe().and_then(fs::canonicalize);
         container.bind(&binary.map_err(Error::trying("find swarm"))?, BINARY, Mode::ReadOnly)
     }
+}
+
+fn host_user() -> String {
+    format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw())
 }
 
 /// A setting as a container on a bridge needs it: a URL on loopback is given the host's name.

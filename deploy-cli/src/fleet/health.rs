@@ -8,7 +8,7 @@ use serde::Serialize;
 use swarm_model::heartbeat::Health;
 
 use super::Fleet;
-use crate::api::Pulse;
+use crate::api::{PROBE_TIMEOUT, Pulse};
 use crate::error::Result;
 use crate::name::BotName;
 use crate::phase::Phase;
@@ -36,7 +36,7 @@ impl Fleet {
         let judgements = if names.is_empty() { None } else { self.judgements(&runtime).await };
         let describe = async |name: &BotName| {
             let (api, sandbox) = (self.conversation(name)?, self.setup.sandbox(name)?);
-            let (pulse, phase) = (api.pulse().await, runtime.phase(&sandbox).await?);
+            let (pulse, phase) = (api.pulse(PROBE_TIMEOUT).await, runtime.phase(&sandbox).await?);
             let answers = matches!(pulse, Pulse::Idle | Pulse::Working);
             let Judgement { health: judged, traced } = match &judgements {
                 Some(all) => all.get(name.as_str()).copied().unwrap_or_default(),

@@ -41,6 +41,8 @@ impl Fleet {
             return Err(Error::BotExists(name.clone()));
         }
         let runtime = self.preflight(&self.team_to_write(&names)?).await?;
+        // Before anything is written, so that no bot is on record while it cannot yet be started.
+        busy::let_finish(&self.setup, &self.team(&self.tracked()?)?, &self.report).await?;
         match soul {
             Some(Soul::File(file)) => {
                 self.state.write(name, Item::Soul, &files::require(&file)?)?;
@@ -85,12 +87,14 @@ impl Fleet {
     pub async fn remove(&self, leaving: &BTreeSet<BotName>) -> Result<()> {
         let _lock = self.lock()?;
         let staying = self.team_to_write(&(&self.tracked()? - leaving))?;
+        if !staying.is_empty() {
+            self.check_proxies()?;
+        }
         let runtime = self.runtime().await?;
         self.enrol(&staying)?;
         runtime.remove(leaving, &staying).await?;
         leaving.iter().try_for_each(|name| {
             traces::revoke_token(&self.setup, &self.state, name)?;
-            traces::note_stopped(&self.setup, name)?;
             self.remove_profile(name)?;
             self.state.forget(name)
         })

@@ -1,6 +1,6 @@
 //! What must hold before `up` or `add` changes anything.
 
-use swarm_gateway::{Budget, has_price};
+use swarm_gateway::has_price;
 
 use super::Fleet;
 use crate::bot::Bot;
@@ -13,6 +13,7 @@ use crate::state::digest;
 impl Fleet {
     pub(super) async fn preflight(&self, team: &[Bot]) -> Result<Runtime<'_>> {
         self.check_budgets(team)?;
+        self.check_proxies()?;
         let endpoints = self.endpoints(team)?;
         let runtime = self.runtime().await?;
         runtime.check(team).await?;
@@ -42,8 +43,10 @@ impl Fleet {
     /// Refuses a budget that could never be reached, or that nothing would enforce.
     pub(crate) fn check_budgets(&self, team: &[Bot]) -> Result<()> {
         let limits = self.setup.settings.limits.to_enforce();
-        if self.setup.settings.is_on_openshell() && limits.daily_budget != Budget::default() {
-            return Err(Error::NeedsGateway("a daily budget"));
+        if self.setup.settings.is_on_openshell()
+            && let Some(setting) = self.setup.settings.limits.needing_gateway()
+        {
+            return Err(Error::NotEnforced(setting));
         }
         let is_in_dollars = limits.request_budget.usd.or(limits.daily_budget.usd).is_some();
         let mut models = team.iter().map(|bot| &bot.endpoint.model);
@@ -53,12 +56,20 @@ impl Fleet {
         }
     }
 
-    /// The real call is made only for an endpoint, model or key that has not passed it before.
+    /// Refuses a proxy that the gateway cannot use. OpenShell's bots do not pass through it.
+    pub(crate) fn check_proxies(&self) -> Result<()> {
+        let is_usable =
+            self.setup.settings.is_on_openshell() || self.setup.proxies.are_plain_http();
+        if is_usable { Ok(()) } else { Err(Error::UnusableProxy) }
+    }
+
+    /// The real call is made only for an endpoint, model or key that has not passed it before, or
+    /// for a key that may since have been revoked.
     async fn try_endpoint(&self, endpoint: &Endpoint) -> Result<()> {
         let key = endpoint.key()?;
         let trial = Trial::new(endpoint, &key)?;
         let passed = self.state.folder.join("tried").join(digest(&(endpoint, key.expose())));
-        if !passed.exists() {
+        if !passed.exists() || trial.is_refused_the_list().await {
             trial.call_tool().await?;
             files::write(&passed, "", Readers::Owner)?;
         }

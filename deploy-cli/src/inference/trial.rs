@@ -35,9 +35,14 @@ impl<'a> Trial<'a> {
     }
 
     /// The models that the endpoint lists. Many good ones list none, or need no key for it.
-    pub async fn models(&self) -> Result<Vec<String>> {
-        let listed = self.listed_models().await?;
-        Ok(listed.iter().filter_map(|model| Some(one_line(model["id"].as_str()?, 200))).collect())
+    pub async fn models(&self) -> Vec<String> {
+        let listed = self.listed_models().await.unwrap_or_default();
+        listed.iter().filter_map(|model| Some(one_line(model["id"].as_str()?, 200))).collect()
+    }
+
+    /// A sign that the key is wrong, but no proof: a key may be allowed only to make calls.
+    pub(crate) async fn is_refused_the_list(&self) -> bool {
+        matches!(self.listed_models().await, Err(Error::WrongKey(_)))
     }
 
     /// Makes one small real call. Only that shows that the key, the model and tools all work.
@@ -57,15 +62,17 @@ impl<'a> Trial<'a> {
             let message = &answer["choices"][0]["message"];
             if message["tool_calls"][0].is_object() {
                 return Ok(());
+            } else if !message.is_object() {
+                let problem =
+                    format!("it sent no completion: {}", one_line(&answer.to_string(), 200));
+                return Err(Error::ModelRefused { model: self.endpoint.model.clone(), problem });
             }
-            reply = message["content"].as_str().map_or_else(|| answer.to_string(), String::from);
+            reply = message["content"].as_str().unwrap_or_default().into();
         }
         Err(Error::NoToolCall { model: self.endpoint.model.clone(), reply: one_line(&reply, 200) })
     }
 
     /// Compares the context that is set, that is served and that Hermes needs.
-    ///
-    /// Fails too if the endpoint refuses the key.
     pub async fn check_context(&self) -> Result<()> {
         let require = |source_of_limit, tokens| match tokens < MIN_CONTEXT_TOKENS {
             true => {
@@ -75,7 +82,7 @@ impl<'a> Trial<'a> {
         };
         let configured = u64::from(self.endpoint.context_length);
         require("INFERENCE_CONTEXT_LENGTH", configured)?;
-        let Some(served) = self.served_context().await? else { return Ok(()) };
+        let Some(served) = self.served_context().await else { return Ok(()) };
         require("the server", served)?;
         if served < configured {
             Err(Error::ContextOverstated { served, configured })
@@ -85,14 +92,14 @@ impl<'a> Trial<'a> {
     }
 
     /// The context that the server says it gives the model, if it says.
-    async fn served_context(&self) -> Result<Option<u64>> {
+    async fn served_context(&self) -> Option<u64> {
         // vLLM, OpenRouter and Groq say it in their lists.
-        let listed = self.listed_models().await?;
+        let listed = self.listed_models().await.unwrap_or_default();
         let entry = listed.iter().find(|entry| self.is_our_model(&entry["id"]));
         let fields = ["max_model_len", "context_length", "context_window"];
         if let Some(tokens) = entry.and_then(|it| fields.iter().find_map(|name| it[name].as_u64()))
         {
-            return Ok(Some(tokens));
+            return Some(tokens);
         }
         // llama.cpp and Ollama say it beside their APIs, and Ollama only for a model that is loaded.
         let beside = async |path| {
@@ -106,7 +113,7 @@ impl<'a> Trial<'a> {
         let mut loaded = ollama.iter().filter_map(|ps| ps["models"].as_array()).flatten();
         let loaded = loaded.find(|model| self.is_our_model(&model["name"]));
         let stated = of_llama.or(loaded.and_then(|model| model["context_length"].as_u64()));
-        Ok(stated.filter(|tokens| *tokens > 0))
+        stated.filter(|tokens| *tokens > 0)
     }
 
     /// Ollama lists `tiny` as `tiny:latest`.
@@ -117,11 +124,7 @@ impl<'a> Trial<'a> {
 
     async fn listed_models(&self) -> Result<Vec<Value>> {
         let request = self.client.get(self.below_base("models")).timeout(LOOKUP_TIMEOUT);
-        match self.send(request).await {
-            Ok(listing) => Ok(listing["data"].as_array().cloned().unwrap_or_default()),
-            Err(refused @ Error::WrongKey(_)) => Err(refused),
-            Err(_) => Ok(Vec::new()),
-        }
+        Ok(self.send(request).await?["data"].as_array().cloned().unwrap_or_default())
     }
 
     fn below_base(&self, path: &str) -> String {

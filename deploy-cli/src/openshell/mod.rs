@@ -145,6 +145,8 @@ impl<'a> OpenShell<'a> {
             let sandbox = self.setup.sandbox(name)?;
             supervisor::stop(&self.folder(name)).await?;
             self.delete_sandbox(&sandbox).await?;
+            // At once, or the collector would take its silence for an outage.
+            crate::traces::note_stopped(self.setup, name)?;
             self.prune(name, &sandbox, &[]).await?;
         }
         for bot in staying {

@@ -165,7 +165,7 @@ impl OpenShell<'_> {
         let mut files = kit::read_at_start(self.setup, bot, Fit::OpenShell);
         files.push(("ingest.token", self.ingest_token(bot)?.unwrap_or_default().into()));
         let fingerprint = digest(&files);
-        files.extend(kit::read_each_turn(bot, team, Fit::OpenShell));
+        files.extend(kit::read_each_turn(self.setup, bot, team, Fit::OpenShell));
         let entries = Vec::from_iter(files.into_iter().map(|(name, it)| Entry::new(name, it)));
         let archive = archive::pack(&entries).map_err(Error::trying("pack a bot's kit"))?;
         let unpack = ["sh", "-c", r#"mkdir -p "$0" && tar -xmC "$0""#, KIT_FOLDER];

@@ -6,21 +6,22 @@ use anyhow::{bail, ensure};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde::Deserialize;
-use swarm_deploy::{BotName, Conversation, Fleet, Progress};
+use swarm_deploy::{BotName, Conversation, Fleet, NewTurn, Progress};
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::inert;
 use swarm_model::time::{self, Nanos};
 use swarm_server::Client;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::options::{Options, show};
+use super::termination::Termination;
 use crate::terminal;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// How long after the reply the store may take to have the turn, and so to give its tree's id.
 const TREE_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long after Ctrl-C a request may take to reach the gateway, where it is cancelled.
-const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Chat {
@@ -43,41 +44,60 @@ impl Chat {
             Some(session) => conversation.session_id = session,
             None => show(Progress::Step(&format!("session {}", conversation.session_id))),
         }
-        let say = async |message: &str| say(&fleet, &conversation, message).await;
-        match self.message {
-            Some(message) => say(&message).await,
-            None if io::stdin().is_terminal() => converse(&self.bot, say).await,
-            None => say(&io::read_to_string(io::stdin())?).await,
-        }
+        let message = match self.message {
+            Some(message) => message,
+            None if io::stdin().is_terminal() => {
+                return converse(&fleet, &conversation, &self.bot).await;
+            }
+            None => io::read_to_string(io::stdin())?,
+        };
+        say(&fleet, &conversation, &message, &mut Termination::listen()?).await
     }
 }
 
-async fn converse(
-    bot: &BotName,
-    say: impl AsyncFn(&str) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let mut editor = DefaultEditor::new()?;
-    loop {
-        let message = match editor.readline(&format!("{bot}> ")) {
-            Err(ReadlineError::Eof | ReadlineError::Interrupted) => return Ok(()),
+async fn converse(fleet: &Fleet, conversation: &Conversation, bot: &BotName) -> anyhow::Result<()> {
+    let (mut editor, mut termination) = (DefaultEditor::new()?, Termination::listen()?);
+    while !termination.has_arrived {
+        // On another thread, so that a signal ends the program at the prompt too.
+        let prompt = format!("{bot}> ");
+        let typing = spawn_blocking(move || (editor.readline(&prompt), editor));
+        let line;
+        (line, editor) = tokio::select! {
+            typed = typing => typed?,
+            () = termination.arrival() => break,
+        };
+        let message = match line {
+            Err(ReadlineError::Eof | ReadlineError::Interrupted) => break,
             line => line?,
         };
         editor.add_history_entry(&message)?;
-        if let Err(error) = say(&message).await {
+        if let Err(error) = say(fleet, conversation, &message, &mut termination).await {
             terminal::report(&error);
         }
     }
+    Ok(())
 }
 
-/// Prints the reply. Meanwhile it shows the request's tree as it grows, and Ctrl-C cancels it.
-async fn say(fleet: &Fleet, conversation: &Conversation, message: &str) -> anyhow::Result<()> {
+/// Prints the reply. Meanwhile it shows the request's tree as it grows, and a signal cancels it.
+async fn say(
+    fleet: &Fleet,
+    conversation: &Conversation,
+    message: &str,
+    termination: &mut Termination,
+) -> anyhow::Result<()> {
     ensure!(!message.trim().is_empty(), Problem::input("the message is empty"));
     let mut growth =
         Growth { fleet, conversation, began: time::now(), tree: None, shown: HashSet::new() };
+    let (turn, mut ctrl_c) = (NewTurn::random(), signal(SignalKind::interrupt())?);
     let reply = tokio::select! {
-        reply = conversation.say(message) => reply,
+        reply = conversation.say_in(&turn, message) => Some(reply),
         () = growth.follow(|_| false) => unreachable!("it follows for ever"),
-        _ = tokio::signal::ctrl_c() => return cancel(fleet, conversation).await,
+        _ = ctrl_c.recv() => None,
+        () = termination.arrival() => None,
+    };
+    let Some(reply) = reply else {
+        fleet.cancel_turn(conversation, &turn).await?;
+        bail!(Problem::new(ErrorKind::Unavailable, "the request was cancelled"));
     };
     if let Ok(reply) = &reply {
         terminal::print(inert(reply))?;
@@ -86,17 +106,6 @@ async fn say(fleet: &Fleet, conversation: &Conversation, message: &str) -> anyho
         let _ = timeout(TREE_TIMEOUT, growth.follow(|growth| growth.tree.is_some())).await;
     }
     Ok(reply.map(drop)?)
-}
-
-async fn cancel(fleet: &Fleet, conversation: &Conversation) -> anyhow::Result<()> {
-    let deadline = tokio::time::Instant::now() + CANCEL_TIMEOUT;
-    loop {
-        match fleet.cancel(&conversation.session_id).await {
-            Ok(_) => bail!(Problem::new(ErrorKind::Unavailable, "the request was cancelled")),
-            Err(swarm_deploy::Error::NotRunning(_)) if tokio::time::Instant::now() < deadline => {}
-            Err(error) => bail!(error),
-        }
-    }
 }
 
 /// What has been shown of one request's tree.

@@ -3,11 +3,11 @@
 use std::io::{self, IsTerminal};
 use std::path::{PathBuf, absolute};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use itertools::Itertools;
 use reqwest::Url;
 use swarm_deploy::{BotName, Endpoint, Error, Key, Progress, Provider, Setup, Trial};
-use swarm_model::error::Problem;
+use swarm_model::error::{Diagnosis, Problem};
 
 use super::options::{Options, show};
 use crate::{settings, terminal};
@@ -28,6 +28,9 @@ pub struct SaveKey {
     /// Give this bot alone the endpoint and the key
     #[arg(long)]
     bot: Option<BotName>,
+    /// Replace the saved key even if the endpoint cannot confirm the new one
+    #[arg(long)]
+    force: bool,
     /// Where the NGC key goes
     #[arg(long, env, default_value = "~/.secrets/ngc.key", value_parser = settings::path)]
     ngc_key_file: PathBuf,
@@ -81,7 +84,8 @@ impl SaveKey {
             endpoint.model = choose_model(provider, &Trial::new(&endpoint, &key)?).await?;
         }
         // First, so that a wrong key does not replace a good one.
-        try_key(&Trial::new(&endpoint, &key)?).await?;
+        let needs_proof = !self.force && endpoint.key_file.metadata().is_ok_and(|it| it.len() > 0);
+        try_key(&Trial::new(&endpoint, &key)?, needs_proof).await?;
 
         // Bound before it is saved, so that the key is never in its file without its endpoint.
         key.bind(&endpoint.key_file, &endpoint.url)?;
@@ -113,10 +117,10 @@ async fn choose_model(provider: Option<Provider>, trial: &Trial<'_>) -> anyhow::
     if let Some(usual) = provider.and_then(Provider::usual_model) {
         return Ok(usual.into());
     }
-    let models = trial.models().await?;
+    let models = trial.models().await;
     let listed = match &models[..] {
         [only] => return Ok(only.clone()),
-        [] => "lists none".into(),
+        [] => "lists none for this key".into(),
         _ if models.len() > SHOWN_MODELS => format!("lists {}", models.len()),
         _ => format!("lists {}", models.join(", ")),
     };
@@ -124,13 +128,22 @@ async fn choose_model(provider: Option<Provider>, trial: &Trial<'_>) -> anyhow::
     ask(&format!("Which model? The endpoint {listed}."), unknown.hint("name one with --model"))
 }
 
-/// Fails only if the key is refused. A server can be put right later, with the same key.
-async fn try_key(trial: &Trial<'_>) -> anyhow::Result<()> {
-    let outcomes = [trial.call_tool().await, trial.check_context().await];
-    for error in outcomes.into_iter().filter_map(Result::err) {
-        ensure!(!matches!(error, Error::WrongKey(_)), error);
-        show(Progress::Warning(&error.with_hints()));
+/// A fault of the server's is only warned of, since it can be put right later with the same key.
+/// With `needs_proof`, the server must at least have taken the key and answered.
+async fn try_key(trial: &Trial<'_>, needs_proof: bool) -> anyhow::Result<()> {
+    let warn = |error: Error| show(Progress::Warning(&error.with_hints()));
+    match trial.call_tool().await {
+        Ok(()) => {}
+        Err(refusal @ Error::WrongKey(_)) => bail!(refusal),
+        Err(error @ Error::NoToolCall { .. }) => warn(error),
+        Err(error) if needs_proof => {
+            let kept = Problem::new(error.kind(), format!("the saved key was kept: {error}"));
+            let kept = Problem { hints: error.hints(), ..kept };
+            bail!(kept.hint("to replace it all the same, pass --force"));
+        }
+        Err(error) => warn(error),
     }
+    trial.check_context().await.unwrap_or_else(warn);
     Ok(())
 }
 

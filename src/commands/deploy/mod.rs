@@ -12,6 +12,7 @@ mod logs;
 mod options;
 mod policy;
 mod snapshot;
+mod termination;
 mod video;
 
 use std::path::PathBuf;
@@ -24,12 +25,12 @@ pub enum Command {
     /// Sets up the model's endpoint, and saves its key for your eyes only
     ///
     /// The key comes from a hidden prompt or standard input. One that the endpoint refuses is not
-    /// saved. With `ngc`, the key goes to NGC_KEY_FILE, and is given to no bot.
+    /// saved, and one that it cannot confirm replaces no other. With `ngc`, the key goes to NGC_KEY_FILE, and is given to no bot.
     Key(key::SaveKey),
     /// Checks that this machine and the model can run the bots
     ///
     /// It checks the runtime, names, ports, policies, budgets, that swarm runs in its image, each
-    /// model, and that the host of each export and of the webhook answers. It changes nothing.
+    /// model, and that the collector can reach each export and the webhook. It changes nothing.
     Doctor(checks::Checks),
     /// Creates, repairs or restores the bots and their collector
     ///
@@ -76,7 +77,7 @@ pub enum Command {
     /// Talks to a bot
     ///
     /// On standard error it gives the session's id, the tree's id, and at a terminal each tool call
-    /// as it arrives. Ctrl-C cancels the request.
+    /// as it arrives. Ctrl-C, SIGTERM or a closed terminal cancels the request.
     Chat(chat::Chat),
     /// Shows a bot's log
     Logs(logs::Logs),
@@ -94,6 +95,9 @@ pub enum Command {
     /// Keep one bot going on OpenShell; `up` starts this
     #[command(hide = true)]
     Supervise { folder: PathBuf },
+    /// Fail unless a server answers; `doctor` runs this in a container
+    #[command(hide = true)]
+    Reach { url: reqwest::Url },
 }
 
 impl Command {
@@ -119,6 +123,7 @@ impl Command {
             Self::Restore(command) => command.restore().await?,
             Self::VideoAdd(command) => command.run().await?,
             Self::Supervise { folder } => swarm_deploy::supervise(&folder).await?,
+            Self::Reach { url } => swarm_deploy::reach(&url).await?,
             Self::Adopt(command) => command.run().await?,
         }
         Ok(ExitCode::SUCCESS)

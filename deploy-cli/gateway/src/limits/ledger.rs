@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use swarm_model::text::dollars;
 use swarm_model::time::{MINUTE, Nanos};
 
-use super::turn::{Label, Spent, Turn};
+use super::turn::{Label, Request, Spent, Turn};
 use crate::config::{Budget, Limits};
 use crate::policy::Refusal;
 
 const DAY: Nanos = 24 * 60 * MINUTE;
-/// A call with no label, such as one from a bot's shell, counts for the bot's latest turn if that
-/// was heard from this recently. It is the longest that Hermes waits for a command.
+/// A call with no label, such as one from a bot's shell, is part of the bot's latest turn unless
+/// the bot has made no call for this long. It is the longest that Hermes waits for a command.
 const UNLABELLED_WINDOW: Nanos = 10 * MINUTE;
 /// Beyond this many for one bot, the turn that has been quiet for longest is forgotten.
 const MAX_TURNS: usize = 1024;
@@ -33,6 +33,21 @@ impl DailySpending {
     pub fn spent_on_day_of(&self, time: Nanos) -> Spent {
         if self.day == time / DAY { self.spent } else { Spent::default() }
     }
+}
+
+/// How the operator names the request that is to end.
+#[derive(Debug, Deserialize, Serialize)]
+pub enum CancelTarget {
+    /// The ids of turns, or of sessions. A session stands for its latest request.
+    Ids(Vec<String>),
+    /// The request that this turn begins, even if the turn has made no call yet.
+    FirstTurn { bot: String, label: Label },
+}
+
+/// Several bots have a session of that name, for different requests. Nothing was cancelled.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Ambiguous {
+    pub bots: Vec<String>,
 }
 
 /// For each bot that a cancelled request reached, the ids by which it knows those turns.
@@ -107,15 +122,20 @@ impl Ledger {
         Ok(Handoff { ledger, turn, receiver, received, is_answered: false })
     }
 
-    /// Ends requests. Each id is that of a request's first turn, or of a session, whose latest
-    /// request it then stands for.
-    pub fn cancel(&self, ids: &[String]) -> CancelledTurns {
-        let accounts = self.accounts.lock();
-        let named = |id: &String| {
-            let is_named = |turn: &&Arc<Turn>| turn.label.session == *id || turn.id() == id;
-            Vec::from_iter(accounts.values().filter_map(|account| account.turns().find(is_named)))
-        };
-        let requests = Vec::from_iter(ids.iter().flat_map(named).map(|turn| &turn.request));
+    pub fn cancel(&self, target: CancelTarget) -> Result<CancelledTurns, Ambiguous> {
+        let mut accounts = self.accounts.lock();
+        let mut requests = Vec::new();
+        match target {
+            CancelTarget::Ids(ids) => {
+                for id in &ids {
+                    requests.extend(request_named(&accounts, id)?);
+                }
+            }
+            CancelTarget::FirstTurn { bot, label } => {
+                let turn = accounts.entry(bot).or_default().expect_turn(label, (self.clock)());
+                requests.push(turn.request.clone());
+            }
+        }
         requests.iter().for_each(|request| request.cancelled.cancel());
         let mut cancelled = CancelledTurns::new();
         for (bot, account) in accounts.iter() {
@@ -125,7 +145,7 @@ impl Ledger {
                 cancelled.entry(bot.clone()).or_default().push(turn.id().into());
             }
         }
-        cancelled
+        Ok(cancelled)
     }
 
     fn update(&self, bot: &str, change: impl FnOnce(&mut Account, Nanos)) {
@@ -140,18 +160,41 @@ impl Account {
 
     /// The turn that a call belongs to. One that no handoff started begins a request.
     fn turn_for(&mut self, label: Option<Label>, now: Nanos) -> Arc<Turn> {
-        let turn = match (label, self.turns.front()) {
-            (None, Some((latest, heard))) if now - heard < UNLABELLED_WINDOW => {
-                return latest.clone();
+        let turn = match label {
+            Some(label) => {
+                let known = self.turns().find(|turn| turn.adopts(&label)).cloned();
+                known.unwrap_or_else(|| Turn::first(label))
             }
-            (None, _) => Turn::first(Label::default()),
-            (Some(label), _) => {
-                let known = self.turns().position(|turn| turn.is_named_by(&label));
-                let known = known.and_then(|at| self.turns.remove(at));
-                known.map_or_else(|| Turn::first(label), |(turn, _)| turn)
-            }
+            None => self.turn_for_unlabelled_call(now),
         };
+        self.turns.retain(|(other, _)| !Arc::ptr_eq(other, &turn));
         self.remember(turn.clone(), now);
+        turn
+    }
+
+    /// After a pause the call may be a scheduled script's, which an earlier cancellation or count
+    /// of handoffs must not stop. It may also be a process that slept, so no budget is renewed.
+    fn turn_for_unlabelled_call(&self, now: Nanos) -> Arc<Turn> {
+        let Some((latest, heard)) = self.turns.front() else {
+            return Turn::first(Label::default());
+        };
+        if now - heard < UNLABELLED_WINDOW {
+            return latest.clone();
+        }
+        let turn = Turn::first(Label::default());
+        let spent = latest.request.used.lock().spent;
+        turn.request.used.lock().spent = spent;
+        turn
+    }
+
+    /// A turn that may have made no call yet. It does not become the bot's latest, so the
+    /// unlabelled calls of a turn that is running stay with that one.
+    fn expect_turn(&mut self, label: Label, now: Nanos) -> Arc<Turn> {
+        if let Some(known) = self.turns().find(|turn| turn.is_named_by(&label)) {
+            return known.clone();
+        }
+        let turn = Turn::first(label);
+        self.turns.insert(self.turns.len().min(1), (turn.clone(), now));
         turn
     }
 
@@ -159,6 +202,22 @@ impl Account {
         self.turns.push_front((turn, now));
         self.turns.truncate(MAX_TURNS);
     }
+}
+
+/// The request of the turn with this id, or the latest of the session with this id.
+fn request_named(
+    accounts: &BTreeMap<String, Account>,
+    id: &str,
+) -> Result<Option<Arc<Request>>, Ambiguous> {
+    let is_named = |turn: &&Arc<Turn>| turn.session == id || turn.id() == id;
+    let (bots, requests): (Vec<_>, Vec<_>) = accounts
+        .iter()
+        .filter_map(|(bot, account)| {
+            Some((bot.clone(), account.turns().find(is_named)?.request.clone()))
+        })
+        .unzip();
+    let is_one_request = requests.windows(2).all(|pair| Arc::ptr_eq(&pair[0], &pair[1]));
+    if is_one_request { Ok(requests.into_iter().next()) } else { Err(Ambiguous { bots }) }
 }
 
 /// Whether a turn's request may go on at all.

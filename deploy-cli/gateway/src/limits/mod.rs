@@ -10,6 +10,8 @@ mod meter;
 mod tests;
 mod turn;
 
-pub use ledger::{Caller, CancelledTurns, DailySpending, Handoff, Ledger, ModelCall};
+pub use ledger::{
+    Ambiguous, Caller, CancelTarget, CancelledTurns, DailySpending, Handoff, Ledger, ModelCall,
+};
 pub use meter::{Meter, has_price};
 pub use turn::{Label, Spent, Turn};

@@ -36,6 +36,10 @@ impl Team {
         self.ledger.begin_handoff(self.caller(from), receiver, session.into())
     }
 
+    fn cancel(&self, id: &str) -> Result<CancelledTurns, Ambiguous> {
+        self.ledger.cancel(CancelTarget::Ids(vec![id.into()]))
+    }
+
     /// Makes a model call, and returns the rule that refused it, or "".
     fn spend(&self, turn: &str, tokens: u64) -> String {
         let call = self.ledger.begin_model_call(self.caller(turn));
@@ -92,11 +96,11 @@ fn cancelling_any_session_of_a_request_ends_all_of_it_and_nothing_else() {
         let team = Team::new(Limits::default());
         let _open = [team.hand("a p one", "b 1").unwrap(), team.hand("b 1", "c 2").unwrap()];
         team.spend("d other", 1);
-        let cancelled = serde_json::json!(team.ledger.cancel(&[session.into()]));
+        let cancelled = serde_json::json!(team.cancel(session).unwrap());
         assert_eq!(cancelled, serde_json::json!({ "a": ["one"], "b": ["1"], "c": ["2"] }));
         let rules = ["a p one", "b 1", "c", "d other", "a p two"].map(|turn| team.spend(turn, 1));
         assert_eq!(rules, ["cancelled", "cancelled", "cancelled", "", ""]);
-        assert!(team.ledger.cancel(&["unknown".into()]).is_empty());
+        assert!(team.cancel("unknown").unwrap().is_empty());
     }
 }
 
@@ -111,9 +115,66 @@ fn a_requests_budget_covers_every_bot_and_their_shells() {
         assert_eq!(["b", "b 1", "a p"].map(|turn| team.spend(turn, 1)), ["request-budget"; 3]);
         assert_eq!(rule(team.hand("a p", "b 2")), "request-budget");
         assert_eq!(team.spend("a q", 1), "");
-        team.minutes.store(11, Ordering::SeqCst);
-        assert_eq!(team.spend("b", 1), "");
     }
+}
+
+#[test]
+fn a_process_in_the_background_gets_no_new_budget_however_it_spaces_its_calls() {
+    for pause_minutes in [4, 11, 600] {
+        let request_budget = Budget { tokens: Some(100), usd: None };
+        let team = Team::new(Limits { request_budget, ..Limits::default() });
+        team.spend("a p", 20);
+        let rules = [(); 6].map(|()| {
+            team.minutes.fetch_add(pause_minutes, Ordering::SeqCst);
+            team.spend("a", 20)
+        });
+        assert_eq!(rules, ["", "", "", "", "request-budget", "request-budget"]);
+        assert_eq!(team.spend("a q", 1), "");
+    }
+}
+
+#[test]
+fn a_cancellation_holds_a_process_that_keeps_calling_but_not_a_script_that_runs_later() {
+    let team = Team::new(Limits::default());
+    team.spend("a p", 1);
+    team.cancel("p").unwrap();
+    let rules = [9, 18, 29].map(|minute| {
+        team.minutes.store(minute, Ordering::SeqCst);
+        team.spend("a", 1)
+    });
+    assert_eq!(rules, ["cancelled", "cancelled", ""]);
+}
+
+#[test]
+fn a_turn_is_cancelled_before_its_first_call_and_no_other_of_its_session_is() {
+    let team = Team::new(Limits::default());
+    let others = ["b p theirs", "a p earlier", "a"];
+    assert_eq!(others.map(|turn| team.spend(turn, 1)), [""; 3]);
+    let label = team.caller("a p new").label.unwrap();
+    let cancelled = team.ledger.cancel(CancelTarget::FirstTurn { bot: "a".into(), label });
+    assert_eq!(serde_json::json!(cancelled.unwrap()), serde_json::json!({ "a": ["new"] }));
+    assert_eq!(team.spend("a", 1), "");
+    assert_eq!(team.spend("a p new", 1), "cancelled");
+    assert_eq!(others.map(|turn| team.spend(turn, 1)), [""; 3]);
+}
+
+#[test]
+fn a_session_name_that_two_bots_use_cancels_nothing() {
+    let team = Team::new(Limits::default());
+    let turns = ["a main one", "b main two"];
+    assert_eq!(turns.map(|turn| team.spend(turn, 1)), [""; 2]);
+    assert_eq!(team.cancel("main").unwrap_err().bots, ["a", "b"]);
+    assert_eq!(turns.map(|turn| team.spend(turn, 1)), [""; 2]);
+}
+
+#[test]
+fn a_person_who_resumes_the_session_of_a_handoff_starts_a_request_of_their_own() {
+    let team = Team::new(Limits { handoff_depth: 1, ..Limits::default() });
+    let timed_out = team.hand("a p", "b 1").unwrap();
+    team.spend("b 1 handed", 1);
+    drop(timed_out);
+    assert_eq!(["b 1 handed", "b 1 resumed"].map(|turn| team.spend(turn, 1)), ["caller-gone", ""]);
+    assert_eq!(rule(team.hand("b 1 resumed", "a 2")), "");
 }
 
 #[test]

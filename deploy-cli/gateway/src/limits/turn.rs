@@ -1,6 +1,6 @@
 //! A turn, the request that it is part of, and the headers by which a bot names it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::HeaderMap;
 use percent_encoding::percent_decode;
@@ -14,10 +14,10 @@ const TURN_HEADER: &str = "x-swarm-turn";
 const MAX_ID_CHARACTERS: usize = 256;
 
 /// Which of its turns a bot says that a call is for.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
 pub struct Label {
     pub session: String,
-    /// Tells apart the turns of one session. A handoff's session has only one, and no id for it.
+    /// Tells apart the turns of one session.
     pub turn: Option<String>,
 }
 
@@ -65,7 +65,9 @@ impl std::ops::AddAssign for Spent {
 }
 
 pub struct Turn {
-    pub(super) label: Label,
+    pub(super) session: String,
+    /// The bot's id for it. That of a handoff's turn is learned from the turn's first call.
+    id: OnceLock<String>,
     pub(super) request: Arc<Request>,
     /// How many handoffs lie between the request's first turn and this one.
     pub(super) depth: u32,
@@ -77,13 +79,20 @@ impl Turn {
     /// The first turn of a new request.
     pub(super) fn first(label: Label) -> Arc<Self> {
         let request = Arc::<Request>::default();
-        Arc::new(Self { label, depth: 0, stopped: request.cancelled.child_token(), request })
+        Arc::new(Self {
+            session: label.session,
+            id: label.turn.map(OnceLock::from).unwrap_or_default(),
+            depth: 0,
+            stopped: request.cancelled.child_token(),
+            request,
+        })
     }
 
     /// The turn that a handoff from this one starts.
     pub(super) fn child(&self, session: String) -> Arc<Self> {
         Arc::new(Self {
-            label: Label { session, turn: None },
+            session,
+            id: OnceLock::new(),
             request: self.request.clone(),
             depth: self.depth + 1,
             stopped: self.stopped.child_token(),
@@ -92,11 +101,19 @@ impl Turn {
 
     /// The most exact name that the turn's bot has for it.
     pub(super) fn id(&self) -> &str {
-        self.label.turn.as_ref().unwrap_or(&self.label.session)
+        self.id.get().unwrap_or(&self.session)
     }
 
     pub(super) fn is_named_by(&self, label: &Label) -> bool {
-        self.label.session == label.session && (self.depth > 0 || self.label.turn == label.turn)
+        self.session == label.session && self.id.get() == label.turn.as_ref()
+    }
+
+    /// Whether a call with this label is this turn's. A handoff takes the first turn that is heard
+    /// of in its session, so a later one, from a person who resumes the session, is a new request.
+    pub(super) fn adopts(&self, label: &Label) -> bool {
+        let is_its_handoff = self.depth > 0 && self.session == label.session;
+        let is_first = |id: &String| self.id.get_or_init(|| id.clone()) == id;
+        self.is_named_by(label) || is_its_handoff && label.turn.as_ref().is_none_or(is_first)
     }
 
     pub fn until_stopped(&self) -> WaitForCancellationFutureOwned {
