@@ -107,12 +107,12 @@ fn list(problems: &[ProblemGroup], times: TimeRange, filter: &Filter) -> Markup 
                     } }
                     td { (parts::bot(&signature.bot)) }
                     td.wide.cut { (parts::prose(&signature.particulars())) }
-                    td.number { (count(problem.count)) }
+                    td.number data-label="times" { (count(problem.count)) }
                     td { (history(&problem.history)) }
                     td { (trend(problem.trend)) }
                     td.number { (problem.waste()) }
-                    td.faint { (parts::instant(problem.first_seen)) }
-                    td { (parts::instant(problem.last_seen)) }
+                    td.faint data-label="first" { (parts::instant(problem.first_seen)) }
+                    td data-label="last" { (parts::instant(problem.last_seen)) }
                     td { (state(problem.state)) }
                 }
             } }

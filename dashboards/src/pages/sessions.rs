@@ -100,12 +100,12 @@ fn row(session: &Session) -> Markup {
             td { (parts::bot(&session.bot)) }
             td { a.whole.id href=(address("/session", &session.session_id, &session.bot, 0)) { (one_line(&session.session_id, NAME_WIDTH / 2)) } }
             td.wide.cut { (parts::excerpt(session.message.as_ref())) }
-            td.number {
+            td.number data-label="turns" {
                 @if session.failed_turns > 0 { (Tone::Bad.badge(format!("{} failed", count(session.failed_turns)))) " " }
                 (count(session.turns))
             }
-            td.number { (parts::tokens(&session.totals)) }
-            td.number { (parts::cost(&session.totals)) }
+            td.number data-label="tokens" { (parts::tokens(&session.totals)) }
+            td.number data-label="cost" { (parts::cost(&session.totals)) }
         }
     }
 }

@@ -201,8 +201,8 @@ fn row(listed: &ListedTree, longest_ms: f64) -> Markup {
                 rect width=(percent(tree.duration_ms.unwrap_or_default().max(0.0) / longest_ms)) height="100%" rx="2" {}
             } }
             td.number { (parts::tree_duration(tree)) }
-            td.number { (parts::tokens(&tree.totals)) }
-            td.number { (parts::cost(&tree.totals)) }
+            td.number data-label="tokens" { (parts::tokens(&tree.totals)) }
+            td.number data-label="cost" { (parts::cost(&tree.totals)) }
             td { (parts::tree_status(tree)) }
         }
     }

@@ -118,7 +118,7 @@ fn arrow(from: Point, to: Point, weight: f64, label: Option<Vec<String>>) -> Mar
     html! {
         path.shaft d={ "M" (start) "C" (bends[0]) " " (bends[1]) " " (neck) } stroke-width=(format!("{:.1}", 1.0 + 1.6 * weight)) {}
         path.head d={ "M" (tip) "L" (neck.beside(tip, 0.0, 4.5)) " " (neck.beside(tip, 0.0, -4.5)) "z" } {}
-        @for (row, line) in label.iter().flatten().enumerate() { text x=(mark.0) y=(mark.1 + 4.0 + 11.0 * row as f64) { (line) } }
+        @for (row, line) in label.iter().flatten().enumerate() { text x=(mark.0) y=(mark.1 + 4.0 + 13.0 * row as f64) { (line) } }
     }
 }
 
