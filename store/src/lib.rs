@@ -19,6 +19,7 @@ mod column;
 mod error;
 pub mod files;
 mod format;
+mod grams;
 mod heartbeats;
 mod high_water;
 mod inbox;

@@ -16,6 +16,8 @@ use crate::{Result, Seq};
 /// The columns that [`Rows`] does not need, which hold the body. They come last.
 pub const BODY: &str = "body";
 pub(crate) const PIECES: &str = "pieces";
+/// With a record's pieces, these columns hold all of its text.
+pub(crate) const TEXT_COLUMNS: [&str; 3] = ["as_sent", "name", BODY];
 
 pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     let columns = RowsBuilder::for_request_of(0).columns();

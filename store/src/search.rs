@@ -11,13 +11,11 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use crate::grams::Grams;
 use crate::pieces::Reference;
 use crate::rows::{self, SCHEMA};
-use crate::snapshot::{Part, Storage};
+use crate::snapshot::{Batches, Part, Storage};
 use crate::{Result, Seq};
-
-/// The typed columns whose text the body does not hold.
-const TEXT_COLUMNS: [&str; 2] = ["as_sent", "name"];
 
 /// The key of the object that stands for a value of bytes in a stored body. It holds their base64.
 const BYTES_KEY: &str = "$bytes";
@@ -30,20 +28,23 @@ pub struct Needle {
     whole: Regex,
     /// Its longest part that no cut between pieces can fall in.
     fragment: Regex,
+    /// Those of the fragment.
+    grams: Grams,
 }
 
 impl Needle {
     pub fn new(text: &str) -> std::result::Result<Self, regex::Error> {
         let fragments = text.split(['"', '\n']).flat_map(|part| part.split(": "));
         let longest = fragments.map(str::trim_start).max_by_key(|fragment| fragment.len());
-        Ok(Self { whole: pattern(text)?, fragment: pattern(longest.unwrap_or_default())? })
+        let fragment = longest.unwrap_or_default();
+        Ok(Self { whole: pattern(text)?, fragment: pattern(fragment)?, grams: Grams::of(fragment) })
     }
 
     /// Makes [`Part::search`] also return every record that has a value of bytes, since only
     /// decoding those can show what they hold.
     pub fn also_in_bytes(self) -> std::result::Result<Self, regex::Error> {
         let either = format!("(?i){}|{}", self.fragment.as_str(), regex::escape(BYTES_KEY));
-        Ok(Self { fragment: Regex::new(&either)?, ..self })
+        Ok(Self { fragment: Regex::new(&either)?, grams: Grams::default(), ..self })
     }
 
     pub fn is_in(&self, text: &str) -> bool {
@@ -141,8 +142,9 @@ fn pattern(text: &str) -> std::result::Result<Regex, regex::Error> {
 /// backslashes to an escape, and each of URL adds a `25`, so any number of them will do.
 fn spellings(character: char) -> String {
     // No encoder escapes these, and a run of plain letters is what makes the search fast.
+    // As in a gram, a letter's other case is ASCII too: `k` is never the sign for kelvin.
     if character.is_ascii_alphanumeric() {
-        return character.into();
+        return format!("(?-u:{character})");
     }
     let plain = match character {
         '\\' => r"\\+".into(),
@@ -169,54 +171,61 @@ fn spellings(character: char) -> String {
 impl Part {
     /// The records that may hold the needle. The caller reads them to be sure.
     pub fn search(&self, needle: &Needle) -> Result<Vec<Seq>> {
-        let (in_piece, mut found) = std::thread::scope(|scope| {
-            let in_piece = scope.spawn(|| self.pieces_holding(needle));
-            let found = self.rows_holding(needle);
-            in_piece
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-                .and_then(|it| Ok((it, found?)))
-        })?;
-        if in_piece.contains(&true) {
-            for batch in self.scan(&[0, SCHEMA.index_of(rows::PIECES)?])? {
-                let batch = batch?;
-                let is_marked = |stored: &u32| in_piece[Reference(*stored).number() as usize];
-                let lists = batch.column(1).as_list::<i32>();
-                let marked = lists
-                    .values()
-                    .as_primitive::<UInt32Type>()
-                    .values()
-                    .iter()
-                    .positions(is_marked);
-                let row_of =
-                    |at| lists.value_offsets()[1..].partition_point(|end| *end as usize <= at);
-                found.extend(marked.map(row_of).dedup().map(|row| rows::seqs(&batch)[row]));
-            }
-        }
+        let filtered = self.segment().map(|segment| segment.candidates(&needle.grams));
+        let candidates = filtered.transpose()?.flatten();
+        let (pieces, rows) = candidates.as_ref().map(|it| (&*it.pieces, &*it.rows)).unzip();
+        let mut found = self.rows_holding(needle, rows)?;
+        found.extend(self.rows_with_any(&self.pieces_holding(needle, pieces)?)?);
         Ok(found.into_iter().sorted_unstable().dedup().collect())
     }
 
-    fn pieces_holding(&self, needle: &Needle) -> Result<Vec<bool>> {
-        Ok(match &self.0 {
+    /// The numbers of the pieces that hold it, in order, of all pieces or of those listed.
+    fn pieces_holding(&self, needle: &Needle, among: Option<&[usize]>) -> Result<Vec<usize>> {
+        let marks: Vec<bool> = match &self.0 {
+            _ if among.is_some_and(<[_]>::is_empty) => Vec::new(),
             Storage::Memory(memtable) => {
                 memtable.chunks.iter().flat_map(|chunk| needle.marks(&chunk.pieces)).collect()
             }
             Storage::Disk(segment) => {
-                let batches = segment.piece_batches(None)?;
-                batches
-                    .map_ok(|it| needle.marks(it.column(0).as_string()))
-                    .flatten_ok()
-                    .try_collect()?
+                let batches = segment.piece_batches(among)?;
+                let marks = batches.map_ok(|batch| needle.marks(batch.column(0).as_string()));
+                marks.flatten_ok().try_collect()?
             }
-        })
+        };
+        let marked = marks.into_iter().positions(|is_marked| is_marked);
+        Ok(marked.map(|at| among.map_or(at, |numbers| numbers[at])).collect())
     }
 
-    /// The records that hold it outside their pieces.
-    fn rows_holding(&self, needle: &Needle) -> Result<Vec<Seq>> {
-        let names = ["seq"].into_iter().chain(TEXT_COLUMNS).chain([rows::BODY]);
-        let columns: Vec<_> = names.map(|name| SCHEMA.index_of(name)).try_collect()?;
+    /// The records that refer to any of some pieces, whose numbers are in order.
+    fn rows_with_any(&self, pieces: &[usize]) -> Result<Vec<Seq>> {
+        let Some(last) = pieces.last() else { return Ok(Vec::new()) };
+        let mut is_listed = vec![false; last + 1];
+        pieces.iter().for_each(|number| is_listed[*number] = true);
+        let is_wanted =
+            |stored: &u32| is_listed.get(Reference(*stored).number() as usize) == Some(&true);
         let mut found = Vec::new();
-        for batch in self.scan(&columns)? {
+        for batch in self.scan(&[0, SCHEMA.index_of(rows::PIECES)?])? {
+            let batch = batch?;
+            let lists = batch.column(1).as_list::<i32>();
+            let references = lists.values().as_primitive::<UInt32Type>().values();
+            let row_of = |at| lists.value_offsets()[1..].partition_point(|end| *end as usize <= at);
+            let rows = references.iter().positions(is_wanted).map(row_of).dedup();
+            found.extend(rows.map(|row| rows::seqs(&batch)[row]));
+        }
+        Ok(found)
+    }
+
+    /// The records that hold it outside their pieces, of all rows or of those listed.
+    fn rows_holding(&self, needle: &Needle, among: Option<&[usize]>) -> Result<Vec<Seq>> {
+        let names = ["seq"].into_iter().chain(rows::TEXT_COLUMNS);
+        let columns: Vec<_> = names.map(|name| SCHEMA.index_of(name)).try_collect()?;
+        let batches: Batches = match self.segment() {
+            _ if among.is_some_and(<[_]>::is_empty) => return Ok(Vec::new()),
+            Some(segment) => Box::new(segment.rows(&columns, among)?),
+            None => self.scan(&columns)?,
+        };
+        let mut found = Vec::new();
+        for batch in batches {
             let batch = batch?;
             for texts in &batch.columns()[1..] {
                 let marked =

@@ -13,6 +13,8 @@ pub(crate) const FOOTER_KEY: &str = "swarm";
 pub(crate) const SEAL_KEY: &str = "swarm.checksum";
 pub(crate) const SEAL_PREFIX: &str = "crc32:";
 pub(crate) const BLANK_SEAL: &str = "00000000";
+/// The key of a spans file's [`Filters`], if it has any.
+pub(crate) const FILTERS_KEY: &str = "swarm.filters";
 
 /// What both files of a segment say about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +29,23 @@ pub(crate) struct Footer {
     pub memory_bytes: usize,
     /// The segments that it was made from. Any record of theirs that it lacks was deleted.
     pub replaces: Vec<u64>,
+}
+
+/// Says where a segment's filters of grams are, and what each one covers.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Filters {
+    /// The bytes of the spans file that hold them all.
+    pub place: Range<usize>,
+    pub pieces: Vec<FilteredBlock>,
+    pub rows: Vec<FilteredBlock>,
+}
+
+/// The next `length` pieces or rows, and where their filter lies among the others.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FilteredBlock {
+    pub length: usize,
+    pub filter_start: usize,
+    pub filter_end: usize,
 }
 
 #[derive(Serialize, Deserialize)]

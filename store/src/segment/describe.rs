@@ -86,9 +86,13 @@ fn checked_footer(bytes: &Bytes, path: &Path) -> Result<Option<v2::Footer>> {
 }
 
 fn footer_in(metadata: &ParquetMetaData, path: &Path) -> Result<Option<v2::Footer>> {
-    let mut pairs = metadata.file_metadata().key_value_metadata().into_iter().flatten();
-    let json = pairs.find(|pair| pair.key == v2::FOOTER_KEY).and_then(|pair| pair.value.as_ref());
+    let json = value_in(metadata, v2::FOOTER_KEY);
     json.map(|json| format::parse_footer(json.as_bytes(), path)).transpose()
+}
+
+pub(super) fn value_in<'m>(metadata: &'m ParquetMetaData, key: &str) -> Option<&'m str> {
+    let pairs = metadata.file_metadata().key_value_metadata()?;
+    pairs.iter().find(|pair| pair.key == key)?.value.as_deref()
 }
 
 /// With no checksum to go by, such files are believed if all of them can be decoded.

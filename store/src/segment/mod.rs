@@ -6,6 +6,7 @@
 
 pub(crate) mod describe;
 pub(crate) mod fetch;
+mod filters;
 mod holes;
 mod read;
 mod write;

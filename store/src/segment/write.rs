@@ -13,12 +13,13 @@ use itertools::Itertools;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::file::metadata::KeyValue;
+use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::ColumnPath;
 use swarm_model::READING_VERSION;
 use swarm_model::time::Nanos;
 
+use super::filters::Filters;
 use super::{
     CONTENT, CONTENT_SCHEMA, SPANS, Segment, describe, draft_path, holes, paths, remove_files,
 };
@@ -55,10 +56,13 @@ impl Segment {
             replaces,
         };
         let paths = paths(store, id);
-        let contents = [
-            encode(&SCHEMA, span_properties(), &batches, &footer).at(&paths[SPANS])?,
-            encode(&CONTENT_SCHEMA, content_properties(), &texts, &footer).at(&paths[CONTENT])?,
-        ];
+        let (content, layout) =
+            encode(&CONTENT_SCHEMA, content_properties(), &texts, None, &footer)
+                .at(&paths[CONTENT])?;
+        let filters = Filters::of(records, &layout);
+        let (spans, _) =
+            encode(&SCHEMA, span_properties(), &batches, filters, &footer).at(&paths[SPANS])?;
+        let contents = [spans, content];
         save(&paths, &contents).inspect_err(|_| drop(remove_files(&paths)))?;
         let segment = Self::listed(store, describe::entry(footer, &contents));
         segment.trust();
@@ -92,13 +96,22 @@ fn encode(
     schema: &SchemaRef,
     properties: WriterProperties,
     batches: &[RecordBatch],
+    filters: Option<Filters>,
     footer: &v2::Footer,
-) -> std::io::Result<Vec<u8>> {
+) -> std::io::Result<(Vec<u8>, ParquetMetaData)> {
     let options =
         ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?;
+    let mut bytes = Vec::new();
+    let mut writer = ArrowWriter::try_new_with_options(&mut bytes, schema.clone(), options)?;
     for batch in batches {
         writer.write(batch)?;
+    }
+    if let Some(Filters { bytes: filters, pieces, rows }) = filters {
+        writer.flush()?;
+        let place = writer.bytes_written()..writer.bytes_written() + filters.len();
+        writer.write_all(&filters)?;
+        let listed = serde_json::to_string(&v2::Filters { place, pieces, rows })?;
+        writer.append_key_value_metadata(KeyValue::new(v2::FILTERS_KEY.into(), listed));
     }
     let blank_seal = [v2::SEAL_PREFIX, v2::BLANK_SEAL].concat();
     for (key, value) in
@@ -106,11 +119,11 @@ fn encode(
     {
         writer.append_key_value_metadata(KeyValue::new(key.into(), value));
     }
-    let mut bytes = writer.into_inner()?;
+    let metadata = writer.close()?;
     if let Some((place, seal)) = describe::seal_for(&bytes) {
         bytes[place].copy_from_slice(seal.as_bytes());
     }
-    Ok(bytes)
+    Ok((bytes, metadata))
 }
 
 fn zstd(level: i32) -> Compression {

@@ -10,12 +10,15 @@ use opentelemetry_proto::tonic::trace::v1::span::{Event, Link};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::Message;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 use swarm_model::Span;
 use swarm_simulator::handmade::{self, attribute, chat, span};
 use tempfile::TempDir;
 
 use super::*;
+use crate::grams::Grams;
 
 fn open(folder: &TempDir) -> Store {
     Store::open(folder.path(), Options::default()).unwrap()
@@ -368,6 +371,35 @@ fn search_finds_text_at_any_depth_of_escaping() {
     assert_eq!(store.snapshot().parts()[0].search(&needle).unwrap(), [0, 1]);
     store.flush().unwrap();
     assert_eq!(store.snapshot().parts()[0].search(&needle).unwrap(), [0, 1]);
+}
+
+#[test]
+fn filters_skip_most_of_a_segment_and_nothing_that_holds_the_text() {
+    let mut random = StdRng::seed_from_u64(1);
+    let mut word = || String::from_iter((0..12).map(|_| random.random_range('g'..='z')));
+    let words = Vec::from_iter((0..3000).map(|_| (word(), word())));
+    let chats = Vec::from_iter((1..).zip(&words).map(|(id, (in_piece, in_body))| {
+        chat(id).saying(&format!("{} {in_piece}", noise(id, 1000)), "").with("v", in_body.as_str())
+    }));
+    let folder = TempDir::new().unwrap();
+    let store = open(&folder);
+    for some in chats.chunks(700) {
+        store.append(batch(handmade::request(some).encode_to_vec()).unwrap()).unwrap();
+    }
+    store.flush().unwrap();
+
+    let snapshot = store.snapshot();
+    let part = &snapshot.parts()[0];
+    for (seq, (in_piece, in_body)) in (0..).zip(&words).step_by(73).chain([(2999, &words[2999])]) {
+        for word in [in_piece, in_body] {
+            let needle = Needle::new(&word[1..].to_uppercase()).unwrap();
+            assert_eq!(part.search(&needle).unwrap(), [seq], "{word}");
+        }
+    }
+    let candidates = |word| part.segment().unwrap().candidates(&Grams::of(word)).unwrap().unwrap();
+    let (of_piece, of_body) = (candidates(&words[1000].0), candidates(&words[1000].1));
+    assert!(of_piece.pieces.len() < 1500 && of_piece.rows.is_empty());
+    assert!(of_body.rows.len() < 1500 && of_body.pieces.is_empty());
 }
 
 #[test]
