@@ -105,13 +105,18 @@ impl Conversation {
         let answer =
             self.post(turn, message).await.map_err(|error| no_answer(&root_cause(&*error)))?;
         let choice = &answer["choices"][0];
-        match choice["message"]["content"].as_str() {
-            Some(reply) if choice["finish_reason"] != "error" => Ok(reply.into()),
-            failure => {
-                let problem = failure.or(answer["error"]["message"].as_str());
-                Err(no_answer(problem.unwrap_or("its API sent no reply")))
-            }
+        let Some(reply) = choice["message"]["content"].as_str() else {
+            return Err(no_answer(
+                answer["error"]["message"].as_str().unwrap_or("its API sent no reply"),
+            ));
+        };
+        if !matches!(choice["finish_reason"].as_str(), Some("error" | "length")) {
+            return Ok(reply.into());
         }
+        let problem = answer["hermes"]["error"].as_str().unwrap_or(reply);
+        // Hermes often repeats its error as the reply.
+        let reply = (!reply.is_empty() && !reply.contains(problem)).then(|| reply.into());
+        Err(Error::TurnFailed { bot: self.bot.clone(), problem: inert(problem), reply })
     }
 
     async fn post(&self, turn: &NewTurn, message: &str) -> Result<Value, BoxError> {

@@ -120,6 +120,9 @@ pub enum Error {
     BotExists(BotName),
     #[error("{bot} did not answer: {problem}")]
     NoAnswer { bot: BotName, problem: String },
+    /// `reply` is whatever the bot had to say all the same, such as a text that was cut off.
+    #[error("{bot}'s turn failed: {problem}")]
+    TurnFailed { bot: BotName, problem: String, reply: Option<String> },
     #[error("{0} did not finish working, so nothing was restarted")]
     StillBusy(String),
     #[error("no request {0:?} is running")]
@@ -222,6 +225,7 @@ impl Diagnosis for Error {
             | NeedsGateway(_)
             | ModelUnavailable { .. }
             | NoAnswer { .. }
+            | TurnFailed { .. }
             | StillBusy(_)
             | NotCaughtUp(_)
             | NotTraced(_) => ErrorKind::Unavailable,
@@ -330,6 +334,7 @@ impl Diagnosis for Error {
             UnknownBot(_) => "see `swarm ls`",
             BotExists(_) => "`swarm up` repairs it, `swarm rm` removes it",
             NoAnswer { bot, .. } => &format!("see `swarm logs {bot}`, or run `swarm up`"),
+            TurnFailed { bot, .. } => &format!("see `swarm traces {bot}` and `swarm logs {bot}`"),
             StillBusy(_) => "pass --now to interrupt the work, or end it with `swarm cancel`",
             NotRunning(_) => "give a tree's id from `swarm traces`, or a session's id",
             NotCaughtUp(_) => "see `swarm status`",

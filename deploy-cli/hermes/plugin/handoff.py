@@ -116,8 +116,9 @@ def ask(teammate: Json, session_id: str, message: str | list[Json], timeout: flo
         return {"error": f"could not reach the teammate: {error}"}
     except (ValueError, LookupError, TypeError):
         return {"error": "the teammate's answer was not a chat completion"}
-    if choice.get("finish_reason") == "error":
-        return {"error": "the teammate's turn failed", "detail": reply}
+    if choice.get("finish_reason") in ("error", "length"):
+        why = (answer.get("hermes") or {}).get("error") or "it gave no reason"
+        return {"error": f"the teammate's turn failed: {why}", "detail": reply}
     return {"reply": reply, "tokens": (answer.get("usage") or {}).get("total_tokens")}
 
 

@@ -48,6 +48,8 @@ def start_once() -> Tracer:
         team.keep_heartbeats_out_of_the_log()
         with if_possible("hand off without pauses"):
             team.hand_off_without_pauses()
+        with if_possible("tell callers of failed turns"):
+            team.tell_callers_of_failures()
         with if_possible("report running turns"):
             team.report_running_turns()
         with if_possible("stop a turn when asked"):

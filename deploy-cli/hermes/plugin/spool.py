@@ -131,6 +131,8 @@ class Spool:
             with suppress(ValueError):
                 span = Span(**json.loads(record.read_bytes()))
                 span.end_ns = max(last_alive_ns, span.start_ns)
+                # Any text that its open copy did not carry died with the process.
+                span.texts_dropped = 1
                 span.fail("interrupted", "The bot stopped before this work ended.")
                 if not self.path_of(span).exists():
                     self.write(self.path_of(span), encode(span), process)

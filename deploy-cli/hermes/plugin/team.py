@@ -55,6 +55,18 @@ def hand_off_without_pauses() -> None:
     wrap_in_hermes("agent.tool_executor", "execute_tool_calls_sequential", run)
 
 
+def tell_callers_of_failures() -> None:
+    """Hermes' API answers for a turn that gave up, or was stopped, as if it had gone well."""
+
+    def run(original: Any, agent: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(agent, *args, **kwargs)
+        is_api_turn = getattr(agent, "platform", None) == "api_server"
+        why = is_api_turn and turns.failure(result)
+        return result | {"completed": False, "error": why} if why else result
+
+    wrap_in_hermes("agent.conversation_loop", "run_conversation", run)
+
+
 def report_running_turns() -> None:
     """Hermes' health page leaves out chat and scheduled turns, and `swarm ls` and `up` go by it."""
 

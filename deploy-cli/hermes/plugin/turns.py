@@ -16,6 +16,16 @@ from .scope import NOWHERE, Scope, Turn
 from .spans import Tracer
 
 REMEMBERED_SESSIONS = 1024
+# Hermes gives up for these reasons without calling the turn a failure.
+GIVING_UP = {
+    "all_retries_exhausted_no_response": "The model did not answer.",
+    "budget_exhausted": "The turn ran out of steps.",
+    "empty_response_exhausted": "The model gave only empty replies.",
+    "error_near_max_iterations": "The turn failed in one of its last steps.",
+    "guardrail_halt": "Hermes stopped a loop of tool calls.",
+    "local_processing_error": "Hermes could not process the model's reply.",
+    "max_iterations_reached": "The turn ran out of steps.",
+}
 
 # For work that Hermes starts after a turn has returned, the latest turn of each session.
 latest_turns: dict[str, Scope] = {}
@@ -96,16 +106,28 @@ def begin(tracer: Tracer, agent: Any, message: object = None) -> tuple[Span, Tur
 
 
 def conclude(span: Span, result: dict[str, Any]) -> None:
-    reply, error = result.get("final_response"), result.get("error")
-    if result.get("interrupted"):
-        span.fail("interrupted", "The turn was stopped before it ended.")
-    elif error or result.get("failed"):
-        span.fail("turn_failed", str(error or reply or ""))
-    # Hermes gives a failed turn's error as its response too, and that is not the model's reply.
-    is_reply = span.error is None or result.get("partial") and reply != error
-    if reply and is_reply:
+    reply = result.get("final_response")
+    if why := failure(result):
+        span.fail("interrupted" if result.get("interrupted") else "turn_failed", why)
+    # A failed turn's response is Hermes' own words, unless the model was cut off or asked to sum up.
+    is_from_model = result.get("partial") or exit_reason(result) == "max_iterations_reached"
+    if reply and (why is None or is_from_model and reply != why):
         message = chat.message({"role": "assistant", "content": reply})
         span.texts["gen_ai.output.messages"] = [message]
+
+
+def failure(result: dict[str, Any]) -> str | None:
+    """Why a turn did not finish its work, if it did not."""
+    if result.get("interrupted"):
+        return "The turn was stopped before it ended."
+    if result.get("error") or result.get("failed"):
+        return str(result.get("error") or result.get("final_response") or "The turn failed.")
+    return GIVING_UP.get(exit_reason(result))
+
+
+def exit_reason(result: dict[str, Any]) -> str:
+    """Without the details that Hermes adds in parentheses."""
+    return str(result.get("turn_exit_reason")).partition("(")[0]
 
 
 def session_of(agent: Any) -> str:

@@ -67,6 +67,7 @@ def test_at_most_four_images_of_this_turn_cross(server):
         (502, {}),
         (200, []),
         (200, {"choices": [{"message": {"content": "no model"}, "finish_reason": "error"}]}),
+        (200, {"choices": [{"message": {"content": "Half of"}, "finish_reason": "length"}]}),
     ],
 )
 def test_a_failure_is_an_error_and_never_a_reply(server, status, answer):

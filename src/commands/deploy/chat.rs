@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde::Deserialize;
-use swarm_deploy::{BotName, Conversation, Fleet, NewTurn, Progress};
+use swarm_deploy::{BotName, Conversation, Error, Fleet, NewTurn, Progress};
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::inert;
 use swarm_model::time::{self, Nanos};
@@ -99,10 +99,11 @@ async fn say(
         fleet.cancel_turn(conversation, &turn).await?;
         bail!(Problem::new(ErrorKind::Unavailable, "the request was cancelled"));
     };
-    if let Ok(reply) = &reply {
+    if let Ok(reply) | Err(Error::TurnFailed { reply: Some(reply), .. }) = &reply {
         terminal::print(inert(reply))?;
     }
-    if fleet.setup().settings.tracing && growth.tree.is_none() && reply.is_ok() {
+    let has_turn = matches!(reply, Ok(_) | Err(Error::TurnFailed { .. }));
+    if fleet.setup().settings.tracing && growth.tree.is_none() && has_turn {
         let _ = timeout(TREE_TIMEOUT, growth.follow(|growth| growth.tree.is_some())).await;
     }
     Ok(reply.map(drop)?)
