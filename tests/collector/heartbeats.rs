@@ -20,6 +20,8 @@ fn only_the_latest_is_kept_and_every_interface_tells_of_it() {
             200
         );
     }
+    let forged = json!({"bot": "QA", "health": "idle"});
+    assert_eq!(post(&collector, &forged).send().unwrap().status(), 401);
 
     assert_eq!(
         store.sql("SELECT bot, health FROM health"),
