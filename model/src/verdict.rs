@@ -11,6 +11,8 @@ use crate::{Role, Span, Status, json, named_enum, producers, python};
 const TELLING_BYTES: usize = 400;
 /// The exit code of a command that `timeout` ended.
 const TIMEOUT_EXIT_CODE: i64 = 124;
+/// The exit code of a command that SIGINT ended.
+const INTERRUPT_EXIT_CODE: i64 = 130;
 
 named_enum! {
     /// A tool's result can give one while its span's status is OK.
@@ -50,7 +52,7 @@ impl Verdict {
         let says = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
         if says(&["timed out", "timed_out", "timeout", "did not answer within"]) {
             Self::TimedOut
-        } else if says(&["blocked", "policy_denied", "denied by policy"]) {
+        } else if says(&["blocked", "policy_denied", "denied by policy", "the user for approval"]) {
             Self::Blocked
         } else {
             Self::Failed
@@ -115,7 +117,11 @@ impl Flags {
         if self.exit_code_meaning.as_str().is_some_and(|meaning| meaning.contains("not an error")) {
             return None;
         }
-        let verdict = if code == TIMEOUT_EXIT_CODE { Verdict::TimedOut } else { Verdict::Failed };
+        let verdict = match code {
+            TIMEOUT_EXIT_CODE => Verdict::TimedOut,
+            INTERRUPT_EXIT_CODE => Verdict::Interrupted,
+            _ => Verdict::Failed,
+        };
         let printed = explanation(result).map(|words| format!(": {words}")).unwrap_or_default();
         Some((verdict, format!("exit code {code}{printed}")))
     }
@@ -177,5 +183,8 @@ mod tests {
         check(r#"{"exit_code": 1, "exit_code_meaning": "No matches (not an error)"}"#, None);
         let waiting = Some((Verdict::Blocked, "it waits for an approval"));
         check(r#"{"exit_code": -1, "error": "", "status": "pending_approval"}"#, waiting);
+        let held = Some((Verdict::Blocked, "Asking the user for approval."));
+        check(r#"{"status": "error", "error": "Asking the user for approval."}"#, held);
+        check(r#"{"exit_code": 130}"#, Some((Verdict::Interrupted, "exit code 130")));
     }
 }

@@ -54,6 +54,7 @@ pub struct Purge {
 impl Purge {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let Self { tree, bot, since, until, text, redact, dry_run, yes, spans } = self;
+        swarm_query::period(since, until)?;
         let is_shared = spans.store.is_some();
         let client = Client::connect(&existing(spans.to_read()?)?).await?;
         let tree = match tree {

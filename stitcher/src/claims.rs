@@ -158,6 +158,11 @@ fn by_token(token: &HandoffToken, turn: &Turn, calls: &[CallFacts]) -> Option<Ca
     // Whoever holds a bot's key can write a token, so the call must name that bot too.
     let best = calls.iter().filter(|it| it.call.may_go_to(turn)).min_by_key(|it| doubts(it))?;
     let (is_other_turn, is_other_text, had_ended) = doubts(best);
+    // A person may go on with a handoff's session, and that is a request of its own.
+    let is_long_over = best.call.awaited_end().is_some_and(|end| end + MAX_SKEW < turn.start_time);
+    if is_long_over && is_other_text {
+        return None;
+    }
     let is_named_turn = token.from_turn.is_some() && !is_other_turn;
     let is_named_call = is_unique(&token.tool_call_id) && !(is_other_turn && is_other_text);
     // The true call may be lost or late, while another with its id is not.

@@ -8,6 +8,8 @@ mod logs;
 #[cfg(test)]
 mod tests;
 
+use std::sync::LazyLock;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) use self::draft::Draft;
@@ -28,6 +30,9 @@ pub const REVISION: &str = "swarm.revision";
 
 /// Longer bot names are cut, since every row repeats one.
 const MAX_NAME_BYTES: usize = 256;
+
+static UNNAMED_AGENTS: LazyLock<Vec<&str>> =
+    LazyLock::new(|| producers::every(|producer| producer.unnamed_agents).copied().collect());
 
 const STATUS_CODE_OK: u64 = 1;
 const STATUS_CODE_ERROR: u64 = 2;
@@ -133,7 +138,9 @@ impl<'a> Origin<'a> {
     /// Applies the rules that hold for every producer.
     fn finish(&self, draft: Draft<'_, 'a>, found: &Found<'_, 'a>) -> Head<&'a str> {
         let Draft { mut head, agent, is_kind_known, .. } = draft;
-        let agent = agent.map(|name| clip(name, MAX_NAME_BYTES));
+        let is_telling =
+            |name: &&str| !UNNAMED_AGENTS.contains(name) || self.service.starts_with("unknown");
+        let agent = agent.filter(is_telling).map(|name| clip(name, MAX_NAME_BYTES));
         head.bot = self.bot.or(agent).unwrap_or(self.service);
         head.usage = head.usage.as_served();
         // Producers write 0 for a model whose price they do not know.

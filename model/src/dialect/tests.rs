@@ -96,3 +96,16 @@ fn counts_are_found_where_a_producer_hides_them() {
         Some(10)
     );
 }
+
+#[test]
+fn an_agent_that_was_given_no_name_goes_by_its_services() {
+    let bot = |service, agent| {
+        let attributes = vec![("gen_ai.agent.name", Text(agent))];
+        let span =
+            wire::Span { trace_id: &[1; 16], span_id: &[1; 8], attributes, ..Default::default() };
+        Origin::new(None, Source::Otlp, &[("service.name", Text(service))]).head(&span).unwrap().bot
+    };
+    assert_eq!(bot("billing", "agent"), "billing");
+    assert_eq!(bot("billing", "auditor"), "auditor");
+    assert_eq!(bot("unknown_service:python", "agent"), "agent");
+}

@@ -38,6 +38,12 @@ pub(crate) fn output(span: &Span) -> Option<Payload> {
 
 /// Whether the sender cut some of the span's text short, or left it out.
 pub(crate) fn lacks_text(span: &Span) -> bool {
+    // An SDK's limit on attributes drops some of a long prompt's messages, and leaves the others.
+    let may_be_text =
+        || span.head.kind == Kind::Llm || span.head.is_work() && input(span).is_none();
+    if span.body.dropped_attributes > 0 && may_be_text() {
+        return true;
+    }
     [INPUT, OUTPUT].into_iter().any(|side| {
         let mut as_sent = side.attributes(&span.body, |keys| keys.messages);
         as_sent.any(|value| value.as_str().is_some_and(json::is_cut_short))

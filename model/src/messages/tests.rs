@@ -67,6 +67,8 @@ fn text_that_the_sender_cut_or_dropped_is_known_as_such() {
     assert_eq!(dropped.input(), None);
     let shouted =
         span(Kind::Llm, json!({"input.value": "Do I...[TRUNCATED: original length 710]"}));
-    assert!([cut, marked, shouted, dropped].iter().all(Span::lacks_text));
+    let mut counted = span(Kind::Llm, json!({}));
+    counted.body.dropped_attributes = 1;
+    assert!([cut, marked, shouted, dropped, counted].iter().all(Span::lacks_text));
     assert!(!span(Kind::Llm, json!({"input.value": "Do I need it?"})).lacks_text());
 }

@@ -9,6 +9,7 @@ use crate::{Kind, Role};
 pub(super) const PRODUCER: Producer = Producer {
     oddities: Some(Oddities { keys: &["openinference.span.kind"], name_prefixes: &[], correct }),
     handoff_tools: &[KnownTool::new("handoff", Style::Transfer).to("kwargs.to_agent").saying("kwargs.reason")],
+    unnamed_agents: &["Agent"],
     ..Producer::EMPTY
 };
 

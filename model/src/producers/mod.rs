@@ -99,6 +99,8 @@ pub(crate) struct Producer {
     pub scheduler: Option<Scheduler>,
     /// What it puts before a bot's name to make the name of a service.
     pub service_prefixes: Names,
+    /// What it calls an agent that was given no name. The service's name tells such agents apart.
+    pub unnamed_agents: Names,
 }
 
 /// Corrections that a table cannot express.
@@ -150,6 +152,7 @@ impl Producer {
         ticket: |_, _| None,
         scheduler: None,
         service_prefixes: &[],
+        unnamed_agents: &[],
     };
 }
 

@@ -14,6 +14,7 @@ pub(super) const PRODUCER: Producer = Producer {
     handoff_tools: &[KnownTool::new("handoff_to_agent", Style::Transfer)
         .to("agent_name")
         .saying("message")],
+    unnamed_agents: &["Strands Agents"],
     ..Producer::EMPTY
 };
 

@@ -84,11 +84,19 @@ impl History<'_> {
         &self,
         period: Range<Nanos>,
     ) -> impl DoubleEndedIterator<Item = swarm_index::Result<StoredTurn>> {
-        self.view.turns_of_bot(self.bot, period, |stored| {
+        let turns = self.view.turns_of_bot(self.bot, period, |stored| {
             let turn = &stored.facts.turn;
             let is_talk = turn.purpose == Purpose::Conversation && turn.totals.llm_calls > 0;
             is_talk.then(|| stored.clone())
-        })
+        });
+        turns.filter_map(|stored| stored.and_then(|it| self.unless_subagents(it)).transpose())
+    }
+
+    /// A subagent that goes by the bot's name is given a new prompt for each task.
+    fn unless_subagents(&self, stored: StoredTurn) -> swarm_index::Result<Option<StoredTurn>> {
+        let handoff = stored.facts.turn.cause.filter(|it| it.link.is_some() && !it.takes_over);
+        let sender = handoff.map(|it| self.view.turn(it.turn_id)).transpose()?.flatten();
+        Ok(sender.is_none_or(|it| it.facts.turn.bot != self.bot).then_some(stored))
     }
 
     /// A turn between two starts, as near to the middle as there is one.

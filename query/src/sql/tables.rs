@@ -205,7 +205,7 @@ pub(super) mod logs;
 #[rustfmt::skip]
 fn spans() -> Vec<Column<Tree>> {
     let heads = [
-        column("trace_id", "As sent. Hermes has one for a whole session.", Cell::Text(|row| shown(head(row).trace_id))),
+        column("trace_id", "As sent. An unmodified Hermes has one for a whole session.", Cell::Text(|row| shown(head(row).trace_id))),
         column("span_id", "As sent.", Cell::Text(|row| shown(head(row).span_id))),
         column("parent_span_id", "As sent. That span may never arrive.", Cell::Text(|row| shown(head(row).parent_span_id?))),
         column("bot", "The token's owner, else `agent.name`, else the span's agent, else `service.name`.", Cell::Text(|row| text(&head(row).bot))),

@@ -4,8 +4,9 @@ use std::cell::OnceCell;
 
 use foldhash::HashMap;
 use swarm_model::Bill;
+use swarm_model::text::one_line;
 
-use super::{ANSWER_GRACE, FindingFacts, Rule, quote};
+use super::{ANSWER_GRACE, FindingFacts, QUOTE_WIDTH, Rule, quote};
 use crate::tree::{Assembly, Paired};
 use crate::{Handoff, Link, Outcome, Text, Totals, Turn, TurnStatus};
 
@@ -86,7 +87,7 @@ impl<'c> Case<'c, '_> {
         work
     }
 
-    fn failure(&self, handoff: &Handoff) -> Option<FindingFacts> {
+    fn failure(&self, handoff: &'c Handoff) -> Option<FindingFacts> {
         let what = match (handoff.call.outcome, self.receiver(handoff).map(|turn| turn.status)) {
             (_, Some(TurnStatus::Error)) => "failed in the receiver's turn",
             (_, Some(TurnStatus::Interrupted)) => "was interrupted in the receiver's turn",
@@ -94,12 +95,20 @@ impl<'c> Case<'c, '_> {
             (Outcome::TimedOut, None | Some(TurnStatus::Incomplete)) => "timed out",
             _ => return None,
         };
-        let (target, reply) = (target(handoff), quote(handoff.call.reply.as_ref()));
-        let detail = format!("the handoff to {target} {what}: {reply}");
-        // Any other reply is the receiver's own, which is worded differently each time.
-        let error = handoff.call.reply.as_ref().filter(|_| handoff.call.has_failed());
-        let finding = self.wasted(Rule::HandoffFailed, handoff, &detail);
-        Some(finding.resting_on(Some(error.map_or(what, Text::excerpt))))
+        let error = self.error(handoff);
+        let words = error.map(|it| format!(": {}", one_line(it, QUOTE_WIDTH))).unwrap_or_default();
+        let detail = format!("the handoff to {} {what}{words}", target(handoff));
+        Some(self.wasted(Rule::HandoffFailed, handoff, &detail).resting_on(error.or(Some(what))))
+    }
+
+    /// A receiver that failed knows best why. Otherwise the call's result does, if it is an error.
+    fn error(&self, handoff: &'c Handoff) -> Option<&'c str> {
+        let Assembly { turns, positions, .. } = self.assembly;
+        let receiver = handoff.to_turn_id.map(|id| &turns[positions[&id]]);
+        let at_receiver =
+            receiver.filter(|it| it.turn.status.is_failure()).and_then(|it| it.error());
+        let at_sender = handoff.call.reply.as_ref().filter(|_| handoff.call.has_failed());
+        at_receiver.map(|fault| fault.excerpt.as_str()).or(at_sender.map(Text::excerpt))
     }
 
     fn lost_reply(&self, handoff: &Handoff) -> Option<FindingFacts> {

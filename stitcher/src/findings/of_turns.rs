@@ -49,10 +49,7 @@ pub(super) fn request_failed(assembly: &Assembly<'_>, summary: &Summary) -> Opti
     }
     let (root, last) = (&assembly.turns[0], assembly.last_to_answer());
     let failed = if last.turn.status.is_failure() { last } else { root };
-    let faults = || failed.facts.faults.iter().rev();
-    let own =
-        faults().find(|it| Some(it.member) == failed.facts.own_span && !it.excerpt.is_empty());
-    let fault = own.or(faults().find(|it| !it.excerpt.is_empty()));
+    let fault = failed.error();
     let (what, error) = match summary.status {
         TurnStatus::Interrupted => ("was interrupted".to_owned(), Some("interrupted")),
         _ => (format!("failed: {}", words(fault)), fault.map(|it| it.excerpt.as_str())),

@@ -47,6 +47,14 @@ fn a_message_is_found_anywhere_in_the_arguments_and_inside_any_template() {
 }
 
 #[test]
+fn a_routines_run_is_not_caused_by_the_call_that_scheduled_it() {
+    let mut spans = asking(json!({ "prompt": ASKED }), ANSWERED, ASKED);
+    let run = spans.iter_mut().find(|it| it.0.head.name == "checker").unwrap();
+    run.0.body.attributes.insert("swarm.routine".into(), "Price check".into());
+    assert_eq!(teams(&trees(&spans)), ["planner", "checker"]);
+}
+
+#[test]
 fn the_reply_alone_links_a_call_that_sent_only_an_id() {
     let result = json!({ "answer": ANSWERED }).to_string();
     let found = trees(&asking(json!({"ticket": 7}), &result, ASKED));

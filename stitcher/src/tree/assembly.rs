@@ -4,7 +4,9 @@ use foldhash::HashMap;
 
 use super::TurnParts;
 use super::handoffs::{self, Paired};
-use crate::{Call, CallFacts, CallKind, Cause, Outcome, Turn, TurnFacts, TurnId, TurnStatus};
+use crate::{
+    Call, CallFacts, CallKind, Cause, Fault, Outcome, Turn, TurnFacts, TurnId, TurnStatus,
+};
 
 pub(crate) struct Assembly<'p> {
     pub parts: &'p [TurnParts],
@@ -22,6 +24,15 @@ pub(crate) struct Assembled<'p> {
     pub turn: Turn,
     /// Where a stand-in for it was folded away, the call by which it was found.
     pub found_by: Option<&'p CallFacts>,
+}
+
+impl<'p> Assembled<'p> {
+    /// The fault that best explains a failed turn: its own span's, or else its last.
+    pub fn error(&self) -> Option<&'p Fault> {
+        let mut telling = self.facts.faults.iter().rev().filter(|it| !it.excerpt.is_empty());
+        let own = telling.clone().find(|it| Some(it.member) == self.facts.own_span);
+        own.or_else(|| telling.next())
+    }
 }
 
 impl<'p> Assembly<'p> {
