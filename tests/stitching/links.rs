@@ -133,9 +133,9 @@ fn with_no_text_timing_links_only_a_lone_candidate_once_the_caller_has_ended() {
 
 #[test]
 fn a_token_links_whatever_the_clocks_say_but_only_for_the_bot_that_was_called() {
-    let claiming = |id, bot| {
+    let claiming = |id, bot, message| {
         let token = format!("ho.a.{:016x}.{}.0badcafe", 10, hex::encode("call_11"));
-        agent(id, "other words", "")
+        agent(id, message, "")
             .of(bot)
             .in_trace(id.into())
             .during(3000.0, 3001.0)
@@ -145,11 +145,14 @@ fn a_token_links_whatever_the_clocks_say_but_only_for_the_bot_that_was_called() 
         &[asking(10, (ASKED, "ok"), (0.0, 4.0)), turn(20, "b", (ASKED, "ok"), (1.0, 3.98))]
             .concat(),
     );
-    stitched.add(&[claiming(40, "mallory")]);
+    stitched.add(&[claiming(40, "mallory", ASKED)]);
     assert_eq!(links(&stitched), [(Link::Content, Some(20))]);
-    stitched.add(&[claiming(30, "b")]);
+    stitched.add(&[claiming(30, "b", ASKED)]);
     assert_eq!(links(&stitched), [(Link::Token, Some(30))]);
     assert_eq!(stitched.trees().len(), 3);
+    stitched.add(&[claiming(50, "b", "A person asks something else in that session.")]);
+    assert_eq!(links(&stitched), [(Link::Token, Some(30))]);
+    assert_eq!(stitched.trees().len(), 4);
 }
 
 #[test]
