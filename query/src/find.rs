@@ -26,7 +26,7 @@ impl Prefix {
     fn parse(digits: &str) -> Option<Self> {
         let padded = |digits: String| digits.parse::<TraceId>().ok();
         let (first, last) = (padded(format!("{digits:0<32}"))?, padded(format!("{digits:f<32}"))?);
-        (digits.len() >= MIN_PREFIX_DIGITS).then_some(Self(first.0..=last.0))
+        Some(Self(first.0..=last.0))
     }
 
     fn begins_span_id(&self, id: u64) -> bool {
@@ -47,6 +47,10 @@ pub(crate) fn tree_of(view: &View, id: &str) -> Result<TurnId> {
     } else if let Ok(span) = digits.parse() {
         tree_of_short_id(view, span)?
     } else if let Some(prefix) = Prefix::parse(&digits) {
+        if digits.len() < MIN_PREFIX_DIGITS {
+            let problem = format!("give at least {MIN_PREFIX_DIGITS} digits of an id");
+            return Err(Problem::input(problem).into());
+        }
         trees_with_prefix(view, &prefix)?.into_iter().at_most_one().map_err(|trees| {
             Problem::input(format!("more than one id begins with {digits}")).hint(format!(
                 "give more digits; it fits the trees {}",

@@ -162,6 +162,9 @@ impl<'t> Outline<'t> {
             [("model", path.model), ("tools", path.tool), ("waiting", path.waiting)];
         let shares = shares.map(|(name, share)| format!("{name} {}", time::duration(share)));
         write!(formatter, "\ncritical path: {}", shares.join(" · "))?;
+        if path.afterwards >= time::SECOND {
+            write!(formatter, "; work went on for {} more", time::duration(path.afterwards))?;
+        }
         for (bot, totals) in self.tree.totals_by_bot() {
             let facts = [counted(totals.llm_calls, "model call")]
                 .into_iter()

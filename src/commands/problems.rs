@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use swarm_model::text::{count, one_line};
 use swarm_model::time::{self, Nanos};
-use swarm_query::problems::{ProblemFilter, ProblemGroup, ProblemOrder, State};
+use swarm_query::problems::{ProblemFilter, ProblemGroup, ProblemOrder, State, Trend};
 use swarm_server::Client;
 
 use crate::settings::{Spans, one_of};
@@ -82,7 +82,13 @@ impl Problems {
 
     async fn fetch(&self, client: Client) -> anyhow::Result<Vec<ProblemGroup>> {
         if let Some(state) = self.decision() {
-            return Ok(client.decide(self.ids.clone(), state).await?);
+            let decided = client.decide(self.ids.clone(), state).await?;
+            if state == State::Resolved && decided.iter().any(|it| it.trend == Trend::Ongoing) {
+                terminal::note(
+                    "warning: that hides a problem which is still going on; --reopen shows it",
+                );
+            }
+            return Ok(decided);
         }
         let Self { since, until, all, sort: order, .. } = *self;
         let filter = |id| ProblemFilter { id, bot: self.bot.clone(), since, until, all, order };

@@ -66,7 +66,11 @@ impl Sessions {
         } else if sessions.is_empty() {
             terminal::note(format_args!("no sessions in {place}"));
         } else {
+            let may_be_more = sessions.len() == limit;
             print_list(sessions)?;
+            if may_be_more {
+                terminal::note("there may be more sessions; -n says how many to list");
+            }
         }
         Ok(ExitCode::SUCCESS)
     }

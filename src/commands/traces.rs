@@ -7,6 +7,7 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use swarm_model::Purpose;
 use swarm_model::text::{inert_json, one_line};
 use swarm_model::time::{self, MINUTE, Nanos};
@@ -29,10 +30,11 @@ pub struct Traces {
     /// Only the trees in which this bot took part
     bot: Option<String>,
     /// Only the tree that holds this tree, turn, trace or span id. Its first digits are enough
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     #[arg(long, value_name = "ID", conflicts_with_all = ["bot", "at", "since", "until", "sort", "search", "failed", "follow"])]
     tree: Option<String>,
     /// Print one step whole, such as a model call with all its prompt. --ids gives the ids
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     #[arg(conflicts_with_all = ["bot", "tree", "at", "since", "until", "sort", "search", "failed", "follow", "explain", "messages", "ids"])]
     span: Option<String>,
     /// Only the trees that began in this minute: 09:14 or 2027-01-31T09:14
@@ -117,7 +119,11 @@ impl Traces {
             terminal::print_json(&listing.trees)?;
             return Ok(ExitCode::SUCCESS);
         }
+        let may_be_more = listing.trees.len() == self.limit;
         self.show(client, &self.filter(), listing.trees).await?;
+        if may_be_more && self.at.or(self.since).or(self.until).is_some() {
+            terminal::note("that period may have more trees; -n says how many to draw");
+        }
         if self.follow {
             self.follow(&place, listing.revision).await?;
         }

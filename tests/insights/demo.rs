@@ -29,6 +29,8 @@ fn each_question_of_the_manual_has_its_answer_in_the_demo() {
         ("sql --saved cost-by-routine --since 2d", "reconcile payments"),
         ("sql --saved loops", "work keeps coming back"),
         ("traces --sort duration --until 1h -n 1 --explain", "COPY 18204"),
+        ("traces --sort duration -n 1 --explain", " min · waiting"),
+        ("sql --saved slowest-requests", "engineer: terminal"),
         ("findings --rule routine_missed", "usage report"),
         ("bot analyst", "bot_down"),
         ("sql --saved blocked", "paste.example"),

@@ -27,6 +27,13 @@ fn listed(store: &Store, command: &str, field: &str) -> String {
 }
 
 #[test]
+fn a_minute_that_the_clocks_repeat_is_the_first_of_the_two() {
+    let store = Store::new().with("TZ", "EST5EDT,M3.2.0,M11.1.0");
+    let refusal = store.fail(&["traces", "--since", "2026-11-01T01:30", "--until", "2026-01-01"]);
+    assert!(refusal.contains("since 2026-11-01T01:30:00-04:00"), "{refusal}");
+}
+
+#[test]
 fn every_command_reads_and_writes_times_in_the_local_zone() {
     let (store, period) = (store(), "--since 2026-09-21T23:14 --until 2026-09-21T14:15Z");
     for (command, field) in [

@@ -53,7 +53,8 @@ fn a_resolved_problem_reopens_when_it_returns() {
         denial.in_trace(id.into()).during(id as f64, id as f64)
     };
     let handoffs = [failed_handoff(1, "bob", 0.0), failed_handoff(2, "bob", 100.0)];
-    for [first, second] in [handoffs, [denial(1), denial(2)]] {
+    let slow_one_last = [handoffs[1].clone(), handoffs[0].clone()];
+    for [first, second] in [handoffs, slow_one_last, [denial(1), denial(2)]] {
         let store = Store::new();
         import(&store, &[first]);
         store.run(&["problems", &only_id(&store), "--resolve"]);

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use chrono::{DateTime, Days, FixedOffset, Local, NaiveDateTime, NaiveTime, TimeZone};
+use chrono::{
+    DateTime, Days, FixedOffset, Local, MappedLocalTime, NaiveDateTime, NaiveTime, TimeZone,
+};
 
 use super::{LATEST, Nanos, now};
 
@@ -49,7 +51,12 @@ fn instant_seen_from(text: &str, now: Nanos, zone: &impl TimeZone) -> Result<Nan
         None => {
             let clock = zone.timestamp_nanos(now).naive_local();
             let local = without_zone(text, clock).ok_or(ParseError::Instant)?;
-            zone.from_local_datetime(&local).earliest().ok_or(ParseError::Skipped)?.to_utc()
+            match zone.from_local_datetime(&local) {
+                MappedLocalTime::Single(time) => time.to_utc(),
+                // The machine's zone gives the two in order of offset, and not of time.
+                MappedLocalTime::Ambiguous(one, other) => one.min(other).to_utc(),
+                MappedLocalTime::None => return Err(ParseError::Skipped),
+            }
         }
     };
     let nearest_limit = if time.timestamp() < 0 { 0 } else { LATEST };

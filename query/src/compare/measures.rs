@@ -90,7 +90,11 @@ pub(super) fn differences(sides: &[Vec<Request>; 2]) -> Vec<Difference> {
     let values = |value: fn(&Request) -> Option<f64>| {
         sides.each_ref().map(|all| ascending(all.iter().filter_map(value)))
     };
-    let average = |measure, unit, value| shift(measure, unit, &values(value), mean);
+    let average = |measure, unit, value| {
+        let values = values(value);
+        let known = |side: usize| Some(values[side].len()).filter(|it| *it < sides[side].len());
+        Difference { known_for: [0, 1].map(known), ..shift(measure, unit, &values, mean) }
+    };
     let durations = values(|it| it.duration_ms);
     vec![
         share("requests that failed", |it| it.has_failed),

@@ -66,6 +66,8 @@ pub struct Difference {
     pub unit: Unit,
     pub before: Option<f64>,
     pub after: Option<f64>,
+    /// For each side in which only some requests have the measure, how many do.
+    pub known_for: [Option<usize>; 2],
     /// How often chance alone would give such a difference, allowing for how many were looked at.
     pub p_value: f64,
     pub judgement: Judgement,
@@ -197,7 +199,16 @@ fn of_problems(
 impl Difference {
     fn new(measure: &str, unit: Unit, [before, after]: [Option<f64>; 2], p_value: f64) -> Self {
         let (measure, judgement) = (measure.to_owned(), Judgement::Unknown);
-        Self { measure, problem_id: None, unit, before, after, p_value, judgement }
+        Self {
+            measure,
+            problem_id: None,
+            unit,
+            before,
+            after,
+            known_for: [None; 2],
+            p_value,
+            judgement,
+        }
     }
 
     fn of_shares(measure: &str, shares: [Share; 2]) -> Self {
@@ -222,14 +233,18 @@ impl Difference {
 
     /// The value before, the value after and the change, for a person.
     pub fn in_words(&self) -> [String; 3] {
-        let shown = |value: Option<f64>| value.map_or("?".into(), |it| self.unit.show(it));
+        let shown = |value: Option<f64>, side: usize| match (value, self.known_for[side]) {
+            (None, _) => "?".into(),
+            (Some(value), None) => self.unit.show(value),
+            (Some(value), Some(some)) => format!("{} (of {some})", self.unit.show(value)),
+        };
         let change = match self.before.zip(self.after) {
             Some((old, new)) if old == new => String::new(),
             Some((old, new)) if old > 0.0 => format!("{:+.0}%", 100.0 * (new / old - 1.0)),
             Some(_) => "new".into(),
             None => String::new(),
         };
-        [shown(self.before), shown(self.after), change]
+        [shown(self.before, 0), shown(self.after, 1), change]
     }
 }
 

@@ -124,12 +124,14 @@ impl Reader {
     pub fn decide(&self, ids: &[String], state: State, now: Nanos) -> Result<Vec<ProblemGroup>> {
         let _deciding = DECIDING.lock();
         let mut triage = Triage::read(self.folder())?;
-        let everything = ProblemFilter { all: true, ..ProblemFilter::default() };
-        let problems = list(&self.view()?, &triage, &everything, now)?;
+        let always = period(None, None)?;
+        let tallies = Tallies::of(&self.view()?, &always, now, |_| {})?;
+        let problems = groups(&tallies, &always, &triage, now);
         let mut decided: Vec<_> = ids.iter().map(|id| named(&problems, id)).try_collect()?;
         for problem in &mut decided {
-            triage.decide(&problem.problem_id, state, problem.last_seen);
-            problem.state = triage.state(&problem.signature, problem.last_seen);
+            let times = &tallies.by_signature[&problem.signature].times;
+            triage.decide(&problem.problem_id, state, times);
+            problem.state = triage.state(&problem.signature, times);
         }
         triage.forget_unless(|id| problems.iter().any(|it| it.problem_id == id));
         triage.write(self.folder())?;
@@ -144,15 +146,8 @@ pub(crate) fn list(
     now: Nanos,
 ) -> Result<Vec<ProblemGroup>> {
     let period = period(filter.since, filter.until)?;
-    let tallies = Tallies::of(view, &period, now, |_| {})?;
-    let timeline = Timeline::of(&tallies, &period, now);
-    let wanted = tallies
-        .by_signature
-        .into_iter()
-        .filter(|(signature, _)| filter.bot.as_ref().is_none_or(|bot| signature.concerns(bot)));
-    let mut problems = Vec::from_iter(
-        wanted.map(|(signature, tally)| ProblemGroup::new(signature, tally, &timeline, triage)),
-    );
+    let mut problems = groups(&Tallies::of(view, &period, now, |_| {})?, &period, triage, now);
+    problems.retain(|it| filter.bot.as_ref().is_none_or(|bot| it.signature.concerns(bot)));
     if problems.is_empty() {
         bots::refuse_unknown(view, filter.bot.as_deref())?;
     }
@@ -168,6 +163,18 @@ pub(crate) fn list(
     Ok(problems)
 }
 
+fn groups(
+    tallies: &Tallies,
+    period: &Range<Nanos>,
+    triage: &Triage,
+    now: Nanos,
+) -> Vec<ProblemGroup> {
+    let timeline = Timeline::of(tallies, period, now);
+    let all = tallies.by_signature.iter();
+    all.map(|(signature, tally)| ProblemGroup::new(signature.clone(), tally, &timeline, triage))
+        .collect()
+}
+
 fn named(problems: &[ProblemGroup], id: &str) -> Result<ProblemGroup> {
     let (start, shown) = (id.trim().to_lowercase(), one_line(id, 64));
     let found = problems.iter().filter(|it| !start.is_empty() && it.problem_id.starts_with(&start));
@@ -180,7 +187,7 @@ fn named(problems: &[ProblemGroup], id: &str) -> Result<ProblemGroup> {
 }
 
 impl ProblemGroup {
-    fn new(signature: Signature, tally: Tally, timeline: &Timeline, triage: &Triage) -> Self {
+    fn new(signature: Signature, tally: &Tally, timeline: &Timeline, triage: &Triage) -> Self {
         let (first_seen, last_seen) =
             tally.times.iter().copied().minmax().into_option().unwrap_or_default();
         // The order is fixed so that the same dollars always add up to the same sum.
@@ -188,7 +195,7 @@ impl ProblemGroup {
         let trees = Vec::from_iter(trees);
         let holds_now = signature.is_of_the_present() || signature.rule == Rule::OpenTooLong.name();
         Self {
-            state: triage.state(&signature, last_seen),
+            state: triage.state(&signature, &tally.times),
             problem_id: signature.id(),
             signature,
             count: tally.times.len() as i64,
@@ -199,7 +206,7 @@ impl ProblemGroup {
             history: timeline.history(&tally.times),
             wasted_tokens: trees.iter().filter_map(|it| it.wasted_tokens).sum1(),
             wasted_usd: trees.iter().filter_map(|it| it.wasted_usd).sum1(),
-            examples: tally.examples,
+            examples: tally.examples.clone(),
         }
     }
 

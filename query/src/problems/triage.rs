@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::named_enum;
-use swarm_model::time::Nanos;
+use swarm_model::time::{DAY, Nanos};
 use swarm_store::files;
 
 use super::Signature;
@@ -14,6 +15,9 @@ use crate::Result;
 
 const FILE_NAME: &str = "problems.json";
 const VERSION: u64 = 1;
+/// How far back from a problem's last time a decision lists the earlier ones, and how many at most.
+const LONGEST_WORK: Nanos = DAY;
+const MAX_RECENT: usize = 1000;
 
 named_enum! {
     State {
@@ -34,12 +38,23 @@ impl State {
     }
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Decision {
     state: State,
     /// When the problem had last happened, by its bot's clock. The operator's clock would hide a
     /// return that was already on its way, or that a slow clock dates too early.
     last_seen: Nanos,
+    /// Its latest times up to then, in order. Work is dated by its start, so a slow request that
+    /// fails after the decision may lie among them.
+    recent: Vec<Nanos>,
+}
+
+impl Decision {
+    fn covers(&self, time: Nanos) -> bool {
+        let is_too_old_to_tell = time < self.last_seen - LONGEST_WORK
+            || self.recent.len() == MAX_RECENT && time < self.recent[0];
+        is_too_old_to_tell || self.recent.binary_search(&time).is_ok()
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -76,10 +91,13 @@ impl Triage {
         Ok(files::replace(&path, &json).map_err(failure(&path))?)
     }
 
-    /// The state of a problem that last happened at `last_seen`.
-    pub fn state(&self, signature: &Signature, last_seen: Nanos) -> State {
+    /// The state of a problem that happened at these times.
+    pub fn state(&self, signature: &Signature, times: &[Nanos]) -> State {
         let Some(decision) = self.problems.get(&signature.id()) else { return State::Open };
-        let has_returned = last_seen > decision.last_seen;
+        let has_returned = times.iter().any(|time| match signature.is_of_the_present() {
+            true => *time > decision.last_seen,
+            false => !decision.covers(*time),
+        });
         match decision.state {
             State::Resolved if has_returned => State::Reopened,
             // To know of one outage is not to know of the next.
@@ -90,13 +108,16 @@ impl Triage {
 
     /// Whether no decision covers what happened at an instant.
     pub fn leaves_open(&self, occurrence: impl Into<Signature>, time: Nanos) -> bool {
-        self.problems.is_empty() || self.state(&occurrence.into(), time).needs_attention()
+        self.problems.is_empty() || self.state(&occurrence.into(), &[time]).needs_attention()
     }
 
-    pub fn decide(&mut self, id: &str, state: State, last_seen: Nanos) {
+    pub fn decide(&mut self, id: &str, state: State, times: &[Nanos]) {
+        let last_seen = times.iter().copied().max().unwrap_or_default();
+        let recent = times.iter().copied().filter(|time| *time >= last_seen - LONGEST_WORK);
+        let recent = recent.sorted_unstable().dedup().tail(MAX_RECENT).collect();
         match state.needs_attention() {
             true => self.problems.remove(id),
-            false => self.problems.insert(id.to_owned(), Decision { state, last_seen }),
+            false => self.problems.insert(id.to_owned(), Decision { state, last_seen, recent }),
         };
     }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::cast::{ANALYST, BILLING, Bot, ENGINEER};
 use super::plot::{Tool, Turn, shell, tool};
-use super::{ANALYST_DOWN, DAY, ENGINEER_STUCK, HOUR, MINUTE};
+use super::{ANALYST_DOWN, DAY, HOUR, MINUTE};
 
 struct Routine {
     name: &'static str,
@@ -52,11 +52,7 @@ impl Routine {
 
     /// When its bot last could have begun a run that is over by now.
     fn last_chance(&self, now: f64) -> f64 {
-        now - if self.bot.name == ANALYST.name {
-            ANALYST_DOWN
-        } else {
-            ENGINEER_STUCK + 5.0 * MINUTE
-        }
+        now - if self.bot.name == ANALYST.name { ANALYST_DOWN } else { 5.0 * MINUTE }
     }
 }
 

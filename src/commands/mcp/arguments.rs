@@ -89,6 +89,9 @@ pub struct Findings {
     #[serde(default)]
     #[schemars(with = "Option<String>")]
     pub sort: FindingOrder,
+    /// Only those of this rule, such as loop or request_failed.
+    #[schemars(with = "Option<String>")]
+    pub rule: Option<swarm_stitcher::findings::Rule>,
     /// Also what the operator has acknowledged, muted or resolved.
     #[serde(default)]
     pub all: bool,

@@ -101,7 +101,7 @@ impl Tools {
                 bot: request.bot,
                 since: instant(request.since)?,
                 until: instant(request.until)?,
-                rule: None,
+                rule: request.rule,
                 open: !request.all,
                 order: request.sort,
             };

@@ -14,14 +14,16 @@ pub struct CriticalPath {
     pub tool: Nanos,
     /// Starting a bot, carrying a handoff, and the gaps between steps.
     pub waiting: Nanos,
+    /// For how long other turns went on after the root had ended. That is no part of the path.
+    pub afterwards: Nanos,
     /// The positions of its lines, in order.
     pub lines: Vec<usize>,
 }
 
 impl Tree {
-    /// When a line began and ended, if that was really measured.
+    /// When a line began and ended, if that was really measured. One that is running ends now.
     pub fn interval(&self, line: &Line) -> Option<(Nanos, Nanos)> {
-        match self.span_of(line) {
+        let (start, end) = match self.span_of(line) {
             Some(placed) => {
                 let head = &placed.span.head;
                 (!head.time_estimated).then(|| (head.start(), head.end()))
@@ -30,7 +32,15 @@ impl Tree {
                 let turn = &self.turns[line.turn];
                 (!turn.time_estimated).then_some((turn.start_time, turn.end_time))
             }
-        }
+        }?;
+        let so_far = self.summary.duration().filter(|_| self.is_running(line));
+        Some((start, so_far.map_or(end, |so_far| end.max(self.summary.start_time + so_far))))
+    }
+
+    pub fn is_running(&self, line: &Line) -> bool {
+        self.summary.is_open
+            && !self.turns[line.turn].is_complete()
+            && self.span_of(line).is_none_or(|placed| placed.span.head.is_open())
     }
 
     /// Works back from the root's end, each time into the child that ended last.
@@ -38,6 +48,7 @@ impl Tree {
         let (mut children, handoffs) = (self.timed_children(), self.handoffs_by_call());
         let mut path = CriticalPath::default();
         let root = self.interval(&self.lines[0]).map(|(start, end)| Timed { line: 0, start, end });
+        path.afterwards = root.map_or(0, |root| (self.summary.end_time - root.end).max(0));
         let mut stack = Vec::from_iter(root);
         while let Some(Timed { line, start, end }) = stack.pop() {
             let (mut own, mut reached) = (0, end);

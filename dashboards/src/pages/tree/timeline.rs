@@ -119,9 +119,7 @@ impl Timeline<'_> {
         let has_children =
             self.tree.lines.get(position + 1).is_some_and(|next| next.depth > line.depth);
         let took = placed.map_or(turn.duration(), |placed| placed.span.head.duration());
-        let is_running = self.tree.summary.is_open
-            && !turn.is_complete()
-            && placed.is_none_or(|placed| placed.span.head.is_open());
+        let is_running = self.tree.is_running(line);
         let running_since = self.tree.interval(line).filter(|_| is_running).map(|(start, _)| start);
         html! {
             a.row.(parts::colour(&turn.bot)).turn[line.is_turn].call[handoff.is_some()].failed[has_failed]
