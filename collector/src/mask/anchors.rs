@@ -12,6 +12,7 @@ use super::cursor::is_word_byte;
 use super::kinds::SHAPES;
 use super::names::STEMS;
 use super::sieve::Sieve;
+use super::structures::MAX_FLAG_BYTES;
 use super::variables::may_start_key;
 
 /// Whether there is an anchor at some place depends on no more than this many bytes from there on.
@@ -35,6 +36,8 @@ pub(super) enum Kind {
     Shape { shape: u8, length: u8 },
     /// An equals sign before something like a key.
     Equals,
+    /// In protobuf, the lengths and the dash that start a value such as `-p`.
+    Flag,
 }
 
 impl Anchor {
@@ -42,7 +45,7 @@ impl Anchor {
         match self.kind {
             Kind::Name { stem } => self.start + STEMS[usize::from(stem)].text.len(),
             Kind::Shape { length, .. } => self.start + usize::from(length),
-            Kind::Equals => self.start + 1,
+            Kind::Equals | Kind::Flag => self.start + 1,
         }
     }
 }
@@ -71,6 +74,8 @@ static TABLES: LazyLock<Tables> = LazyLock::new(|| {
                 .push((anchor.as_bytes().to_vec(), kind));
         }
     }
+    // The length of an `AnyValue`, the tag of its string, and the length of that.
+    literals.extend((2..=MAX_FLAG_BYTES).map(|it| (vec![it + 2, 0x0a, it, b'-'], Kind::Flag)));
     literals.dedup();
     Tables {
         sieve: Sieve::new(literals.iter().map(|(literal, _)| &literal[..])),
@@ -98,7 +103,7 @@ pub(super) fn find(text: &[u8], range: Range<usize>, anchors: &mut Vec<Anchor>) 
         {
             let is_whole = || match kind {
                 Kind::Name { stem } => STEMS[usize::from(*stem)].word_end(text, start).is_some(),
-                Kind::Shape { .. } | Kind::Equals => true,
+                Kind::Shape { .. } | Kind::Equals | Kind::Flag => true,
             };
             if start < range.end && rest.starts_with(literal) && is_whole() {
                 anchors.push(Anchor { start, kind: *kind });

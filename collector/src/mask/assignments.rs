@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::cursor::{Cursor, is_word_byte, unescaped};
 use super::extent::{
-    MAX_GAP, MAX_VALUE_BYTES, after_type, ends_value, ends_word, is_blank, is_quote, opening_quote,
-    paired_value, phrase_end, string, word_end,
+    MAX_GAP, MAX_VALUE_BYTES, after_type, eat_gap, ends_value, ends_word, is_blank, is_quote,
+    opening_quote, paired_value, phrase_end, string, word_end,
 };
 use super::names::{Meaning, Name};
 use super::values::{Standing, is_expression, is_identifier, is_secret, is_worded};
@@ -64,9 +64,10 @@ impl<'a> Assignment<'a> {
     }
 
     fn after_name(&mut self, mut cursor: Cursor) {
+        cursor.eat_colours();
         let is_quoted = cursor.eat_if(is_quote).is_some();
         cursor.eat_while(3, |byte| b"*`[])".contains(&byte));
-        let is_spaced = cursor.eat_while(MAX_GAP, is_blank) > 0;
+        let is_spaced = eat_gap(&mut cursor);
         let start = cursor;
         let separator = cursor.next();
         let is_spaced_after = cursor.peek().is_some_and(is_blank);
@@ -116,7 +117,7 @@ impl<'a> Assignment<'a> {
     }
 
     fn after_equals(&mut self, mut cursor: Cursor, is_spaced: bool, is_name_quoted: bool) {
-        let has_space_after = cursor.eat_while(MAX_GAP, is_blank) > 0;
+        let has_space_after = eat_gap(&mut cursor);
         let is_in_data = self.is_flag()
             || self.is_in_capitals()
             || matches!(self.before, [.., b'?' | b'&' | b';' | b'='] | [.., b'0', b'2', b'6']);
@@ -135,7 +136,7 @@ impl<'a> Assignment<'a> {
     fn after_colon(&mut self, mut cursor: Cursor, is_name_quoted: bool) {
         // Markdown: `**Password:** …`.
         cursor.eat("**");
-        let is_spaced = cursor.eat_while(MAX_GAP, is_blank) > 0;
+        let is_spaced = eat_gap(&mut cursor);
         if let Some(value) = after_type(cursor) {
             return self.quoted(value, Standing::Literal);
         }
@@ -213,7 +214,7 @@ impl<'a> Assignment<'a> {
 
     /// A value that is given outright. Without quotes it has the standing `unquoted`, if any.
     fn value(&mut self, mut cursor: Cursor, unquoted: Option<Standing>) {
-        cursor.eat_while(MAX_GAP, is_blank);
+        eat_gap(&mut cursor);
         match (opening_quote(cursor), unquoted) {
             (Some(_), Some(Standing::Near)) => self.quoted(cursor, Standing::Near),
             (Some(_), _) => self.quoted(cursor, Standing::Literal),
@@ -233,7 +234,7 @@ impl<'a> Assignment<'a> {
 
     /// A string, or each string of a list.
     fn quoted(&mut self, mut cursor: Cursor, standing: Standing) {
-        cursor.eat_while(MAX_GAP, is_blank);
+        eat_gap(&mut cursor);
         let is_list = cursor.peek() == Some(b'[');
         let standing = if is_list { Standing::Near } else { standing };
         while let Some((inside, end)) = opening_quote(cursor).and_then(string) {
@@ -247,7 +248,10 @@ impl<'a> Assignment<'a> {
     }
 
     fn quoted_value(&mut self, cursor: Cursor, end: usize, standing: Standing) {
-        let inside = Cursor { text: &cursor.text[..end], at: cursor.at };
+        let mut inside = Cursor { text: &cursor.text[..end], at: cursor.at };
+        inside.eat_colours();
+        // What is coloured inside its quotes ends with its colour.
+        let end = if inside.at > cursor.at { word_end(inside).at } else { end };
         if self.meaning == Meaning::Cookies {
             return self.cookies(inside);
         }

@@ -2,6 +2,10 @@
 
 /// Stands for an escaped character that is not ASCII.
 const NOT_ASCII: u8 = 0x80;
+/// Starts a code for a terminal.
+const ESCAPE: u8 = 0x1b;
+const MAX_COLOURS: usize = 8;
+const MAX_COLOUR_BYTES: usize = 40;
 
 /// A place in a text. It yields one byte for each escape, so `\\\"` is a quote and `\\n` a line end.
 #[derive(Clone, Copy)]
@@ -54,6 +58,21 @@ impl Cursor<'_> {
         (0..limit).take_while(|_| self.eat_if(&is_wanted).is_some()).count()
     }
 
+    /// Passes a terminal's codes for colours, and for clearing the line, as `grep` adds to those.
+    pub fn eat_colours(&mut self) {
+        for _ in 0..MAX_COLOURS {
+            let mut ahead = *self;
+            if ahead.next() != Some(ESCAPE) || !ahead.eat("[") {
+                return;
+            }
+            ahead.eat_while(MAX_COLOUR_BYTES, |byte| byte.is_ascii_digit() || byte == b';');
+            if !matches!(ahead.next(), Some(b'm' | b'K')) {
+                return;
+            }
+            *self = ahead;
+        }
+    }
+
     /// How many strings the quote that comes next is inside: 0 for `"`, 1 for `\"`, 2 for `\\\"`.
     pub fn quote_depth(self) -> u32 {
         self.backslashes().trailing_ones()
@@ -71,6 +90,9 @@ impl Cursor<'_> {
             [byte @ (b'"' | b'\'' | b'/'), ..] => (*byte, backslashes + 1),
             [b'n' | b'r', ..] => (b'\n', backslashes + 1),
             [b't', ..] => (b'\t', backslashes + 1),
+            [b'x', b'1', b'b', b'[', ..] | [b'0', b'3', b'3', b'[', ..] => {
+                (ESCAPE, backslashes + 3)
+            }
             [b'u', rest @ ..] if let Some(code) = rest.get(..4).and_then(code) => {
                 (u8::try_from(code).map_or(NOT_ASCII, |byte| byte.min(NOT_ASCII)), backslashes + 5)
             }
@@ -113,6 +135,7 @@ pub(super) fn ends_in_escape(before: &[u8]) -> bool {
         [.., b'\\', b'n' | b'r' | b't'] | [.., b'\\', b'u', _, _, _, _] => true,
         [.., b'%', b'0'..=b'7', low] => low.is_ascii_hexdigit(),
         [.., b'[' | b';', b'0'..=b'9', b'm'] | [.., b'[' | b';', _, b'0'..=b'9', b'm'] => true,
+        [.., b';', _, _, b'0'..=b'9', b'm'] | [.., ESCAPE | b'b' | b'3', b'[', b'm' | b'K'] => true,
         _ => false,
     }
 }

@@ -29,6 +29,14 @@ pub(super) fn is_blank(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t')
 }
 
+/// Passes blanks, and the colours around them. Says whether there was a blank.
+pub(super) fn eat_gap(cursor: &mut Cursor) -> bool {
+    cursor.eat_colours();
+    let is_spaced = cursor.eat_while(MAX_GAP, is_blank) > 0;
+    cursor.eat_colours();
+    is_spaced
+}
+
 pub(super) fn is_quote(byte: u8) -> bool {
     matches!(byte, b'"' | b'\'' | b'`')
 }
@@ -123,11 +131,13 @@ pub(super) fn phrase_end(mut cursor: Cursor) -> Option<usize> {
 
 /// Whether nothing follows on the line but a comment or more settings.
 pub(super) fn ends_value(mut cursor: Cursor) -> bool {
-    let is_spaced = cursor.eat_while(MAX_GAP, is_blank) > 0;
+    let is_spaced = eat_gap(&mut cursor);
     let mut next = cursor;
-    let starts_setting = (is_spaced || next.eat_any(&[";", "&"]))
-        && next.eat_while(MAX_GAP, is_word_byte) > 0
-        && next.eat("=");
+    let starts_setting =
+        (is_spaced || next.eat_any(&[";", "&"])) && next.eat_while(MAX_GAP, is_word_byte) > 0 && {
+            next.eat_colours();
+            next.eat("=")
+        };
     starts_setting || cursor.peek().is_none_or(|byte| b"\r\n#\"'".contains(&byte))
 }
 
@@ -154,6 +164,6 @@ pub(super) fn paired_value(mut cursor: Cursor) -> Option<Cursor> {
         return None;
     }
     cursor.eat_if(is_quote);
-    cursor.eat_while(MAX_GAP, is_blank);
+    eat_gap(&mut cursor);
     cursor.eat_any(&[":", "="]).then_some(cursor)
 }

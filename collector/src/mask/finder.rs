@@ -1,6 +1,7 @@
 //! Finds the secrets in a text.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
@@ -73,17 +74,19 @@ impl SecretFinder {
 
     /// `text` with each secret replaced, if it has any.
     pub fn replaced(&self, text: &[u8], replacement: impl Fn(&[u8]) -> String) -> Option<Vec<u8>> {
-        self.replaced_in_attribute(text, None, replacement)
+        self.replaced_in_attribute(text, None, Vec::new(), replacement)
     }
 
-    /// The same for the value of an attribute, whose key may say that it is a secret.
+    /// The same for the value of an attribute, whose key may say that it is a secret. `secrets` are
+    /// those that its neighbours have already shown.
     pub(super) fn replaced_in_attribute(
         &self,
         text: &[u8],
         key: Option<Meaning>,
+        mut secrets: Vec<Range<usize>>,
         replacement: impl Fn(&[u8]) -> String,
     ) -> Option<Vec<u8>> {
-        let mut secrets = secrets_in(text);
+        secrets.extend(secrets_in(text));
         if let Some(meaning) = key {
             Assignment::find_in(text, 0..text.len(), meaning, Standing::Literal, &mut secrets);
         }

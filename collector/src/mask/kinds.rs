@@ -155,6 +155,7 @@ pub(super) const SHAPES: &[Shape] = &[
     ),
     place(r"curl<options>", &[" -u"], r#" ?<quote>?([\w-]{16,}):(?:[\s"'\\]|[xX]\b)"#, RANDOM),
     place(r"(?:mysql|mariadb|7z|rar)<options>", &[" -p"], r"<argument>", PASSWORD),
+    place(r"(?:mysql|mariadb)<options>, ?\\*", &["\"-p", "'-p"], r"(<plain>+)", PASSWORD),
     place(
         r"(?:sshpass|(?:\w login|mongo\w*|cqlsh|cypher-shell|rabbitmq\w+|crackmapexec)(?: <options>)?)",
         &[" -p"], r" ?<argument>", PASSWORD,

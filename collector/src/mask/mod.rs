@@ -6,7 +6,8 @@
 //! A fast pass finds [`anchors`]. One that is part of a secret's name ([`names`]) leads to the value
 //! that goes with it ([`assignments`]); any other is tried against a pattern ([`shapes`], listed in
 //! [`kinds`]). Either way, what is found must not look like code or a placeholder ([`values`]).
-//! [`tables`], [`kubernetes`] and [`variables`] find the values that have no telling name beside them.
+//! [`tables`], [`kubernetes`] and [`variables`] find the values that have no telling name beside them,
+//! and [`structures`] those whose name is another value of an array or a map.
 
 mod anchors;
 mod assignments;
@@ -21,12 +22,15 @@ mod search;
 mod shapes;
 mod sieve;
 mod strings;
+mod structures;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod values;
 mod variables;
 mod words;
+
+use std::ops::Range;
 
 use hmac::{Hmac, Mac};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -117,26 +121,33 @@ impl Masker {
 
     /// `outer` is what the keys around these attributes say about all that is in them.
     fn mask_members(&self, attributes: &mut [KeyValue], outer: Option<Meaning>) {
-        for KeyValue { key, value, .. } in attributes {
-            let meaning = meaning_of_key(key.as_bytes()).max(outer);
-            value.iter_mut().for_each(|value| self.mask_value(value, meaning));
+        let named = attributes.iter().filter_map(structures::meaning_of_member).max();
+        for member in attributes {
+            let named = named.filter(|_| structures::holds_named_value(member));
+            let KeyValue { key, value, .. } = member;
+            let meaning = meaning_of_key(key.as_bytes()).max(outer).max(named);
+            value.iter_mut().for_each(|value| self.mask_value(value, meaning, Vec::new()));
             self.mask_text(key);
         }
     }
 
-    fn mask_value(&self, value: &mut AnyValue, key: Option<Meaning>) {
+    /// `found` are the secrets in it that its neighbours have shown.
+    fn mask_value(&self, value: &mut AnyValue, key: Option<Meaning>, found: Vec<Range<usize>>) {
         match &mut value.value {
-            Some(Value::StringValue(text)) => self.mask_string(text, key),
+            Some(Value::StringValue(text)) => self.mask_string(text, key, found),
             Some(Value::BytesValue(bytes)) if key >= Some(Meaning::Token) => {
                 *bytes = self.mask(bytes).into();
             }
             Some(Value::BytesValue(bytes)) => {
-                if let Some(masked) = self.masked(bytes, key) {
+                if let Some(masked) = self.masked(bytes, key, found) {
                     *bytes = masked;
                 }
             }
             Some(Value::ArrayValue(array)) => {
-                array.values.iter_mut().for_each(|item| self.mask_value(item, key))
+                let found = structures::secrets_in_items(&array.values);
+                for (item, found) in array.values.iter_mut().zip(found) {
+                    self.mask_value(item, key, found);
+                }
             }
             Some(Value::KvlistValue(map)) => self.mask_members(&mut map.values, key),
             _ => {}
@@ -144,18 +155,23 @@ impl Masker {
     }
 
     pub fn mask_text(&self, text: &mut String) {
-        self.mask_string(text, None);
+        self.mask_string(text, None, Vec::new());
     }
 
-    fn mask_string(&self, text: &mut String, key: Option<Meaning>) {
-        if let Some(masked) = self.masked(text.as_bytes(), key) {
+    fn mask_string(&self, text: &mut String, key: Option<Meaning>, found: Vec<Range<usize>>) {
+        if let Some(masked) = self.masked(text.as_bytes(), key, found) {
             *text = String::from_utf8_lossy(&masked).into_owned();
         }
     }
 
     /// `text` with its secrets masked, if it has any.
-    fn masked(&self, text: &[u8], key: Option<Meaning>) -> Option<Vec<u8>> {
-        self.finder.replaced_in_attribute(text, key, |secret| self.mask(secret))
+    fn masked(
+        &self,
+        text: &[u8],
+        key: Option<Meaning>,
+        found: Vec<Range<usize>>,
+    ) -> Option<Vec<u8>> {
+        self.finder.replaced_in_attribute(text, key, found, |secret| self.mask(secret))
     }
 
     /// Escapes and line ends do not count, so a secret has one mask at any depth of JSON.

@@ -46,8 +46,19 @@ impl Message {
 
 pub(super) struct EncodedString {
     pub bytes: Range<usize>,
-    /// Whether it is the key of an attribute.
-    pub is_key: bool,
+    pub role: Role,
+}
+
+/// What a string is to the messages around it.
+#[derive(PartialEq)]
+pub(super) enum Role {
+    /// The key of an attribute.
+    Key,
+    /// The value of the `KeyValue` that is encoded here.
+    Value(Range<usize>),
+    /// An item of the `ArrayValue` that is encoded here.
+    Item(Range<usize>),
+    Other,
 }
 
 /// Finds the strings at ever later places in a request, and passes over all that lies between.
@@ -55,20 +66,20 @@ pub(super) struct Strings<'r> {
     request: &'r [u8],
     /// The start of the next field.
     at: usize,
-    /// The messages around that field, the innermost last, each with its end.
-    open: Vec<(Message, usize)>,
+    /// The messages around that field, the innermost last, each with its place.
+    open: Vec<(Message, Range<usize>)>,
 }
 
 impl<'r> Strings<'r> {
     pub fn new(request: &'r [u8]) -> Self {
-        Self { request, at: 0, open: vec![(Message::Request, request.len())] }
+        Self { request, at: 0, open: vec![(Message::Request, 0..request.len())] }
     }
 
     /// The first string that ends after `place`. `None` if there is none, or the request is damaged.
     pub fn next_past(&mut self, place: usize) -> Option<EncodedString> {
         loop {
-            while self.open.pop_if(|(_, end)| *end <= self.at).is_some() {}
-            let (message, _) = *self.open.last()?;
+            while self.open.pop_if(|(_, bytes)| bytes.end <= self.at).is_some() {}
+            let message = self.open.last()?.0;
             let mut rest = self.request.get(self.at..)?;
             let (field, wire_type) = decode_key(&mut rest).ok()?;
             let length = match wire_type {
@@ -86,13 +97,20 @@ impl<'r> Strings<'r> {
                 continue;
             }
             let Some(inner) = message.inside(field) else {
-                return Some(EncodedString {
-                    bytes: start..self.at,
-                    is_key: message == Message::KeyValue,
-                });
+                return Some(EncodedString { bytes: start..self.at, role: self.role() });
             };
-            self.open.push((inner, self.at));
+            self.open.push((inner, start..self.at));
             self.at = start;
+        }
+    }
+
+    /// That of a string in the innermost open message.
+    fn role(&self) -> Role {
+        match &self.open[..] {
+            [.., (Message::KeyValue, _)] => Role::Key,
+            [.., (Message::KeyValue, bytes), (Message::AnyValue, _)] => Role::Value(bytes.clone()),
+            [.., (Message::Array, bytes), (Message::AnyValue, _)] => Role::Item(bytes.clone()),
+            _ => Role::Other,
         }
     }
 }

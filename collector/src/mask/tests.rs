@@ -3,7 +3,7 @@ use rand::prelude::*;
 use regex::bytes::Regex;
 use serde_json::json;
 use swarm_model::text::masks;
-use swarm_simulator::handmade::{request, span};
+use swarm_simulator::handmade::{attribute, request, span};
 use swarm_store::{Batch, Envelope};
 
 use super::*;
@@ -36,10 +36,19 @@ fn is_suspect(masker: &Masker, request: &ExportTraceServiceRequest) -> bool {
 /// The cases in one of the files, with their marks.
 fn cases(file: &str) -> impl Iterator<Item = String> {
     let filled = |line: &str| {
-        let line = line.replace('⏎', "\n");
+        let line = line.replace('⏎', "\n").replace('␛', "\x1b");
         MADE_UP.iter().fold(line, |line, (name, text)| line.replace(name, text))
     };
     file.lines().filter(|line| !line.is_empty() && !line.starts_with("# ")).map(filled)
+}
+
+/// A case with a mask in place of each marked part.
+fn with_masks(masker: &Masker, case: &str) -> String {
+    let parts = case.split(['«', '»']).enumerate();
+    String::from_iter(parts.map(|(index, part)| match index % 2 {
+        0 => part.to_owned(),
+        _ => masker.mask(part.as_bytes()),
+    }))
 }
 
 fn in_json(text: &str) -> String {
@@ -51,11 +60,7 @@ fn everyday_credentials_are_masked_alike_at_every_depth_of_json_which_stays_vali
     let masker = Masker::new("key", Secrets::default());
     for case in cases(include_str!("cases/credentials.txt")) {
         let text = case.replace(['«', '»'], "");
-        let parts = case.split(['«', '»']).enumerate();
-        let expected = String::from_iter(parts.map(|(index, part)| match index % 2 {
-            0 => part.to_owned(),
-            _ => masker.mask(part.as_bytes()),
-        }));
+        let expected = with_masks(&masker, &case);
         assert_eq!(masked(&masker, &text), expected);
         assert_eq!(masked(&masker, &expected), expected);
         assert_eq!(masked(&masker, &in_json(&text)), in_json(&expected));
@@ -168,6 +173,38 @@ fn an_attribute_is_judged_by_its_own_key() {
         assert!(!is_masked(key, TAIL), "{key}");
     }
     assert!(!is_suspect(&masker, &request([&span(1, "x").tokens(3, 4)])));
+}
+
+#[test]
+fn a_value_in_an_array_or_a_map_is_judged_by_its_neighbours() {
+    let masker = Masker::new("key", Secrets::default());
+    let cases = [
+        r#"{"name": "API_TOKEN", "value": "«‹KEY›»"}"#,
+        r#"{"env": [{"Value": "«marmalade»", "Name": "DB_PASSWORD"}, {"name": "A", "value": "b"}]}"#,
+        r#"["psql", "--password", "«marmalade»", "inventory"]"#,
+        r#"["mysql", "-u", "root", "-p«Winter2026»", "inventory"]"#,
+        r#"["sshpass", "-p", "«open sesame»", "ssh", "host"]"#,
+        r#"["curl", "-u", "bob:«Winter2026»", "localhost"]"#,
+        r#"{"headers": [["Accept", "text/html"], ["Authorization", "Bearer «‹HEX›»"]]}"#,
+        r#"{"name": "sort_key", "value": "‹KEY›"}"#,
+        r#"{"type": "password", "text": "Continue"}"#,
+        r#"["password", "hostname", "token", "email"]"#,
+        r#"["psql", "--password", "--verbose", "-p", "5432"]"#,
+        r#"["mysql", "-u", "root", "-p", "inventory"]"#,
+        r#"["node", "--max-old-space-size=4096", "server.js", "-p", "production"]"#,
+    ];
+    let as_request = |json: &str| {
+        let value: serde_json::Value = serde_json::from_str(json).unwrap();
+        let mut sent = request([&span(1, "x")]);
+        sent.resource_spans[0].scope_spans[0].spans[0].attributes.push(attribute("v", &value));
+        sent
+    };
+    for case in self::cases(&cases.join("\n")) {
+        let mut stored = as_request(&case.replace(['«', '»'], ""));
+        assert_eq!(is_suspect(&masker, &stored), case.contains('«'), "{case}");
+        masker.mask_request(&mut stored);
+        assert_eq!(stored, as_request(&with_masks(&masker, &case)), "{case}");
+    }
 }
 
 #[test]
