@@ -31,6 +31,9 @@ pub struct Receipt {
     #[serde(default)]
     pub log_records: u64,
     pub rejected: u64,
+    /// How many of those were purged or redacted before, which is no fault of the request.
+    #[serde(default)]
+    pub purged: u64,
     /// Why spans were rejected, or what was odd.
     pub message: String,
 }
@@ -38,7 +41,7 @@ pub struct Receipt {
 pub struct Intake {
     pub(crate) folder: PathBuf,
     masker: Masker,
-    key: MaskingKey,
+    pub(crate) key: MaskingKey,
     /// What was mended since the last [`check`](Self::check), for a person.
     repairs: Mutex<Vec<String>>,
     /// Read-locked while a request is stored, so that a purge cannot miss its spans.
@@ -88,14 +91,17 @@ impl Intake {
         }
         let tombstones = self.tombstones.read();
         let mut purged = 0;
-        if tombstones.cover_any(&batch) {
-            batch = edited(&batch, |request| purged = tombstones.drop_covered(&batch, request))?;
+        if tombstones.apply_to(&batch) {
+            batch = edited(&batch, |request| {
+                purged = tombstones.apply(&batch, request, &self.key.text)
+            })?;
         }
         let why_purged = (purged > 0).then(|| "they were purged".into());
         let receipt = Receipt {
             accepted: batch.spans() as u64,
             log_records: batch.log_records() as u64,
             rejected: (invalid.count + purged) as u64,
+            purged: purged as u64,
             message: invalid.first_cause.or(why_purged).unwrap_or_default(),
         };
         match (self.index.get(), &self.inbox) {
@@ -174,8 +180,8 @@ impl Intake {
         let Some(inbox) = self.inbox.as_ref().or(left_behind.as_ref()) else { return Ok(()) };
         let drained = inbox.drain(|batch| {
             let tombstones = self.tombstones.read();
-            let drop_purged = |request: &mut _| _ = tombstones.drop_covered(&batch, request);
-            let vetted = tombstones.cover_any(&batch).then(|| edited(&batch, drop_purged).ok());
+            let vet = |request: &mut _| _ = tombstones.apply(&batch, request, &self.key.text);
+            let vetted = tombstones.apply_to(&batch).then(|| edited(&batch, vet).ok());
             self.append(store, vetted.flatten().unwrap_or(batch))
         });
         // They are safe where they are, and a full disk must not keep the store from opening.

@@ -1,4 +1,4 @@
-//! The ids of purged spans, so that a resend cannot bring one back.
+//! The ids of purged spans, so that a resend cannot bring one back, and the redactions that go on.
 //!
 //! Nothing else records them, so each list is kept twice. Its copy ends in a checksum, is written
 //! first, and is believed whenever it is intact.
@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::trace::v1::Span;
 use sha2::{Digest, Sha256};
 use swarm_model::log::SentIds;
 use swarm_model::{Head, Source, SpanId, TraceId};
 use swarm_store::rows::Rows;
 use swarm_store::{Batch, files};
 
+use crate::purge::OngoingRedaction;
 use crate::{Error, Result};
 
 /// Stands for any trace, where the purged span's was only a guess.
@@ -38,6 +40,7 @@ pub(crate) struct Tombstones {
     pub deleted: TombstoneFile,
     /// Spans that are still stored, without some of their text.
     pub redacted: TombstoneFile,
+    pub ongoing: OngoingFile,
 }
 
 #[derive(Clone)]
@@ -46,43 +49,61 @@ pub(crate) struct TombstoneFile {
     ids: BTreeSet<Tombstone>,
 }
 
+#[derive(Clone)]
+pub(crate) struct OngoingFile {
+    path: PathBuf,
+    all: Vec<OngoingRedaction>,
+}
+
 impl Tombstones {
     pub fn load(store: &Path) -> Result<Self> {
         let load = |name| TombstoneFile::load(store.join(name));
-        Ok(Self { deleted: load("purged")?, redacted: load("redacted")? })
+        let ongoing = OngoingFile::load(store.join("redacting"))?;
+        Ok(Self { deleted: load("purged")?, redacted: load("redacted")?, ongoing })
     }
 
     /// Writes again the files that are damaged or missing, and says which. Only the process that
     /// has the store open may do so.
     pub fn mend(&self) -> Result<Vec<String>> {
-        [&self.deleted, &self.redacted].into_iter().filter_map(|it| it.mend().transpose()).collect()
+        let Self { deleted, redacted, ongoing } = self;
+        let repairs = [
+            mend(&deleted.path, &deleted.to_bytes())?,
+            mend(&redacted.path, &redacted.to_bytes())?,
+            mend(&ongoing.path, &ongoing.to_bytes()?)?,
+        ];
+        Ok(repairs.into_iter().flatten().collect())
     }
 
-    pub fn cover_any(&self, batch: &Batch) -> bool {
-        !(self.deleted.ids.is_empty() && self.redacted.ids.is_empty()) && {
+    /// Whether [`apply`](Self::apply) may change a batch.
+    pub fn apply_to(&self, batch: &Batch) -> bool {
+        let Self { deleted, redacted, ongoing } = self;
+        !(deleted.ids.is_empty() && redacted.ids.is_empty() && ongoing.all.is_empty()) && {
             let rows = batch.rows();
-            (0..rows.count()).any(|row| self.covers(&rows, row))
+            (0..rows.count()).any(|row| {
+                self.covers(&rows, row)
+                    || ongoing.all.iter().any(|it| it.applies_to(&rows.head(row)))
+            })
         }
     }
 
-    /// Drops them from a batch's request, and returns how many spans that was.
-    pub fn drop_covered(&self, batch: &Batch, request: &mut ExportTraceServiceRequest) -> usize {
+    /// Drops the purged spans from a batch's request, and carries on the redactions that apply to
+    /// the rest. Returns how many spans were dropped.
+    pub fn apply(
+        &self,
+        batch: &Batch,
+        request: &mut ExportTraceServiceRequest,
+        key: &str,
+    ) -> usize {
         let rows = batch.rows();
-        let covered = (0..rows.count()).filter(|row| self.covers(&rows, *row));
-        // A log record may be read with the ids of the span that it names.
-        let covered = covered.map(|row| rows.sent_ids(row)).map(|(trace, span, _)| (trace, span));
-        let covered = BTreeSet::from_iter(covered);
-        let mut dropped = 0;
+        let (is_purged, mut dropped) = (spans_where(&rows, |row| self.covers(&rows, row)), 0);
         for scope in
             request.resource_spans.iter_mut().flat_map(|resource| &mut resource.scope_spans)
         {
-            scope.spans.retain(|span| {
-                let ids =
-                    TraceId::from_bytes(&span.trace_id).zip(SpanId::from_bytes(&span.span_id));
-                let is_purged = ids.is_some_and(|ids| covered.contains(&ids));
-                dropped += usize::from(is_purged);
-                !is_purged
-            });
+            dropped += scope.spans.extract_if(.., |span| is_purged(span)).count();
+        }
+        for redaction in &self.ongoing.all {
+            let is_chosen = spans_where(&rows, |row| redaction.applies_to(&rows.head(row)));
+            redaction.apply(request, is_chosen, key);
         }
         dropped
     }
@@ -98,10 +119,7 @@ impl Tombstones {
 
 impl TombstoneFile {
     fn load(path: PathBuf) -> Result<Self> {
-        let bytes = match read_copy(&path)? {
-            Some(bytes) => bytes,
-            None => read(&path)?,
-        };
+        let bytes = load(&path)?;
         let ids = bytes.as_chunks().0.iter().map(|id| SpanId(u64::from_be_bytes(*id)));
         Ok(Self { ids: ids.tuples().collect(), path })
     }
@@ -109,25 +127,7 @@ impl TombstoneFile {
     /// Once this returns, the tombstones survive power loss.
     pub fn add(&mut self, more: impl IntoIterator<Item = Tombstone>) -> Result<()> {
         self.ids.extend(more);
-        self.save()
-    }
-
-    fn mend(&self) -> Result<Option<String>> {
-        let bytes = self.to_bytes();
-        let is_intact = read(&self.path)? == bytes;
-        if !is_intact || read_copy(&self.path)?.unwrap_or_default() != bytes {
-            self.save()?;
-        }
-        let repair =
-            format!("wrote {} again, since it was damaged or missing", self.path.display());
-        Ok((!is_intact).then_some(repair).inspect(|repair| tracing::warn!("{repair}")))
-    }
-
-    fn save(&self) -> Result<()> {
-        let (bytes, copy) = (self.to_bytes(), copy_path(&self.path));
-        let sealed = [&bytes[..], &Sha256::digest(&bytes)[..]].concat();
-        files::replace(&copy, &sealed).map_err(Error::at(&copy))?;
-        files::replace(&self.path, &bytes).map_err(Error::at(&self.path))
+        save(&self.path, &self.to_bytes())
     }
 
     fn to_bytes(&self) -> Vec<u8> {
@@ -139,6 +139,57 @@ impl TombstoneFile {
         let mut with_span_id = self.ids.range((span, ANY_TRACE)..=(span, SpanId(u64::MAX)));
         with_span_id.any(|(_, purged)| trace == ANY_TRACE || [ANY_TRACE, trace].contains(purged))
     }
+}
+
+impl OngoingFile {
+    fn load(path: PathBuf) -> Result<Self> {
+        let bytes = load(&path)?;
+        let all = serde_json::Deserializer::from_slice(&bytes).into_iter();
+        Ok(Self { all: all.map_while(std::result::Result::ok).collect(), path })
+    }
+
+    /// Once this returns, the redaction survives power loss.
+    pub fn add(&mut self, redaction: &OngoingRedaction) -> Result<()> {
+        if !self.all.contains(redaction) {
+            self.all.push(redaction.clone());
+        }
+        save(&self.path, &self.to_bytes()?)
+    }
+
+    /// One JSON object after another, so that an empty list is an empty file.
+    fn to_bytes(&self) -> swarm_store::Result<Vec<u8>> {
+        Ok(self.all.iter().map(serde_json::to_vec).flatten_ok().try_collect()?)
+    }
+}
+
+/// A test for the spans of a request that were read as the chosen rows.
+fn spans_where(rows: &Rows, is_chosen: impl Fn(usize) -> bool) -> impl Fn(&Span) -> bool {
+    // A log record may be read with the ids of the span that it names.
+    let chosen = (0..rows.count()).filter(|row| is_chosen(*row)).map(|row| rows.sent_ids(row));
+    let chosen = BTreeSet::from_iter(chosen.map(|(trace, span, _)| (trace, span)));
+    move |span| {
+        let ids = TraceId::from_bytes(&span.trace_id).zip(SpanId::from_bytes(&span.span_id));
+        ids.is_some_and(|ids| chosen.contains(&ids))
+    }
+}
+
+fn load(list: &Path) -> Result<Vec<u8>> {
+    read_copy(list)?.map_or_else(|| read(list), Ok)
+}
+
+fn save(list: &Path, bytes: &[u8]) -> Result<()> {
+    let (sealed, copy) = ([bytes, &Sha256::digest(bytes)[..]].concat(), copy_path(list));
+    files::replace(&copy, &sealed).map_err(Error::at(&copy))?;
+    files::replace(list, bytes).map_err(Error::at(list))
+}
+
+fn mend(list: &Path, bytes: &[u8]) -> Result<Option<String>> {
+    let is_intact = read(list)? == bytes;
+    if !is_intact || read_copy(list)?.unwrap_or_default() != bytes {
+        save(list, bytes)?;
+    }
+    let repair = format!("wrote {} again, since it was damaged or missing", list.display());
+    Ok((!is_intact).then_some(repair).inspect(|repair| tracing::warn!("{repair}")))
 }
 
 /// A file that is missing counts as empty.

@@ -55,7 +55,7 @@ impl Import {
         let (report, ()) =
             self.import(move |importer, progress| read(&paths, importer, progress)).await?;
         report.note_skipped();
-        if report.files == 0 && report.problems == 0 {
+        if report.files == 0 && report.problems == 0 && report.purged == 0 {
             bail!("found no spans to import");
         }
         report.print()?;
@@ -103,7 +103,7 @@ impl Import {
                 // Only now, so that a crash repeats spans rather than loses them.
                 swarm_store::files::replace(&saved, &follower.to_json())
                     .with_context(|| format!("cannot write {}", saved.display()))?;
-                if report.files > 0 {
+                if report.files > 0 || report.purged > 0 {
                     report.print()?;
                 }
             }
@@ -203,6 +203,7 @@ struct Report {
     last_file: PathBuf,
     skipped: i64,
     first_skipped: Vec<String>,
+    purged: i64,
     problems: i64,
 }
 
@@ -217,6 +218,7 @@ impl Report {
             last_file,
             skipped: 0,
             first_skipped,
+            purged: 0,
             problems: 0,
         }
     }
@@ -236,8 +238,9 @@ impl Report {
     }
 
     fn receipt(&mut self, path: &Path, receipt: &Receipt) {
-        if receipt.rejected > 0 {
-            let rejected = counted(receipt.rejected as i64, "span");
+        self.purged += receipt.purged as i64;
+        if receipt.rejected > receipt.purged {
+            let rejected = counted((receipt.rejected - receipt.purged) as i64, "span");
             self.problem(path, &format!("{rejected} refused: {}", receipt.message));
         }
         // What has no path is links for spans that are already counted.
@@ -269,6 +272,13 @@ impl Report {
     }
 
     fn print(&self) -> anyhow::Result<()> {
+        // No error: a folder that is imported every night would then fail for ever.
+        if self.purged > 0 {
+            let purged = counted(self.purged, "span");
+            terminal::note(format_args!(
+                "note: left out {purged} that a purge deleted or redacted"
+            ));
+        }
         let (spans, logs) = (counted(self.spans, "span"), counted(self.log_records, "log record"));
         let records = match (self.spans, self.log_records) {
             (_, 0) => spans,

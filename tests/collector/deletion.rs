@@ -143,6 +143,38 @@ fn a_redaction_replaces_the_text_everywhere_and_keeps_the_trees() {
 }
 
 #[test]
+fn a_span_that_was_open_at_a_redaction_ends_without_the_text() {
+    let store = Store::new();
+    let asked = || agent(1, "Ask Zanzibar", "ZANZIBAR agrees").of("a");
+    store.import(&store.file("open.pb", request([&asked().open_since(0.0)]).encode_to_vec()));
+    store.run(&["purge", "--yes", "--redact", "--text", "zanzibar"]);
+    std::fs::remove_file(store.folder().join("redacting")).unwrap();
+    let elsewhere = agent(2, "Ask zanZibar", "done").of("b").in_trace(2).during(9.0, 10.0);
+    store.collect().send(&request([&asked().during(0.0, 1.0), &elsewhere]));
+    assert_eq!(
+        store.sql("SELECT message, reply, status FROM trees ORDER BY start_time"),
+        [
+            json!({"message": "Ask [redacted]", "reply": "[redacted] agrees", "status": "ok"}),
+            json!({"message": "Ask zanZibar", "reply": "done", "status": "ok"}),
+        ]
+    );
+    for spelling in ["Zanzibar", "ZANZIBAR", "zanzibar"] {
+        assert_eq!(files_holding(&store.folder(), spelling), [""; 0]);
+    }
+}
+
+#[test]
+fn an_import_leaves_out_what_was_purged_and_succeeds() {
+    let store = Store::new();
+    store.import(&store.file("turn.pb", turn(1, "a", "Zanzibar", 0.0).encode_to_vec()));
+    store.run(&["purge", "--yes", "--bot", "a"]);
+    let again = store.command(["import", "turn.pb"]).output().unwrap();
+    assert!(again.status.success());
+    assert!(String::from_utf8_lossy(&again.stderr).contains("left out 2 spans"));
+    assert_eq!(store.value("SELECT count(*) FROM spans"), 0);
+}
+
+#[test]
 fn a_reader_keeps_no_purged_text_in_the_segments_files() {
     let store = Store::new();
     let (collector, index) = in_process(&store, Retention::default(), 1 << 20);

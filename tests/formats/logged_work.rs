@@ -90,6 +90,20 @@ fn a_title_is_no_reply_and_a_purge_of_the_tree_takes_its_other_records() {
 
 #[test]
 #[ignore = "needs SWARM_CORPUS"]
+fn a_purge_of_a_recorded_subagent_takes_its_turn_and_the_records_of_its_streams() {
+    let store = Store::new();
+    store.import(&corpus().join("teams/codex"));
+    let thread = store.value("SELECT session_id FROM turns WHERE bot = 'reviewer'");
+    store.run(&["purge", "--yes", "--bot", "reviewer"]);
+    assert_eq!(rows(&store, "SELECT bot FROM turns ORDER BY 1"), json!([["codex"], ["writer"]]));
+    let thread = thread.as_str().unwrap();
+    let left =
+        format!("SELECT count(*) FROM logs WHERE span_id IS NULL AND attributes LIKE '%{thread}%'");
+    assert_eq!(store.value(&left), 0);
+}
+
+#[test]
+#[ignore = "needs SWARM_CORPUS"]
 fn recorded_logs_are_a_tree_alone_and_add_no_span_to_their_traces() {
     for name in ["claude-content", "claude-send", "codex", "adk-a2a-logs"] {
         let folder = corpus().join("teams").join(name);

@@ -247,6 +247,31 @@ fn a_purge_removes_records_for_good_by_text_or_with_their_tree() {
 }
 
 #[test]
+fn a_purge_of_a_bot_takes_all_of_its_turns_whatever_their_records_call_it() {
+    let store = Store::new();
+    let collector = store.collect();
+    let agent =
+        |name| json!({ "gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name });
+    let chat = || json!({ "gen_ai.operation.name": "chat" });
+    let spans = [
+        span(1, 0, agent("lead")),
+        span(2, 1, chat()),
+        span(3, 1, agent("aide")),
+        span(4, 3, chat()),
+    ];
+    collector.post("/v1/traces", JSON, request(&spans).to_string()).send().unwrap();
+    collector.send_logs(&logs([
+        of_span(2, line("kept")),
+        of_span(3, line("quince")),
+        of_span(4, line("quince")),
+        of_span(4, details(7)),
+    ]));
+    store.run(&["purge", "--yes", "--bot", "aide"]);
+    assert_eq!(rows(&store, "SELECT span_id FROM spans ORDER BY 1"), json!([[id(1)], [id(2)]]));
+    assert_eq!(rows(&store, "SELECT body FROM logs"), json!([["kept"]]));
+}
+
+#[test]
 fn retention_deletes_old_records() {
     let old = with(line("old"), json!({ "timeUnixNano": 1 }));
     let event = with(of_span(1, json!({ "eventName": "gen_ai.choice" })), old.clone());

@@ -64,6 +64,24 @@ fn a_folder_of_transcripts_gives_a_tree_for_each_request() {
     assert_is_one_whole_tree(&store);
 }
 
+#[test]
+fn a_transcript_that_has_grown_does_not_undo_a_redaction() {
+    for first in [asking().lines().next().unwrap().to_owned() + "\n", asking()] {
+        let store = projects();
+        store.file("projects/s.jsonl", first);
+        store.run(&["import", "projects"]);
+        store.run(&["purge", "--yes", "--redact", "--text", "review it"]);
+        store.file("projects/s.jsonl", asking() + &answering());
+        store.file("projects/s/subagents/agent-a1.jsonl", subagent());
+        store.run(&["import", "projects"]);
+        assert_is_one_whole_tree(&store);
+        assert_eq!(
+            store.run(&["purge", "--dry-run", "--text", "review it"]),
+            "would delete 0 spans\n"
+        );
+    }
+}
+
 /// Dropping it is `kill -9`.
 struct Following(Child);
 

@@ -1,5 +1,7 @@
 //! Deletes spans, or some text in them, for good.
 
+mod fingerprint;
+mod ongoing;
 mod redact;
 mod select;
 mod unfinished;
@@ -12,6 +14,7 @@ use swarm_model::time::Nanos;
 use swarm_model::{Head, Source, SpanId, bot};
 use swarm_store::{Needle, Seq};
 
+pub(crate) use self::ongoing::OngoingRedaction;
 use self::redact::Redactor;
 use self::unfinished::Work;
 use crate::tombstones::{Tombstone, tombstone, tombstone_of_log};
@@ -125,8 +128,17 @@ impl Collector {
 
     fn replace_text(&self, order: &Order, text: &str) -> Result<()> {
         let (needle, store) = (needle(text)?, self.index.store());
-        // A resend would bring the text back. Yet a span that is still open must be let end.
-        let is_final = |span: &Head<&str>| span.source == Source::Log || !span.is_open();
+        let ongoing = self.ongoing(&self.holdings(order)?, text)?;
+        if let Some(ongoing) = &ongoing {
+            self.intake.edit_tombstones(|all| all.ongoing.add(ongoing))?;
+        }
+        // A resend would bring the text back. Yet a span that is still open must be let end, and
+        // one of a transcript's running turn be revised.
+        let may_change = |span: &Head<&str>| {
+            span.is_open()
+                || span.revision.is_some() && ongoing.as_ref().is_some_and(|it| it.applies_to(span))
+        };
+        let is_final = |span: &Head<&str>| span.source == Source::Log || !may_change(span);
         let ended = self.records_where(|span| order.names(span) && is_final(span))?;
         for seqs in ended.chunks(HEADS_AT_ONCE) {
             let heads = store.snapshot().heads(seqs)?;
@@ -135,7 +147,8 @@ impl Collector {
             });
             self.intake.edit_tombstones(|all| all.redacted.add(tombstones))?;
         }
-        store.redact(&self.holdings(order)?, &|request| Redactor(&needle).request(request))?;
+        let redact = |request: &mut _| Redactor(&|_| Some(&needle)).request(request, |_| true);
+        store.redact(&self.holdings(order)?, &redact)?;
         Ok(self.index.vacuum()?)
     }
 

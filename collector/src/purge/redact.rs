@@ -11,11 +11,19 @@ use swarm_store::Needle;
 
 const REPLACEMENT: &str = "[redacted]";
 
-pub(super) struct Redactor<'a>(pub &'a Needle);
+/// Its function gives what to look for in a text, or nothing if that cannot be there.
+pub(super) struct Redactor<'a, 'n>(pub &'a dyn Fn(&[u8]) -> Option<&'n Needle>);
 
-impl Redactor<'_> {
-    pub fn request(&self, request: &mut ExportTraceServiceRequest) {
+impl Redactor<'_, '_> {
+    pub fn request(
+        &self,
+        request: &mut ExportTraceServiceRequest,
+        is_chosen: impl Fn(&Span) -> bool,
+    ) {
         for group in &mut request.resource_spans {
+            if !group.scope_spans.iter().flat_map(|group| &group.spans).any(&is_chosen) {
+                continue;
+            }
             group.resource.iter_mut().for_each(|it| self.attributes(&mut it.attributes));
             for group in &mut group.scope_spans {
                 self.text(&mut group.schema_url);
@@ -23,7 +31,11 @@ impl Redactor<'_> {
                     [&mut scope.name, &mut scope.version].into_iter().for_each(|it| self.text(it));
                     self.attributes(&mut scope.attributes);
                 }
-                group.spans.iter_mut().for_each(|span| self.span(span));
+                group
+                    .spans
+                    .iter_mut()
+                    .filter(|span| is_chosen(span))
+                    .for_each(|span| self.span(span));
             }
         }
     }
@@ -52,7 +64,10 @@ impl Redactor<'_> {
         let digits = match value {
             Some(Any::StringValue(text)) => return self.text(text),
             Some(Any::BytesValue(bytes)) => {
-                return *bytes = self.0.replace_in_bytes(bytes, REPLACEMENT);
+                if let Some(needle) = self.0(bytes) {
+                    *bytes = needle.replace_in_bytes(bytes, REPLACEMENT);
+                }
+                return;
             }
             Some(Any::ArrayValue(list)) => {
                 return list.values.iter_mut().for_each(|it| self.value(it));
@@ -62,32 +77,34 @@ impl Redactor<'_> {
             Some(Any::DoubleValue(number)) => Value::from(*number).to_string(),
             _ => return,
         };
-        if self.0.is_in(&digits) {
+        if self.needle_in(&digits).is_some() {
             *value = Some(Any::StringValue(REPLACEMENT.into()));
         }
     }
 
     /// Text that is JSON stays JSON, or the messages in it could no longer be read.
     fn text(&self, text: &mut String) {
-        if !self.0.is_in(text) || log::is_carriers(text) {
-            return;
-        }
-        let mut replaced = self.0.replace_in(text, REPLACEMENT);
+        let Some(needle) = self.needle_in(text).filter(|_| !log::is_carriers(text)) else { return };
+        let mut replaced = needle.replace_in(text, REPLACEMENT);
         if text.trim_start().starts_with(['[', '{'])
             && serde_json::from_str::<IgnoredAny>(&replaced).is_err()
             && let Ok(mut json) = serde_json::from_str(text)
         {
             self.json(&mut json);
             // Text that runs across several values must go too, whatever that breaks.
-            replaced = self.0.replace_in(&json.to_string(), REPLACEMENT);
+            replaced = needle.replace_in(&json.to_string(), REPLACEMENT);
         }
         *text = replaced;
+    }
+
+    fn needle_in(&self, text: &str) -> Option<&Needle> {
+        self.0(text.as_bytes()).filter(|needle| needle.is_in(text))
     }
 
     fn json(&self, value: &mut Value) {
         match value {
             Value::String(text) => self.text(text),
-            Value::Number(number) if self.0.is_in(&number.to_string()) => {
+            Value::Number(number) if self.needle_in(&number.to_string()).is_some() => {
                 *value = REPLACEMENT.into()
             }
             Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),

@@ -1,12 +1,15 @@
 //! Finds the spans that a purge is about.
 
+use std::collections::BTreeMap;
+
 use foldhash::{HashMap, HashSet};
-use swarm_index::View;
-use swarm_model::time::{HOUR, LATEST, SECOND};
+use itertools::Itertools;
+use swarm_index::{StoredTurn, View};
+use swarm_model::time::{HOUR, LATEST, Nanos, SECOND};
 use swarm_model::{Attributes, Head, Span, log};
 use swarm_store::{Needle, Seq};
 
-use super::{Purge, needle};
+use super::{HEADS_AT_ONCE, Purge, needle};
 use crate::{Error, Result};
 
 const SPANS_AT_ONCE: usize = 1024;
@@ -24,70 +27,126 @@ impl Purge {
             return Err(Error::BadInput("name the text to redact".into()));
         }
         let needle = self.text.as_deref().map(needle).transpose()?;
+        let in_turns = self.bot.as_deref().map(|bot| records_of_turns(view, bot)).transpose()?;
+        let in_turns = in_turns.unwrap_or_default();
+        let admits = |seq: Seq, span: &Head<&str>| {
+            // A record's own `bot` may be only the name of a process that runs several.
+            self.bot
+                .as_deref()
+                .is_none_or(|bot| bot == span.bot || in_turns.binary_search(&seq).is_ok())
+                && self.since.is_none_or(|since| span.start() >= since)
+                && self.until.is_none_or(|until| span.start() < until)
+        };
         let mut selected = Vec::new();
-        for seqs in self.candidates(view, needle.as_ref())?.chunks(SPANS_AT_ONCE) {
+        for seqs in self.candidates(view, needle.as_ref(), admits)?.chunks(SPANS_AT_ONCE) {
             if let Some(needle) = &needle {
                 let packed = view.snapshot().packed(seqs)?;
-                let is_wanted =
-                    |span: Span| self.admits(&span.head.borrowed()) && holds(&span, needle);
-                selected
-                    .extend(seqs.iter().filter(|seq| packed.span(**seq).is_some_and(is_wanted)));
+                selected.extend(seqs.iter().copied().filter(|seq| {
+                    let span = packed.span(*seq);
+                    span.is_some_and(|it| admits(*seq, &it.head.borrowed()) && holds(&it, needle))
+                }));
             } else {
                 let heads = view.snapshot().heads(seqs)?;
-                selected
-                    .extend(heads.iter().filter(|(_, head)| self.admits(head)).map(|(seq, _)| seq));
+                selected.extend(
+                    heads.iter().filter(|(seq, head)| admits(*seq, head)).map(|(seq, _)| seq),
+                );
             }
         }
         Ok(with_copies(view, selected)?)
     }
 
-    fn candidates(&self, view: &View, needle: Option<&Needle>) -> Result<Vec<Seq>> {
-        let mut seqs = Vec::new();
+    fn candidates(
+        &self,
+        view: &View,
+        needle: Option<&Needle>,
+        admits: impl Fn(Seq, &Head<&str>) -> bool,
+    ) -> Result<Vec<Seq>> {
         if let Some(tree) = self.tree {
-            let members = view.turns_of_tree(tree)?.into_iter().flat_map(|turn| turn.members());
-            seqs.extend(members.flat_map(|member| member.records));
-            seqs.sort_unstable();
-            seqs.extend(logs_of(view, &seqs)?);
-            seqs.sort_unstable();
-            return Ok(seqs);
+            let turns = view.turns_of_tree(tree)?;
+            let records = turns.iter().flat_map(records_in).collect();
+            return Ok(with_logs(view, records, Reach::AnyService)?);
         }
+        let mut seqs = Vec::new();
         for part in view.snapshot().parts() {
             match needle {
                 Some(needle) => seqs.extend(part.search(needle)?),
-                None => seqs.extend(part.matching(|rows, row| self.admits(&rows.head(row)))?),
+                None => {
+                    seqs.extend(part.matching(|rows, row| admits(rows.seq(row), &rows.head(row)))?)
+                }
             }
         }
         Ok(seqs)
     }
-
-    fn admits(&self, span: &Head<&str>) -> bool {
-        self.bot.as_deref().is_none_or(|bot| bot == span.bot)
-            && self.since.is_none_or(|since| span.start() >= since)
-            && self.until.is_none_or(|until| span.start() < until)
-    }
 }
 
-/// The log records that are in no turn, and belong with some spans: they name one of them, or name
-/// none and were written in one of their traces while they ran.
-fn logs_of(view: &View, spans: &[Seq]) -> swarm_index::Result<Vec<Seq>> {
+/// The records of a bot's turns and of the turns that repeat those, with their log records, in order.
+fn records_of_turns(view: &View, bot: &str) -> swarm_index::Result<Vec<Seq>> {
+    let (mut trees, mut records) = (Vec::new(), BTreeMap::new());
+    view.each_turn_starting(i64::MIN..i64::MAX, |stored| {
+        trees.extend((stored.facts.turn.bot == bot).then_some(stored.tree_id));
+    })?;
+    for tree in trees.into_iter().unique() {
+        let turns = view.turns_of_tree(tree)?;
+        let own = turns.iter().filter(|stored| stored.facts.turn.bot == bot);
+        let own = HashSet::from_iter(own.map(StoredTurn::id));
+        for stored in &turns {
+            let original = stored.facts.turn.cause.filter(|_| stored.facts.is_repeat);
+            if own.contains(&stored.id()) || original.is_some_and(|it| own.contains(&it.turn_id)) {
+                records.extend(records_in(stored));
+            }
+        }
+    }
+    with_logs(view, records, Reach::SameService)
+}
+
+/// Whose log records belong with some spans, of those that name only a trace.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    AnyService,
+    /// Other bots may work in the same trace at the same time.
+    SameService,
+}
+
+/// Each record of a turn, with the turn's start and end.
+fn records_in(stored: &StoredTurn) -> impl Iterator<Item = (Seq, (Nanos, Nanos))> {
+    let turn = &stored.facts.turn;
+    stored.records().map(|seq| (seq, (turn.start_time, turn.end_time)))
+}
+
+/// Some turns' records, in order, with the log records that are in no turn and belong with them:
+/// those name one of their spans, or name none and were written in one of their traces while they ran.
+fn with_logs(
+    view: &View,
+    records: BTreeMap<Seq, (Nanos, Nanos)>,
+    reach: Reach,
+) -> swarm_index::Result<Vec<Seq>> {
+    let mut seqs = Vec::from_iter(records.keys().copied());
+    let place = |span: &Head<&str>| {
+        (span.trace_id, (reach == Reach::SameService).then(|| span.service.to_owned()))
+    };
     let (mut ids, mut periods) = (HashSet::default(), HashMap::default());
-    for (_, span) in view.snapshot().heads(spans)?.iter() {
-        ids.insert((span.trace_id, span.span_id));
-        let (start, end) = periods.entry(span.trace_id).or_insert((LATEST, 0));
-        (*start, *end) = (span.start().min(*start), span.end().max(*end));
+    for chunk in seqs.chunks(HEADS_AT_ONCE) {
+        for (seq, span) in view.snapshot().heads(chunk)?.iter() {
+            ids.insert((span.trace_id, span.span_id));
+            let (start, end) = periods.entry(place(&span)).or_insert((LATEST, 0));
+            // A turn may have only a few of its records in some trace.
+            let (turn_start, turn_end) = records[&seq];
+            *start = span.start().min(turn_start).min(*start);
+            *end = span.end().max(turn_end).max(*end);
+        }
     }
     let start = periods.values().map(|(start, _)| *start).min().unwrap_or(LATEST);
-    let mut logs = Vec::new();
     view.snapshot().each_log(&(start - HOUR..LATEST), |seq, log, _| {
         let belongs = match log.parent_span_id {
             Some(span) => ids.contains(&(log.trace_id, span)),
             None => periods
-                .get(&log.trace_id)
+                .get(&place(&log))
                 .is_some_and(|(start, end)| (*start..=end + SECOND).contains(&log.start())),
         };
-        logs.extend((belongs && log.is_only_logged()).then_some(seq));
+        seqs.extend((belongs && log.is_only_logged()).then_some(seq));
     })?;
-    Ok(logs)
+    seqs.sort_unstable();
+    Ok(seqs)
 }
 
 /// Adds the other copies of the selected spans, and counts those spans.

@@ -1,0 +1,79 @@
+//! A redaction goes on in the traces that had not ended.
+//!
+//! Their open spans must be let end, so cannot be rejected. And a transcript that has grown repeats
+//! its earlier lines in new spans: a prompt is also the input of the next model call.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use foldhash::{HashMap, HashSet};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::trace::v1::Span;
+use serde::{Deserialize, Serialize};
+use swarm_model::{Head, Source, SpanId, TraceId};
+use swarm_store::Seq;
+
+use super::fingerprint::Fingerprint;
+use super::redact::Redactor;
+use super::{HEADS_AT_ONCE, needle};
+use crate::{Collector, Result};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OngoingRedaction {
+    text: Fingerprint,
+    traces: BTreeSet<TraceId>,
+    /// The open spans whose trace id was a guess, and so may change.
+    spans: BTreeSet<SpanId>,
+}
+
+impl OngoingRedaction {
+    pub fn applies_to(&self, span: &Head<&str>) -> bool {
+        let mut ids = span.parent_span_id.into_iter().chain([span.span_id]);
+        self.traces.contains(&span.trace_id) || ids.any(|id| self.spans.contains(&id))
+    }
+
+    pub fn apply(
+        &self,
+        request: &mut ExportTraceServiceRequest,
+        is_chosen: impl Fn(&Span) -> bool,
+        key: &str,
+    ) {
+        let recognised = OnceCell::new();
+        let needle_for = |text: &[u8]| {
+            recognised.get().or_else(|| {
+                let needle = needle(&self.text.find_in(text, key)?).ok()?;
+                Some(recognised.get_or_init(|| needle))
+            })
+        };
+        Redactor(&needle_for).request(request, is_chosen);
+    }
+}
+
+impl Collector {
+    /// What must go on after `text` is redacted in some records, if any of their traces has not ended.
+    pub(super) fn ongoing(&self, records: &[Seq], text: &str) -> Result<Option<OngoingRedaction>> {
+        let mut traces = HashSet::default();
+        self.each_head(records, |span| _ = traces.insert(span.trace_id))?;
+        let (mut open, mut ended) = (HashMap::default(), HashSet::default());
+        self.each_head(&self.records_where(|span| traces.contains(&span.trace_id))?, |span| {
+            if span.is_open() {
+                open.insert((span.trace_id, span.span_id), span.trace_id_guessed);
+            } else if span.source != Source::Log {
+                ended.insert((span.trace_id, span.span_id));
+            }
+        })?;
+        open.retain(|ids, _| !ended.contains(ids));
+        Ok((!open.is_empty()).then(|| OngoingRedaction {
+            text: Fingerprint::new(text, &self.intake.key.text),
+            traces: open.keys().map(|(trace, _)| *trace).collect(),
+            spans: open.iter().filter(|(_, is_guess)| **is_guess).map(|(ids, _)| ids.1).collect(),
+        }))
+    }
+
+    fn each_head(&self, records: &[Seq], mut visit: impl FnMut(Head<&str>)) -> Result<()> {
+        for records in records.chunks(HEADS_AT_ONCE) {
+            self.index.store().snapshot().heads(records)?.iter().for_each(|(_, head)| visit(head));
+        }
+        Ok(())
+    }
+}
