@@ -333,7 +333,9 @@ impl Diagnosis for Error {
             NoBots => "run `swarm up`",
             UnknownBot(_) => "see `swarm ls`",
             BotExists(_) => "`swarm up` repairs it, `swarm rm` removes it",
-            NoAnswer { bot, .. } => &format!("see `swarm logs {bot}`, or run `swarm up`"),
+            NoAnswer { bot, .. } => &format!(
+                "see `swarm ls` and `swarm logs {bot}`; `swarm start {bot}` or `swarm up` starts it"
+            ),
             TurnFailed { bot, .. } => &format!("see `swarm traces {bot}` and `swarm logs {bot}`"),
             StillBusy(_) => "pass --now to interrupt the work, or end it with `swarm cancel`",
             NotRunning(_) => "give a tree's id from `swarm traces`, or a session's id",

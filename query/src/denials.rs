@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use itertools::Itertools;
-use swarm_index::{Revision, StoredTurn, View, spans};
+use swarm_index::{StoredTurn, View, spans};
 use swarm_model::time::{HOUR, Nanos};
 use swarm_stitcher::Denial;
 
@@ -37,17 +37,22 @@ pub(crate) fn with_trees(view: &View, period: Range<Nanos>) -> Result<Vec<Denial
     Ok(denials)
 }
 
+/// The turns that may have made the request, the likeliest first.
 fn turns_running(view: &View, denial: &Denial) -> Result<Vec<StoredTurn>> {
-    Ok(view.turns_running(&denial.bot, denial.time, denial.time - LONGEST_TURN)?)
+    Ok(match denial.turn_id {
+        Some(id) => Vec::from_iter(view.turn(id)?.filter(|it| it.facts.turn.bot == denial.bot)),
+        None => view.turns_running(&denial.bot, denial.time, denial.time - LONGEST_TURN)?,
+    })
 }
 
 fn place<'d>(view: &View, denials: impl Iterator<Item = &'d mut Denial>) -> Result<()> {
     // Denials come in bursts, during the same turns, whose spans are then read once.
-    let (mut revisions, mut spans) = (Vec::<Revision>::new(), Vec::new());
+    let (mut read, mut spans) = (Vec::new(), Vec::new());
     for denial in denials {
         let turns = turns_running(view, denial)?;
-        if !turns.iter().map(|turn| &turn.revision).eq(&revisions) {
-            revisions = turns.iter().map(|turn| turn.revision).collect();
+        let ids = Vec::from_iter(turns.iter().map(StoredTurn::id));
+        if ids != read {
+            read = ids;
             spans = spans::turn_spans(
                 view.snapshot(),
                 turns.iter().map(StoredTurn::members).collect(),

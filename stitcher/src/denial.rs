@@ -18,8 +18,8 @@ pub struct Denial {
     pub path: Option<String>,
     pub rule: Option<String>,
     pub reason: Option<String>,
-    /// These three say what the bot was doing then. No id ties a request to a span, so they are
-    /// inferred from time.
+    /// These three say what the bot was doing then. Only a limit's refusal names its turn, and the
+    /// rest is inferred from time.
     pub tree_id: Option<TurnId>,
     pub turn_id: Option<TurnId>,
     pub tool_span_id: Option<SpanId>,
@@ -41,7 +41,7 @@ impl Denial {
             rule: text("rule"),
             reason: text("reason"),
             tree_id: None,
-            turn_id: None,
+            turn_id: text("turn").and_then(|id: String| id.parse().ok()),
             tool_span_id: None,
         }
     }

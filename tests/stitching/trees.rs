@@ -177,6 +177,18 @@ fn one_span_id_in_two_traces_is_two_turns_whichever_comes_first() {
 }
 
 #[test]
+fn a_denial_that_names_its_turn_stays_out_of_another_that_is_running() {
+    let named = agent(1, "spend", "no").during(0.0, 5.0);
+    let other = agent(2, "wait", "done").in_trace(2).during(1.0, 5.0);
+    let command = tool(3, "terminal", &json!({}), &json!("")).under(&other).during(1.0, 4.0);
+    let denial = span(7, "swarm.denial").in_trace(7).during(2.0, 2.0);
+    let denial = denial.with("swarm.denial.turn", format!("{:016x}", 1));
+    let outline = Stitched::of(&[named, other, command, denial]).outline();
+    let denied = outline.split("\n\n").map(|tree| tree.contains("denied"));
+    assert_eq!(Vec::from_iter(denied), [true, false], "{outline}");
+}
+
+#[test]
 fn a_denial_shows_beside_the_tool_that_was_running() {
     let root = agent(1, "go", "done").during(0.0, 5.0);
     let denial = span(7, "swarm.denial")

@@ -26,6 +26,8 @@ pub struct Denial {
     pub method: Option<String>,
     /// Without the query, which may hold a secret.
     pub path: Option<String>,
+    /// The bot's id for the turn that made the call, if the call was labelled.
+    pub turn: Option<String>,
 }
 
 /// The OTLP request that reports a bot's denials to the collector at a base URL.
@@ -65,6 +67,7 @@ impl Denial {
             ("swarm.denial.reason", Some(text(&self.reason))),
             ("swarm.denial.method", self.method.as_ref().map(text)),
             ("swarm.denial.path", self.path.as_ref().map(text)),
+            ("swarm.denial.turn", self.turn.as_ref().map(text)),
         ];
         let known = fields.into_iter().filter_map(|(key, value)| Some(attribute(key, value?)));
         let time_ns = self.time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;

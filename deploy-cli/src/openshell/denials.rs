@@ -34,6 +34,7 @@ pub(super) fn parse(line: &str) -> Option<Denial> {
     let url = Url::parse(&if is_url { target.into() } else { format!("tcp://{target}") }).ok()?;
     let millis = format!("{}{}", &found["seconds"], &found["millis"]).parse().ok()?;
     Some(Denial {
+        turn: None,
         time: UNIX_EPOCH + Duration::from_millis(millis),
         host: url.host_str()?.into(),
         port: url.port_or_known_default(),
@@ -50,7 +51,7 @@ mod tests {
 
     fn summary(event: &str) -> Option<String> {
         let line = format!("[1700000000.250] [sandbox] [OCSF ] [ocsf] {event}");
-        let Denial { time, host, port, rule, reason, method, path } = parse(&line)?;
+        let Denial { time, host, port, rule, reason, method, path, .. } = parse(&line)?;
         assert_eq!(time, UNIX_EPOCH + Duration::from_millis(1_700_000_000_250));
         let [method, path] = [method, path].map(Option::unwrap_or_default);
         Some(format!("{method} {host}:{}{path} by {rule}: {reason}", port.unwrap_or_default()))

@@ -403,8 +403,8 @@ fn denial_columns() -> Vec<Column<Vec<Denial>>> {
         column("rule", "The rule that refused it.", Cell::Text(|row| maybe(&item(row).rule))),
         column("reason", "Why.", Cell::Text(|row| maybe(&item(row).reason))),
         column("span_id", "The span that records it.", Cell::Text(|row| shown(item(row).span_id))),
-        column("tree_id", "The tree that the bot was working on, inferred from time.", Cell::Text(|row| shown(item(row).tree_id?))),
+        column("tree_id", "The tree that the bot was working on. It is inferred from time, unless a limit refused a labelled call.", Cell::Text(|row| shown(item(row).tree_id?))),
         column("turn_id", "The turn, likewise.", Cell::Text(|row| shown(item(row).turn_id?))),
-        column("tool_span_id", "The tool call that was running, likewise.", Cell::Text(|row| shown(item(row).tool_span_id?))),
+        column("tool_span_id", "The tool call that was running.", Cell::Text(|row| shown(item(row).tool_span_id?))),
     ]
 }

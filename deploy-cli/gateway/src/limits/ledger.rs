@@ -1,6 +1,7 @@
 //! What each request and each bot has used, and whether a further call may start. No I/O.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -18,6 +19,10 @@ const DAY: Nanos = 24 * 60 * MINUTE;
 const UNLABELLED_WINDOW: Nanos = 10 * MINUTE;
 /// Beyond this many for one bot, the turn that has been quiet for longest is forgotten.
 const MAX_TURNS: usize = 1024;
+/// A model that asks again after each refusal would otherwise use up all of its turn's steps.
+const MAX_REFUSED_REPLIES: u32 = 3;
+/// The one refusal of a handoff after which a later try may succeed.
+const BOT_BUSY: &str = "bot-busy";
 
 /// What a bot has spent on its model. It outlasts the gateway, so a restart renews no budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -93,6 +98,7 @@ impl Ledger {
         let account = accounts.entry(caller.bot.into()).or_default();
         let turn = account.turn_for(caller.label, now);
         check_request(&turn, caller.limits)?;
+        check_insistence(&turn)?;
         let today = account.spending.spent_on_day_of(now);
         if let Some(budget) = used_up(&caller.limits.daily_budget, today) {
             let reason = format!("{} has used its {budget} for today (UTC)", caller.bot);
@@ -233,6 +239,17 @@ fn check_request(turn: &Turn, limits: &Limits) -> Result<(), Refusal> {
     }
 }
 
+/// Called as a model call begins, which is when the handoffs of the reply before it are over.
+fn check_insistence(turn: &Turn) -> Result<(), Refusal> {
+    let mut insistence = turn.insistence.lock();
+    insistence.refused_replies += u32::from(take(&mut insistence.is_latest_reply_refused));
+    if insistence.refused_replies < MAX_REFUSED_REPLIES {
+        return Ok(());
+    }
+    let reason = format!("this turn went on handing off after {MAX_REFUSED_REPLIES} refusals");
+    Err(Refusal::by("handoff-retries", reason))
+}
+
 fn check_handoff(turn: &Turn, limits: &Limits, receiver: &str, open: u32) -> Result<(), Refusal> {
     let made = turn.request.used.lock().handoffs;
     let (rule, why) = if turn.depth >= limits.handoff_depth {
@@ -240,10 +257,11 @@ fn check_handoff(turn: &Turn, limits: &Limits, receiver: &str, open: u32) -> Res
     } else if made >= limits.handoffs {
         ("handoff-count", format!("this request has already made {made} handoffs"))
     } else if open >= limits.open_handoffs {
-        ("bot-busy", format!("{receiver} is already working on {open} handoffs"))
+        (BOT_BUSY, format!("{receiver} is already working on {open} handoffs"))
     } else {
         return Ok(());
     };
+    turn.insistence.lock().is_latest_reply_refused |= rule != BOT_BUSY;
     Err(Refusal::by(rule, format!("{why}, which is the most allowed; answer with what you have")))
 }
 

@@ -70,6 +70,17 @@ fn handoffs_are_counted_across_a_request_and_afresh_for_each_message_of_a_sessio
 }
 
 #[test]
+fn a_turn_that_keeps_asking_for_refused_handoffs_is_ended() {
+    let team = Team::new(Limits { handoff_depth: 0, ..Limits::default() });
+    let reply_with_five_handoffs = || {
+        (0..5).for_each(|_| assert_eq!(rule(team.hand("a p first", "b 1")), "handoff-depth"));
+        team.spend("a p first", 1)
+    };
+    assert_eq!([(); 3].map(|()| reply_with_five_handoffs()), ["", "", "handoff-retries"]);
+    assert_eq!(team.spend("a p second", 1), "");
+}
+
+#[test]
 fn a_bot_that_is_full_of_handoffs_still_works_for_a_person() {
     let team = Team::new(Limits { open_handoffs: 1, ..Limits::default() });
     let open = team.hand("a p", "b 1").unwrap();

@@ -73,6 +73,15 @@ pub struct Turn {
     pub(super) depth: u32,
     /// Set when this turn, or one above it, has lost its caller, or the request is cancelled.
     pub(super) stopped: CancellationToken,
+    pub(super) insistence: parking_lot::Mutex<Insistence>,
+}
+
+/// How often a turn's model has asked for handoffs that no later try could be allowed.
+#[derive(Default)]
+pub(super) struct Insistence {
+    /// A reply counts once, however many handoffs it asks for.
+    pub refused_replies: u32,
+    pub is_latest_reply_refused: bool,
 }
 
 impl Turn {
@@ -84,6 +93,7 @@ impl Turn {
             id: label.turn.map(OnceLock::from).unwrap_or_default(),
             depth: 0,
             stopped: request.cancelled.child_token(),
+            insistence: Default::default(),
             request,
         })
     }
@@ -96,12 +106,17 @@ impl Turn {
             request: self.request.clone(),
             depth: self.depth + 1,
             stopped: self.stopped.child_token(),
+            insistence: Default::default(),
         })
+    }
+
+    pub fn own_id(&self) -> Option<&String> {
+        self.id.get()
     }
 
     /// The most exact name that the turn's bot has for it.
     pub(super) fn id(&self) -> &str {
-        self.id.get().unwrap_or(&self.session)
+        self.own_id().unwrap_or(&self.session)
     }
 
     pub(super) fn is_named_by(&self, label: &Label) -> bool {

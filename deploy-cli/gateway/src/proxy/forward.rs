@@ -21,6 +21,7 @@ use super::session::{Purpose, Session};
 use super::upstream::Upstream;
 use crate::destination::Destination;
 use crate::error::BoxError;
+use crate::limits::Label;
 use crate::policy::{Refusal, RequestLine};
 use crate::socket::Dialled;
 
@@ -110,7 +111,10 @@ impl Link {
                 || Refusal::by_default(format!("the secret {:?} cannot be read", secret.name));
             headers.insert(&secret.header, secret.value.clone().ok_or_else(unreadable)?);
         }
-        Call::begin(self.session.ledger(), &settings, to, line, headers).map_err(Failure::Limited)
+        let label = Label::take_from(headers);
+        let turn = label.as_ref().and_then(|label| label.turn.clone());
+        Call::begin(self.session.ledger(), &settings, to, line, label, headers)
+            .map_err(|refusal| Failure::Limited { refusal, turn })
     }
 
     /// Waits for the head of the reply, unless the turn that makes the call is stopped first.
@@ -127,7 +131,8 @@ impl Link {
         let reply = tokio::select! {
             biased;
             () = call.turn().until_stopped() => {
-                return Err(Failure::Limited(call.turn().why_stopped()));
+                let (refusal, turn) = (call.turn().why_stopped(), call.turn().own_id().cloned());
+                return Err(Failure::Limited { refusal, turn });
             }
             reply = sending => reply,
         };

@@ -56,9 +56,9 @@ impl Call {
         settings: &Settings,
         to: &Destination,
         line: &RequestLine,
+        label: Option<Label>,
         headers: &mut HeaderMap,
     ) -> Result<Option<Self>, Refusal> {
-        let label = Label::take_from(headers);
         let caller = Caller { bot: &settings.bot, label, limits: &settings.shared.limits };
         if let Some(receiver) = settings.receiver_of(to, line) {
             // Hermes would otherwise choose a name, and the receiver's calls could not be placed.

@@ -20,7 +20,10 @@ pub enum Failure {
     /// The policy does not allow the request.
     Refused(Refusal),
     /// The policy allows it, but one of the team's limits does not.
-    Limited(Refusal),
+    Limited {
+        refusal: Refusal,
+        turn: Option<String>,
+    },
     Unreachable(BoxError),
 }
 

@@ -147,26 +147,34 @@ impl Session {
 
     /// The reply to a request that failed. A refusal is also reported.
     pub fn fail(&self, to: &Destination, method: &Method, uri: &Uri, failure: Failure) -> Reply {
-        let (reply, refusal) = match failure {
+        let (reply, refusal, turn) = match failure {
             Failure::Unreachable(error) => return reply::unreachable(to, &*error),
-            Failure::Refused(refusal) => (reply::refused(&self.settings(), &refusal), refusal),
-            Failure::Limited(refusal) => (reply::limited(&refusal), refusal),
+            Failure::Refused(refusal) => {
+                (reply::refused(&self.settings(), &refusal), refusal, None)
+            }
+            Failure::Limited { refusal, turn } => (reply::limited(&refusal), refusal, turn),
         };
-        self.report(to, (method != Method::CONNECT).then(|| (method, uri.path())), refusal);
+        let request = (method != Method::CONNECT).then(|| (method, uri.path()));
+        let denial = Denial { turn, ..denial(to, request, refusal) };
+        self.context.reporter.report(&self.settings().bot, denial);
         reply
     }
 
     pub fn report(&self, to: &Destination, request: Option<(&Method, &str)>, refusal: Refusal) {
-        let denial = Denial {
-            time: SystemTime::now(),
-            host: to.host.to_string(),
-            port: Some(to.port),
-            rule: refusal.rule,
-            reason: refusal.reason,
-            method: request.map(|(method, _)| format!("{:.32}", method.as_str())),
-            path: request.map(|(_, path)| format!("{path:.1024}")),
-        };
-        self.context.reporter.report(&self.settings().bot, denial);
+        self.context.reporter.report(&self.settings().bot, denial(to, request, refusal));
+    }
+}
+
+fn denial(to: &Destination, request: Option<(&Method, &str)>, refusal: Refusal) -> Denial {
+    Denial {
+        time: SystemTime::now(),
+        host: to.host.to_string(),
+        port: Some(to.port),
+        rule: refusal.rule,
+        reason: refusal.reason,
+        method: request.map(|(method, _)| format!("{:.32}", method.as_str())),
+        path: request.map(|(_, path)| format!("{path:.1024}")),
+        turn: None,
     }
 }
 
