@@ -48,6 +48,19 @@ fn a_change_and_its_undoing_are_found_but_prompts_that_alternate_are_one_change(
 }
 
 #[test]
+fn a_routines_own_prompt_is_no_change_and_a_change_to_both_prompts_is_one() {
+    let store = Store::new();
+    let turns =
+        ["a", "cron a", "a", "b", "cron b", "b"].into_iter().zip(0..).flat_map(|(it, at)| {
+            let routine = if it.starts_with("cron") { "digest" } else { "" };
+            turn(at, "Report.", it).map(|span| span.with("swarm.routine", routine))
+        });
+    import(&store, &Vec::from_iter(turns));
+    let changes = json_of(&store, &["bot", "solo"])["changes"].take();
+    assert_eq!(each(&changes, "turn_id"), [format!("{:016x}", 40)]);
+}
+
+#[test]
 fn a_change_is_narrowed_down_to_its_turn_in_a_long_and_uneven_history() {
     let store = Store::new();
     let hours = (0..700).chain(20_000..20_700);

@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 pub(crate) const FILE_NAME: &str = "exports.sqlite";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+/// Ids are random, so each span of a step has a page of its own, which the step visits three times.
+const CACHE_KIB: i64 = 32 << 10;
 /// A file's `user_version` says how many of these it has had. The first can be run twice.
 const SCHEMAS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
@@ -27,6 +29,7 @@ pub(super) fn connect(folder: &Path) -> Result<Connection> {
     }
     let mut db = Connection::open(path)?;
     db.busy_timeout(BUSY_TIMEOUT)?;
+    db.pragma_update(None, "cache_size", -CACHE_KIB)?;
     if version(&db)? != SCHEMAS.len() {
         upgrade(&mut db)?;
     }

@@ -23,6 +23,8 @@ use crate::Result;
 
 /// How many of a bot's turns are read at first.
 const FIRST_TURNS_READ: usize = 65;
+/// The turns that are first read of several bots lie on the same pages.
+const BOTS_AT_ONCE: usize = 16;
 /// A prompt that differs on every turn would otherwise have every turn read.
 const MAX_TURNS_READ: usize = 256;
 /// So many turns in a row with one setup are no longer taken for chance.
@@ -66,8 +68,16 @@ struct Setup {
 /// The changes of one bot or of all, oldest first.
 pub(crate) fn changes(view: &View, bot: Option<&str>) -> Result<Vec<BotChange>> {
     let mut changes = Vec::new();
-    for bot in view.bots()?.iter().filter(|it| bot.is_none_or(|bot| bot == *it)) {
-        changes.extend(changes_among(&sample(&History { view, bot })?));
+    let mut bots = view.bots()?;
+    bots.retain(|it| bot.is_none_or(|bot| bot == it));
+    for bots in bots.chunks(BOTS_AT_ONCE) {
+        let histories = Vec::from_iter(bots.iter().map(|bot| History { view, bot }));
+        let spreads: Vec<_> = histories.iter().map(History::spread).try_collect()?;
+        let mut read = setups(view, spreads.concat())?.into_iter();
+        for (history, spread) in histories.iter().zip(spreads) {
+            let first_read = spread.iter().map(start).zip(read.by_ref()).collect();
+            changes.extend(changes_of_bot(sample(history, first_read)?));
+        }
     }
     changes.sort_by_key(|change| change.time);
     Ok(changes)
@@ -128,11 +138,12 @@ fn start(stored: &StoredTurn) -> Nanos {
 }
 
 /// Some of a bot's turns, in order, with both turns around each change that was found.
-fn sample(history: &History<'_>) -> Result<Vec<(StoredTurn, Setup)>> {
-    let (mut read, mut wanted) = (BTreeMap::new(), history.spread()?);
-    while !wanted.is_empty() {
-        let starts = Vec::from_iter(wanted.iter().map(start));
-        read.extend(starts.into_iter().zip(setups(history.view, wanted)?));
+/// `read` has those that were read already, by their starts.
+fn sample(
+    history: &History<'_>,
+    mut read: BTreeMap<Nanos, Option<(StoredTurn, Setup)>>,
+) -> Result<Vec<(StoredTurn, Setup)>> {
+    loop {
         let known = read.iter().rev().filter_map(|(at, it)| Some((*at, &it.as_ref()?.1)));
         let gaps =
             known.tuple_windows().filter(|((_, new), (_, old))| old.version() != new.version());
@@ -141,7 +152,12 @@ fn sample(history: &History<'_>) -> Result<Vec<(StoredTurn, Setup)>> {
             let mut parts = read.range(from..=to).map(|(at, _)| *at).tuple_windows();
             parts.find_map(|part| history.between(part).transpose())
         });
-        wanted = middles.take(MAX_TURNS_READ - read.len()).try_collect()?;
+        let wanted: Vec<_> = middles.take(MAX_TURNS_READ - read.len()).try_collect()?;
+        if wanted.is_empty() {
+            break;
+        }
+        let starts = Vec::from_iter(wanted.iter().map(start));
+        read.extend(starts.into_iter().zip(setups(history.view, wanted)?));
     }
     let mut sample = Vec::from_iter(read.into_values().flatten());
     complete_prompts(sample.iter_mut().map(|(_, setup)| setup));
@@ -171,11 +187,12 @@ fn setups(view: &View, turns: Vec<StoredTurn>) -> Result<Vec<Option<(StoredTurn,
     let calls = spans::turn_spans(view.snapshot(), turns.iter().map(first_calls).collect())?;
     let is_talk = |call: &TurnSpan| call.head.purpose == Purpose::Conversation;
     let calls = Vec::from_iter(calls.into_iter().map(|calls| calls.into_iter().find(is_talk)));
-    let records = calls.iter().flatten().flat_map(|call| call.records.iter().copied());
+    let with_text = calls.iter().flatten().filter(|call| call.head.has_content);
+    let records = with_text.flat_map(|call| call.records.iter().copied());
     let bodies = Bodies::expecting(view.snapshot(), records)?;
     let setups = turns.into_iter().zip(calls).map(|(turn, call)| {
         let call = call?;
-        let input = bodies.bare(&call.records).input();
+        let input = call.head.has_content.then(|| bodies.bare(&call.records).input()).flatten();
         let messages = input.iter().flat_map(|input| input.messages());
         let instructions = messages.take_while(|it| matches!(&*it.role, "system" | "developer"));
         let prompt = instructions.filter_map(Message::text).join("\n");
@@ -194,9 +211,24 @@ impl Setup {
     }
 }
 
-/// A bot may have several setups side by side, such as one for chats and one for routines. So a
-/// return to an earlier one counts only if it ends the single run of another, or takes its place.
-fn changes_among(turns: &[(StoredTurn, Setup)]) -> Vec<BotChange> {
+/// A scheduler adds to the prompt, so a routine's runs are compared only with other runs. A change
+/// that shows in both kinds of turn is given once, where it showed first.
+fn changes_of_bot(sample: Vec<(StoredTurn, Setup)>) -> Vec<BotChange> {
+    let (runs, others): (Vec<_>, Vec<_>) =
+        sample.into_iter().partition(|(stored, _)| stored.facts.turn.routine.is_some());
+    let all = [runs, others].into_iter().flat_map(|turns| changes_among(&turns));
+    let in_order = all.sorted_by_key(|(_, change)| change.time);
+    let once = in_order.dedup_by(|(_, first), (last_without, second)| {
+        *last_without < first.time && first.title() == second.title()
+    });
+    once.map(|(_, change)| change).collect()
+}
+
+/// Each change, with the start of the last turn without it.
+///
+/// A bot may have several setups side by side, such as one for each chat platform. So a return to
+/// an earlier one counts only if it ends the single run of another, or takes its place.
+fn changes_among(turns: &[(StoredTurn, Setup)]) -> Vec<(Nanos, BotChange)> {
     let runs = Vec::from_iter(turns.chunk_by(|a, b| a.1.version() == b.1.version()));
     let version = |run: usize| runs[run][0].1.version();
     let mut runs_by_version = HashMap::<_, Vec<usize>>::default();
@@ -207,13 +239,13 @@ fn changes_among(turns: &[(StoredTurn, Setup)]) -> Vec<BotChange> {
             || is_replacement([runs[run - 1], runs[*run]])
     };
     let changes = (1..runs.len()).filter(is_change).filter_map(|run| {
-        let ((_, old), (stored, new)) = runs[run - 1].last().zip(runs[run].first())?;
+        let ((before, old), (stored, new)) = runs[run - 1].last().zip(runs[run].first())?;
         let diff = || {
             let [old, new] = [old, new].map(|it| format!("{}\n", it.prompt));
             let diff = TextDiff::configure().timeout(DIFF_PATIENCE).diff_lines(&old, &new);
             diff.unified_diff().context_radius(1).to_string()
         };
-        Some(BotChange {
+        let change = BotChange {
             bot: stored.facts.turn.bot.clone(),
             time: stored.facts.turn.start_time,
             tree_id: stored.tree_id,
@@ -221,7 +253,8 @@ fn changes_among(turns: &[(StoredTurn, Setup)]) -> Vec<BotChange> {
             model_before: old.model.clone(),
             model: new.model.clone(),
             prompt_diff: (old.wording != new.wording).then(diff),
-        })
+        };
+        Some((start(before), change))
     });
     changes.collect()
 }
