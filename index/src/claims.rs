@@ -129,7 +129,10 @@ impl Update<'_> {
                 continue;
             }
             let claim = |row: &Row| {
-                row.turn()?.facts.turn.cause.filter(|cause| claims::claims_call(*cause))
+                // A cause that was inherited from a twin is inferred, and so comes after this.
+                let facts =
+                    Some(&row.turn()?.facts).filter(|it| it.basis != Some(Basis::Repeat))?;
+                facts.turn.cause.filter(|cause| claims::claims_call(*cause))
             };
             let claims = self.rows.pick(Key::CausedBy(sender), ALWAYS, usize::MAX, claim)?;
             let claimed = HashSet::from_iter(claims.iter().map(|cause| cause.span_id));

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::mem::take;
 
 use foldhash::HashMap;
-use swarm_stitcher::link::{self, Decision, Inferred, Window};
-use swarm_stitcher::{Basis, CallFacts, CallKind, Cause, Part, TurnId};
+use swarm_stitcher::link::{self, Decision, Inferred, Twin, Window};
+use swarm_stitcher::{Basis, CallFacts, CallKind, Part, TurnId};
 
 use crate::Result;
 use crate::key::{Key, Mark};
@@ -36,25 +36,32 @@ impl Update<'_> {
         let sketches = Vec::from_iter(sketches.iter().flat_map(Row::sketches));
         let has_candidate =
             sketches.iter().any(|it| it.is_candidate() && window.period.contains(&it.start_time()));
-        if !has_candidate && !self.rows.has(Key::Marked(Mark::Inferable), window.turns.clone())? {
+        let continued = |row: &Row| window.continues(&row.turn()?.facts).then(|| row.clone());
+        let (long, starts) = (Key::Marked(Mark::LongTranscript), window.earlier_turns.clone());
+        let earlier = self.rows.pick(long, starts, usize::MAX, continued)?;
+        if !has_candidate
+            && earlier.is_empty()
+            && !self.rows.has(Key::Marked(Mark::Inferable), window.turns.clone())?
+        {
             return Ok(());
         }
         let mut rows = self.rows.starting(window.turns.clone(), |row| match row {
-            Row::Turn(it) => it.facts.is_left_to_inference() || it.facts.turn.totals.llm_calls > 0,
+            Row::Turn(it) => !it.facts.is_plumbing(),
             Row::Call(it) => it.is_left_to_inference() || it.is_discovered(),
             _ => false,
         })?;
+        rows.extend(earlier);
         self.restore_marks(rows.iter_mut().filter_map(Row::turn_mut))?;
         let (turns, calls) =
             (|| rows.iter().filter_map(Row::turn), || rows.iter().filter_map(Row::call));
-        let Inferred { decisions, repeats } =
+        let Inferred { decisions, twins } =
             link::infer(window, turns().map(|it| &it.facts), calls(), &sketches, self.rules);
         self.apply_decisions(
             decisions,
             calls().filter(|it| window.period.contains(&it.call.start_time)),
         )?;
         let own = turns().filter(|it| window.period.contains(&it.facts.turn.start_time));
-        self.apply_repeats(&repeats, own)
+        self.apply_twins(&twins, own)
     }
 
     /// Reads the marks of the turns' model calls again, if any of the turns may have a twin.
@@ -143,19 +150,19 @@ impl Update<'_> {
         bodies.check()
     }
 
-    fn apply_repeats<'t>(
+    fn apply_twins<'t>(
         &mut self,
-        repeats: &HashMap<TurnId, Cause>,
+        twins: &HashMap<TurnId, Twin>,
         turns: impl Iterator<Item = &'t StoredTurn>,
     ) -> Result<()> {
         for StoredTurn { facts, .. } in turns {
-            let original = repeats.get(&facts.turn.turn_id).copied();
-            let cause = facts.cause_as_repeat(original);
+            let twin = twins.get(&facts.turn.turn_id).copied();
+            let (original, cause) = (twin.and_then(Twin::original), facts.cause_with(twin));
             let is_as_before =
-                facts.is_repeat == original.is_some() && cause == facts.turn.cause.zip(facts.basis);
+                facts.repeat_of == original && cause == facts.turn.cause.zip(facts.basis);
             // It is read again, since the decisions may have touched it.
             if !is_as_before && let Some(mut stored) = self.rows.turn(facts.turn.turn_id)? {
-                stored.facts.is_repeat = original.is_some();
+                stored.facts.repeat_of = original;
                 self.stale.inferred.insert(stored.id());
                 self.revise(stored.clone());
                 self.set_cause(stored, cause)?;

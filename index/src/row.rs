@@ -253,9 +253,9 @@ impl StoredTurn {
         overlaps(&self.active(), period)
     }
 
-    /// The numbers of the inference windows that hold its start or one of its sketches.
+    /// The numbers of the inference windows that it or one of its sketches matters to.
     pub(crate) fn windows(&self) -> impl Iterator<Item = i64> {
-        let own = Window::holding(self.facts.turn.start_time);
+        let own = Window::of_turn(&self.facts);
         let first = *own.start();
         own.chain(self.window_offsets.iter().map(move |offset| first + i64::from(*offset)))
     }

@@ -70,12 +70,14 @@ impl CallMark {
     }
 }
 
-/// The tokens of one model call. Some logs and traces give nothing else to know it by.
+/// The tokens and the time of one model call. Some logs and traces give nothing else to know it by.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, Encode, Decode)]
 pub struct CallTokens {
     pub(crate) input: i64,
     pub(crate) output: Option<i64>,
     pub(crate) is_conversation: bool,
+    pub(crate) start: Nanos,
+    pub(crate) end: Nanos,
 }
 
 impl CallTokens {
@@ -84,6 +86,8 @@ impl CallTokens {
             input: call.usage.input_tokens?,
             output: call.usage.output_tokens,
             is_conversation: call.purpose == Purpose::Conversation,
+            start: call.start(),
+            end: call.end(),
         })
     }
 }

@@ -93,10 +93,10 @@ pub fn resolve<K: Known>(facts: &TurnFacts, known: &K) -> Result<Option<Cause>, 
         Claim::Routine { .. } => None,
         Claim::Assignment(_) => by_assignment(turn, named(LATEST)?),
         Claim::SpanLink(trace, span) => by_span_link(turn, (*trace, *span), known)?,
-        Claim::Afterthought => previous_in_thread(facts, known)?.map(|it| Cause::below(&it)),
+        Claim::Afterthought => previous_in_thread(facts, known)?.map(|it| Cause::below(it.turn_id)),
         Claim::Room(_) => previous_in_thread(facts, known)?
             .filter(|previous| turn.start_time - previous.end_time <= ROOM_PAUSE)
-            .map(|previous| Cause { takes_over: true, ..Cause::below(&previous) }),
+            .map(|previous| Cause { takes_over: true, ..Cause::below(previous.turn_id) }),
     })
 }
 

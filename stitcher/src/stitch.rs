@@ -104,8 +104,8 @@ impl Team<'_, '_, '_> {
             BTreeSet::from_iter(starts.flat_map(Window::holding)).into_iter().map(Window::numbered);
         let inferred =
             windows.map(|it| link::infer(&it, self.facts(), self.calls(), &sketches, rules));
-        let (decisions, repeats): (Vec<_>, Vec<_>) =
-            inferred.map(|it| (it.decisions, it.repeats)).unzip();
+        let (decisions, twins): (Vec<_>, Vec<_>) =
+            inferred.map(|it| (it.decisions, it.twins)).unzip();
 
         for decision in decisions.into_iter().flatten() {
             let position = self.positions[&decision.call.0];
@@ -127,10 +127,10 @@ impl Team<'_, '_, '_> {
         for (turn_id, calls) in linked.into_group_map() {
             self.turns[self.positions[&turn_id]].turn.set_cause(link::inferred_cause(&calls));
         }
-        for (turn_id, cause) in repeats.into_iter().flatten() {
+        for (turn_id, twin) in twins.into_iter().flatten() {
             let facts = &mut self.turns[self.positions[&turn_id]].turn;
-            facts.is_repeat = true;
-            facts.set_cause(facts.cause_as_repeat(Some(cause)));
+            facts.repeat_of = twin.original();
+            facts.set_cause(facts.cause_with(Some(twin)));
         }
     }
 

@@ -8,6 +8,7 @@ use swarm_model::{Bill, Head, Prices, Purpose, SpanId, TraceId, Verdict, named_e
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::findings::{FindingFacts, Site};
+use crate::link::{MAX_DELAY, Twin};
 use crate::{CallMark, CallName, CallTokens, Link, Text, Totals};
 
 /// The id of the turn's own span, or of its first span if it has none.
@@ -115,8 +116,8 @@ pub struct TurnFacts {
     pub is_replaced: bool,
     /// Whether it was read from a transcript.
     pub is_transcribed: bool,
-    /// Whether it is only a second record of another turn's work.
-    pub is_repeat: bool,
+    /// The turn of whose work it is only a second record.
+    pub repeat_of: Option<TurnId>,
     /// The model of those of its calls that name none.
     pub model: Option<String>,
     /// What its model calls are known by.
@@ -142,7 +143,17 @@ impl TurnFacts {
 
     /// Whether it only repeats the work of another turn, and so is shown as part of that one.
     pub fn is_folded(&self) -> bool {
-        self.is_replaced || self.is_repeat
+        self.is_replaced || self.is_repeat()
+    }
+
+    pub fn is_repeat(&self) -> bool {
+        self.repeat_of.is_some()
+    }
+
+    /// Whether it is a transcript's turn that lasts so long that a piece of its traces may begin
+    /// in a window which does not hold its start.
+    pub fn is_long_transcript(&self) -> bool {
+        self.is_transcribed && self.turn.end_time - self.turn.start_time > MAX_DELAY
     }
 
     /// The id that it has unless that is contested.
@@ -203,11 +214,11 @@ impl TurnFacts {
         }
     }
 
-    /// The cause that it has for repeating another turn. What it names or is nested in comes first.
-    pub fn cause_as_repeat(&self, original: Option<Cause>) -> Option<(Cause, Basis)> {
+    /// The cause that it has, given its twin. What it names or is nested in comes first.
+    pub fn cause_with(&self, twin: Option<Twin>) -> Option<(Cause, Basis)> {
         let own = self.turn.cause.zip(self.basis);
-        match original {
-            Some(cause) if self.is_left_to_inference() => Some((cause, Basis::Repeat)),
+        match twin {
+            Some(twin) if self.is_left_to_inference() => Some((twin.cause(), Basis::Repeat)),
             _ => own.filter(|(_, basis)| *basis != Basis::Repeat),
         }
     }
@@ -245,7 +256,7 @@ pub enum Basis {
     Parent,
     Claim,
     Inference,
-    /// It is a second record of the other turn's work.
+    /// From another record of the same work.
     Repeat,
 }
 
@@ -262,8 +273,8 @@ pub struct Cause {
 
 impl Cause {
     /// Hangs a turn directly under another, which passed it no work.
-    pub(crate) fn below(turn: &Turn) -> Self {
-        Self { turn_id: turn.turn_id, span_id: turn.turn_id, link: None, takes_over: false }
+    pub(crate) fn below(turn_id: TurnId) -> Self {
+        Self { turn_id, span_id: turn_id, link: None, takes_over: false }
     }
 }
 

@@ -8,6 +8,7 @@ mod order;
 mod pure;
 mod routines;
 mod trees;
+mod twins;
 
 use std::sync::Arc;
 use std::time::Duration;

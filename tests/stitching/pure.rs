@@ -15,7 +15,7 @@ use super::*;
 use crate::support::{corpus, entries};
 
 impl Stitched {
-    fn records(&self) -> Vec<(u64, swarm_model::Span)> {
+    pub(super) fn records(&self) -> Vec<(u64, swarm_model::Span)> {
         let snapshot = self.index.store().snapshot();
         snapshot.spans(&Vec::from_iter(0..snapshot.end())).unwrap()
     }
@@ -42,7 +42,7 @@ impl Stitched {
     }
 
     #[track_caller]
-    fn assert_is_pure(&self) {
+    pub(super) fn assert_is_pure(&self) {
         let rules = Rules::default();
         let pure = stitch(&self.records(), &rules);
         let mut stored = self.trees_and_plumbing();

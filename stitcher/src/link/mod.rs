@@ -20,7 +20,7 @@ use std::ops::{Range, RangeInclusive};
 
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
-use swarm_model::time::{MINUTE, Nanos, SECOND};
+use swarm_model::time::{DAY, MINUTE, Nanos, SECOND};
 
 use self::candidates::{Candidates, Receiver};
 use self::clocks::{Clocks, Pace, Sample};
@@ -41,6 +41,8 @@ pub const MAX_DELAY: Nanos = 5 * MINUTE;
 
 const PERIOD: Nanos = 15 * MINUTE;
 const MARGIN: Nanos = MAX_DELAY + MAX_SKEW;
+/// How long after a transcript's turn began a piece of its traces is still matched with it.
+const TRANSCRIPT_REACH: Nanos = DAY;
 
 /// Links are inferred for the calls of one fixed period at a time, from a fixed window around it.
 /// So the way in which spans were batched cannot matter. Each range bounds when things start.
@@ -50,13 +52,31 @@ pub struct Window {
     pub calls: Range<Nanos>,
     /// Every turn that those could have caused.
     pub turns: Range<Nanos>,
+    /// The [long transcripts](TurnFacts::is_long_transcript) that may run on into the period.
+    pub earlier_turns: Range<Nanos>,
 }
 
 impl Window {
     pub fn numbered(number: i64) -> Self {
         let period = number * PERIOD..(number + 1) * PERIOD;
         let calls = period.start - MARGIN..period.end + MARGIN;
-        Self { turns: calls.start - MAX_SKEW..calls.end + MARGIN, calls, period }
+        let turns = calls.start - MAX_SKEW..calls.end + MARGIN;
+        Self { earlier_turns: period.start - TRANSCRIPT_REACH..turns.start, turns, calls, period }
+    }
+
+    /// Whether a turn began before the window, and still matters to it.
+    pub fn continues(&self, facts: &TurnFacts) -> bool {
+        facts.is_long_transcript()
+            && self.earlier_turns.contains(&facts.turn.start_time)
+            && facts.turn.end_time >= self.turns.start
+    }
+
+    /// The numbers of the windows that a turn matters to.
+    pub fn of_turn(facts: &TurnFacts) -> RangeInclusive<i64> {
+        let (start, end) = (facts.turn.start_time, facts.turn.end_time);
+        let last =
+            if facts.is_long_transcript() { end.min(start + TRANSCRIPT_REACH) } else { start };
+        *Self::holding(start).start()..=*Self::holding(last).end()
     }
 
     /// The numbers of the windows that hold an instant.
@@ -70,8 +90,33 @@ impl Window {
 pub struct Inferred {
     /// For each known call that is left to inference, and each other call that is a handoff.
     pub decisions: Vec<Decision>,
-    /// The turns that are only a second record of some work, each with the turn that did it.
-    pub repeats: HashMap<TurnId, Cause>,
+    /// For the turns whose work is recorded twice.
+    pub twins: HashMap<TurnId, Twin>,
+}
+
+/// What follows for a turn from another record of the same work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Twin {
+    /// It is only a second record of this turn's work.
+    Repeats(TurnId),
+    /// It is shown in place of the other record, which has this cause.
+    Inherits(Cause),
+}
+
+impl Twin {
+    pub fn original(self) -> Option<TurnId> {
+        match self {
+            Self::Repeats(original) => Some(original),
+            Self::Inherits(_) => None,
+        }
+    }
+
+    pub(crate) fn cause(self) -> Cause {
+        match self {
+            Self::Repeats(original) => Cause::below(original),
+            Self::Inherits(cause) => cause,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -113,12 +158,16 @@ pub fn infer<'a>(
     sketches: &[&'a Sketch],
     rules: &Rules,
 ) -> Inferred {
-    let turns = turns.filter(|it| window.turns.contains(&it.turn.start_time) && !it.is_plumbing());
-    let turns = Vec::from_iter(turns.sorted_by_key(|it| (it.turn.start_time, it.turn.turn_id)));
-    let mut repeats = repeats::find(&turns);
-    repeats.extend(transcribed::find(&turns, &repeats));
+    let (earlier, turns): (Vec<_>, Vec<_>) = turns
+        .filter(|it| window.turns.contains(&it.turn.start_time) || window.continues(it))
+        .filter(|it| !it.is_plumbing())
+        .sorted_by_key(|it| (it.turn.start_time, it.turn.turn_id))
+        .partition(|it| window.continues(it));
+    let mut twins = repeats::find(&turns);
+    let others = earlier.iter().chain(&turns).filter(|it| !twins.contains_key(&it.turn.turn_id));
+    twins.extend(transcribed::find(others.copied()));
     let is_free =
-        |it: &&&TurnFacts| it.is_left_to_inference() && !repeats.contains_key(&it.turn.turn_id);
+        |it: &&&TurnFacts| it.is_left_to_inference() && !twins.contains_key(&it.turn.turn_id);
     let receivers = Receiver::all(turns.iter().filter(is_free).copied(), sketches);
     let senders = Sender::all(&window.calls, calls, sketches);
 
@@ -135,8 +184,8 @@ pub fn infer<'a>(
 
     let own = turns.iter().filter(|it| window.period.contains(&it.turn.start_time));
     let own = HashSet::from_iter(own.map(|it| it.turn.turn_id));
-    repeats.retain(|turn_id, _| own.contains(turn_id));
-    Inferred { decisions: decisions.collect(), repeats }
+    twins.retain(|turn_id, _| own.contains(turn_id));
+    Inferred { decisions: decisions.collect(), twins }
 }
 
 /// The turns that fit a call, each by its position.

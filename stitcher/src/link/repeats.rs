@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use swarm_model::time::{Nanos, SECOND};
 
-use crate::{Cause, TurnFacts, TurnId};
+use super::Twin;
+use crate::{TurnFacts, TurnId};
 
 /// How far apart in time two records of one call may seem.
 const SLACK: Nanos = SECOND;
@@ -13,9 +14,9 @@ const SLACK: Nanos = SECOND;
 /// turns begin on each side of a call are compared with it.
 const NEIGHBOURS: usize = 8;
 
-/// The turns that are nothing but such a record, each with its place in the turn that made the call.
+/// The turns that are nothing but such a record, each with the turn that made the call.
 /// `turns` are in order of start.
-pub(super) fn find(turns: &[&TurnFacts]) -> HashMap<TurnId, Cause> {
+pub(super) fn find(turns: &[&TurnFacts]) -> HashMap<TurnId, Twin> {
     let lone_calls =
         || turns.iter().filter(|it| it.lone_recorder.is_some() && it.is_left_to_inference());
     let lone_marks = lone_calls().flat_map(|it| &it.call_marks);
@@ -33,7 +34,7 @@ pub(super) fn find(turns: &[&TurnFacts]) -> HashMap<TurnId, Cause> {
             near.filter(|(_, other)| mark.repeats(other)).map(|(maker, _)| *maker)
         });
         let maker = makers.filter(|other| repeats(lone, other)).min_by_key(|other| rank(other))?;
-        Some((lone.turn.turn_id, Cause::below(&maker.turn)))
+        Some((lone.turn.turn_id, Twin::Repeats(maker.turn.turn_id)))
     });
     repeats.collect()
 }

@@ -76,3 +76,22 @@ fn a_turn_that_no_model_answered_is_known_by_its_session() {
         assert_eq!(Vec::from_iter(trees(&spans).iter().map(|it| it.summary.tree_id.0)), roots);
     }
 }
+
+#[test]
+fn each_piece_of_a_turn_whose_traces_are_incomplete_counts_once() {
+    let pieces = [traced(10, &[200]), traced(30, &[300, 400])];
+    assert_eq!(inputs(&[pieces.concat(), transcribed(20, &[100, 200, 300, 400])]), [(20, 1000)]);
+}
+
+#[test]
+fn a_subagents_transcript_takes_the_place_of_its_traces_below_a_traced_caller() {
+    let mut spans = traced(10, &[100, 200]);
+    let call = tool(15, "Agent", serde_json::json!({ "prompt": "Look." }), "").under(&spans[0]);
+    let own = span(Kind::Agent, 30, "reviewer").under(&call).named("reviewer");
+    let its_call = chat(31).under(&own).with(|head| head.usage.input_tokens = Some(7));
+    spans.extend([call, own, its_call].into_iter().chain(transcribed(20, &[7])));
+    let trees = trees(&spans);
+    assert_eq!(Vec::from_iter(trees.iter().map(|it| it.summary.totals.llm_calls)), [3]);
+    let receivers = trees[0].handoffs.iter().map(|it| it.to_turn_id);
+    assert_eq!(Vec::from_iter(receivers), [Some(SpanId(20))]);
+}

@@ -39,18 +39,24 @@ impl<'p> Assembly<'p> {
     pub fn new(parts: &'p [TurnParts]) -> Self {
         let (root, others) = (&parts[0], &parts[1..]);
         let (folded, shown): (Vec<_>, Vec<_>) = others.iter().partition(|it| it.facts.is_folded());
+        // Of several repeats of one turn, the first to start is entered last, and so stays.
+        let handed = folded.iter().rev().filter_map(|it| {
+            Some((it.facts.repeat_of?, it.facts.turn.cause.filter(|cause| cause.link.is_some())?))
+        });
+        let handed = HashMap::from_iter(handed);
         let folded = HashMap::from_iter(folded.into_iter().map(|it| (it.facts.turn.turn_id, it)));
         let shown = || [root].into_iter().chain(shown.iter().copied());
         let calls = shown().filter(|_| !folded.is_empty()).flat_map(|it| &it.calls);
         let calls = calls.filter_map(|it| Some((it.call.tool_call_id.as_deref()?, &it.call)));
         let calls = HashMap::from_iter(calls);
-        let mut turns = Vec::from_iter(shown().map(|it| assembled(it, &folded, &calls)));
+        let mut turns = Vec::from_iter(shown().map(|it| assembled(it, &folded, &handed, &calls)));
         let ids = turns.iter().map(|it| it.turn.turn_id);
         let mut positions = HashMap::from_iter(ids.zip(0..));
         for (id, part) in &folded {
-            let host = part.facts.turn.cause.and_then(|cause| {
-                positions.get(&cause.turn_id).filter(|_| !folded.contains_key(&cause.turn_id))
-            });
+            let above = part.facts.turn.cause.map(|cause| cause.turn_id);
+            let hosts = part.facts.repeat_of.into_iter().chain(above);
+            let host =
+                hosts.filter(|id| !folded.contains_key(id)).find_map(|id| positions.get(&id));
             let host = host.copied().unwrap_or(0);
             turns[host].turn.totals.spans += part.facts.turn.totals.spans;
             positions.insert(*id, host);
@@ -105,14 +111,24 @@ impl<'p> Assembly<'p> {
 }
 
 /// A turn whose cause is folded away hangs under what is shown in that one's place. `shown_calls`
-/// are by their tool call ids.
+/// are by their tool call ids. `handed` has, for a turn, the handoff that caused a repeat of it.
 fn assembled<'p>(
     part: &'p TurnParts,
     folded: &HashMap<TurnId, &'p TurnParts>,
+    handed: &HashMap<TurnId, Cause>,
     shown_calls: &HashMap<&str, &Call>,
 ) -> Assembled<'p> {
     let mut it = Assembled { facts: &part.facts, turn: part.facts.turn.clone(), found_by: None };
     let Some(own) = it.turn.cause else { return it };
+    // Where the caller is shown as the other record has it, only that record names the call.
+    let names_shown_call = own.span_id != own.turn_id && !folded.contains_key(&own.turn_id);
+    let is_shown =
+        |cause: &&Cause| cause.turn_id != it.turn.turn_id && !folded.contains_key(&cause.turn_id);
+    if let Some(cause) = handed.get(&it.turn.turn_id).filter(is_shown).filter(|_| !names_shown_call)
+    {
+        it.turn.cause = Some(*cause);
+        return it;
+    }
     let Some(above) = folded.get(&own.turn_id) else { return it };
     let Some(cause) = above.facts.turn.cause else { return it };
     if above.facts.is_replaced {

@@ -86,7 +86,7 @@ impl<'a, 'i> File<'a, 'i> {
             Some(_) if self.transcript.is_some() => {
                 self.notes.add("its last line is still being written")
             }
-            Some(piece) => self.read_piece(&piece)?,
+            Some(piece) => _ = self.read_piece(&piece)?,
             None => {}
         }
         self.add_unfinished_spans().map(drop)
@@ -118,21 +118,31 @@ impl<'a, 'i> File<'a, 'i> {
         &mut self,
         pieces: &mut Pieces<&mut dyn BufRead>,
     ) -> Result<Option<Piece>, Stopped> {
-        while let Some(piece) = self.or_problem(pieces.next()) {
-            if piece.damage == Some(Damage::CutShort) && pieces.is_at_end() {
+        while let Some(mut piece) = self.or_problem(pieces.next()) {
+            let is_last_and_cut = piece.damage == Some(Damage::CutShort) && pieces.is_at_end();
+            if is_last_and_cut && line_after_crash(&piece).is_none() {
                 return Ok(Some(piece));
             }
-            self.read_piece(&piece)?;
+            if self.read_piece(&piece)? {
+                continue;
+            }
+            if self.transcript.is_some() {
+                self.or_problem(pieces.finish_line(&mut piece).map(Some));
+            }
+            if let Some(line) = line_after_crash(&piece) {
+                self.read_piece(&line)?;
+            }
         }
         Ok(None)
     }
 
-    fn read_piece(&mut self, piece: &Piece) -> Result<(), Stopped> {
+    /// False if it is damaged.
+    fn read_piece(&mut self, piece: &Piece) -> Result<bool, Stopped> {
         let (line, cause) = match piece.damage {
             Some(damage) => (piece.line, damage.to_string()),
             None => match self.decode(piece) {
-                Ok(Some((request, source))) => return self.add(request, source),
-                Ok(None) => return Ok(()),
+                Ok(Some((request, source))) => return self.add(request, source).map(|()| true),
+                Ok(None) => return Ok(true),
                 Err(DecodeError::Json { cause, line, .. }) => {
                     (piece.line + line.saturating_sub(1) as u64, format!("bad JSON: {cause}"))
                 }
@@ -141,7 +151,7 @@ impl<'a, 'i> File<'a, 'i> {
         };
         self.is_trace = self.is_trace || resembles_trace(&piece.text);
         self.problem(format!("line {line}: {cause}"));
-        Ok(())
+        Ok(false)
     }
 
     /// Adds the spans that the formats which are streams still hold. For a transcript, returns
@@ -279,6 +289,14 @@ impl<'a, 'i> File<'a, 'i> {
             self.unlisted_problems += 1;
         }
     }
+}
+
+/// An agent that was killed in the middle of a line writes its next one straight after that.
+fn line_after_crash(damaged: &Piece) -> Option<Piece> {
+    let line = damaged.last_object()?;
+    // A line may also have been cut just after one of the objects within it.
+    let format = format_of(&json::text(&line.text).ok()?).ok()??;
+    matches!(format, Format::ClaudeLine | Format::CodexLine).then_some(line)
 }
 
 /// The name of `reviewer.jsonl` and of `reviewer.jsonl.gz` alike.

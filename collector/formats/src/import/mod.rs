@@ -200,6 +200,7 @@ impl<'a> Importer<'a> {
         }
         match (container, chosen) {
             (Container::Utf16Json, _) => self.problem(path, "UTF-16 text\nhint: save it as UTF-8"),
+            _ if transcript::is_facts_of_subagent(path) => Ok(()),
             (_, Chosen::Found) => self.emit(path, Item::Skipped),
             (Container::Empty, _) => self.problem(path, "empty"),
             _ => self.problem(path, NO_TRACE),

@@ -18,6 +18,33 @@ pub struct Piece {
     pub damage: Option<Damage>,
 }
 
+impl Piece {
+    /// The object that ends its first line, if that starts in the middle of the line. It is found
+    /// from the end, since what comes before it may stop anywhere, even within a string.
+    pub fn last_object(&self) -> Option<Self> {
+        let line = self.text.split(|byte| *byte == b'\n').next()?.trim_ascii_end();
+        let (mut depth, mut is_in_string) = (0usize, false);
+        for (at, byte) in line.iter().enumerate().skip(1).rev() {
+            match byte {
+                b'"' if !is_escaped(&line[..at]) => is_in_string = !is_in_string,
+                b'}' if !is_in_string => depth += 1,
+                b'{' if !is_in_string => depth = depth.checked_sub(1)?,
+                _ => {}
+            }
+            if depth == 0 {
+                let (offset, text) = (self.offset + at as u64, line[at..].to_vec());
+                return Some(Self { line: self.line, offset, text, damage: None });
+            }
+        }
+        None
+    }
+}
+
+/// Whether the character that follows this text is escaped.
+fn is_escaped(before: &[u8]) -> bool {
+    before.iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Damage {
     #[error("not a JSON object")]
@@ -94,6 +121,18 @@ impl<R: BufRead> Pieces<R> {
         Ok(Some(piece))
     }
 
+    /// Adds the rest of its line to the last piece, which only seemed to end before that.
+    pub fn finish_line(&mut self, piece: &mut Piece) -> io::Result<()> {
+        while self.line == piece.line
+            && piece.text.len() <= MAX_PIECE_BYTES
+            && let Some(byte) = self.peek()?
+        {
+            self.pass(byte);
+            piece.text.push(byte);
+        }
+        Ok(())
+    }
+
     fn give_back_lines(&mut self, piece: &mut Piece) {
         let Some(end) = memchr::memmem::find(&piece.text, b"\n{") else { return };
         let lines = Cursor::new(piece.text.split_off(end));
@@ -161,10 +200,10 @@ impl<R: BufRead> Pieces<R> {
                 break;
             }
             if stop.is_some() {
-                let backslashes = text.iter().rev().take_while(|&&byte| byte == b'\\').count();
+                let is_closing = !is_escaped(text);
                 text.push(b'"');
                 self.consume(1);
-                if backslashes % 2 == 0 {
+                if is_closing {
                     return Ok(true);
                 }
             }

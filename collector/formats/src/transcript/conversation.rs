@@ -44,6 +44,8 @@ pub struct Conversation {
 #[derive(Clone, Serialize, Deserialize)]
 struct Turn {
     id: Id,
+    /// The session that it began in. The line that ends it may be another's.
+    session_id: Option<String>,
     start: u64,
     end: u64,
     calls: usize,
@@ -125,7 +127,7 @@ impl Conversation {
 
     pub fn begin_turn(&mut self, id: Id, time: u64, output: &mut Output) {
         self.end_turn(None, output);
-        self.turn = Some(Turn::new(id, time));
+        self.turn = Some(Turn::new(id, &self.agent, time));
         self.ready_time = time;
         if let (Some(session), None) = (&self.agent.session_id, &self.agent.parent_session_id) {
             let cause = Cause { trace: id, span: id, time, agent: None };
@@ -186,7 +188,8 @@ impl Conversation {
 
     pub fn begin_call(&mut self, id: Id, time: u64, output: &mut Output) {
         self.end_call(output);
-        let turn = self.turn.get_or_insert(Turn { has_start: false, ..Turn::new(id, time) });
+        let turn =
+            self.turn.get_or_insert(Turn { has_start: false, ..Turn::new(id, &self.agent, time) });
         turn.calls += 1;
         self.unfinished.error = None;
         self.unfinished.call = Some(Call {
@@ -372,7 +375,8 @@ impl Conversation {
         };
         span.attributes.put(OPERATION, operation);
         span.attributes.put("gen_ai.agent.name", &*self.agent.name);
-        span.attributes.put("gen_ai.conversation.id", self.agent.session_id.as_deref());
+        let session_id = turn.session_id.as_deref().or(self.agent.session_id.as_deref());
+        span.attributes.put("gen_ai.conversation.id", session_id);
         span.attributes.put(REVISION, turn.revision);
         // If another file has the whole turn, this merges with its copy there.
         span.attributes.put(TRACE_ID_GUESSED, (!turn.has_start).then_some(true));
@@ -390,9 +394,10 @@ impl Call {
 }
 
 impl Turn {
-    fn new(id: Id, start: u64) -> Self {
+    fn new(id: Id, agent: &Agent, start: u64) -> Self {
         Self {
             id,
+            session_id: agent.session_id.clone(),
             start,
             end: start,
             calls: 0,

@@ -73,6 +73,12 @@ pub(crate) fn depth(path: &Path) -> u64 {
     facts_of_subagent(path).map_or(0, |facts| facts["spawnDepth"].as_u64().unwrap_or(1))
 }
 
+/// Whether a file is one of those that are read along with a subagent's transcript.
+pub(crate) fn is_facts_of_subagent(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    name.starts_with(b"agent-") && name.ends_with(b".meta.json")
+}
+
 /// What Claude Code keeps beside a subagent's transcript, which is null if it keeps nothing.
 fn facts_of_subagent(path: &Path) -> Option<Value> {
     if !path.file_name()?.as_encoded_bytes().starts_with(b"agent-") {

@@ -431,3 +431,35 @@ fn a_turn_is_open_until_its_transcript_shows_an_end() {
         assert!(summary.lines().next().unwrap().ends_with("->  (open)"), "{summary}");
     }
 }
+
+#[test]
+fn the_line_that_follows_a_half_written_one_is_read_wherever_that_was_cut() {
+    let cut = reply(2, "lost", tool("a", "Bash", json!({ "command": "echo \"}\"" }))).to_string();
+    let (before, prompt) = (lines(&[user(1, "One.")]), lines(&[user(3, "Two }}}, \"{\\")]));
+    for after in [String::new(), lines(&[reply(4, "m", text("Done."))])] {
+        let expected = import(Chosen::Named, &[("file", format!("{before}{prompt}{after}"))]);
+        for end in 1..cut.len() {
+            let content = format!("{before}{}{prompt}{after}", &cut[..end]);
+            let imported = import(Chosen::Named, &[("file", content)]);
+            assert_eq!(summary(&imported.spans), summary(&expected.spans), "{}", &cut[..end]);
+            assert_eq!(imported.remarks.len(), 1, "{:?}", imported.remarks);
+        }
+    }
+}
+
+#[test]
+fn sessions_that_are_joined_in_one_file_keep_their_own_ids() {
+    let session = |second, id: &str| {
+        [user(second, "Go."), reply(second + 1, id, text("Gone."))]
+            .map(|line| with(line, json!({ "sessionId": id })))
+    };
+    let spans = latest_copies(&read(&[[session(1, "a"), session(3, "b")].concat()]).spans);
+    let ids = spans.iter().map(|span| attribute(&span.attributes, "gen_ai.conversation.id"));
+    assert_eq!(Vec::from_iter(ids), ["a", "a", "b", "b"]);
+}
+
+#[test]
+fn the_file_beside_a_subagents_transcript_is_not_reported_as_skipped() {
+    let imported = import(Chosen::Found, &[("agent-a1.meta.json", r#"{"toolUseId":"a"}"#)]);
+    assert_eq!(imported.remarks, [""; 0]);
+}
