@@ -162,7 +162,7 @@ impl Update<'_> {
                 facts.repeat_of == original && cause == facts.turn.cause.zip(facts.basis);
             // It is read again, since the decisions may have touched it.
             if !is_as_before && let Some(mut stored) = self.rows.turn(facts.turn.turn_id)? {
-                stored.facts.set_repeat_of(original);
+                stored.facts.repeat_of = original;
                 self.stale.inferred.insert(stored.id());
                 self.revise(stored.clone());
                 self.set_cause(stored, cause)?;

@@ -150,7 +150,7 @@ fn keys_of_turn(stored: &StoredTurn) -> Vec<Key> {
         mark(!stored.denials.is_empty(), Mark::Refused),
         mark(linked_trace.is_some(), Mark::Linking),
         mark(is_following, Mark::Following),
-        mark(facts.may_have_twin() || facts.is_repeat, Mark::Inferable),
+        mark(facts.may_have_twin() || facts.repeat_of.is_some(), Mark::Inferable),
         mark(facts.is_long_transcript(), Mark::LongTranscript),
     ];
     keys.into_iter().flatten().collect()

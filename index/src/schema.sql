@@ -23,7 +23,7 @@ CREATE TABLE shelves (
 );
 CREATE INDEX shelves_in_order ON shelves (family, start, span, call);
 
--- Apart from `shelves`, so that those lie on few pages. The rows are in layout e3ad7b31.
+-- Apart from `shelves`, so that those lie on few pages. The rows are in layout b6f0643c.
 CREATE TABLE contents (shelf INTEGER PRIMARY KEY, rows BLOB NOT NULL);
 
 -- For each shelf of turns, how each bot worked in them.

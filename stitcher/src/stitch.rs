@@ -129,7 +129,7 @@ impl Team<'_, '_, '_> {
         }
         for (turn_id, twin) in twins.into_iter().flatten() {
             let facts = &mut self.turns[self.positions[&turn_id]].turn;
-            facts.set_repeat_of(twin.original());
+            facts.repeat_of = twin.original();
             facts.set_cause(facts.cause_with(Some(twin)));
         }
     }

@@ -116,9 +116,8 @@ pub struct TurnFacts {
     pub is_replaced: bool,
     /// Whether it was read from a transcript.
     pub is_transcribed: bool,
-    /// Whether it is only a second record of another turn's work.
-    pub is_repeat: bool,
-    /// That turn. Its cause may be another, if it is nested in one.
+    /// The turn whose work it is only a second record of. Its cause may be another turn, in which
+    /// it is nested.
     pub repeat_of: Option<TurnId>,
     /// The model of those of its calls that name none.
     pub model: Option<String>,
@@ -145,11 +144,7 @@ impl TurnFacts {
 
     /// Whether it only repeats the work of another turn, and so is shown as part of that one.
     pub fn is_folded(&self) -> bool {
-        self.is_replaced || self.is_repeat
-    }
-
-    pub fn set_repeat_of(&mut self, original: Option<TurnId>) {
-        (self.is_repeat, self.repeat_of) = (original.is_some(), original);
+        self.is_replaced || self.repeat_of.is_some()
     }
 
     /// Whether it is a transcript's turn that lasts so long that a piece of its traces may begin

@@ -90,8 +90,8 @@ fn records_of_turns(view: &View, bot: &str) -> swarm_index::Result<Vec<Seq>> {
         let own = turns.iter().filter(|stored| stored.facts.turn.bot == bot);
         let own = HashSet::from_iter(own.map(StoredTurn::id));
         for stored in &turns {
-            let original = stored.facts.turn.cause.filter(|_| stored.facts.is_repeat);
-            if own.contains(&stored.id()) || original.is_some_and(|it| own.contains(&it.turn_id)) {
+            let original = stored.facts.repeat_of;
+            if own.contains(&stored.id()) || original.is_some_and(|it| own.contains(&it)) {
                 records.extend(records_in(stored));
             }
         }

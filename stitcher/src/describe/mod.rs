@@ -181,7 +181,6 @@ fn turn_facts(spans: Spans<'_, '_, '_>) -> TurnFacts {
         may_stand_in: group.may_stand_in,
         is_replaced: false,
         is_transcribed: first.source == swarm_model::Source::Transcript,
-        is_repeat: false,
         repeat_of: None,
         model: first
             .model

@@ -21,7 +21,8 @@ pub(super) fn pair<'p>(
     turns: &[Assembled<'p>],
     positions: &HashMap<TurnId, usize>,
 ) -> Vec<Paired<'p>> {
-    let originals = parts.iter().enumerate().filter(|(at, part)| *at == 0 || !part.facts.is_repeat);
+    let originals =
+        parts.iter().enumerate().filter(|(at, part)| *at == 0 || part.facts.repeat_of.is_none());
     let calls = originals.flat_map(|(_, part)| &part.calls);
     let calls = calls.filter(|it| !matches!(it.kind, CallKind::StandIn | CallKind::Background));
     let mut by_span = HashMap::<(TurnId, SpanId), (Vec<_>, Vec<_>)>::default();
