@@ -166,7 +166,6 @@ impl TurnFacts {
     /// Whether its cause, if it has any, can only be inferred.
     pub fn is_left_to_inference(&self) -> bool {
         !self.is_plumbing()
-            && self.turn.routine.is_none()
             && matches!(self.claim, None | Some(Claim::SpanLink(..)))
             && !matches!(self.basis, Some(Basis::Parent | Basis::Claim))
     }

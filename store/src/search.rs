@@ -44,6 +44,7 @@ impl Needle {
     /// decoding those can show what they hold.
     pub fn also_in_bytes(self) -> std::result::Result<Self, regex::Error> {
         let either = format!("(?i){}|{}", self.fragment.as_str(), regex::escape(BYTES_KEY));
+        // The filters know only the base64 of bytes, so no page may be skipped.
         Ok(Self { fragment: Regex::new(&either)?, grams: Grams::default(), ..self })
     }
 

@@ -82,6 +82,20 @@ fn a_transcript_that_has_grown_does_not_undo_a_redaction() {
     }
 }
 
+#[test]
+fn a_redaction_goes_on_in_the_later_turns_of_a_transcript_that_had_ended() {
+    let store = projects();
+    store.file("projects/s.jsonl", asking() + &answering());
+    store.run(&["import", "projects"]);
+    store.run(&["purge", "--yes", "--redact", "--text", "review it"]);
+    let again = line(7, false, "user", "Review it again.".into());
+    store.file("projects/s.jsonl", asking() + &answering() + &again);
+    store.run(&["import", "projects"]);
+    let latest = store.value("SELECT message FROM trees ORDER BY start_time DESC LIMIT 1");
+    assert_eq!(latest, "[redacted] again.");
+    assert_eq!(store.run(&["purge", "--dry-run", "--text", "review it"]), "would delete 0 spans\n");
+}
+
 /// Dropping it is `kill -9`.
 struct Following(Child);
 

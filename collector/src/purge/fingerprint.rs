@@ -24,6 +24,8 @@ static PERCENT_ESCAPE: LazyLock<Regex> =
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fingerprint {
     bytes: usize,
+    /// Otherwise a plus stands for a space, which is how a form writes one.
+    has_plus: bool,
     /// Rules out nearly every place in a text, at less cost than `hash`.
     rolling_hash: u16,
     hash: [u8; 32],
@@ -32,10 +34,11 @@ pub(crate) struct Fingerprint {
 impl Fingerprint {
     /// `text` is not empty.
     pub fn new(text: &str, key: &str) -> Self {
-        let text = folded(text.as_bytes());
+        let has_plus = text.contains('+');
+        let text = folded(text.as_bytes(), has_plus);
         let text = text.as_bytes();
         let rolling_hash = rolling_hashes(text, text.len(), key).next().unwrap_or_default();
-        Self { bytes: text.len(), rolling_hash, hash: hash(text, key) }
+        Self { bytes: text.len(), has_plus, rolling_hash, hash: hash(text, key) }
     }
 
     /// The text that this was made from, as [`folded`], if `text` holds it in any spelling.
@@ -52,7 +55,7 @@ impl Fingerprint {
     }
 
     fn find_as_written(&self, text: &[u8], key: &str) -> Option<String> {
-        let text = folded(text);
+        let text = folded(text, self.has_plus);
         rolling_hashes(text.as_bytes(), self.bytes, key)
             .positions(|hash| hash == self.rolling_hash)
             .filter_map(|start| text.get(start..start + self.bytes))
@@ -61,10 +64,16 @@ impl Fingerprint {
     }
 }
 
-/// In lower case, and with a space for each plus, which is how a form writes one.
-fn folded(text: &[u8]) -> String {
-    let fold =
-        |it: char| if it == '+' { ' ' } else { it.to_lowercase().exactly_one().unwrap_or(it) };
+/// In lower case. It goes by way of upper case, where the two lower forms of sigma are one.
+fn folded(text: &[u8], keeps_plus: bool) -> String {
+    let fold = |it: char| {
+        let upper = it.to_uppercase().exactly_one().unwrap_or(it);
+        if it == '+' && !keeps_plus {
+            ' '
+        } else {
+            upper.to_lowercase().exactly_one().unwrap_or(it)
+        }
+    };
     String::from_utf8_lossy(text).chars().map(fold).collect()
 }
 
@@ -108,4 +117,12 @@ fn a_text_is_recognised_in_any_case_and_however_it_is_escaped() {
         assert_eq!(fingerprint.find_in(text.as_bytes(), "other key"), None);
     }
     assert_eq!(fingerprint.find_in("R&D \"Émile\"".as_bytes(), "key"), None);
+}
+
+#[test]
+fn a_final_sigma_is_a_sigma_and_a_plus_of_the_text_stays_one() {
+    let found =
+        |text, within: &str| Fingerprint::new(text, "key").find_in(within.as_bytes(), "key");
+    assert_eq!(found("Νίκος", "ΝΊΚΟΣ").unwrap(), "νίκοσ");
+    assert_eq!([found("C++", "in c++."), found("C++", "c  ")], [Some("c++".into()), None]);
 }

@@ -1,4 +1,4 @@
-//! A redaction goes on in the traces that had not ended.
+//! A redaction goes on in the traces that had not ended, and in the sessions of transcripts.
 //!
 //! Their open spans must be let end, so cannot be rejected. And a transcript that has grown repeats
 //! its earlier lines in new spans: a prompt is also the input of the next model call.
@@ -12,6 +12,7 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use serde::{Deserialize, Serialize};
 use swarm_model::{Head, Source, SpanId, TraceId};
 use swarm_store::Seq;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::fingerprint::Fingerprint;
 use super::redact::Redactor;
@@ -24,12 +25,16 @@ pub(crate) struct OngoingRedaction {
     traces: BTreeSet<TraceId>,
     /// The open spans whose trace id was a guess, and so may change.
     spans: BTreeSet<SpanId>,
+    /// Hashes of the transcripts' session ids. Any transcript may grow, even one whose turn has ended.
+    sessions: BTreeSet<u64>,
 }
 
 impl OngoingRedaction {
     pub fn applies_to(&self, span: &Head<&str>) -> bool {
         let mut ids = span.parent_span_id.into_iter().chain([span.span_id]);
-        self.traces.contains(&span.trace_id) || ids.any(|id| self.spans.contains(&id))
+        self.traces.contains(&span.trace_id)
+            || ids.any(|id| self.spans.contains(&id))
+            || transcribed_session(span).is_some_and(|session| self.sessions.contains(&session))
     }
 
     pub fn apply(
@@ -49,11 +54,18 @@ impl OngoingRedaction {
     }
 }
 
+fn transcribed_session(span: &Head<&str>) -> Option<u64> {
+    span.session_id.filter(|_| span.source == Source::Transcript).map(|id| xxh3_64(id.as_bytes()))
+}
+
 impl Collector {
-    /// What must go on after `text` is redacted in some records, if any of their traces has not ended.
+    /// What must go on after `text` is redacted in some records, if more may come for any of them.
     pub(super) fn ongoing(&self, records: &[Seq], text: &str) -> Result<Option<OngoingRedaction>> {
-        let mut traces = HashSet::default();
-        self.each_head(records, |span| _ = traces.insert(span.trace_id))?;
+        let (mut traces, mut sessions) = (HashSet::default(), BTreeSet::new());
+        self.each_head(records, |span| {
+            traces.insert(span.trace_id);
+            sessions.extend(transcribed_session(&span));
+        })?;
         let (mut open, mut ended) = (HashMap::default(), HashSet::default());
         self.each_head(&self.records_where(|span| traces.contains(&span.trace_id))?, |span| {
             if span.is_open() {
@@ -63,7 +75,8 @@ impl Collector {
             }
         })?;
         open.retain(|ids, _| !ended.contains(ids));
-        Ok((!open.is_empty()).then(|| OngoingRedaction {
+        Ok((!open.is_empty() || !sessions.is_empty()).then(|| OngoingRedaction {
+            sessions,
             text: Fingerprint::new(text, &self.intake.key.text),
             traces: open.keys().map(|(trace, _)| *trace).collect(),
             spans: open.iter().filter(|(_, is_guess)| **is_guess).map(|(ids, _)| ids.1).collect(),

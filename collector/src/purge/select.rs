@@ -124,24 +124,26 @@ fn with_logs(
     let place = |span: &Head<&str>| {
         (span.trace_id, (reach == Reach::SameService).then(|| span.service.to_owned()))
     };
-    let (mut ids, mut periods) = (HashSet::default(), HashMap::default());
+    let (mut ids, mut periods) = (HashSet::default(), HashMap::<_, HashMap<_, _>>::default());
     for chunk in seqs.chunks(HEADS_AT_ONCE) {
         for (seq, span) in view.snapshot().heads(chunk)?.iter() {
             ids.insert((span.trace_id, span.span_id));
-            let (start, end) = periods.entry(place(&span)).or_insert((LATEST, 0));
-            // A turn may have only a few of its records in some trace.
-            let (turn_start, turn_end) = records[&seq];
-            *start = span.start().min(turn_start).min(*start);
-            *end = span.end().max(turn_end).max(*end);
+            // Each turn has a period of its own, since other bots may work between two.
+            let turn = records[&seq];
+            let (start, end) = periods.entry(place(&span)).or_default().entry(turn).or_insert(turn);
+            (*start, *end) = (span.start().min(*start), span.end().max(*end));
         }
     }
-    let start = periods.values().map(|(start, _)| *start).min().unwrap_or(LATEST);
+    let starts = periods.values().flat_map(HashMap::values).map(|(start, _)| *start);
+    let start = starts.min().unwrap_or(LATEST);
     view.snapshot().each_log(&(start - HOUR..LATEST), |seq, log, _| {
         let belongs = match log.parent_span_id {
             Some(span) => ids.contains(&(log.trace_id, span)),
             None => periods
                 .get(&place(&log))
-                .is_some_and(|(start, end)| (*start..=end + SECOND).contains(&log.start())),
+                .into_iter()
+                .flat_map(HashMap::values)
+                .any(|(start, end)| (*start..=end + SECOND).contains(&log.start())),
         };
         seqs.extend((belongs && log.is_only_logged()).then_some(seq));
     })?;

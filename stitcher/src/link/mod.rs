@@ -166,8 +166,12 @@ pub fn infer<'a>(
     let mut twins = repeats::find(&turns);
     let others = earlier.iter().chain(&turns).filter(|it| !twins.contains_key(&it.turn.turn_id));
     twins.extend(transcribed::find(others.copied()));
-    let is_free =
-        |it: &&&TurnFacts| it.is_left_to_inference() && !twins.contains_key(&it.turn.turn_id);
+    let is_free = |it: &&&TurnFacts| {
+        // A routine's run hears the words of the call that scheduled it, and is a request of its own.
+        it.is_left_to_inference()
+            && it.turn.routine.is_none()
+            && !twins.contains_key(&it.turn.turn_id)
+    };
     let receivers = Receiver::all(turns.iter().filter(is_free).copied(), sketches);
     let senders = Sender::all(&window.calls, calls, sketches);
 
