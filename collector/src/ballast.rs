@@ -16,7 +16,8 @@ const RELEASE_BELOW: u64 = 32 << 20;
 
 pub(crate) fn make_if_absent(store: &Path) -> Result<()> {
     let (path, (free, _)) = (store.join(FILE_NAME), disk_space(store)?);
-    if free < MIN_FREE_TO_MAKE || path.exists() {
+    // A kill can leave the file made and still empty.
+    if free < MIN_FREE_TO_MAKE || path.metadata().is_ok_and(|file| file.len() > 0) {
         return Ok(());
     }
     let file = files::private().create(true).write(true).open(&path).map_err(Error::at(&path))?;

@@ -173,7 +173,8 @@ fn with_no_byte_free_a_store_still_opens_and_purges() {
         let disk = SmallDisk::under(&store);
         let collector = store.collect();
         (0..2).for_each(|number| collector.send(&conversation(number)));
-        wait_until("room is put by", || store.folder().join("ballast").exists());
+        let ballast = store.folder().join("ballast");
+        wait_until("room is put by", || ballast.metadata().is_ok_and(|file| file.len() > 0));
         let _running = is_running.then_some(collector);
         disk.fill();
         assert_eq!(store.run(&["purge", "--yes", "--text", "task 1."]), "deleted 2 spans\n");
