@@ -108,7 +108,7 @@ pub struct Listen {
     /// The certificate's PEM private key
     #[arg(long, env = "SWARM_TLS_KEY", value_name = "FILE", value_parser = path, requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
-    /// A URL to which each new finding is posted, once
+    /// A URL to which problems are posted, each at most once in ten minutes
     #[arg(long, env = "SWARM_WEBHOOK", value_name = "URL", hide_env_values = true)]
     pub webhook: Option<Url>,
     #[command(flatten)]
