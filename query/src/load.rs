@@ -8,7 +8,7 @@ use swarm_model::{Kind, SpanId};
 use swarm_stitcher::{
     CallFacts, Placed, Rules, Text, Tree, Turn, TurnFacts, TurnId, TurnParts, TurnStatus,
 };
-use swarm_store::{Seq, Snapshot};
+use swarm_store::{Seq, Snapshot, SoughtValues};
 
 use crate::Result;
 
@@ -63,6 +63,22 @@ impl Skeleton {
             skeletons.extend((!turns.is_empty()).then_some(Self(turns)));
         }
         Ok(skeletons)
+    }
+
+    /// Keeps the trees in which some span may have an attribute with one of the values.
+    pub fn keep_holding(
+        skeletons: &mut Vec<Self>,
+        snapshot: &Snapshot,
+        values: &SoughtValues,
+    ) -> Result<()> {
+        let records = Vec::from_iter(skeletons.iter().flat_map(Self::records).sorted_unstable());
+        let holding = snapshot.holding(&records, values)?;
+        skeletons.retain(|tree| tree.records().any(|seq| holding.binary_search(&seq).is_ok()));
+        Ok(())
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Seq> {
+        self.0.iter().flat_map(|(stored, _)| stored.records())
     }
 
     pub fn parts(self) -> Vec<TurnParts> {

@@ -1,13 +1,45 @@
 //! Reads a few attributes from stored bodies, without putting the spans back together.
 
 use arrow::array::{Array, RecordBatch, StringArray, StringBuilder};
+use arrow::buffer::BooleanBuffer;
 use jiter::{Jiter, JiterResult};
+use memchr::memmem::Finder;
+use serde::{Deserialize, Serialize};
 
-use crate::pieces::HOLE;
+use crate::pieces::{HOLE, MIN_PIECE_BYTES};
 use crate::rows::BODY;
 
 /// Stands for a hole while a body is parsed. It is valid JSON both as a value and inside a string.
 const FILLER: u8 = b'0';
+
+/// Values, one of which an attribute must have. Each stands in a stored body exactly as it is
+/// written here, so a body without any of them need not be parsed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SoughtValues(Vec<String>);
+
+impl SoughtValues {
+    /// Nothing, if a body may hold one of the values in another spelling or as a piece.
+    pub fn new(values: Vec<String>) -> Option<Self> {
+        let is_stored_as_written = |value: &String| {
+            let needs_escape = |letter: char| matches!(letter, '"' | '\\') || letter.is_control();
+            let is_fraction = value.parse::<f64>().is_ok() && value.parse::<i64>().is_err();
+            value.len() < MIN_PIECE_BYTES
+                && !value.contains(needs_escape)
+                && !value.starts_with(['[', '{'])
+                && !is_fraction
+        };
+        values.iter().all(is_stored_as_written).then_some(Self(values))
+    }
+
+    /// For each row of a batch that has the `body` column, whether it may have one of the values.
+    pub fn may_be_in(&self, batch: &RecordBatch) -> BooleanBuffer {
+        let bodies = arrow::array::as_string_array(&batch[BODY]);
+        let finders = Vec::from_iter(self.0.iter().map(Finder::new));
+        BooleanBuffer::collect_bool(bodies.len(), |row| {
+            finders.iter().any(|finder| finder.find(bodies.value(row).as_bytes()).is_some())
+        })
+    }
+}
 
 /// For each row of a batch that has the `body` column, a JSON object of its attributes with these
 /// keys. It is null where one of them is so long that the body holds only a hole for it.

@@ -60,7 +60,7 @@ use crate::mirror::Following;
 use crate::segment::Segment;
 
 pub use append::Batch;
-pub use attributes::short_attributes;
+pub use attributes::{SoughtValues, short_attributes};
 pub use backup::{copy_segments, is_own_name};
 pub use error::{Error, Result};
 pub use heartbeats::Heartbeats;

@@ -14,7 +14,7 @@ use swarm_model::{Head, Span};
 use crate::memtable::Memtable;
 use crate::rows::{self, Rows, SCHEMA};
 use crate::segment::Segment;
-use crate::{PackedSpans, Result, Seq, short_attributes};
+use crate::{PackedSpans, Result, Seq, SoughtValues, short_attributes};
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -108,6 +108,19 @@ impl Snapshot {
                 let objects = short_attributes(&batch, keys);
                 let object = |row| objects.is_valid(row).then(|| objects.value(row).to_owned());
                 found.extend(chosen.into_iter().map(|row| (rows::seqs(&batch)[row], object(row))));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Those of `seqs`, which are in order, that may have an attribute with one of the values.
+    pub fn holding(&self, seqs: &[Seq], values: &SoughtValues) -> Result<Vec<Seq>> {
+        let (columns, mut found) = ([0, SCHEMA.index_of(rows::BODY)?], Vec::new());
+        for part in self.parts() {
+            for (batch, chosen) in part.select(&columns, seqs)? {
+                let may_hold = values.may_be_in(&batch);
+                let rows = chosen.into_iter().filter(|row| may_hold.value(*row));
+                found.extend(rows.map(|row| rows::seqs(&batch)[row]));
             }
         }
         Ok(found)

@@ -38,6 +38,27 @@ fn a_lookup_gives_what_whole_spans_would() {
         let of = |table| store.sql(&format!("SELECT span_id, {columns} FROM {table} ORDER BY 1"));
         assert_eq!(of("spans"), of("tree_spans"), "{columns}");
     }
+    // A filter on a short value skips bodies, unless a function hides the lookup.
+    for (key, values) in [
+        ("user", "'bob'"),
+        ("user", "'late', 'other', 'same'"),
+        ("user", "'hidden', 'fake', 'bob'"),
+        ("user", "'ann \"A\"\n'"),
+        ("tier", "'2.5'"),
+        ("tier", "'1'"),
+        ("sa\"y", "'true'"),
+        ("gen_ai.usage.input_tokens", "'120'"),
+    ] {
+        let ids = |table: &str, text: &str| {
+            store.sql(&format!("SELECT span_id FROM {table} WHERE {text} IN ({values}) ORDER BY 1"))
+        };
+        let lookup = format!("(attributes->>'{key}')");
+        let expected = ids("tree_spans", &format!("concat({lookup}, '')"));
+        assert!(!expected.is_empty(), "{key}: {values}");
+        for table in ["spans", "tree_spans"] {
+            assert_eq!(ids(table, &lookup), expected, "{table}, {key}: {values}");
+        }
+    }
     let late = store.sql("SELECT * FROM spans WHERE attributes->>'user' = 'late'");
     assert!(late[0]["attributes"].as_str().unwrap().contains("tier"), "{late:?}");
     assert_eq!(store.value("SELECT count(*) FROM spans WHERE attributes ? 'user'"), 7);

@@ -18,7 +18,7 @@ use swarm_model::time::as_millis;
 use swarm_model::{Head, Kind, Role, text};
 use swarm_stitcher::Rules;
 use swarm_store::rows::{self, Rows, SCHEMA};
-use swarm_store::{Seq, Snapshot, short_attributes};
+use swarm_store::{Seq, Snapshot, SoughtValues, short_attributes};
 
 use super::attributes::{self, Attributes};
 use super::column::UTC;
@@ -42,6 +42,7 @@ pub(super) struct Scan {
     calls: Option<Calls>,
     /// The keys to give in `attributes`, if that column is wanted.
     attribute_keys: Option<Vec<String>>,
+    attribute_values: Option<SoughtValues>,
 }
 
 /// Which spans are model calls, where only those are wanted.
@@ -61,7 +62,7 @@ pub(super) struct Slice {
 
 #[derive(Serialize, Deserialize)]
 enum Records {
-    Part { first: Seq, skipped: Vec<Seq> },
+    Part { first: Seq, skipped: Vec<Seq>, attribute_values: Option<SoughtValues> },
     Blends(Vec<Vec<Seq>>),
 }
 
@@ -93,6 +94,7 @@ impl Scan {
             skipped,
             blends,
             calls: rulings.transpose()?.map(|rulings| Calls { rulings, are_all }),
+            attribute_values: attribute_keys.as_ref().and(selection.attribute_values.clone()),
             attribute_keys,
         })
     }
@@ -109,8 +111,9 @@ impl Scan {
         if let Some(part) = self.parts.get(number) {
             let skipped = within(&self.skipped, part, |seq| *seq).to_vec();
             let calls = calls(&|rulings| within(rulings, part, |(seq, _)| *seq).to_vec());
+            let attribute_values = self.attribute_values.clone();
             return Slice {
-                records: Records::Part { first: part.start, skipped },
+                records: Records::Part { first: part.start, skipped, attribute_values },
                 calls,
                 attribute_keys,
             };
@@ -155,7 +158,7 @@ impl Slice {
                 emit(columns.try_collect()?, batch.num_rows())
             };
         match &self.records {
-            Records::Part { first, skipped } => {
+            Records::Part { first, skipped, attribute_values } => {
                 let choosing = match &self.calls {
                     Some(calls) => (!calls.are_all).then_some("kind"),
                     None => Some("role"),
@@ -178,7 +181,11 @@ impl Slice {
                         if self.calls.is_none() {
                             only_logged(&batch).for_each(|row| is_kept.set_bit(row, false));
                         }
-                        let (batch, callers) = self.choose(&batch, seqs, is_kept.finish())?;
+                        let mut is_kept = is_kept.finish();
+                        if let Some(values) = attribute_values {
+                            is_kept = &is_kept & &values.may_be_in(&batch);
+                        }
+                        let (batch, callers) = self.choose(&batch, seqs, is_kept)?;
                         let wants_more = match &attributes {
                             None => emit_rows(&batch, &callers, None),
                             Some(attributes) => attributes.emit_whole(

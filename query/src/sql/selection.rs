@@ -11,7 +11,9 @@ use swarm_index::View;
 use swarm_model::SpanId;
 use swarm_model::time::{LATEST, Nanos};
 use swarm_stitcher::TurnId;
+use swarm_store::SoughtValues;
 
+use super::attributes;
 use crate::{Result, find};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,6 +24,8 @@ pub(super) struct Selection {
     ids: Option<(IdKind, Vec<String>)>,
     /// The only keys of `attributes` that the query looks up, if it uses that column in no other way.
     pub attribute_keys: Option<Vec<String>>,
+    /// The only values that some attribute may have.
+    pub attribute_values: Option<SoughtValues>,
 }
 
 /// The cheapest to look up first.
@@ -30,6 +34,17 @@ enum IdKind {
     Turn,
     Trace,
     Span,
+}
+
+impl IdKind {
+    fn of(column: &Expr) -> Option<Self> {
+        match column.try_as_col()?.name() {
+            "tree_id" | "turn_id" | "from_turn_id" | "to_turn_id" => Some(Self::Turn),
+            "trace_id" => Some(Self::Trace),
+            "span_id" => Some(Self::Span),
+            _ => None,
+        }
+    }
 }
 
 impl Selection {
@@ -43,7 +58,12 @@ impl Selection {
                 period.end = period.end.min(instant.saturating_add(1));
             }
         }
-        Self { period, ids: filters.iter().filter_map(id_list).min(), attribute_keys }
+        let lists = || filters.iter().filter_map(only_values);
+        let ids = lists().filter_map(|(subject, ids)| Some((IdKind::of(subject)?, ids))).min();
+        let attribute_values = lists()
+            .filter(|(subject, _)| is_attribute_text(subject))
+            .find_map(|(_, values)| SoughtValues::new(values));
+        Self { period, ids, attribute_keys, attribute_values }
     }
 
     /// Whether few enough trees are selected that reading them beats a scan.
@@ -96,24 +116,27 @@ fn time_bound(filter: &Expr) -> Option<(Operator, Nanos)> {
     }
 }
 
-fn id_list(filter: &Expr) -> Option<(IdKind, Vec<String>)> {
-    let (column, values) = match filter {
+/// What a filter compares with texts, and the only texts that it lets pass.
+fn only_values(filter: &Expr) -> Option<(&Expr, Vec<String>)> {
+    let (subject, values) = match filter {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {
             (left, std::slice::from_ref(&**right))
         }
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
-            let ((kind, left), (other_kind, right)) = (id_list(left)?, id_list(right)?);
-            return (kind == other_kind).then(|| (kind, [left, right].concat()));
+            let ((subject, left), (other, right)) = (only_values(left)?, only_values(right)?);
+            let are_ids_alike = IdKind::of(subject).is_some_and(|it| Some(it) == IdKind::of(other));
+            return (subject == other || are_ids_alike).then(|| (subject, [left, right].concat()));
         }
         Expr::InList(list) if !list.negated => (&list.expr, &list.list[..]),
         _ => return None,
     };
-    let kind = match column.try_as_col()?.name() {
-        "tree_id" | "turn_id" | "from_turn_id" | "to_turn_id" => IdKind::Turn,
-        "trace_id" => IdKind::Trace,
-        "span_id" => IdKind::Span,
-        _ => return None,
-    };
     let texts = values.iter().map(|value| Some(value.as_literal()?.try_as_str()??.to_owned()));
-    Some((kind, texts.collect::<Option<_>>()?))
+    Some((subject, texts.collect::<Option<_>>()?))
+}
+
+/// Whether this is `attributes->>'key'`.
+fn is_attribute_text(expression: &Expr) -> bool {
+    let Expr::ScalarFunction(call) = expression.clone().unalias() else { return false };
+    let column = call.args.first().and_then(Expr::try_as_col);
+    call.name() == "json_as_text" && column.is_some_and(|it| it.name == attributes::COLUMN)
 }

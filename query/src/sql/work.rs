@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use swarm_index::View;
 use swarm_model::time::Nanos;
 use swarm_stitcher::{Rules, Tree, TreeFacts, TurnId};
-use swarm_store::Snapshot;
+use swarm_store::{Snapshot, SoughtValues};
 
 use super::attributes;
 use super::column::Column;
@@ -43,6 +43,7 @@ pub(super) struct Projection {
 pub(super) struct Work {
     pub projection: Projection,
     way: Way,
+    attribute_values: Option<SoughtValues>,
     now: Nanos,
 }
 
@@ -56,7 +57,7 @@ enum Way {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Task {
     Slice(Slice),
-    Trees { skeletons: Vec<Skeleton>, now: Nanos },
+    Trees { skeletons: Vec<Skeleton>, attribute_values: Option<SoughtValues>, now: Nanos },
     TreeRows { trees: Vec<TreeFacts>, now: Nanos },
 }
 
@@ -88,7 +89,7 @@ impl Work {
             }
             _ => Way::Trees(selection.roots(view, projection.table.has_plumbing)?),
         };
-        Ok(Self { projection, way, now })
+        Ok(Self { projection, way, attribute_values: selection.attribute_values.clone(), now })
     }
 
     /// Whether the rows come in falling order of `start_time`, within a task and from one to the next.
@@ -120,7 +121,8 @@ impl Work {
                 .trees(pages[number].clone(), |it| Some(it.summary.tree_id))
                 .try_collect()?,
         };
-        Ok(Task::Trees { skeletons: Skeleton::read_all(&view.lock(), &roots)?, now })
+        let skeletons = Skeleton::read_all(&view.lock(), &roots)?;
+        Ok(Task::Trees { skeletons, attribute_values: self.attribute_values.clone(), now })
     }
 }
 
@@ -163,7 +165,10 @@ impl Projection {
                 trees.iter_mut().for_each(|tree| tree.summary.count_until(now));
                 self.emit_rows(trees, snapshot, emit)
             }
-            Task::Trees { skeletons, now } => {
+            Task::Trees { mut skeletons, attribute_values, now } => {
+                if let Some(values) = attribute_values {
+                    Skeleton::keep_holding(&mut skeletons, snapshot, &values)?;
+                }
                 let (mut rest, mut count) = (skeletons.into_iter(), FIRST_TREES);
                 // Texts take long to read, and a query for the newest rows wants few of them.
                 if self.table.shortcut != Shortcut::TreeRows {

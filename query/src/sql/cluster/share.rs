@@ -17,6 +17,8 @@ use tokio::sync::mpsc::Sender;
 
 use super::plan::ReadShares;
 use crate::Detail;
+use crate::load::Skeleton;
+use crate::load::Skeleton;
 use crate::sql::internal;
 use crate::sql::table::{Source, expanded};
 use crate::sql::tables::OF_TREES;
@@ -113,9 +115,7 @@ impl Share {
 fn records_of(task: &Task) -> Vec<Seq> {
     match task {
         Task::Slice(slice) => slice.landmarks(),
-        Task::Trees { skeletons, .. } => {
-            skeletons.iter().flat_map(|tree| &tree.0).flat_map(|(turn, _)| turn.records()).collect()
-        }
+        Task::Trees { skeletons, .. } => skeletons.iter().flat_map(Skeleton::records).collect(),
         Task::TreeRows { .. } => Vec::new(),
     }
 }
