@@ -60,7 +60,8 @@ fn a_deployed_teams_store_has_the_same_sums() {
         .args(["--strip-components=1", "-xf"])
         .arg(corpus().join("cases/deployed-team.store.tar.xz"));
     stdout_of(unpack.current_dir(store.folder()).output().unwrap());
-    // This brings its files up to the present format.
+    // A command upgrades the files before it answers, and a stop empties the log into them.
+    store.run(&["traces"]);
     store.collect().stop();
     assert_same_sums_despite_copies(&store);
 }

@@ -18,7 +18,6 @@ use tokio::sync::mpsc::Sender;
 use super::plan::ReadShares;
 use crate::Detail;
 use crate::load::Skeleton;
-use crate::load::Skeleton;
 use crate::sql::internal;
 use crate::sql::table::{Source, expanded};
 use crate::sql::tables::OF_TREES;
