@@ -62,25 +62,27 @@ fn find(body: &str, value: &str) -> Option<usize> {
 pub(super) fn filled_bodies(batch: &RecordBatch) -> Result<ArrayRef, ArrowError> {
     let fillers = fillers(batch)?;
     let stored = batch.column(batch.schema().index_of(BODY)?).as_string::<i32>();
-    let is_hole = |byte: u8| usize::from(byte.wrapping_sub(FIRST_HOLE)) < COLUMNS.len();
     let mut bodies = StringBuilder::with_capacity(stored.len(), 2 * stored.value_data().len());
     let mut body = String::new();
     for (row, text) in stored.iter().enumerate() {
-        let mut rest = text.unwrap_or_default();
+        let (text, mut done) = (text.unwrap_or_default(), 0);
         body.clear();
-        while let Some(position) = rest.bytes().position(is_hole) {
-            body.push_str(&rest[..position]);
-            write_value(
-                fillers[usize::from(rest.as_bytes()[position] - FIRST_HOLE)],
-                row,
-                &mut body,
-            );
-            rest = &rest[position + 1..];
+        for position in hole_positions(text.as_bytes()) {
+            body.push_str(&text[done..position]);
+            let filler = fillers[usize::from(text.as_bytes()[position] - FIRST_HOLE)];
+            write_value(filler, row, &mut body);
+            done = position + 1;
         }
-        body.push_str(rest);
+        body.push_str(&text[done..]);
         bodies.append_value(&body);
     }
     Ok(Arc::new(bodies.finish()))
+}
+
+/// In two searches, since `memchr` looks for three bytes at most.
+fn hole_positions(body: &[u8]) -> impl Iterator<Item = usize> {
+    let three_from = |first| memchr::memchr3_iter(first, first + 1, first + 2, body);
+    itertools::merge(three_from(FIRST_HOLE), three_from(FIRST_HOLE + 3))
 }
 
 fn fillers(batch: &RecordBatch) -> Result<Vec<&ArrayRef>, ArrowError> {

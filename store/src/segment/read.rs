@@ -98,13 +98,10 @@ impl Segment {
         let needed = metadata.schema().fields().iter().positions(is_needed);
         let mask = ProjectionMask::roots(metadata.parquet_schema(), needed);
 
+        let has_texts = file == CONTENT || wanted.column_with_name(rows::PIECES).is_some();
         let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(opened, metadata)
             .with_projection(mask)
-            .with_batch_size(if has_bodies || file == CONTENT {
-                TEXT_BATCH_ROWS
-            } else {
-                BATCH_ROWS
-            });
+            .with_batch_size(if has_texts { TEXT_BATCH_ROWS } else { BATCH_ROWS });
         if let Some(rows) = rows {
             let total = builder.metadata().file_metadata().num_rows() as usize;
             let ranges = rows.iter().map(|row| *row..row + 1);
