@@ -207,7 +207,14 @@ impl Update<'_> {
 
         // In order of time, so that a batch reads few pages.
         changed.sort_by_key(|group| group.first.head.start());
-        for groups in changed.chunks(TURNS_AT_ONCE) {
+        // Each batch unpacks pages of its own, and only turns with text take much memory.
+        let mut with_text = 0;
+        let batches = changed.into_iter().chunk_by(|group| {
+            with_text += usize::from(group.members.iter().any(|it| it.span.head.has_content));
+            with_text / TURNS_AT_ONCE
+        });
+        for (_, groups) in &batches {
+            let groups = Vec::from_iter(groups);
             let members = groups.iter().flat_map(|group| &group.members).map(|member| member.span);
             let callers = groups.iter().filter_map(|group| group.caller);
             let bodies = Bodies::for_stitching(self.snapshot, self.rules, members.chain(callers))?;

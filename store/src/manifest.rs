@@ -54,6 +54,8 @@ pub(crate) struct Entry {
     pub rows: u64,
     /// The first and the last start time.
     pub times: (Nanos, Nanos),
+    /// Whether any record is a log record, so that a search for those must read it.
+    pub has_logs: bool,
     pub memory_bytes: usize,
     pub disk_bytes: u64,
     /// The CRC-32 of each file.

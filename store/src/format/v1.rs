@@ -63,6 +63,7 @@ impl From<Entry> for manifest::Entry {
             seqs: stored.start..stored.end,
             rows: stored.rows,
             times: stored.times,
+            has_logs: false,
             memory_bytes: stored.memory_bytes,
             disk_bytes: stored.disk_bytes,
             checksums: stored.checksums,

@@ -26,6 +26,7 @@ pub(crate) struct Footer {
     pub seqs: Range<u64>,
     pub rows: u64,
     pub times: (i64, i64),
+    pub has_logs: bool,
     pub memory_bytes: usize,
     /// The segments that it was made from. Any record of theirs that it lacks was deleted.
     pub replaces: Vec<u64>,
@@ -72,6 +73,7 @@ struct Entry {
     seqs: Range<u64>,
     rows: u64,
     times: (i64, i64),
+    has_logs: bool,
     memory_bytes: usize,
     disk_bytes: u64,
     checksums: [u32; 2],
@@ -112,8 +114,8 @@ macro_rules! convert {
 
 convert!(Manifest: format, reading, is_rereading, has_restored_records, epoch, purges, redactions,
     log_start, next_segment_id; segments by each, losses by each, mirrored by each);
-convert!(Entry: id, format, reading, seqs, rows, times, memory_bytes, disk_bytes, checksums;
-    published by boxed);
+convert!(Entry: id, format, reading, seqs, rows, times, has_logs, memory_bytes, disk_bytes,
+    checksums; published by boxed);
 convert!(Loss: seqs, records, segment);
 convert!(MirroredStore: name, end, purges, redactions);
 

@@ -54,6 +54,7 @@ pub(super) fn entry(footer: v2::Footer, contents: &[impl AsRef<[u8]>; 2]) -> Ent
         seqs: footer.seqs,
         rows: footer.rows,
         times: footer.times,
+        has_logs: footer.has_logs,
         memory_bytes: footer.memory_bytes,
         disk_bytes: contents.iter().map(|bytes| bytes.as_ref().len() as u64).sum(),
         checksums: contents.each_ref().map(|bytes| crc32fast::hash(bytes.as_ref())),
@@ -117,6 +118,7 @@ fn footer_for_format_1(contents: &[Bytes; 2], paths: &[PathBuf; 2]) -> Result<v2
         seqs: *first..last + 1,
         rows: seqs.len() as u64,
         times: write::start_times(&spans),
+        has_logs: false,
         memory_bytes: spans.iter().chain(&content).map(|it| it.get_array_memory_size()).sum(),
         replaces: Vec::new(),
     })

@@ -12,7 +12,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
-use parquet::file::metadata::PageIndexPolicy;
+use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData};
 
 use super::{CONTENT, CONTENT_SCHEMA, SPANS, Segment, holes};
 use crate::error::At;
@@ -91,8 +91,9 @@ impl Segment {
                 ArrowReaderMetadata::try_new(parquet, options.with_schema(schema)).at(path)?;
         }
         let has_bodies = wanted.column_with_name(BODY).is_some();
+        let empty = empty_columns(metadata.metadata());
         let is_needed = |field: &FieldRef| {
-            wanted.column_with_name(field.name()).is_some()
+            wanted.column_with_name(field.name()).is_some() && !empty.contains(field.name())
                 || has_bodies && holes::COLUMNS.contains(&field.name().as_str())
         };
         let needed = metadata.schema().fields().iter().positions(is_needed);
@@ -110,6 +111,19 @@ impl Segment {
         }
         Ok(builder.build().at(path)?.map(move |batch| conform(&batch?, &wanted)))
     }
+}
+
+/// The names of the columns that are known to hold only nulls. To open a column costs more than to
+/// read a tree from it, and most producers leave a third of them empty.
+fn empty_columns(file: &ParquetMetaData) -> Vec<String> {
+    let is_empty = |chunk: &ColumnChunkMetaData| {
+        let nulls = chunk.statistics().and_then(|statistics| statistics.null_count_opt());
+        nulls == Some(chunk.num_values().cast_unsigned())
+    };
+    let columns = file.file_metadata().schema_descr().columns().iter().enumerate();
+    let empty =
+        columns.filter(|(at, _)| file.row_groups().iter().all(|group| is_empty(group.column(*at))));
+    empty.map(|(_, column)| column.name().to_owned()).collect()
 }
 
 /// A file's schema with the text columns that are wanted as dictionaries, if there are any.

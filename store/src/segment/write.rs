@@ -16,8 +16,8 @@ use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::ColumnPath;
-use swarm_model::READING_VERSION;
 use swarm_model::time::Nanos;
+use swarm_model::{READING_VERSION, Source};
 
 use super::filters::Filters;
 use super::{
@@ -52,6 +52,7 @@ impl Segment {
             seqs,
             rows: batches.iter().map(|batch| batch.num_rows() as u64).sum(),
             times: start_times(&batches),
+            has_logs: batches.iter().any(has_logs),
             memory_bytes: records.bytes,
             replaces,
         };
@@ -60,8 +61,8 @@ impl Segment {
             encode(&CONTENT_SCHEMA, content_properties(), &texts, None, &footer)
                 .at(&paths[CONTENT])?;
         let filters = Filters::of(records, &layout);
-        let (spans, _) =
-            encode(&SCHEMA, span_properties(), &batches, filters, &footer).at(&paths[SPANS])?;
+        let (spans, _) = encode(&SCHEMA, span_properties(&batches), &batches, filters, &footer)
+            .at(&paths[SPANS])?;
         let contents = [spans, content];
         save(&paths, &contents).inspect_err(|_| drop(remove_files(&paths)))?;
         let segment = Self::listed(store, describe::entry(footer, &contents));
@@ -90,6 +91,10 @@ pub(super) fn start_times(batches: &[RecordBatch]) -> (Nanos, Nanos) {
     };
     let widest = |a: (Nanos, Nanos), b: (Nanos, Nanos)| (a.0.min(b.0), a.1.max(b.1));
     batches.iter().filter_map(of_batch).reduce(widest).unwrap_or_default()
+}
+
+fn has_logs(batch: &RecordBatch) -> bool {
+    batch["source"].as_string::<i32>().iter().contains(&Some(Source::Log.name()))
 }
 
 fn encode(
@@ -146,7 +151,7 @@ fn content_properties() -> WriterProperties {
         .build()
 }
 
-fn span_properties() -> WriterProperties {
+fn span_properties(batches: &[RecordBatch]) -> WriterProperties {
     let encodings: [(&[&str], _); 9] = [
         (&["seq"], Encoding::DELTA_BINARY_PACKED),
         (&["start_time"], Encoding::DELTA_BINARY_PACKED),
@@ -172,5 +177,13 @@ fn span_properties() -> WriterProperties {
             .set_column_dictionary_enabled(path.clone(), false)
             .set_column_encoding(path, encoding)
     };
-    encodings.into_iter().fold(builder, encode).build()
+    let builder = encodings.into_iter().fold(builder, encode);
+
+    // A count of its nulls lets a reader skip a column that has no value.
+    let names = SCHEMA.fields().iter().map(|field| field.name().as_str());
+    let is_empty = |name: &&str| batches.iter().all(|it| it[*name].null_count() == it.num_rows());
+    let count_nulls = |builder: WriterPropertiesBuilder, name: &str| {
+        builder.set_column_statistics_enabled(name.into(), EnabledStatistics::Chunk)
+    };
+    names.filter(is_empty).fold(builder, count_nulls).build()
 }
