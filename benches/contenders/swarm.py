@@ -22,9 +22,10 @@ P95 = """
 def measure(report: Report, folder: Path, program: Path) -> None:
     data, otlp, ui = folder / "data", free_address(), free_address()
     command = [program, "collect", "--data", data, "--http", otlp, "--grpc", "off", "--ui", ui]
-    # SIGTERM has it write and stitch all that is left, and that is counted too.
     with Server(command, otlp, folder) as server:
         server.load(report)
+    # A stop has a time limit, and leaves the rest of the stitching to the next read.
+    server.cpu_seconds += cpu_seconds_of(folder, program, "traces", "--limit=1", "--data", data)
     record_ingest(report, server)
     report.record_disk(data.rglob("*"))
 
@@ -94,11 +95,14 @@ def export(report: Report, folder: Path, program: Path) -> None:
 
 def time_command(report: Report, measure: Measure, folder: Path, *command: object) -> None:
     """With no collector running, a command does all its work itself."""
+    report.figures[measure] = 1e6 * cpu_seconds_of(folder, *command) / report.workload.spans
+
+
+def cpu_seconds_of(folder: Path, *command: object) -> float:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     run(folder, *command)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    report.figures[measure] = 1e6 * seconds / report.workload.spans
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def count(client: Client, rows: str) -> int:

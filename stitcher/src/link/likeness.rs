@@ -117,7 +117,7 @@ impl Likeness {
 
 /// Whether `inner`, apart from a mark that it was cut, stands within `outer`.
 fn holds(outer: &Text, inner: &Text) -> bool {
-    // Most pairs hold nothing, and `contains` shows that many times faster than `find` does.
+    // Most texts have no mark, and `contains` shows that many times faster than `rfind` does.
     let marks = ["…", "...", "[truncated", "(truncated"];
     let present = marks.iter().filter(|mark| inner.excerpt().contains(*mark));
     let cut_at = present.filter_map(|mark| inner.excerpt().rfind(mark)).min();
@@ -126,8 +126,7 @@ fn holds(outer: &Text, inner: &Text) -> bool {
     let probe = &inner_text[..inner_text.floor_char_boundary(PROBE_BYTES)];
     let is_distinctive = probe.len() >= MIN_SHARED_BYTES || 3 * probe.len() >= outer_text.len();
     is_distinctive
-        && outer_text.contains(probe)
-        && outer_text.find(probe).is_some_and(|at| {
+        && memchr::memmem::find(outer_text.as_bytes(), probe.as_bytes()).is_some_and(|at| {
             let rest = &outer_text[at..];
             rest.starts_with(inner_text) || outer.may_be_excerpt() && inner_text.starts_with(rest)
         })
