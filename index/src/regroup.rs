@@ -207,7 +207,8 @@ impl Update<'_> {
 
         // In order of time, so that a batch reads few pages.
         changed.sort_by_key(|group| group.first.head.start());
-        // Each batch unpacks pages of its own, and only turns with text take much memory.
+        // Fewer batches decompress the same pages less often. Only turns with text take much memory,
+        // so only they count towards the size of a batch.
         let mut with_text = 0;
         let batches = changed.into_iter().chunk_by(|group| {
             with_text += usize::from(group.members.iter().any(|it| it.span.head.has_content));

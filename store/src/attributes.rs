@@ -11,6 +11,8 @@ use crate::rows::BODY;
 
 /// Stands for a hole while a body is parsed. It is valid JSON both as a value and inside a string.
 const FILLER: u8 = b'0';
+/// A body is searched once for each value, so with many values it is quicker to parse it.
+const MAX_SOUGHT_VALUES: usize = 16;
 
 /// Values, one of which an attribute must have. Each stands in a stored body exactly as it is
 /// written here, so a body without any of them need not be parsed.
@@ -18,17 +20,17 @@ const FILLER: u8 = b'0';
 pub struct SoughtValues(Vec<String>);
 
 impl SoughtValues {
-    /// Nothing, if a body may hold one of the values in another spelling or as a piece.
+    /// Nothing, if there are too many, or a body may hold one in another spelling or as a piece.
     pub fn new(values: Vec<String>) -> Option<Self> {
         let is_stored_as_written = |value: &String| {
-            let needs_escape = |letter: char| matches!(letter, '"' | '\\') || letter.is_control();
             let is_fraction = value.parse::<f64>().is_ok() && value.parse::<i64>().is_err();
             value.len() < MIN_PIECE_BYTES
-                && !value.contains(needs_escape)
+                && crate::json::escaped(value) == *value
                 && !value.starts_with(['[', '{'])
                 && !is_fraction
         };
-        values.iter().all(is_stored_as_written).then_some(Self(values))
+        let is_worth_seeking = values.len() <= MAX_SOUGHT_VALUES;
+        (is_worth_seeking && values.iter().all(is_stored_as_written)).then_some(Self(values))
     }
 
     /// For each row of a batch that has the `body` column, whether it may have one of the values.

@@ -113,8 +113,8 @@ impl Segment {
     }
 }
 
-/// The names of the columns that are known to hold only nulls. To open a column costs more than to
-/// read a tree from it, and most producers leave a third of them empty.
+/// The names of the columns that are known to hold only nulls. Producers leave many empty, and to
+/// open a column has a fixed cost, which a read of a few rows would feel.
 fn empty_columns(file: &ParquetMetaData) -> Vec<String> {
     let is_empty = |chunk: &ColumnChunkMetaData| {
         let nulls = chunk.statistics().and_then(|statistics| statistics.null_count_opt());
