@@ -1,6 +1,7 @@
 """What the benchmarks need: the two binaries, and a table."""
 
 import argparse
+import resource
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
@@ -44,6 +45,14 @@ def run(folder: Path, *command: object) -> str:
     if done.returncode != 0:
         raise RuntimeError(f"{' '.join(words)} failed:\n{done.stderr}")
     return done.stdout
+
+
+def cpu_seconds_of(folder: Path, *command: object) -> float:
+    """Runs a command in `folder` and returns the CPU time that it took."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    run(folder, *command)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def progress(text: str) -> None:

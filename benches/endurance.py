@@ -3,7 +3,6 @@
 import itertools
 import json
 import random
-import resource
 import socket
 import tempfile
 import threading
@@ -14,7 +13,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
-from common import argument_parser, markdown_table, run
+from common import argument_parser, cpu_seconds_of, markdown_table
 from contenders.server import Client, Server, free_address
 
 HEAVY_QUERY = "SELECT count(DISTINCT value) FROM range(100000000)"
@@ -181,10 +180,9 @@ def growth(swarm: Path, folder: Path) -> None:
         for count in counts:
             file, data = folder / "spans.jsonl", folder / f"{shape.__name__}-{count}"
             file.write_bytes(b"\n".join(request(iter([spans])) for spans in shape(count)))
-            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-            run(folder, swarm, "import", "--data", data, file)
-            run(folder, swarm, "sql", "--data", data, "SELECT count(*) FROM findings")
-            seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+            seconds = cpu_seconds_of(folder, swarm, "import", "--data", data, file)
+            query = "SELECT count(*) FROM findings"
+            seconds += cpu_seconds_of(folder, swarm, "sql", "--data", data, query)
             rows[-1].append(f"{seconds:.2f}")
     print(markdown_table(["CPU, s", *(f"{count:,}" for count in counts)], rows))
 

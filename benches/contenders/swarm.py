@@ -1,12 +1,11 @@
 """swarm with its defaults: fsync, masking and stitching are on."""
 
 import json
-import resource
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from common import run
+from common import cpu_seconds_of, run
 from contenders.server import Client, Server, free_address, record_ingest
 from report import Measure, Report
 from sink import sink
@@ -96,13 +95,6 @@ def export(report: Report, folder: Path, program: Path) -> None:
 def time_command(report: Report, measure: Measure, folder: Path, *command: object) -> None:
     """With no collector running, a command does all its work itself."""
     report.figures[measure] = 1e6 * cpu_seconds_of(folder, *command) / report.workload.spans
-
-
-def cpu_seconds_of(folder: Path, *command: object) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    run(folder, *command)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def count(client: Client, rows: str) -> int:
