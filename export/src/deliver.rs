@@ -3,12 +3,11 @@
 use std::ops::Range;
 
 use foldhash::HashSet;
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use reqwest::StatusCode;
 use swarm_stitcher::TurnId;
 use tokio::task::block_in_place;
 
-use crate::encode::Outgoing;
+use crate::encode::{Outgoing, request_of};
 use crate::gather::{Handled, Shipment};
 use crate::ledger::{Ledger, Receipt};
 use crate::transport::{Answer, Transport};
@@ -80,8 +79,7 @@ impl Sender<'_> {
             if batch.is_empty() {
                 continue;
             }
-            let resource_spans = self.spans[batch.clone()].iter().map(Outgoing::otlp).collect();
-            match self.transport.send(&ExportTraceServiceRequest { resource_spans }).await {
+            match self.transport.send(request_of(&self.spans[batch.clone()])).await {
                 Answer::Taken { dropped, words } => self.note_taken(batch, dropped, words)?,
                 Answer::Known | Answer::Refused { .. } if batch.len() > 1 => {
                     let middle = batch.start.midpoint(batch.end);

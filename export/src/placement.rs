@@ -1,7 +1,7 @@
 //! Gives each node its ids at a target, around what was sent there before.
 
 use foldhash::HashMap;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use sha2::{Digest, Sha256};
 use swarm_model::time::Nanos;
 use swarm_model::{Head, SpanId, TraceId};
@@ -37,8 +37,9 @@ pub(crate) fn plan<'t>(
     nodes: &[Node<'t>],
     recorded: impl Fn(SpanId) -> Result<Option<Placement>>,
 ) -> Result<Vec<Planned<'t>>> {
-    let find = |node| ids(node).into_iter().find_map(|id| recorded(id).transpose()).transpose();
-    let known: Vec<_> = nodes.iter().map(find).try_collect()?;
+    let ids = Vec::from_iter(nodes.iter().map(ids));
+    let find = |ids: &Vec<SpanId>| ids.iter().find_map(|id| recorded(*id).transpose()).transpose();
+    let known: Vec<_> = ids.iter().map(find).try_collect()?;
     // A turn that has since gained its span, or another id, keeps the stand-ins that it had.
     let mut stand_ins = HashMap::<TurnId, Vec<Placement>>::default();
     let sent_under = nodes.iter().zip(&known);
@@ -49,7 +50,7 @@ pub(crate) fn plan<'t>(
     }
 
     let (mut planned, mut positions) = (Vec::<Planned>::new(), Vec::<usize>::new());
-    for (node, known) in nodes.iter().zip(known) {
+    for (node, ids, known) in izip!(nodes, ids, known) {
         let above = node.parent.map(|parent| positions[parent]);
         let parent = above.map(|above| planned[above].placement);
         // The node for the turn itself comes before its spans, so it is the one that gets these.
@@ -57,9 +58,9 @@ pub(crate) fn plan<'t>(
         let placement = known.unwrap_or_else(|| match earlier.first() {
             Some(stand_in) if node.placed.is_none() => *stand_in,
             Some(stand_in) => {
-                Placement { stand_in: stand_in.stand_in, ..below(Some(*stand_in), node) }
+                Placement { stand_in: stand_in.stand_in, ..below(Some(*stand_in), node, ids[0]) }
             }
-            None => below(parent, node),
+            None => below(parent, node, ids[0]),
         });
         if let Some(above) =
             above.filter(|above| planned[*above].placement.trace != placement.trace)
@@ -79,8 +80,7 @@ pub(crate) fn plan<'t>(
 }
 
 /// A new placement: under a parent, or else at the root of a new trace.
-fn below(parent: Option<Placement>, node: &Node<'_>) -> Placement {
-    let id = ids(node)[0];
+fn below(parent: Option<Placement>, node: &Node<'_>, id: SpanId) -> Placement {
     Placement {
         id,
         trace: parent.map_or_else(|| hash(&format!("trace {id}")), |parent| parent.trace),
@@ -103,7 +103,7 @@ fn ids(node: &Node<'_>) -> Vec<SpanId> {
     let Head { sender, trace_id, span_id, trace_id_guessed, .. } = &placed.span.head;
     let senders = [sender.as_deref().unwrap_or_default(), ""];
     let traces = [if *trace_id_guessed { TraceId(0) } else { *trace_id }, TraceId(0)];
-    let spellings = senders.into_iter().cartesian_product(traces).unique();
+    let spellings = senders.into_iter().dedup().cartesian_product(traces.into_iter().dedup());
     spellings
         .map(|(sender, trace)| hash(&format!("span {trace} {span_id} {sender}")).tail())
         .collect()

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use opentelemetry_proto::tonic::collector::trace::v1::{
-    ExportTraceServiceRequest, ExportTraceServiceResponse,
-};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use prost::Message;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::redirect::Policy;
@@ -61,11 +59,12 @@ impl<'t> Transport<'t> {
         Self { http: OnceCell::new(), target }
     }
 
-    pub async fn send(&self, request: &ExportTraceServiceRequest) -> Answer {
+    /// Posts an OTLP request in protobuf.
+    pub async fn send(&self, request: Vec<u8>) -> Answer {
         tokio::time::sleep(self.target.limits().pause).await;
         let post = |http: &Client| {
             let post = http.post(self.target.url.clone());
-            post.header(CONTENT_TYPE, "application/x-protobuf").body(request.encode_to_vec())
+            post.header(CONTENT_TYPE, "application/x-protobuf").body(request)
         };
         let reply = match self.exchange(post, MAX_ANSWER_BYTES).await {
             Ok(reply) => reply,

@@ -39,13 +39,14 @@ pub(super) fn reasoning_tokens(node: &Node<'_>) -> Option<i64> {
 }
 
 /// Phoenix's database cannot hold a NUL.
-pub(super) fn printable(text: &str) -> String {
-    text.replace('\0', "\u{fffd}")
+pub(super) fn printable(text: impl Into<String>) -> String {
+    let text = text.into();
+    if text.contains('\0') { text.replace('\0', "\u{fffd}") } else { text }
 }
 
 #[derive(Default)]
 pub(super) struct Attributes {
-    prefix: &'static str,
+    pub prefix: &'static str,
     pub list: Vec<KeyValue>,
 }
 
@@ -58,7 +59,7 @@ impl Attributes {
     pub fn put(&mut self, key: &str, value: impl Into<Value>) {
         let value = value.into();
         if !value.is_null() {
-            let key = format!("{}{}", self.prefix, printable(key));
+            let key = printable([self.prefix, key].concat());
             self.list.push(KeyValue { key, value: Some(any(value)), ..KeyValue::default() });
         }
     }
@@ -78,7 +79,7 @@ fn any(value: Value) -> AnyValue {
         Value::Null => None,
         Value::Bool(flag) => Some(Any::BoolValue(flag)),
         Value::Number(n) => n.as_i64().map(Any::IntValue).or(n.as_f64().map(Any::DoubleValue)),
-        Value::String(text) => Some(Any::StringValue(printable(&text))),
+        Value::String(text) => Some(Any::StringValue(printable(text))),
         Value::Array(items) => {
             Some(Any::ArrayValue(ArrayValue { values: items.into_iter().map(any).collect() }))
         }

@@ -34,34 +34,43 @@ pub(crate) struct Outgoing {
     pub turn: TurnId,
     pub placement: Placement,
     pub is_bare: bool,
-    resource: Resource,
-    span: Span,
+    /// Holds this span alone.
+    group: ResourceSpans,
+    bytes: usize,
     /// Where the content begins among its attributes.
     content_start: usize,
-    bare_mark: Attributes,
+    /// What the keys of its attributes in no dialect start with.
+    free_form_prefix: &'static str,
 }
 
 impl Outgoing {
     pub fn bytes(&self) -> usize {
-        self.resource.encoded_len() + self.span.encoded_len()
+        self.bytes
     }
 
     /// Removes its content, and keeps its ids, kind, times, status and tokens.
     pub fn strip(&mut self) {
         self.is_bare = true;
-        self.span.attributes.truncate(self.content_start);
-        self.span.attributes.append(&mut self.bare_mark.list);
-        self.span.events.clear();
-        self.span.status.iter_mut().for_each(|status| status.message.clear());
+        let mut mark = Attributes::under(self.free_form_prefix);
+        mark.put("swarm.content_refused", true);
+        let span = &mut self.group.scope_spans[0].spans[0];
+        span.attributes.splice(self.content_start.., mark.list);
+        span.events.clear();
+        span.status.iter_mut().for_each(|status| status.message.clear());
+        self.bytes = self.group.encoded_len();
     }
+}
 
-    pub fn otlp(&self) -> ResourceSpans {
-        ResourceSpans {
-            resource: Some(self.resource.clone()),
-            scope_spans: vec![ScopeSpans { spans: vec![self.span.clone()], ..Default::default() }],
-            schema_url: String::new(),
-        }
+/// The bytes of an `ExportTraceServiceRequest`. To build one would copy every span.
+pub(crate) fn request_of(spans: &[Outgoing]) -> Vec<u8> {
+    const RESOURCE_SPANS_FIELD: u32 = 1;
+    const MOST_FRAMING_BYTES: usize = 6;
+    let size = spans.iter().map(|span| span.bytes + MOST_FRAMING_BYTES).sum();
+    let mut request = Vec::with_capacity(size);
+    for span in spans {
+        prost::encoding::message::encode(RESOURCE_SPANS_FIELD, &span.group, &mut request);
     }
+    request
 }
 
 pub(crate) struct Encoder<'t> {
@@ -122,19 +131,21 @@ impl<'t> Encoder<'t> {
             status: status(node),
             ..Span::default()
         };
-        let mut bare_mark = self.free_form();
-        bare_mark.put("swarm.content_refused", true);
-        let (tree, resource) = (self.tree.summary.tree_id, self.resource(node));
+        let group = ResourceSpans {
+            resource: Some(self.resource(node)),
+            scope_spans: vec![ScopeSpans { spans: vec![span], ..ScopeSpans::default() }],
+            schema_url: String::new(),
+        };
         Outgoing {
-            tree,
+            tree: self.tree.summary.tree_id,
             revision: self.revision,
             turn: node.turn.turn_id,
             placement: *placement,
             is_bare: false,
-            resource,
-            span,
+            bytes: group.encoded_len(),
+            group,
             content_start,
-            bare_mark,
+            free_form_prefix: self.free_form().prefix,
         }
     }
 

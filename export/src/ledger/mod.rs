@@ -6,6 +6,7 @@ mod unconfirmed;
 
 use std::path::Path;
 
+use itertools::Itertools;
 use rusqlite::backup::Backup;
 use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior};
 use serde::{Deserialize, Serialize};
@@ -136,7 +137,9 @@ impl Ledger {
 
     pub fn start_over(&self) -> Result<()> {
         let change = self.begin()?;
-        self.run("UPDATE spans SET delivered = 0 WHERE target = ?", [self.target])?;
+        let forget =
+            "INSERT OR IGNORE INTO undelivered SELECT target, id FROM spans WHERE target = ?";
+        self.run(forget, [self.target])?;
         self.run("UPDATE targets SET revision = 0, spans_sent = 0 WHERE id = ?", [self.target])?;
         Ok(change.commit()?)
     }
@@ -189,8 +192,8 @@ impl Ledger {
     }
 
     pub fn placement(&self, id: SpanId) -> Result<Option<Placement>> {
-        let query = "SELECT trace, parent, stand_in, shift, delivered FROM spans
-                     WHERE target = ? AND id = ?";
+        let query = "SELECT trace, parent, stand_in, shift, undelivered.id IS NULL
+                     FROM spans LEFT JOIN undelivered USING (target, id) WHERE target = ? AND id = ?";
         let found = self.db.prepare_cached(query)?.query_row([self.target, signed(id)], |row| {
             let (trace, parent, stand_in, shift, is_delivered) = row.try_into()?;
             let [parent, stand_in] = [parent, stand_in].map(|id: Option<i64>| id.map(unsigned));
@@ -203,12 +206,16 @@ impl Ledger {
     /// To be called before these are sent.
     pub fn record(&self, spans: &[Outgoing]) -> Result<()> {
         let change = self.begin()?;
-        for Outgoing { turn, placement, .. } in spans {
+        // In order, so that neighbours find their page at hand.
+        for Outgoing { turn, placement, .. } in
+            spans.iter().sorted_by_key(|it| signed(it.placement.id))
+        {
             let Placement { id, trace, parent, stand_in, shift, .. } = *placement;
             let (id, parent, stand_in) = (signed(id), parent.map(signed), stand_in.map(signed));
             let values =
                 (self.target, id, trace.to_bytes(), parent, stand_in, shift, signed(*turn));
-            self.run("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, 0, ?)", values)?;
+            self.run("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
+            self.run("INSERT OR IGNORE INTO undelivered VALUES (?, ?)", [self.target, id])?;
         }
         Ok(change.commit()?)
     }
@@ -216,7 +223,7 @@ impl Ledger {
     pub fn mark_delivered(&self, spans: &[Outgoing], receipt: Receipt) -> Result<()> {
         let change = self.begin()?;
         for span in spans {
-            let statement = "UPDATE spans SET delivered = 1 WHERE target = ? AND id = ?";
+            let statement = "DELETE FROM undelivered WHERE target = ? AND id = ?";
             self.run(statement, [self.target, signed(span.placement.id)])?;
             match receipt {
                 Receipt::Promised => self.await_confirmation(span, now())?,
@@ -245,7 +252,7 @@ impl Ledger {
     }
 
     pub fn has_delivered(&self) -> Result<bool> {
-        self.row("SELECT EXISTS (SELECT 1 FROM spans WHERE target = ? AND delivered)", first)
+        self.row("SELECT EXISTS (SELECT 1 FROM delivered WHERE target = ?)", first)
     }
 
     pub fn not_before(&self) -> Result<Nanos> {

@@ -92,7 +92,7 @@ impl Ledger {
     fn drop_rows_of_forgotten_turns(&self) -> Result<()> {
         let forgotten = "NOT IN (SELECT id FROM turns WHERE target = ?1)";
         // A tree that was sent is queued again by any change, such as the deletion of a part of it.
-        let sent = "SELECT turn FROM spans WHERE target = ?1 AND delivered AND turn IS NOT NULL";
+        let sent = "SELECT turn FROM delivered WHERE target = ?1 AND turn IS NOT NULL";
         let unsent: i64 = self.row(
             &format!("SELECT count(*) FROM queue WHERE target = ?1 AND tree {forgotten} AND tree NOT IN ({sent})"),
             first,
@@ -110,6 +110,10 @@ impl Ledger {
             let rows = format!("target = ?1 AND {turn} IS NOT NULL AND {turn} {forgotten}");
             self.run(&format!("DELETE FROM {table} WHERE {rows}"), [self.target])?;
         }
-        Ok(())
+        let is_recorded = "EXISTS (SELECT 1 FROM spans WHERE (target, id) = (?1, undelivered.id))";
+        self.run(
+            &format!("DELETE FROM undelivered WHERE target = ?1 AND NOT {is_recorded}"),
+            [self.target],
+        )
     }
 }

@@ -66,7 +66,7 @@ impl Ledger {
                  SELECT target, tree, min(revision, (SELECT revision FROM targets WHERE id = ?1)), 0, NULL
                  FROM unconfirmed WHERE target = ?1 AND id = ?2",
                 "UPDATE unconfirmed SET last_sent = NULL, losses = losses + 1 WHERE target = ? AND id = ?",
-                "UPDATE spans SET delivered = 0 WHERE target = ? AND id = ?",
+                "INSERT OR IGNORE INTO undelivered VALUES (?, ?)",
             ];
             statements.iter().try_for_each(|it| self.run(it, [self.target, signed(*id)]))?;
         }
