@@ -4,6 +4,7 @@ mod agreement;
 mod attributes;
 mod duckdb;
 mod errors;
+mod labels;
 mod leaks;
 pub mod mcp;
 mod sql_limits;

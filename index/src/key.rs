@@ -50,7 +50,6 @@ pub(crate) enum Key {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mark {
     Guessed,
-    Copied,
     NeedingRulings,
     Incomplete,
     /// A turn that was open when its bot was started again.
@@ -143,7 +142,6 @@ fn keys_of_turn(stored: &StoredTurn) -> Vec<Key> {
         bot.map(Key::DoneBy),
         bot.filter(|_| facts.is_open && !is_abandoned).map(Key::RunningIn),
         mark(stored.has_guess, Mark::Guessed),
-        mark(stored.has_copies, Mark::Copied),
         mark(stored.needs_rulings(), Mark::NeedingRulings),
         mark(!turn.is_complete() && !facts.is_plumbing(), Mark::Incomplete),
         mark(is_abandoned, Mark::Abandoned),

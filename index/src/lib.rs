@@ -14,6 +14,7 @@ mod file;
 mod inference;
 mod key;
 mod members;
+mod readers;
 mod regroup;
 mod row;
 mod rows;
@@ -34,7 +35,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, ErrorCode};
 use swarm_model::error::{Diagnosis, ErrorKind};
 use swarm_stitcher::Rules;
 use swarm_store::{Manifest, Seq, Snapshot, Store, files};
@@ -44,6 +45,7 @@ pub use row::StoredTurn;
 pub use view::{CallOwner, PackedTrees, Revision, Ruling, View};
 
 use crate::file::Progress;
+use crate::readers::{Reader, Readers};
 use crate::shelves::DamageFlag;
 use crate::update::Update;
 
@@ -98,6 +100,8 @@ impl From<rusqlite::Error> for Error {
 }
 
 pub struct Index {
+    /// They are closed first, since only the writer can remove the journal, and only if it is last.
+    readers: Readers,
     writer: Mutex<Writer>,
     path: PathBuf,
     found_damage: DamageFlag,
@@ -130,6 +134,7 @@ impl Index {
             other => other?,
         };
         Ok(Self {
+            readers: Readers::default(),
             writer: Mutex::new(Writer { db, records_reread: 0 }),
             path,
             found_damage: DamageFlag::default(),
@@ -164,10 +169,8 @@ impl Index {
         Ok(View::new(reader, snapshot, progress.revision, self))
     }
 
-    fn begin_reading(&self) -> Result<(Connection, Progress)> {
-        let reader = Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-        reader.execute_batch("PRAGMA temp_store = MEMORY; BEGIN")?;
-        // The first read fixes what the transaction sees.
+    fn begin_reading(&self) -> Result<(Reader, Progress)> {
+        let reader = self.readers.begin(&self.path)?;
         let progress = Progress::read(&reader)?;
         Ok((reader, progress))
     }

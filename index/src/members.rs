@@ -63,6 +63,24 @@ pub(crate) fn decode(bytes: &[u8]) -> Vec<StoredMember> {
     members.collect()
 }
 
+pub(crate) fn has_copies(bytes: &[u8]) -> bool {
+    records(bytes).any(|record| record.part().is_none())
+}
+
+/// Visits the records of each span that has several, with whether it is a blend.
+pub(crate) fn each_copied(bytes: &[u8], mut visit: impl FnMut(&[Seq], bool)) {
+    let (mut records, mut of_span) = (records(bytes).peekable(), Vec::new());
+    while let Some(record) = records.next() {
+        of_span.push(record.seq);
+        if records.peek().is_none_or(|next| next.part().is_some()) {
+            if of_span.len() > 1 {
+                visit(&of_span, record.tag == FURTHER_COPY_OF_BLEND);
+            }
+            of_span.clear();
+        }
+    }
+}
+
 pub(crate) fn records(mut bytes: &[u8]) -> impl Iterator<Item = Record> {
     let mut seq = 0_u64;
     std::iter::from_fn(move || {

@@ -72,8 +72,7 @@ impl Update<'_> {
             let old_seqs =
                 Vec::from_iter(old.values().flat_map(StoredTurn::records).sorted_unstable());
             let old_heads = snapshot.heads(&old_seqs)?;
-            let spans =
-                swarm_stitcher::merge(old_heads.iter().chain(new.iter().cloned()).collect());
+            let spans = swarm_stitcher::merge(old_heads.to_vec().iter().chain(&new).collect());
             let bodies = OnceCell::new();
             let mut groups = swarm_stitcher::group(&spans, self.rules, |needed| {
                 let read = Bodies::for_stitching(snapshot, self.rules, needed.iter().copied())?;

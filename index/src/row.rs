@@ -59,8 +59,6 @@ pub struct StoredTurn {
     pub(crate) denials: Vec<Denial>,
     /// Whether the trace id of one of its spans is still a guess.
     pub(crate) has_guess: bool,
-    /// Whether one of its spans has several records.
-    pub(crate) has_copies: bool,
     /// Whether its model calls are just its `llm` spans, and each names its own bot and model.
     pub(crate) has_plain_calls: bool,
     /// How many records the tool call that started it has. A new one may change what it was asked.
@@ -197,7 +195,6 @@ impl StoredTurn {
             revision,
             denials,
             has_guess: spans().any(|span| span.head.trace_id_guessed),
-            has_copies: spans().any(|span| span.copies.is_some()),
             has_plain_calls: facts.model.is_none() && group.members.iter().all(is_as_stored),
             caller_records: caller_records(group),
             overhang: ((turn.start_time - first).max(0), (last - turn.end_time).max(0)),

@@ -18,7 +18,7 @@ use crate::shelves::{ALWAYS, Changes, DamageFlag, ShelfId, Shelves};
 pub(crate) struct Rows<Db> {
     pub shelves: Shelves<Db>,
     changes: Changes,
-    /// Every key that a changed row has, and some that it had.
+    /// Each key of each changed row.
     keys: BTreeSet<(Key, Place)>,
     /// The furthest that a changed sketch lies from the start of its turn.
     sketch_reach: Nanos,
@@ -50,7 +50,6 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
         let places = places(Family::Turns, &starts);
         let changed = self.keys.range((key, places.start)..(key, places.end));
         let changed = changed.filter_map(|(_, place)| self.changes[place].as_ref());
-        let changed = changed.filter(|row| row.keys().contains(&key));
         let mut found = Vec::from_iter(changed.filter_map(&mut pick).take(limit));
         if found.len() == limit {
             return Ok(found);
@@ -157,12 +156,22 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
         for sketch in row.sketches() {
             self.sketch_reach = self.sketch_reach.max((sketch.start_time() - place.start).abs());
         }
-        self.keys.extend(row.keys().into_iter().map(|key| (key, place)));
-        self.changes.insert(place, Some(row));
+        self.change(place, Some(row));
     }
 
     pub fn remove(&mut self, place: Place) {
-        self.changes.insert(place, None);
+        self.change(place, None);
+    }
+
+    fn change(&mut self, place: Place, row: Option<Row>) {
+        let keys_of = |row: &Option<Row>| row.as_ref().map(Row::keys).unwrap_or_default();
+        let new_keys = keys_of(&row);
+        let old_keys = keys_of(&self.changes.insert(place, row).flatten());
+        for gone in old_keys.iter().filter(|key| !new_keys.contains(key)) {
+            self.keys.remove(&(*gone, place));
+        }
+        let gained = new_keys.into_iter().filter(|key| !old_keys.contains(key));
+        self.keys.extend(gained.map(|key| (key, place)));
     }
 
     pub fn save(&mut self) -> Result<()> {

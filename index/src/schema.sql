@@ -23,11 +23,15 @@ CREATE TABLE shelves (
 );
 CREATE INDEX shelves_in_order ON shelves (family, start, span, call);
 
--- Apart from `shelves`, so that those lie on few pages. The rows are in layout b6f0643c.
+-- Apart from `shelves`, so that those lie on few pages. The rows are in layout c63ba88b.
 CREATE TABLE contents (shelf INTEGER PRIMARY KEY, rows BLOB NOT NULL);
 
 -- For each shelf of turns, how each bot worked in them.
 CREATE TABLE rhythms (shelf INTEGER PRIMARY KEY, bots BLOB NOT NULL);
+
+-- For each shelf of turns in which some span has several records, the members of those turns.
+-- Every scan needs them, and none of the rest of the shelf.
+CREATE TABLE copies (shelf INTEGER PRIMARY KEY, members BLOB NOT NULL);
 
 -- Which shelves may have a key, such as a turn's id, its bot or its session: the key's code
 -- in the upper bits, and a shelf's id in the lower.

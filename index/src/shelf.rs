@@ -1,8 +1,9 @@
 //! A shelf: a few hundred rows that are neighbours in time, compressed together.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::io;
 
+use bitcode::{DecodeOwned, Encode};
 use zstd::bulk::{Compressor, Decompressor};
 use zstd::zstd_safe::{CParameter, get_frame_content_size};
 
@@ -17,6 +18,23 @@ pub(crate) struct Shelf {
 }
 
 impl Shelf {
+    /// Gives nothing if the bytes are damaged.
+    pub fn unpack(packed: &[u8]) -> Option<Self> {
+        let mut rows: Vec<Row> = decode(packed)?;
+        let mut last_start = 0;
+        for (start, end) in rows.iter_mut().map(Row::times_mut) {
+            last_start += *start;
+            *start = last_start;
+            end.into_iter().for_each(|end| *end += last_start);
+        }
+        for (session, token) in rows.iter_mut().filter_map(Row::token_session_mut) {
+            if !session.contains('.') {
+                *session = token.prefix() + session;
+            }
+        }
+        Some(Self { rows, keys: OnceCell::new() })
+    }
+
     pub fn with(&self, key: Key) -> impl Iterator<Item = &Row> {
         let keys = self.keys.get_or_init(|| {
             let rows = self.rows.iter().enumerate();
@@ -54,31 +72,21 @@ impl Packer {
                 *session = nonce.to_owned();
             }
         }
-        self.0.compress(&bitcode::encode(&rows))
+        self.encode(&rows)
+    }
+
+    pub fn encode(&mut self, value: &impl Encode) -> io::Result<Vec<u8>> {
+        self.0.compress(&bitcode::encode(value))
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Unpacker(Decompressor<'static>);
-
-impl Unpacker {
-    /// Gives nothing if the bytes are damaged.
-    pub fn unpack(&mut self, packed: &[u8]) -> Option<Shelf> {
-        let mut bytes = Vec::new();
-        bytes.try_reserve(get_frame_content_size(packed).ok()??.try_into().ok()?).ok()?;
-        self.0.decompress_to_buffer(packed, &mut bytes).ok()?;
-        let mut rows: Vec<Row> = bitcode::decode(&bytes).ok()?;
-        let mut last_start = 0;
-        for (start, end) in rows.iter_mut().map(Row::times_mut) {
-            last_start += *start;
-            *start = last_start;
-            end.into_iter().for_each(|end| *end += last_start);
-        }
-        for (session, token) in rows.iter_mut().filter_map(Row::token_session_mut) {
-            if !session.contains('.') {
-                *session = token.prefix() + session;
-            }
-        }
-        Some(Shelf { rows, keys: OnceCell::new() })
+/// Undoes [`Packer::encode`]. Gives nothing if the bytes are damaged.
+pub(crate) fn decode<T: DecodeOwned>(packed: &[u8]) -> Option<T> {
+    thread_local! {
+        static ZSTD: RefCell<Decompressor<'static>> = RefCell::default();
     }
+    let mut bytes = Vec::new();
+    bytes.try_reserve(get_frame_content_size(packed).ok()??.try_into().ok()?).ok()?;
+    ZSTD.with_borrow_mut(|zstd| zstd.decompress_to_buffer(packed, &mut bytes)).ok()?;
+    bitcode::decode(&bytes).ok()
 }

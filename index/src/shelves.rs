@@ -1,5 +1,6 @@
 //! Finds the shelves that hold some rows, and reads them.
 
+mod reading;
 mod saving;
 
 use std::cell::RefCell;
@@ -16,7 +17,7 @@ use swarm_stitcher::findings::Rhythm;
 
 use crate::key::{Key, Mark, SHELF_BITS};
 use crate::row::{Family, Place, Row};
-use crate::shelf::{Shelf, Unpacker};
+use crate::shelf::{self, Shelf};
 use crate::{Error, Result, sql};
 
 pub(crate) const ALWAYS: Range<Nanos> = Nanos::MIN..Nanos::MAX;
@@ -42,7 +43,6 @@ pub(crate) type Changes = BTreeMap<Place, Option<Row>>;
 pub(crate) struct Shelves<Db> {
     pub db: Db,
     found_damage: DamageFlag,
-    unpacker: RefCell<Unpacker>,
     /// The last one used comes first.
     open: RefCell<VecDeque<(ShelfId, Shelf)>>,
     /// By a key's code, the shelves that may have it.
@@ -51,13 +51,7 @@ pub(crate) struct Shelves<Db> {
 
 impl<Db: Deref<Target = Connection>> Shelves<Db> {
     pub fn new(db: Db, found_damage: DamageFlag) -> Self {
-        Self {
-            db,
-            found_damage,
-            unpacker: RefCell::default(),
-            open: RefCell::default(),
-            located: RefCell::default(),
-        }
+        Self { db, found_damage, open: RefCell::default(), located: RefCell::default() }
     }
 
     /// Lends a shelf, and keeps it unpacked for a while.
@@ -71,18 +65,16 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
     }
 
     /// What `pick` makes of the rows that start in a period. Shelves are read as they are reached.
-    pub fn oldest_first<T>(
+    pub fn oldest_first<T: Send>(
         &self,
         family: Family,
         period: Range<Nanos>,
-        pick: impl Fn(&Row) -> Option<T>,
+        pick: impl Fn(&Row) -> Option<T> + Sync,
     ) -> impl DoubleEndedIterator<Item = Result<T>> {
-        let shelves = [self.starting(family, &period)].into_iter().flatten_ok();
-        let picked = move |shelf: &Shelf| {
-            let rows = shelf.rows.iter().filter(|row| period.contains(&row.place().start));
-            Vec::from_iter(rows.filter_map(&pick))
-        };
-        shelves.map(move |id| self.with_open(id?, &picked)).flatten_ok()
+        let shelves = self.starting(family, &period);
+        self.pick_from(shelves, move |row| {
+            period.contains(&row.place().start).then(|| pick(row))?
+        })
     }
 
     /// In order, the shelves that may have a key on a row that starts in a period.
@@ -182,8 +174,20 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
         })
     }
 
+    /// The packed members of each turn with a copied span, at least if it was active in a period.
+    pub fn members_with_copies(&self, period: &Range<Nanos>) -> Result<Vec<Vec<u8>>> {
+        let query = "SELECT members FROM copies JOIN shelves ON id = shelf
+                     WHERE active_to >= ? AND active_from < ?";
+        let mut turns = Vec::new();
+        for (packed,) in sql::select::<(Vec<u8>,)>(&self.db, query, [period.start, period.end])? {
+            let of_shelf: Option<Vec<Vec<u8>>> = shelf::decode(&packed);
+            turns.extend(of_shelf.ok_or_else(|| damage(&self.found_damage))?);
+        }
+        Ok(turns)
+    }
+
     pub fn read(&self, id: ShelfId) -> Result<Shelf> {
-        self.read_blob(CONTENT, id, |bytes| self.unpacker.borrow_mut().unpack(bytes))
+        self.read_blob(CONTENT, id, Shelf::unpack)
     }
 
     pub fn copy(&self, ids: &[ShelfId]) -> Result<PackedShelves> {
@@ -215,9 +219,8 @@ pub(crate) struct PackedShelves {
 
 impl PackedShelves {
     pub fn unpack(self) -> impl DoubleEndedIterator<Item = Result<Shelf>> {
-        let mut unpacker = Unpacker::default();
         let unpack =
-            move |it: Vec<u8>| unpacker.unpack(&it).ok_or_else(|| damage(&self.found_damage));
+            move |it: Vec<u8>| Shelf::unpack(&it).ok_or_else(|| damage(&self.found_damage));
         self.contents.into_iter().map(unpack)
     }
 }

@@ -19,7 +19,7 @@ use crate::{Index, Result, Revision, sql};
 
 /// Few enough that their heads stay in the processor's cache.
 const RECORDS_AT_ONCE: usize = 8192;
-pub(crate) const RECORDS_PER_COMMIT: usize = 16 * RECORDS_AT_ONCE;
+pub(crate) const RECORDS_PER_COMMIT: usize = 8 * RECORDS_AT_ONCE;
 const TRACES_AT_ONCE: usize = 2048;
 /// The stored bodies of this many turns are in memory while they are described.
 pub(crate) const TURNS_AT_ONCE: usize = 128;
@@ -97,8 +97,9 @@ impl<'a> Update<'a> {
                 break;
             }
             let heads = snapshot.heads(&seqs)?;
-            let spans = heads.iter().filter(|(_, head)| !head.is_only_logged());
-            *records_reread = self.regroup(Traces::default(), spans.collect())?;
+            let mut spans = heads.to_vec();
+            spans.retain(|(_, head)| !head.is_only_logged());
+            *records_reread = self.regroup(Traces::default(), spans)?;
             for run in seqs.chunk_by(|seq, next| seq + 1 == *next) {
                 self.progress.bookmark.move_to(run[run.len() - 1] + 1);
             }

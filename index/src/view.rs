@@ -9,7 +9,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use rusqlite::Connection;
 use swarm_model::time::Nanos;
 use swarm_model::{SpanId, TraceId};
 use swarm_stitcher::{CallFacts, Denial, Rules, TreeFacts, TurnId, naming};
@@ -18,6 +17,7 @@ use swarm_store::{Heartbeats, Snapshot};
 pub(crate) use self::overview::rhythms_of;
 pub use self::records::{CallOwner, Ruling};
 use crate::key::{Key, Mark};
+use crate::readers::Reader;
 use crate::row::{Family, Row, StoredTurn, overlaps};
 use crate::rows::Rows;
 use crate::shelves::{ALWAYS, PackedShelves, ShelfId};
@@ -27,7 +27,7 @@ use crate::{Index, Result, sql};
 pub type Revision = i64;
 
 pub struct View {
-    rows: Rows<Box<Connection>>,
+    rows: Rows<Reader>,
     snapshot: Snapshot,
     rules: Arc<Rules>,
     revision: Revision,
@@ -35,13 +35,8 @@ pub struct View {
 }
 
 impl View {
-    pub(crate) fn new(
-        db: Connection,
-        snapshot: Snapshot,
-        revision: Revision,
-        index: &Index,
-    ) -> Self {
-        let rows = Rows::new(Box::new(db), index.found_damage.clone());
+    pub(crate) fn new(db: Reader, snapshot: Snapshot, revision: Revision, index: &Index) -> Self {
+        let rows = Rows::new(db, index.found_damage.clone());
         let heartbeats = index.store().heartbeats().clone();
         Self { rows, snapshot, rules: index.rules.clone(), revision, heartbeats }
     }
@@ -159,10 +154,10 @@ impl View {
     }
 
     /// What `pick` makes of the trees that began in a period, newest first. Plumbing is left out.
-    pub fn trees<T>(
+    pub fn trees<T: Send>(
         &self,
         period: Range<Nanos>,
-        pick: impl Fn(&TreeFacts) -> Option<T>,
+        pick: impl Fn(&TreeFacts) -> Option<T> + Sync,
     ) -> impl Iterator<Item = Result<T>> {
         self.rows.shelves.oldest_first(Family::Trees, period, move |row| pick(row.tree()?)).rev()
     }
@@ -198,14 +193,20 @@ impl View {
         Ok(start..end)
     }
 
-    /// Visits the trees that were at work in a period, oldest first.
-    pub fn each_tree(&self, period: Range<Nanos>, mut visit: impl FnMut(&TreeFacts)) -> Result<()> {
-        for shelf in self.rows.shelves.active(Family::Trees, &period)? {
-            let rows = self.rows.shelves.read(shelf)?.rows;
-            let trees = rows.iter().filter_map(Row::tree);
-            trees.filter(|tree| overlaps(&tree.active(), &period)).for_each(&mut visit);
-        }
-        Ok(())
+    /// Visits the trees that were at work in a period and are wanted, oldest first.
+    pub fn each_tree(
+        &self,
+        period: Range<Nanos>,
+        is_wanted: impl Fn(&TreeFacts) -> bool + Sync,
+        mut visit: impl FnMut(&TreeFacts),
+    ) -> Result<()> {
+        let shelves = &self.rows.shelves;
+        let test = |row: &Row| {
+            row.tree().is_some_and(|it| is_wanted(it) && overlaps(&it.active(), &period))
+        };
+        shelves.visit(&shelves.active(Family::Trees, &period)?, test, |row| {
+            row.tree().into_iter().for_each(&mut visit)
+        })
     }
 
     /// Visits the turns that began in a period, oldest first. Plumbing and repeats are left out.

@@ -11,10 +11,8 @@ pub fn is_same(name: &str, bot: &str) -> bool {
 ///
 /// A verified bot answers only to the name on its token, or it could take another bot's handoffs.
 pub fn answers_to(bot: &str, is_verified: bool, target: &str) -> bool {
-    match is_verified {
-        true => names_in(target).any(|name| name.eq_ignore_ascii_case(bot)),
-        false => keys_of_target(target).any(|wanted| wanted == key(bot)),
-    }
+    names_in(target).any(|name| name.eq_ignore_ascii_case(bot))
+        || !is_verified && keys_of_target(target).any(|wanted| wanted == key(bot))
 }
 
 /// What the names that can mean one bot have in common, for looking it up.

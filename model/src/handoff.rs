@@ -102,12 +102,13 @@ impl HandoffTool {
         tools
     }
 
-    pub fn was_called_by(&self, span: &Head<&str>) -> bool {
+    /// The first of some tools that a span is a call of.
+    pub fn called_by<'t>(tools: &'t [Self], span: &Head<&str>) -> Option<&'t Self> {
         let name = match span.role {
-            Some(Role::Transfer) => Some(KnownTool::ANY_TRANSFER),
+            Some(Role::Transfer) => span.tool_name.and(Some(KnownTool::ANY_TRANSFER)),
             _ => span.tool_name,
-        };
-        name.is_some_and(|name| name == self.name || self.target_in_name(name).is_some())
+        }?;
+        tools.iter().find(|tool| name == tool.name || tool.target_in_name(name).is_some())
     }
 
     /// The receiver that a call names: in the tool's name, or in the first of `places` that has it.
@@ -127,7 +128,7 @@ impl HandoffTool {
     }
 
     fn target_in_name<'n>(&self, tool_name: &'n str) -> Option<&'n str> {
-        tool_name.strip_prefix(self.name.strip_suffix('*')?)
+        tool_name.strip_prefix(self.name.strip_suffix("*")?)
     }
 }
 

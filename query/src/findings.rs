@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 use swarm_index::View;
 use swarm_model::time::{DAY, LATEST, Nanos};
+use swarm_stitcher::TreeFacts;
 use swarm_stitcher::findings::{self, BotHealth, Finding};
 
 use crate::problems::Triage;
@@ -32,8 +33,10 @@ pub(crate) fn left_open(
     denials.retain(|denial| triage.leaves_open(denial, denial.time));
     let mut found = findings::of_denials(&denials);
     found.extend(of_the_present(view, now)?);
-    view.each_tree(since..Nanos::MAX, |tree| {
-        found.extend(findings::due_in(tree, view.rules(), since, now));
+    let rules = view.rules();
+    let has_any = |tree: &TreeFacts| findings::due_in(tree, rules, since, now).next().is_some();
+    view.each_tree(since..Nanos::MAX, has_any, |tree| {
+        found.extend(findings::due_in(tree, rules, since, now));
     })?;
     found.retain(|finding| triage.leaves_open(finding, finding.time));
     found.sort_by_key(|finding| Reverse((finding.time, finding.rule, finding.span_id)));

@@ -163,6 +163,7 @@ pub fn load_with_findings(
     let mut trees = load(view, roots, detail)?;
     let is_any_open = trees.iter().flat_map(|tree| &tree.turns).any(|turn| !turn.is_complete());
     let waits = if is_any_open { findings::of_waits(view, now)? } else { Vec::new() };
+    let rules = view.rules();
     for tree in &mut trees {
         let has_ended = tree.turns.iter().all(|turn| turn.is_complete());
         let Summary { tree_id, start_time, end_time, ref bots, .. } = tree.summary;
@@ -170,8 +171,7 @@ pub fn load_with_findings(
         tree.denials = denials::between(view, period, Some(bots))?;
         tree.denials.retain(|denial| denial.tree_id == Some(tree_id));
         let due = |facts: &TreeFacts| {
-            (facts.summary.tree_id == tree_id)
-                .then(|| Vec::from_iter(due_in(facts, view.rules(), 0, now)))
+            (facts.summary.tree_id == tree_id).then(|| Vec::from_iter(due_in(facts, rules, 0, now)))
         };
         tree.findings = view.trees(start_time..start_time + 1, due).flatten_ok().try_collect()?;
         tree.findings.extend(of_denials(&tree.denials));

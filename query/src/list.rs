@@ -209,15 +209,17 @@ fn sorted(
         roots.reverse();
         return Ok(roots);
     }
+    let prices = &view.rules().prices;
     let measured = view.trees(filter.period()?, |tree| {
-        let mut summary = tree.priced(&view.rules().prices);
+        let mut summary = tree.priced(prices);
         summary.count_until(now);
         Some((summary.tree_id, filter.order.measure(&summary)?))
     });
     let measures: HashMap<_, _> = measured.try_collect()?;
     let measure = |root: &TurnId| measures.get(root).copied().unwrap_or(f64::NEG_INFINITY);
-    roots.sort_by(|left, right| measure(right).total_cmp(&measure(left)));
-    Ok(roots)
+    let mut measured = Vec::from_iter(roots.into_iter().map(|root| (measure(&root), root)));
+    measured.sort_by(|(left, _), (right, _)| right.total_cmp(left));
+    Ok(measured.into_iter().map(|(_, root)| root).collect())
 }
 
 /// The roots of the trees that may pass a filter, newest first.

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::View;
 use swarm_model::time::Nanos;
-use swarm_stitcher::Link;
+use swarm_stitcher::{Link, TreeFacts};
 
 use crate::Result;
 
@@ -31,7 +31,8 @@ pub struct Route {
 /// The routes of the handoffs of a period, the busiest first.
 pub(crate) fn during(view: &View, period: Range<Nanos>) -> Result<Vec<Route>> {
     let mut routes = HashMap::<_, Route>::default();
-    view.each_tree(period.clone(), |tree| {
+    let has_handoffs = |tree: &TreeFacts| !tree.passages.is_empty();
+    view.each_tree(period.clone(), has_handoffs, |tree| {
         for passage in &tree.passages {
             let time = tree.summary.start_time + passage.offset;
             if !period.contains(&time) {

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use itertools::Itertools;
 use swarm_model::time::Nanos;
-use swarm_model::{Head, SpanId, TraceId};
+use swarm_model::{Head, Source, SpanId, TraceId};
 
 /// A span, and the numbers of the records that it was merged from.
 #[derive(Clone, Debug)]
@@ -32,12 +32,20 @@ impl Merged<'_> {
 }
 
 /// Merges numbered records. The spans come in order of trace id, then span id.
-pub fn merge<'a>(mut records: Vec<(u64, Head<&'a str>)>) -> Vec<Merged<'a>> {
+pub fn merge<'a>(records: Vec<&(u64, Head<&'a str>)>) -> Vec<Merged<'a>> {
+    // Heads are large, so they are copied only if some may need other ids.
+    if !records.iter().any(|(_, head)| head.source == Source::Log || head.trace_id_guessed) {
+        return merge_by_ids(records);
+    }
+    let mut records = Vec::from_iter(records.into_iter().cloned());
     crate::logged::match_with_calls(&mut records);
     if records.iter().any(|(_, head)| head.trace_id_guessed) {
         correct_guesses(&mut records);
     }
-    // Heads are large, so their positions are sorted instead.
+    merge_by_ids(records.iter().collect())
+}
+
+fn merge_by_ids<'a>(records: Vec<&(u64, Head<&'a str>)>) -> Vec<Merged<'a>> {
     let keys = records.iter().enumerate().map(|(at, (_, head))| (head.trace_id, head.span_id, at));
     let mut keys = Vec::from_iter(keys);
     keys.sort_unstable();
@@ -45,10 +53,10 @@ pub fn merge<'a>(mut records: Vec<(u64, Head<&'a str>)>) -> Vec<Merged<'a>> {
     let mut spans = Vec::with_capacity(records.len());
     for same_ids in keys.chunk_by(|left, right| (left.0, left.1) == (right.0, right.1)) {
         if let [(.., only)] = same_ids {
-            let (record, head) = records[*only].clone();
-            spans.push(Merged { head, record, copies: None });
+            let (record, head) = records[*only];
+            spans.push(Merged { head: head.clone(), record: *record, copies: None });
         } else {
-            spans.extend(merge_by_sender(same_ids.iter().map(|(.., at)| &records[*at]).collect()));
+            spans.extend(merge_by_sender(same_ids.iter().map(|(.., at)| records[*at]).collect()));
         }
     }
     spans

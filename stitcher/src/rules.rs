@@ -97,8 +97,7 @@ impl Rules {
     }
 
     pub(crate) fn handoff_tool(&self, span: &Head<&str>) -> Option<&HandoffTool> {
-        span.tool_name?;
-        self.tools.iter().find(|tool| tool.was_called_by(span))
+        HandoffTool::called_by(&self.tools, span)
     }
 
     pub(crate) fn stance_on(&self, sender: &str, tool: &str, receiver: &str) -> Option<Stance> {

@@ -29,7 +29,8 @@ pub fn stitch(records: &[(u64, Span)], rules: &Rules) -> Vec<Vec<TurnParts>> {
         Span::merge(copies.collect()).unwrap_or_default()
     };
     let spans = records.iter().filter(|(_, span)| !span.head.is_only_logged());
-    let spans = merge(spans.map(|(number, span)| (*number, span.head.borrowed())).collect());
+    let heads = Vec::from_iter(spans.map(|(number, span)| (*number, span.head.borrowed())));
+    let spans = merge(heads.iter().collect());
     let Ok(mut groups) = group(&spans, rules, |_| Ok::<_, Infallible>(&read));
     let Ok(_) = naming::name(&mut groups, std::iter::empty(), &NoOthers);
 

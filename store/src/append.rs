@@ -6,7 +6,7 @@ use bytes::Bytes;
 use swarm_model::wire;
 
 use crate::error::At;
-use crate::log::{self, Log};
+use crate::log::{Entry, Log, PackedRequest};
 use crate::memtable::Interner;
 use crate::pack::{self, Packed};
 use crate::rows::Rows;
@@ -85,8 +85,8 @@ pub(crate) struct Writer {
 type Outcome = OnceLock<std::result::Result<(), Arc<Error>>>;
 
 pub(crate) struct Pending {
-    packed: Packed,
-    payload: Vec<u8>,
+    batch: Batch,
+    for_log: PackedRequest,
     outcome: Arc<Outcome>,
 }
 
@@ -98,13 +98,9 @@ impl Store {
             return Ok(());
         }
         self.wait_for_room()?;
-        let payload = log::payload(&batch.envelope, &batch.request).at(&self.folder)?;
+        let for_log = self.repeats.pack(&batch.request, batch.runs()).at(&self.folder)?;
         let outcome = Arc::new(Outcome::new());
-        self.pending.lock().push(Pending {
-            packed: batch.packed,
-            payload,
-            outcome: outcome.clone(),
-        });
+        self.pending.lock().push(Pending { batch, for_log, outcome: outcome.clone() });
 
         // Whoever gets the writer first commits everything that queued up behind the last sync.
         let mut writer = self.writer.lock();
@@ -145,15 +141,15 @@ impl Store {
     fn append_group(&self, writer: &mut Writer, group: &[Pending]) -> Result<()> {
         self.options.ensure_room(&self.folder)?;
         let mut next_seq = self.state.lock().live.end();
-        let records = Vec::from_iter(group.iter().map(|pending| {
+        let entries = Vec::from_iter(group.iter().map(|Pending { batch, for_log, .. }| {
             let first_seq = next_seq;
-            next_seq += pending.packed.rows.num_rows() as u64;
-            (first_seq, &pending.payload[..])
+            next_seq += batch.spans() as u64;
+            Entry { first_seq, batch, packed: for_log }
         }));
-        writer.log.append(&records)?;
+        writer.log.append(&entries)?;
         self.high_water.note_seq(next_seq);
-        for (pending, (first_seq, _)) in group.iter().zip(records) {
-            self.admit(writer, &pending.packed, first_seq);
+        for entry in entries {
+            self.admit(writer, &entry.batch.packed, entry.first_seq);
         }
         Ok(())
     }

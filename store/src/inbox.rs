@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use crate::error::At;
-use crate::log::{self, Condition, Log};
+use crate::log::{self, Condition, Entry, Log};
 use crate::{Batch, Options, Result, Seq, files};
 
 pub(crate) const FOLDER: &str = "inbox";
@@ -57,10 +57,11 @@ impl Inbox {
             return Ok(());
         }
         self.options.ensure_room(&self.store)?;
-        let payload = log::payload(batch.envelope(), batch.request()).at(&self.store)?;
+        let repeats = self.log.lock().0.repeats.clone();
+        let packed = repeats.pack(batch.request(), batch.runs()).at(&self.store)?;
         let (log, next) = &mut *self.log.lock();
         *next += 1;
-        log.append(&[(*next - 1, &payload)])
+        log.append(&[Entry { first_seq: *next - 1, batch, packed: &packed }])
     }
 
     /// Gives each request to `store`, and deletes each file once all of it is stored. After a crash

@@ -54,13 +54,13 @@ use parking_lot::Mutex;
 use crate::append::{Pending, Writer};
 use crate::error::At;
 use crate::high_water::HighWater;
-use crate::log::Log;
+use crate::log::{Log, Repeats};
 use crate::memtable::{Interner, Memtable};
 use crate::mirror::Following;
 use crate::segment::Segment;
 
 pub use append::Batch;
-pub use attributes::{SoughtValues, short_attributes};
+pub use attributes::SoughtValues;
 pub use backup::{copy_segments, is_own_name};
 pub use error::{Error, Result};
 pub use heartbeats::Heartbeats;
@@ -75,7 +75,7 @@ pub use rewrite::Redact;
 pub use search::Needle;
 pub use segment::fetch::Fetch;
 pub use slot::Bookmark;
-pub use snapshot::{Heads, Part, Snapshot};
+pub use snapshot::{Batches, Heads, Part, Snapshot};
 
 /// A record's place in the order of arrival.
 pub type Seq = u64;
@@ -114,6 +114,8 @@ pub struct Store {
     /// Held while a change is committed.
     manifest: Mutex<Manifest>,
     writer: Mutex<Writer>,
+    /// The log's, which can be reached here while the writer is held.
+    repeats: Arc<Repeats>,
     pending: Mutex<Vec<Pending>>,
     state: Mutex<State>,
     /// What recovery has done since the last [`check`](Self::check), for a person.
@@ -164,6 +166,7 @@ impl Store {
             rewriting: Mutex::default(),
             flushing: Mutex::default(),
             manifest: Mutex::new(manifest),
+            repeats: log.repeats.clone(),
             writer: Mutex::new(Writer { log, interner: Interner::default() }),
             pending: Mutex::default(),
             state: Mutex::new(state),

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
-use swarm_model::dialect::Origin;
+use swarm_model::dialect::{Origin, holds_tool_schemas};
 use swarm_model::time::{LATEST, Nanos};
 use swarm_model::wire::{self, Attribute, Value, WireError};
 use swarm_model::{Source, SpanId, TraceId};
@@ -314,7 +314,12 @@ impl<'a> BodyWriter<'a> {
         }
         json::escape(key, &mut self.json);
         self.json.push_str("\":");
-        self.value(value);
+        match value {
+            Value::Text(text) if text.len() >= MIN_PIECE_BYTES && holds_tool_schemas(key) => {
+                self.string(text, Cuts::NoneInJson);
+            }
+            _ => self.value(value),
+        }
     }
 
     fn value(&mut self, value: &Value<'a>) {

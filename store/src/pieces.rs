@@ -68,6 +68,8 @@ impl Reference {
 pub(crate) enum Cuts {
     /// For every string that is no attribute's value.
     None,
+    /// For JSON that is repeated whole, which hundreds of pieces would only make slower to handle.
+    NoneInJson,
     Any,
 }
 
@@ -75,6 +77,8 @@ pub(crate) enum Cuts {
 pub(crate) fn cut<'a>(text: &'a str, cuts: Cuts, mut piece: impl FnMut(Form, &'a str)) {
     if cuts == Cuts::None {
         piece(Form::Text, text);
+    } else if cuts == Cuts::NoneInJson {
+        piece(Form::InnerJson, text);
     } else if text.starts_with(['[', '{']) {
         cut_at_long_strings(text, |part| piece(Form::InnerJson, part));
     } else if text.starts_with("system: ") || text.starts_with("user: ") {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -11,10 +11,11 @@ use swarm_model::log::SentIds;
 use swarm_model::time::Nanos;
 use swarm_model::{Head, Span};
 
+use crate::attributes::short_attributes;
 use crate::memtable::Memtable;
 use crate::rows::{self, Rows, SCHEMA};
 use crate::segment::Segment;
-use crate::{PackedSpans, Result, Seq, SoughtValues, short_attributes};
+use crate::{PackedSpans, Result, Seq, SoughtValues};
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -44,6 +45,13 @@ impl Heads {
         self.0
             .iter()
             .flat_map(|(rows, chosen)| chosen.iter().map(|row| (rows.seq(*row), rows.head(*row))))
+    }
+
+    /// Heads are large, so this makes room for all of them at once.
+    pub fn to_vec(&self) -> Vec<(Seq, Head<&str>)> {
+        let mut heads = Vec::with_capacity(self.0.iter().map(|(_, chosen)| chosen.len()).sum());
+        self.iter().for_each(|head| heads.push(head));
+        heads
     }
 
     pub fn sent_ids(&self) -> impl Iterator<Item = SentIds> {
@@ -96,7 +104,7 @@ impl Snapshot {
         Ok(packed)
     }
 
-    /// The [`short_attributes`] of those of `seqs`, which are in order, that are stored.
+    /// What [`Part::scan_with_attributes`] gives for those of `seqs`, which are in order, that are stored.
     pub fn short_attributes(
         &self,
         seqs: &[Seq],
@@ -105,7 +113,7 @@ impl Snapshot {
         let (columns, mut found) = ([0, SCHEMA.index_of(rows::BODY)?], HashMap::default());
         for part in self.parts() {
             for (batch, chosen) in part.select(&columns, seqs)? {
-                let objects = short_attributes(&batch, keys);
+                let objects = short_attributes(batch[rows::BODY].as_string(), keys);
                 let object = |row| objects.is_valid(row).then(|| objects.value(row).to_owned());
                 found.extend(chosen.into_iter().map(|row| (rows::seqs(&batch)[row], object(row))));
             }
@@ -118,7 +126,7 @@ impl Snapshot {
         let (columns, mut found) = ([0, SCHEMA.index_of(rows::BODY)?], Vec::new());
         for part in self.parts() {
             for (batch, chosen) in part.select(&columns, seqs)? {
-                let may_hold = values.may_be_in(&batch);
+                let may_hold = values.may_be_in(batch[rows::BODY].as_string());
                 let rows = chosen.into_iter().filter(|row| may_hold.value(*row));
                 found.extend(rows.map(|row| rows::seqs(&batch)[row]));
             }

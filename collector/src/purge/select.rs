@@ -154,9 +154,9 @@ fn with_logs(
 /// Adds the other copies of the selected spans, and counts those spans.
 fn with_copies(view: &View, mut seqs: Vec<Seq>) -> swarm_index::Result<(Vec<Seq>, usize)> {
     let mut copied = Vec::new();
-    view.each_copied_span(i64::MIN..i64::MAX, |span| {
-        let is_selected = span.records.iter().any(|seq| seqs.binary_search(seq).is_ok());
-        copied.extend(is_selected.then_some(span.records));
+    view.each_copied_span(i64::MIN..i64::MAX, |records, _| {
+        let is_selected = records.iter().any(|seq| seqs.binary_search(seq).is_ok());
+        copied.extend(is_selected.then(|| records.to_vec()));
     })?;
     seqs.extend(copied.iter().flatten());
     seqs.sort_unstable();

@@ -10,7 +10,7 @@ use super::{Changes, ShelfId, Shelves};
 use crate::row::{Family, Place, Row};
 use crate::shelf::Packer;
 use crate::view::rhythms_of;
-use crate::{Error, Result, sql};
+use crate::{Error, Result, members, sql};
 
 /// A shelf is split when it holds twice the weight of this many small rows. More would pack smaller,
 /// and be slower to read.
@@ -33,6 +33,7 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
                 sql::run(&self.db, "DELETE FROM shelves WHERE id = ?", [id])?;
                 sql::run(&self.db, "DELETE FROM contents WHERE shelf = ?", [id])?;
                 sql::run(&self.db, "DELETE FROM rhythms WHERE shelf = ?", [id])?;
+                sql::run(&self.db, "DELETE FROM copies WHERE shelf = ?", [id])?;
             }
             let own = changes.peeking_take_while(|(place, _)| {
                 place.family == first.family && limit.is_none_or(|limit| *place < limit)
@@ -45,14 +46,26 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
                 let id = self.list(id.take(), &rows)?;
                 new_entries.extend(entries(id, &rows));
                 if first.family == Family::Turns {
-                    let rhythms = bitcode::encode(&rhythms_of(&rows));
-                    sql::run(&self.db, "INSERT INTO rhythms VALUES (?, ?)", (id, rhythms))?;
+                    self.summarise_turns(id, &rows, &mut packer)?;
                 }
                 let packed = packer.pack(rows).map_err(Error::Io)?;
                 sql::run(&self.db, "INSERT INTO contents VALUES (?, ?)", (id, packed))?;
             }
         }
         self.replace_entries(old_entries, new_entries)
+    }
+
+    /// Writes what spares some reads the unpacking of a whole shelf.
+    fn summarise_turns(&self, id: ShelfId, rows: &[Row], packer: &mut Packer) -> Result<()> {
+        let rhythms = bitcode::encode(&rhythms_of(rows));
+        sql::run(&self.db, "INSERT INTO rhythms VALUES (?, ?)", (id, rhythms))?;
+        let turns = rows.iter().filter_map(Row::turn).map(|stored| &stored.packed_members);
+        let copied = Vec::from_iter(turns.filter(|it| members::has_copies(it)).cloned());
+        if !copied.is_empty() {
+            let packed = packer.encode(&copied).map_err(Error::Io)?;
+            sql::run(&self.db, "INSERT INTO copies VALUES (?, ?)", (id, packed))?;
+        }
+        Ok(())
     }
 
     /// The shelf that a place belongs on, if there is any, and the first place of the next one.

@@ -4,7 +4,6 @@
 
 use std::ops::Range;
 
-use itertools::Itertools;
 use swarm_model::handoff::HandoffToken;
 use swarm_model::time::Nanos;
 use swarm_stitcher::Claim;
@@ -13,14 +12,13 @@ use super::View;
 use crate::Result;
 use crate::key::Key;
 use crate::row::{Family, Row, StoredTurn};
-use crate::shelf::Shelf;
 
 impl View {
     /// What `pick` makes of the turns that began in a period, newest first.
-    pub fn latest_turns<T>(
+    pub fn latest_turns<T: Send>(
         &self,
         period: Range<Nanos>,
-        pick: impl Fn(&StoredTurn) -> Option<T>,
+        pick: impl Fn(&StoredTurn) -> Option<T> + Sync,
     ) -> impl Iterator<Item = Result<T>> {
         let starts = period.clone();
         let listed = move |row: &Row| pick(row.turn().filter(|it| is_listed(it, &period))?);
@@ -29,20 +27,16 @@ impl View {
 
     /// What `pick` makes of a bot's turns that began in a period, oldest first. Shelves are read
     /// as they are reached, from either end.
-    pub fn turns_of_bot<T>(
+    pub fn turns_of_bot<T: Send>(
         &self,
         bot: &str,
         period: Range<Nanos>,
-        pick: impl Fn(&StoredTurn) -> Option<T>,
+        pick: impl Fn(&StoredTurn) -> Option<T> + Sync,
     ) -> impl DoubleEndedIterator<Item = Result<T>> {
         let shelves = &self.rows.shelves;
-        let ids = [shelves.locate(Key::Bot(Key::bot(bot)), &period)].into_iter().flatten_ok();
-        let picked = move |shelf: &Shelf| {
-            let turns = shelf.rows.iter().filter_map(Row::turn);
-            let own = turns.filter(|it| it.facts.turn.bot == bot && is_listed(it, &period));
-            Vec::from_iter(own.filter_map(&pick))
-        };
-        ids.map(move |id| shelves.with_open(id?, &picked)).flatten_ok()
+        shelves.pick_from(shelves.locate(Key::Bot(Key::bot(bot)), &period), move |row| {
+            pick(row.turn().filter(|it| it.facts.turn.bot == bot && is_listed(it, &period))?)
+        })
     }
 
     /// The turns of a bot's session that began in a period, oldest first.

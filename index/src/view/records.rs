@@ -11,7 +11,7 @@ use swarm_store::Seq;
 use super::View;
 use crate::key::Mark;
 use crate::row::Family;
-use crate::{Result, StoredMember, members};
+use crate::{Result, members};
 
 /// The record that stands for a span, with who made it if it is a model call that counts.
 pub type Ruling = (Seq, Option<Arc<CallOwner>>);
@@ -59,16 +59,16 @@ impl View {
         Ok(rulings)
     }
 
-    /// Visits each span that has several records, at least if one of them starts in a period.
+    /// Visits the records of each span that has several, at least if one of them starts in a period.
+    /// With them comes whether the span is a [blend](crate::StoredMember::is_blend).
     pub fn each_copied_span(
         &self,
         period: Range<Nanos>,
-        mut visit: impl FnMut(StoredMember),
+        mut visit: impl FnMut(&[Seq], bool),
     ) -> Result<()> {
-        self.each_turn(self.rows.shelves.active_with(Mark::Copied, &period)?, |stored| {
-            if stored.has_copies && stored.was_active(&period) {
-                stored.members().into_iter().filter(|it| it.records.len() > 1).for_each(&mut visit);
-            }
-        })
+        for turn in self.rows.shelves.members_with_copies(&period)? {
+            members::each_copied(&turn, &mut visit);
+        }
+        Ok(())
     }
 }

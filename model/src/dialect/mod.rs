@@ -156,6 +156,11 @@ impl<'a> Origin<'a> {
     }
 }
 
+/// Whether an attribute describes the tools that a model may call.
+pub fn holds_tool_schemas(key: &str) -> bool {
+    producers::every(|producer| producer.tool_schemas).any(|prefix| key.starts_with(prefix))
+}
+
 /// The kind of a span that states none. A model's name alone is not enough to make a model call,
 /// since baggage carries it to database and auth spans too.
 fn implied_kind(head: &Head<&str>, found: &Found<'_, '_>) -> Kind {

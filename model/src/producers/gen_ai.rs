@@ -78,6 +78,7 @@ pub(super) const PRODUCER: Producer = Producer {
     oddities: Some(Oddities { keys: &[TRANSFER_TARGET], name_prefixes: &["invoke_agent "], correct }),
     read_log,
     handoff_tools: &[KnownTool::new(KnownTool::ANY_TRANSFER, Style::Transfer).to(TRANSFER_TARGET)],
+    tool_schemas: &["gen_ai.tool.definitions"],
     ..Producer::EMPTY
 };
 

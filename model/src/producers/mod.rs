@@ -80,6 +80,8 @@ pub(crate) struct Producer {
     pub kinds: &'static [(Kind, Names)],
     pub input: TextKeys,
     pub output: TextKeys,
+    /// Prefixes of the keys that describe the tools, which every model call repeats unchanged.
+    pub tool_schemas: Names,
     /// What the producer writes in place of a text that it leaves out.
     pub placeholders: Names,
     /// Attributes that say what went wrong, as text or as JSON with a `message`.
@@ -141,6 +143,7 @@ impl Producer {
         kinds: &[],
         input: TextKeys::EMPTY,
         output: TextKeys::EMPTY,
+        tool_schemas: &[],
         placeholders: &[],
         error_keys: &[],
         verdict_keys: &[],

@@ -43,6 +43,7 @@ pub(super) const PRODUCER: Producer = Producer {
         ..TextKeys::EMPTY
     },
     placeholders: &["__REDACTED__"],
+    tool_schemas: &["llm.tools.", "llm.invocation_parameters", "tool.parameters"],
     ..Producer::EMPTY
 };
 

@@ -15,5 +15,6 @@ pub(super) const PRODUCER: Producer = Producer {
     input: TextKeys { values: &["tool_arguments"], ..TextKeys::EMPTY },
     output: TextKeys { values: &["tool_response", "final_result"], ..TextKeys::EMPTY },
     unnamed_agents: &["agent"],
+    tool_schemas: &["model_request_parameters"],
     ..Producer::EMPTY
 };

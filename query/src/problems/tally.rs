@@ -52,7 +52,8 @@ impl Tallies {
         mut visit: impl FnMut(&TreeFacts),
     ) -> Result<Self> {
         let mut all = Self::default();
-        view.each_tree(period.clone(), |tree| {
+        let every = |_: &TreeFacts| true;
+        view.each_tree(period.clone(), every, |tree| {
             visit(tree);
             all.tree_starts.push(tree.summary.start_time);
             let due = due_in(tree, view.rules(), period.start, now);

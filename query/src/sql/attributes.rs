@@ -23,10 +23,10 @@ pub(super) struct Attributes<'a> {
 impl Attributes<'_> {
     /// The objects of spans that each have several records. One is null unless its records' short
     /// attributes settle it, because those that have any agree.
-    pub fn of_copies(&self, spans: &[Vec<Seq>]) -> Result<StringArray> {
-        let records = Vec::from_iter(spans.iter().flatten().copied().sorted_unstable());
+    pub fn of_copies(&self, spans: &[&[Seq]]) -> Result<StringArray> {
+        let records = Vec::from_iter(spans.concat().into_iter().sorted_unstable());
         let objects = self.snapshot.short_attributes(&records, self.keys)?;
-        let agreed = |records: &Vec<Seq>| {
+        let agreed = |records: &&[Seq]| {
             let copies = records.iter().map(|seq| objects.get(seq)?.as_deref());
             match copies.filter(|object| *object != Some("{}")).all_equal_value() {
                 Ok(object) => object,

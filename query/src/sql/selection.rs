@@ -12,9 +12,13 @@ use swarm_model::SpanId;
 use swarm_model::time::{LATEST, Nanos};
 use swarm_stitcher::TurnId;
 use swarm_store::SoughtValues;
+use swarm_store::rows::LABELS;
 
 use super::attributes;
 use crate::{Result, find};
+
+/// A column is compared once with each, so a longer list is left to DataFusion.
+const MAX_LABELS: usize = 8;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Selection {
@@ -22,6 +26,8 @@ pub(super) struct Selection {
     pub period: Range<Nanos>,
     /// An id column, and the only values that it may have.
     ids: Option<(IdKind, Vec<String>)>,
+    /// Columns of few distinct texts, each with the only values that it may have.
+    pub labels: Vec<(String, Vec<String>)>,
     /// The only keys of `attributes` that the query looks up, if it uses that column in no other way.
     pub attribute_keys: Option<Vec<String>>,
     /// The only values that some attribute may have.
@@ -63,7 +69,13 @@ impl Selection {
         let attribute_values = lists()
             .filter(|(subject, _)| is_attribute_text(subject))
             .find_map(|(_, values)| SoughtValues::new(values));
-        Self { period, ids, attribute_keys, attribute_values }
+        let labels = lists().filter(|(_, values)| values.len() <= MAX_LABELS).filter_map(
+            |(subject, values)| {
+                let name = subject.try_as_col()?.name();
+                LABELS.contains(&name).then(|| (name.to_owned(), values))
+            },
+        );
+        Self { period, ids, labels: labels.collect(), attribute_keys, attribute_values }
     }
 
     /// Whether few enough trees are selected that reading them beats a scan.

@@ -6,6 +6,8 @@ use swarm_model::time::Nanos;
 use swarm_model::{bot, handoff};
 
 use super::MAX_SKEW;
+use super::clocks::Pace;
+use super::fit::Fit;
 use super::likeness::{Likeness, Overlap};
 use super::senders::Sender;
 use crate::sketch::{Finder, Heard, Phrase};
@@ -150,22 +152,28 @@ impl<'c, 'a> Candidates<'c, 'a> {
         Self { receivers, bots, bots_by_key, timelines, found }
     }
 
-    /// `ahead` gives how far the sender's clock is ahead of a bot's.
-    pub fn pairs<'p>(
-        &self,
-        sender: &'p Sender<'p>,
-        ahead: impl Fn(&str) -> Nanos,
-    ) -> Vec<Pair<'p, 'a>> {
-        let mut pairs = Vec::new();
+    /// The turns that fit a call, each by its position. `pace` is that of its handoffs to a bot.
+    pub fn fits(&self, sender: &Sender<'_>, pace: impl Fn(&str) -> Pace) -> Vec<(usize, Fit)> {
+        let mut fits = Vec::new();
         for audience in self.audiences(sender) {
-            let ahead = audience.map_or(0, |bot| ahead(self.bots[bot]));
+            let common_pace = audience.map(|bot| pace(self.bots[bot]));
+            let ahead = common_pace.and_then(|pace| pace.ahead).unwrap_or(0);
             let alike = Vec::from_iter(self.alike_ending_with(sender, audience).take(NEAR_END));
             let topics = topics(sender).chain(audience.map(|_| Topic::Any));
             let timelines = topics.filter_map(|topic| self.timelines.get(&(topic, audience)));
-            let near = timelines.flat_map(|it| it.near(sender, ahead)).sorted_unstable().dedup();
-            pairs.extend(near.filter_map(|position| self.pair(sender, position, &alike)));
+            for position in
+                timelines.flat_map(|it| it.near(sender, ahead)).sorted_unstable().dedup()
+            {
+                let turn = &self.receivers[position].facts.turn;
+                let pace = common_pace.unwrap_or_else(|| pace(&turn.bot));
+                if Fit::is_possible(sender, turn, pace)
+                    && let Some(pair) = self.pair(sender, position, &alike)
+                {
+                    fits.extend(Fit::of(&pair, pace).map(|fit| (position, fit)));
+                }
+            }
         }
-        pairs
+        fits
     }
 
     /// The one turn with the call's message that ends about when the call does, if there is one.
@@ -192,6 +200,10 @@ impl<'c, 'a> Candidates<'c, 'a> {
                 others.map(Some).collect()
             }
         }
+    }
+
+    pub fn bot_at(&self, position: usize) -> &str {
+        &self.receivers[position].facts.turn.bot
     }
 
     fn alike_ending_with(
@@ -223,6 +235,9 @@ impl<'c, 'a> Candidates<'c, 'a> {
             return None;
         }
         let message = Overlap::of(sender, receiver, &self.found[position]);
+        if message.likeness == Likeness::Different && sender.is_of_known_tool() {
+            return None;
+        }
         // A later turn that was only told of the call, as part of a history, is no lookalike.
         let only_quotes = |other: &&usize| {
             let words = |it: &Receiver<'_>| it.heard.map_or(0, |heard| heard.words.len());

@@ -5,8 +5,9 @@ use swarm_model::time::{self, MILLISECOND, Nanos, SECOND};
 use super::candidates::Pair;
 use super::clocks::{IDLE_LAG, Pace};
 use super::likeness::Likeness::{self, Altered, Different, Same, Unknown, Wrapped};
+use super::senders::Sender;
 use super::{MAX_DELAY, MAX_SKEW};
-use crate::{Outcome, Text};
+use crate::{Call, Outcome, Text, Turn};
 
 /// A lag that needs no other evidence, and the error allowed for in a known clock.
 const TIGHT: Nanos = 150 * MILLISECOND;
@@ -53,8 +54,8 @@ struct Gaps {
 }
 
 impl Gaps {
-    fn of(pair: &Pair<'_, '_>, pace: Pace) -> Option<Self> {
-        let (call, turn, ahead) = (&pair.sender.call, &pair.turn.turn, pace.ahead.unwrap_or(0));
+    fn of(call: &Call, turn: &Turn, pace: Pace) -> Option<Self> {
+        let ahead = pace.ahead.unwrap_or(0);
         let slack = if pace.ahead.is_some() { TIGHT } else { MAX_SKEW };
         let delay = turn.start_time + ahead - call.start_time;
         let lag = call.end_time.map(|end| end - turn.end_time - ahead);
@@ -69,15 +70,21 @@ impl Gaps {
 }
 
 impl Fit {
+    /// False only if their times rule a fit out, which spares comparing their texts.
+    pub fn is_possible(sender: &Sender<'_>, turn: &Turn, pace: Pace) -> bool {
+        let must_enclose = sender.is_of_known_tool() && sender.call.awaited_end().is_some();
+        let gaps = Gaps::of(&sender.call, turn, pace);
+        gaps.is_some_and(|gaps| !must_enclose || gaps.lag_if_enclosed().is_some())
+    }
+
     pub fn of(pair: &Pair<'_, '_>, pace: Pace) -> Option<Self> {
-        if pair.sender.candidate.is_some() || pair.sender.is_stand_in {
+        if !pair.sender.is_of_known_tool() {
             return Self::of_unknown_tool(pair, pace);
         }
-        let (call, gaps) = (&pair.sender.call, Gaps::of(pair, pace)?);
+        let (call, gaps) = (&pair.sender.call, Gaps::of(&pair.sender.call, &pair.turn.turn, pace)?);
         // A turn that had ended before a timeout would have been waited for.
         let had_ended = pair.turn.has_ended() && gaps.lag > Some(gaps.slack + LOOSE);
         match call.awaited_end().map(|_| gaps.lag_if_enclosed()) {
-            _ if pair.message.likeness == Different => None,
             Some(None) => None,
             Some(Some(lag)) if !pair.sender.is_one_of_several => {
                 Some(Self::by_end(pair, lag, pace))
@@ -94,7 +101,7 @@ impl Fit {
         if !has_message || pair.reply != Same {
             pace.ahead = pace.ahead.or(Some(0));
         }
-        let gaps = Gaps::of(pair, pace)?;
+        let gaps = Gaps::of(&pair.sender.call, &pair.turn.turn, pace)?;
         let lag = pair.sender.call.awaited_end().and(gaps.lag_if_enclosed());
         let waited = lag.map(|lag| Self::by_end(pair, lag, pace));
         if has_message {

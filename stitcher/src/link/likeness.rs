@@ -125,8 +125,10 @@ fn holds(outer: &Text, inner: &Text) -> bool {
         (outer.excerpt(), inner.excerpt()[..cut_at.unwrap_or(inner.excerpt().len())].trim_end());
     let probe = &inner_text[..inner_text.floor_char_boundary(PROBE_BYTES)];
     let is_distinctive = probe.len() >= MIN_SHARED_BYTES || 3 * probe.len() >= outer_text.len();
+    // Most texts differ, and a short `contains` shows that with nothing to prepare.
     is_distinctive
-        && memchr::memmem::find(outer_text.as_bytes(), probe.as_bytes()).is_some_and(|at| {
+        && outer_text.contains(&probe[..probe.floor_char_boundary(MIN_SHARED_BYTES)])
+        && outer_text.find(probe).is_some_and(|at| {
             let rest = &outer_text[at..];
             rest.starts_with(inner_text) || outer.may_be_excerpt() && inner_text.starts_with(rest)
         })

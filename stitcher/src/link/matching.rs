@@ -48,13 +48,16 @@ impl<'m> Matching<'m> {
         }
         let numbered = fits.iter().enumerate();
         let pairs = numbered
-            .flat_map(|(call, fits)| fits.iter().map(move |(turn, fit)| (call, *turn, *fit)));
+            .flat_map(|(call, fits)| fits.iter().map(move |(turn, fit)| (call, *turn, fit)));
         let mut suitors = vec![Vec::new(); receivers.len()];
         let (mut turn_of, mut call_of) = (vec![None; senders.len()], vec![None; receivers.len()]);
-        for (call, turn, fit) in pairs.sorted_by_key(|(call, turn, fit)| (fit.cost, *call, *turn)) {
-            suitors[turn].push((call, fit));
-            if fit.is_convincing && turn_of[call].is_none() && call_of[turn].is_none() {
-                (turn_of[call], call_of[turn]) = (Some((turn, fit)), Some((call, fit)));
+        pairs.clone().for_each(|(call, turn, fit)| suitors[turn].push((call, *fit)));
+        let convincing = pairs.filter(|(.., fit)| fit.is_convincing);
+        for (call, turn, fit) in
+            convincing.sorted_by_key(|(call, turn, fit)| (fit.cost, *call, *turn))
+        {
+            if turn_of[call].is_none() && call_of[turn].is_none() {
+                (turn_of[call], call_of[turn]) = (Some((turn, *fit)), Some((call, *fit)));
             }
         }
         Self { senders, receivers, fits, suitors, turn_of, call_of }

@@ -201,13 +201,10 @@ fn fits_of(
 ) -> Vec<(usize, Fit)> {
     let (from, tool) =
         (&sender.call.from_bot, sender.call.tool_name.as_deref().unwrap_or_default());
-    let pairs = candidates.pairs(sender, |bot| clocks.pace(from, bot).ahead.unwrap_or(0));
-    let fits = pairs.into_iter().filter_map(|pair| {
-        let to = &pair.turn.turn.bot;
-        let is_forbidden = rules.stance_on(from, tool, to) == Some(Stance::Forbidden);
-        Some((pair.position, Fit::of(&pair, clocks.pace(from, to)).filter(|_| !is_forbidden)?))
+    let mut fits = candidates.fits(sender, |to| clocks.pace(from, to));
+    fits.retain(|(turn, _)| {
+        rules.stance_on(from, tool, candidates.bot_at(*turn)) != Some(Stance::Forbidden)
     });
-    let mut fits = Vec::from_iter(fits);
     // Some of a call's texts may be in every such call, so only the turns with the most of them fit.
     let most = fits.iter().map(|(_, fit)| fit.words).max().unwrap_or(0);
     fits.retain(|(_, fit)| sender.candidate.is_none() || fit.words == most);

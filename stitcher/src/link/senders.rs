@@ -90,6 +90,10 @@ impl<'a> Sender<'a> {
         })
     }
 
+    pub fn is_of_known_tool(&self) -> bool {
+        self.candidate.is_none() && !self.is_stand_in
+    }
+
     /// The sender, and the receiver that the call names.
     pub fn bots(&self) -> (&str, Option<&str>) {
         (&self.call.from_bot, self.call.to_bot.as_deref())

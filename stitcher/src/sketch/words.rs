@@ -1,5 +1,7 @@
 //! Texts as runs of hashed words, and the search for one run inside another.
 
+use std::hint::select_unpredictable;
+
 use bitcode::{Decode, Encode};
 use foldhash::{HashMap, HashSet};
 use swarm_model::{json, text};
@@ -14,6 +16,18 @@ const ANCHOR_WORDS: usize = 3;
 /// text follows from those of two of the text's prefixes.
 const BASE: u64 = 0x9e37_79b9_7f4a_7c15;
 
+/// Each ASCII letter or digit in lower case, and 0 for every other byte.
+static WORD_LETTERS: [u8; 256] = {
+    let (mut table, mut byte) = ([0; 256], 0_u8);
+    while byte.is_ascii() {
+        if byte.is_ascii_alphanumeric() {
+            table[byte as usize] = byte.to_ascii_lowercase();
+        }
+        byte += 1;
+    }
+    table
+};
+
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 pub struct Words(Vec<u16>);
 
@@ -27,19 +41,17 @@ pub struct Phrase {
 
 impl Words {
     pub fn of(text: &str) -> Self {
-        let (mut words, mut rest) = (Vec::with_capacity(text.len() / 5), text);
+        let (mut words, mut rest) = (Vec::with_capacity(text.len() / 2 + 2), text);
         let mut word = Word::EMPTY;
-        while let Some(&byte) = rest.as_bytes().first() {
+        loop {
             // Nearly all text is ASCII, which needs none of Unicode's tables.
-            if byte.is_ascii() && byte != b'\\' {
-                match byte.is_ascii_alphanumeric() {
-                    true => word.push(byte.to_ascii_lowercase().into()),
-                    false => words.extend(word.take()),
-                }
-                rest = &rest[1..];
-                continue;
+            let plain = rest.bytes().position(|byte| !byte.is_ascii() || byte == b'\\');
+            let (plain, unusual) = rest.split_at(plain.unwrap_or(rest.len()));
+            word.read_ascii(plain, &mut words);
+            if unusual.is_empty() {
+                break;
             }
-            let (letter, length) = first_letter(rest);
+            let (letter, length) = first_letter(unusual);
             let stands_alone = is_written_without_spaces(letter);
             if stands_alone || !letter.is_alphanumeric() {
                 words.extend(word.take());
@@ -50,9 +62,10 @@ impl Words {
             if stands_alone {
                 words.extend(word.take());
             }
-            rest = &rest[length..];
+            rest = &unusual[length..];
         }
         words.extend(word.take());
+        words.shrink_to_fit();
         Self(words)
     }
 
@@ -92,7 +105,7 @@ impl Words {
 }
 
 /// The hash of the letters of a word so far.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 struct Word(u64);
 
 impl Word {
@@ -105,7 +118,27 @@ impl Word {
     /// Ends the word, if one was begun.
     fn take(&mut self) -> Option<u16> {
         let word = std::mem::replace(self, Self::EMPTY);
-        (word != Self::EMPTY).then_some((word.0.wrapping_mul(BASE) >> 48) as u16)
+        (word != Self::EMPTY).then_some(word.hash())
+    }
+
+    fn hash(self) -> u16 {
+        (self.0.wrapping_mul(BASE) >> 48) as u16
+    }
+
+    /// Goes on through a text, and adds each word that ends in it. The processor cannot foresee where
+    /// that is, so this has no branch: each word is written at every letter, and counted at its end.
+    fn read_ascii(&mut self, text: &str, words: &mut Vec<u16>) {
+        let (mut word, mut count) = (*self, words.len());
+        words.resize(count + text.len() / 2 + 2, 0);
+        for byte in text.bytes() {
+            let letter = WORD_LETTERS[usize::from(byte)];
+            words[count] = word.hash();
+            count += usize::from((letter == 0) & (word != Self::EMPTY));
+            word.push(letter.into());
+            word = select_unpredictable(letter == 0, Self::EMPTY, word);
+        }
+        words.truncate(count);
+        *self = word;
     }
 }
 

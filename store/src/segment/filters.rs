@@ -7,9 +7,10 @@ use std::ops::Range;
 use arrow::array::{Array, AsArray, RecordBatch};
 use bytes::Bytes;
 use itertools::Itertools;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::ChunkReader;
 
+use super::layout::Layout;
 use super::{SPANS, Segment, describe};
 use crate::error::At;
 use crate::format::v2::{self, FilteredBlock};
@@ -82,8 +83,10 @@ impl Segment {
     /// Gives nothing if the segment has no filters, so that all of it must be searched.
     pub fn candidates(&self, grams: &Grams) -> Result<Option<Candidates>> {
         let (path, file) = (&self.paths[SPANS], self.open(SPANS)?);
-        let metadata = ParquetMetaDataReader::new().parse_and_finish(&file).at(path)?;
-        let Some(json) = describe::value_in(&metadata, v2::FILTERS_KEY) else { return Ok(None) };
+        let layout = Layout::of(self.file_ids[SPANS], &file).at(path)?;
+        let Some(json) = describe::value_in(&layout.metadata, v2::FILTERS_KEY) else {
+            return Ok(None);
+        };
         let listed: v2::Filters = serde_json::from_str(json).map_err(|_| self.fault(SPANS))?;
         let Range { start, end } = listed.place;
         let filters = file.get_bytes(start as u64, end - start).at(path)?;

@@ -4,14 +4,16 @@
 //! Holes exist only on disk. They are filled as a file is read, from that file's own columns, so
 //! they do not depend on how spans are read today.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, StringBuilder};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Int64Type;
 use arrow::error::ArrowError;
 
 use crate::json;
-use crate::pieces::MIN_PIECE_BYTES;
+use crate::pieces::{HOLE, MIN_PIECE_BYTES};
 use crate::rows::BODY;
 
 /// The columns that fill the holes `\x02` to `\x07`, in that order. Every format has these.
@@ -24,6 +26,24 @@ pub(super) const COLUMNS: [&str; 6] = [
     "turn_key",
 ];
 const FIRST_HOLE: u8 = 2;
+const HOLES: Range<u8> = FIRST_HOLE..FIRST_HOLE + COLUMNS.len() as u8;
+/// Those for the counts of tokens.
+const NUMBER_HOLES: Range<u8> = 4..7;
+
+/// Whether some of a body has a hole for a column.
+pub(crate) fn are_in(text: &str) -> bool {
+    text.bytes().fold(false, |any, byte| any | HOLES.contains(&byte))
+}
+
+/// What lets a body be parsed with its holes unfilled, those for pieces too. An id such as `1}` may
+/// have been cut out of the JSON's own punctuation, where a letter then makes the parsing fail.
+pub(crate) fn stand_in(byte: u8) -> u8 {
+    match byte {
+        _ if byte == HOLE as u8 || NUMBER_HOLES.contains(&byte) => b'1',
+        _ if HOLES.contains(&byte) => b'x',
+        _ => byte,
+    }
+}
 
 /// A batch as it is written.
 pub(super) fn punched(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
@@ -62,21 +82,24 @@ fn find(body: &str, value: &str) -> Option<usize> {
 pub(super) fn filled_bodies(batch: &RecordBatch) -> Result<ArrayRef, ArrowError> {
     let fillers = fillers(batch)?;
     let stored = batch.column(batch.schema().index_of(BODY)?).as_string::<i32>();
-    let mut bodies = StringBuilder::with_capacity(stored.len(), 2 * stored.value_data().len());
-    let mut body = String::new();
-    for (row, text) in stored.iter().enumerate() {
-        let (text, mut done) = (text.unwrap_or_default(), 0);
-        body.clear();
-        for position in hole_positions(text.as_bytes()) {
-            body.push_str(&text[done..position]);
+    let (text, ends) = (str::from_utf8(stored.value_data())?, stored.value_offsets());
+    let (mut bodies, mut lengths) = (String::with_capacity(2 * text.len()), Vec::new());
+    // One search of all the bodies is much quicker than one of each.
+    let (mut holes, mut done) = (hole_positions(text.as_bytes()).peekable(), 0);
+    for (row, end) in ends[1..].iter().map(|end| *end as usize).enumerate() {
+        let start = bodies.len();
+        while let Some(position) = holes.next_if(|position| *position < end) {
+            bodies.push_str(&text[done..position]);
             let filler = fillers[usize::from(text.as_bytes()[position] - FIRST_HOLE)];
-            write_value(filler, row, &mut body);
+            write_value(filler, row, &mut bodies);
             done = position + 1;
         }
-        body.push_str(&text[done..]);
-        bodies.append_value(&body);
+        bodies.push_str(&text[done..end]);
+        lengths.push(bodies.len() - start);
+        done = end;
     }
-    Ok(Arc::new(bodies.finish()))
+    let ends = OffsetBuffer::from_lengths(lengths);
+    Ok(Arc::new(StringArray::try_new(ends, bodies.into_bytes().into(), None)?))
 }
 
 /// In two searches, since `memchr` looks for three bytes at most.

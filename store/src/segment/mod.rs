@@ -7,7 +7,9 @@
 pub(crate) mod describe;
 pub(crate) mod fetch;
 mod filters;
-mod holes;
+pub(crate) mod holes;
+mod layout;
+mod pages;
 mod read;
 mod write;
 
@@ -15,7 +17,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -35,9 +37,22 @@ const DRAFT: &str = "draft";
 static CONTENT_SCHEMA: LazyLock<SchemaRef> =
     LazyLock::new(|| Arc::new(Schema::new(vec![Field::new("text", DataType::Utf8, false)])));
 
+/// Names one file of one [`Segment`] in this process's caches. A path would not do, since a store
+/// that is restored can have other contents at the same path.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct FileId(u64);
+
+impl FileId {
+    fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 pub(crate) struct Segment {
     pub entry: Entry,
     pub paths: [PathBuf; 2],
+    file_ids: [FileId; 2],
     /// Whether each file was found to match its checksum, which is tested when it is first read.
     is_checked: [AtomicBool; 2],
     is_faulty: AtomicBool,
@@ -54,6 +69,7 @@ impl Segment {
     pub fn with_origin(store: &Path, entry: Entry, origin: Option<Origin>) -> Arc<Self> {
         Arc::new(Self {
             paths: paths(store, entry.id),
+            file_ids: [FileId::new(), FileId::new()],
             entry,
             is_checked: Default::default(),
             is_faulty: false.into(),

@@ -6,20 +6,20 @@ use arrow::array::{
     ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, new_null_array,
 };
 use arrow::compute::{cast, concat_batches};
-use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use itertools::Itertools;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
-};
-use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 
+use super::layout::Layout;
+use super::pages::Pages;
 use super::{CONTENT, CONTENT_SCHEMA, SPANS, Segment, holes};
 use crate::error::At;
 use crate::rows::{self, BODY, SCHEMA};
 use crate::{Result, Seq, slot};
 
-const BATCH_ROWS: usize = 8192;
+/// Each batch that goes to SQL's process costs a switch of threads at both ends.
+const BATCH_ROWS: usize = 32_768;
 /// Few enough that a batch of long texts stays in the processor's cache.
 const TEXT_BATCH_ROWS: usize = 256;
 
@@ -41,8 +41,22 @@ impl Segment {
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let base =
             if columns.first() == Some(&0) { slot::start(slot::of(self.entry.id)) } else { 0 };
-        let batches = self.read(SPANS, Arc::new(schema.project(columns)?), rows)?;
+        let wanted = Arc::new(schema.project(columns)?);
+        let has_texts = [BODY, rows::PIECES].iter().any(|it| wanted.index_of(it).is_ok());
+        let batch_rows = if has_texts { TEXT_BATCH_ROWS } else { BATCH_ROWS };
+        let batches = self.read(SPANS, wanted, rows, batch_rows)?;
         Ok(batches.map(move |batch| rows::renumbered(batch?, base)))
+    }
+
+    /// The bodies as a dictionary, with their [`holes`] unfilled, if that is how they are stored.
+    pub fn distinct_bodies(&self) -> Result<Option<ArrayRef>> {
+        let layout = Layout::of(self.file_ids[SPANS], &self.open(SPANS)?).at(&self.paths[SPANS])?;
+        if !layout.is_one_dictionary(BODY) {
+            return Ok(None);
+        }
+        let field = Field::new_dictionary(BODY, DataType::Int32, DataType::Utf8, true);
+        let mut batches = self.read(SPANS, Arc::new(Schema::new(vec![field])), None, usize::MAX)?;
+        Ok(batches.next().transpose()?.map(|all| all[BODY].clone()))
     }
 
     pub fn seqs(&self) -> Result<Vec<Seq>> {
@@ -73,7 +87,7 @@ impl Segment {
         &self,
         numbers: Option<&[usize]>,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
-        self.read(CONTENT, CONTENT_SCHEMA.clone(), numbers)
+        self.read(CONTENT, CONTENT_SCHEMA.clone(), numbers, TEXT_BATCH_ROWS)
     }
 
     fn read(
@@ -81,67 +95,54 @@ impl Segment {
         file: usize,
         wanted: SchemaRef,
         rows: Option<&[usize]>,
+        batch_rows: usize,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let (path, opened) = (&self.paths[file], self.open(file)?);
-        let options = ArrowReaderOptions::new().with_offset_index_policy(PageIndexPolicy::Required);
-        let mut metadata = ArrowReaderMetadata::load(&opened, options.clone()).at(path)?;
-        if let Some(schema) = with_dictionaries(metadata.schema(), &wanted) {
-            let parquet = metadata.metadata().clone();
-            metadata =
-                ArrowReaderMetadata::try_new(parquet, options.with_schema(schema)).at(path)?;
-        }
-        let has_bodies = wanted.column_with_name(BODY).is_some();
-        let empty = empty_columns(metadata.metadata());
-        let is_needed = |field: &FieldRef| {
-            wanted.column_with_name(field.name()).is_some() && !empty.contains(field.name())
+        let layout = Layout::of(self.file_ids[file], &opened).at(path)?;
+        let has_bodies = wanted.fields().iter().any(is_whole_body);
+        let is_needed = |(field, is_empty): (&FieldRef, &bool)| {
+            wanted.column_with_name(field.name()).is_some() && !is_empty
                 || has_bodies && holes::COLUMNS.contains(&field.name().as_str())
         };
-        let needed = metadata.schema().fields().iter().positions(is_needed);
-        let mask = ProjectionMask::roots(metadata.parquet_schema(), needed);
+        let needed = layout.fields.iter().zip(&layout.are_empty).positions(is_needed);
+        let schema = layout.metadata.file_metadata().schema_descr();
+        let mask = ProjectionMask::roots(schema, needed);
+        let types = with_dictionaries(&layout.fields, &wanted);
+        let levels = parquet_to_arrow_field_levels(schema, mask, types.as_ref()).at(path)?;
 
-        let has_texts = file == CONTENT || wanted.column_with_name(rows::PIECES).is_some();
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(opened, metadata)
-            .with_projection(mask)
-            .with_batch_size(if has_texts { TEXT_BATCH_ROWS } else { BATCH_ROWS });
-        if let Some(rows) = rows {
-            let total = builder.metadata().file_metadata().num_rows() as usize;
+        let (id, metadata) = (self.file_ids[file], layout.metadata.clone());
+        let pages = Pages { id, file: opened, metadata, are_kept: rows.is_some() };
+        let selection = rows.map(|rows| {
             let ranges = rows.iter().map(|row| *row..row + 1);
-            builder =
-                builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, total));
-        }
-        Ok(builder.build().at(path)?.map(move |batch| conform(&batch?, &wanted)))
+            RowSelection::from_consecutive_ranges(ranges, pages.num_rows())
+        });
+        let batch_rows = batch_rows.min(rows.map_or(pages.num_rows(), <[_]>::len));
+        let batches = ParquetRecordBatchReader::try_new_with_row_groups(
+            &levels, &pages, batch_rows, selection,
+        );
+        Ok(batches.at(path)?.map(move |batch| conform(&batch?, &wanted)))
     }
 }
 
-/// The names of the columns that are known to hold only nulls. Producers leave many empty, and to
-/// open a column has a fixed cost, which a read of a few rows would feel.
-fn empty_columns(file: &ParquetMetaData) -> Vec<String> {
-    let is_empty = |chunk: &ColumnChunkMetaData| {
-        let nulls = chunk.statistics().and_then(|statistics| statistics.null_count_opt());
-        nulls == Some(chunk.num_values().cast_unsigned())
-    };
-    let columns = file.file_metadata().schema_descr().columns().iter().enumerate();
-    let empty =
-        columns.filter(|(at, _)| file.row_groups().iter().all(|group| is_empty(group.column(*at))));
-    empty.map(|(_, column)| column.name().to_owned()).collect()
-}
-
-/// A file's schema with the text columns that are wanted as dictionaries, if there are any.
-fn with_dictionaries(stored: &Schema, wanted: &Schema) -> Option<SchemaRef> {
+/// A file's fields with the text columns that are wanted as dictionaries, if there are any.
+fn with_dictionaries(stored: &Fields, wanted: &Schema) -> Option<Fields> {
     let as_dictionary = |field: &FieldRef| {
         let (_, wanted) = wanted.fields().find(field.name())?;
         let types = (field.data_type(), wanted.data_type());
         matches!(types, (DataType::Utf8, DataType::Dictionary(..))).then(|| wanted.clone())
     };
-    stored.fields().iter().find_map(as_dictionary)?;
-    let fields = stored.fields().iter().map(|field| as_dictionary(field).unwrap_or(field.clone()));
-    Some(Arc::new(Schema::new(Vec::from_iter(fields))))
+    stored.iter().find_map(as_dictionary)?;
+    Some(stored.iter().map(|field| as_dictionary(field).unwrap_or(field.clone())).collect())
+}
+
+fn is_whole_body(wanted: &FieldRef) -> bool {
+    wanted.name() == BODY && *wanted.data_type() == DataType::Utf8
 }
 
 /// Gives what was read the wanted columns. Those that its file lacks are null.
 fn conform(read: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
     let column = |field: &FieldRef| match read.column_by_name(field.name()) {
-        Some(_) if field.name() == BODY => holes::filled_bodies(read),
+        Some(_) if is_whole_body(field) => holes::filled_bodies(read),
         Some(column) if column.data_type() == field.data_type() => Ok(column.clone()),
         Some(column) => cast(column, field.data_type()),
         None => Ok(new_null_array(field.data_type(), read.num_rows())),

@@ -9,10 +9,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{max, min};
 use arrow::datatypes::{SchemaRef, TimestampNanosecondType};
+use arrow::error::ArrowError;
 use itertools::Itertools;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::errors::ParquetError;
 use parquet::file::metadata::{KeyValue, ParquetMetaData};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::ColumnPath;
@@ -38,13 +40,11 @@ impl Segment {
         records: &Memtable,
         replaces: Vec<u64>,
     ) -> Result<Arc<Self>> {
-        let batches = records.chunks.iter().map(|chunk| holes::punched(&chunk.rows));
-        let batches: Vec<_> = batches.try_collect()?;
+        let batches = Vec::from_iter(records.chunks.iter().map(|chunk| chunk.rows.clone()));
         let texts = records.chunks.iter().map(|chunk| {
             let pieces: ArrayRef = Arc::new(chunk.pieces.clone());
             RecordBatch::try_new(CONTENT_SCHEMA.clone(), vec![pieces])
         });
-        let texts: Vec<_> = texts.try_collect()?;
         let footer = v2::Footer {
             format: format::CURRENT,
             reading: READING_VERSION,
@@ -57,11 +57,12 @@ impl Segment {
             replaces,
         };
         let paths = paths(store, id);
-        let (content, layout) =
-            encode(&CONTENT_SCHEMA, content_properties(), &texts, None, &footer)
-                .at(&paths[CONTENT])?;
+        let (content, layout) = encode(&CONTENT_SCHEMA, content_properties(), texts, None, &footer)
+            .at(&paths[CONTENT])?;
         let filters = Filters::of(records, &layout);
-        let (spans, _) = encode(&SCHEMA, span_properties(&batches), &batches, filters, &footer)
+        // One batch at a time, since each is a copy of its bodies.
+        let punched = batches.iter().map(holes::punched);
+        let (spans, _) = encode(&SCHEMA, span_properties(&batches), punched, filters, &footer)
             .at(&paths[SPANS])?;
         let contents = [spans, content];
         save(&paths, &contents).inspect_err(|_| drop(remove_files(&paths)))?;
@@ -100,7 +101,7 @@ fn has_logs(batch: &RecordBatch) -> bool {
 fn encode(
     schema: &SchemaRef,
     properties: WriterProperties,
-    batches: &[RecordBatch],
+    batches: impl Iterator<Item = std::result::Result<RecordBatch, ArrowError>>,
     filters: Option<Filters>,
     footer: &v2::Footer,
 ) -> std::io::Result<(Vec<u8>, ParquetMetaData)> {
@@ -109,7 +110,7 @@ fn encode(
     let mut bytes = Vec::new();
     let mut writer = ArrowWriter::try_new_with_options(&mut bytes, schema.clone(), options)?;
     for batch in batches {
-        writer.write(batch)?;
+        writer.write(&batch.map_err(ParquetError::from)?)?;
     }
     if let Some(Filters { bytes: filters, pieces, rows }) = filters {
         writer.flush()?;
@@ -152,21 +153,24 @@ fn content_properties() -> WriterProperties {
 }
 
 fn span_properties(batches: &[RecordBatch]) -> WriterProperties {
-    let encodings: [(&[&str], _); 9] = [
+    let encodings: [(&[&str], _); 11] = [
         (&["seq"], Encoding::DELTA_BINARY_PACKED),
-        (&["start_time"], Encoding::DELTA_BINARY_PACKED),
+        (&["start_time"], Encoding::BYTE_STREAM_SPLIT),
         (&["duration_ns"], Encoding::BYTE_STREAM_SPLIT),
         (&["input_tokens"], Encoding::BYTE_STREAM_SPLIT),
+        (&["output_tokens"], Encoding::BYTE_STREAM_SPLIT),
+        (&["cache_read_tokens"], Encoding::BYTE_STREAM_SPLIT),
         (&["trace_id"], Encoding::DELTA_LENGTH_BYTE_ARRAY),
         (&["span_id"], Encoding::PLAIN),
         (&["parent_span_id"], Encoding::PLAIN),
-        (&["tool_call_id"], Encoding::DELTA_BYTE_ARRAY),
+        (&["tool_call_id"], Encoding::PLAIN),
         // Plain, so that zstd finds each prompt's references again in the next prompt.
         (&[rows::PIECES, "list", "item"], Encoding::PLAIN),
     ];
     let references = ColumnPath::new(vec![rows::PIECES.into(), "list".into(), "item".into()]);
     let builder = common_properties(1)
         .set_column_compression(references, zstd(6))
+        .set_column_compression(rows::BODY.into(), zstd(3))
         .set_data_page_row_count_limit(8192)
         .set_data_page_size_limit(256 << 10)
         .set_dictionary_page_size_limit(256 << 10)

@@ -1,5 +1,7 @@
 mod mirrors;
+mod reading;
 mod recovery;
+mod repeats;
 mod rereading;
 
 use std::fs;

@@ -1,0 +1,40 @@
+//! A filter on a column of few texts is applied as the store is read.
+
+use serde_json::json;
+use swarm_simulator::handmade::{agent, request, span, tool};
+
+use super::{store_of, team};
+
+#[test]
+fn a_filter_on_a_label_gives_what_a_scan_would() {
+    let store = store_of(&team());
+    // Only the stitcher knows this call's model, and whose it is.
+    let writer = agent(11, "Write.", "Done.")
+        .with("gen_ai.agent.name", "ghost")
+        .with("gen_ai.request.model", "rare");
+    let call = span(12, "call").with("gen_ai.operation.name", "chat").tokens(5, 6).under(&writer);
+    let failed = tool(13, "grep", &json!({}), &json!({})).under(&writer).failed("no file");
+    let collector = store.collect();
+    collector.send(&request(&[writer, call, failed].map(|span| span.in_trace(9))));
+
+    for (table, column) in [
+        ("spans", "kind"),
+        ("spans", "bot"),
+        ("spans", "tool_name"),
+        ("spans", "status"),
+        ("llm_calls", "bot"),
+        ("llm_calls", "model"),
+    ] {
+        let counts = format!("SELECT {column} AS label, count(*) AS n FROM {table}");
+        let all =
+            store.sql(&format!("{counts} WHERE {column} IS NOT NULL GROUP BY 1 ORDER BY 2, 1"));
+        assert!(all.len() > 1, "{table}.{column}");
+        for expected in [&all[..1], &all[..2]] {
+            let labels = expected.iter().map(|row| format!("'{}'", row["label"].as_str().unwrap()));
+            let list = Vec::from_iter(labels).join(", ");
+            let found =
+                store.sql(&format!("{counts} WHERE {column} IN ({list}) GROUP BY 1 ORDER BY 2, 1"));
+            assert_eq!(found, expected, "{table}.{column}");
+        }
+    }
+}
