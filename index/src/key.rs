@@ -1,5 +1,7 @@
 //! What turns and calls are found by. Other rows are found by time alone.
 
+use std::ops::RangeInclusive;
+
 use swarm_model::{SpanId, TraceId};
 use swarm_stitcher::{CallFacts, CallName, Claim, TurnId, TurnStatus};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -101,6 +103,11 @@ impl Key {
             Self::Marked(mark) => hash(mark as u64, 1),
         };
         code.cast_signed() << SHELF_BITS
+    }
+
+    /// The entries that it may have in the table `keys`.
+    pub fn entries(self) -> RangeInclusive<i64> {
+        self.code()..=self.code() | ((1 << SHELF_BITS) - 1)
     }
 }
 

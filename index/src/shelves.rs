@@ -15,7 +15,7 @@ use rusqlite::{Connection, Params};
 use swarm_model::time::Nanos;
 use swarm_stitcher::findings::Rhythm;
 
-use crate::key::{Key, Mark, SHELF_BITS};
+use crate::key::{Key, Mark};
 use crate::row::{Family, Place, Row};
 use crate::shelf::{self, Shelf};
 use crate::{Error, Result, sql};
@@ -91,8 +91,7 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
             let query =
                 "SELECT id, start, last_start FROM keys CROSS JOIN shelves ON id = entry - ?1
                  WHERE entry BETWEEN ?1 AND ?2";
-            let mut found: Vec<_> =
-                sql::select(&self.db, query, [code, code | ((1 << SHELF_BITS) - 1)])?;
+            let mut found: Vec<_> = sql::select(&self.db, query, key.entries().into_inner())?;
             found.sort_unstable_by_key(|(_, first, last)| (*first, *last));
             located.insert(code, found);
         }
@@ -148,9 +147,12 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
 
     /// Those of them that may have a mark.
     pub fn active_with(&self, mark: Mark, period: &Range<Nanos>) -> Result<Vec<ShelfId>> {
-        let condition = format!("active_to >= ?1 AND active_from < ?2 AND {HAS_KEY}");
-        let values = [period.start, period.end, Key::Marked(mark).code()];
-        self.meeting(Family::Turns, &condition, values)
+        // Few shelves have any mark, so the search starts from its entries.
+        let query = "SELECT id FROM keys CROSS JOIN shelves ON id = entry - ?1
+                     WHERE entry BETWEEN ?1 AND ?2 AND active_to >= ?3 AND active_from < ?4
+                     ORDER BY start, span, call";
+        let entries = Key::Marked(mark).entries();
+        sql::numbers(&self.db, query, [*entries.start(), *entries.end(), period.start, period.end])
     }
 
     /// In order, the shelves whose row in the table `shelves` meets a condition.

@@ -3,19 +3,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use foldhash::HashMap;
 use itertools::Itertools;
 use swarm_model::log::SentIds;
 use swarm_model::time::Nanos;
 use swarm_model::{Head, Span};
 
-use crate::attributes::short_attributes;
 use crate::memtable::Memtable;
 use crate::rows::{self, Rows, SCHEMA};
 use crate::segment::Segment;
-use crate::{PackedSpans, Result, Seq, SoughtValues};
+use crate::{PackedSpans, Result, Seq};
 
 pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
@@ -104,36 +102,6 @@ impl Snapshot {
         Ok(packed)
     }
 
-    /// What [`Part::scan_with_attributes`] gives for those of `seqs`, which are in order, that are stored.
-    pub fn short_attributes(
-        &self,
-        seqs: &[Seq],
-        keys: &[String],
-    ) -> Result<HashMap<Seq, Option<String>>> {
-        let (columns, mut found) = ([0, SCHEMA.index_of(rows::BODY)?], HashMap::default());
-        for part in self.parts() {
-            for (batch, chosen) in part.select(&columns, seqs)? {
-                let objects = short_attributes(batch[rows::BODY].as_string(), keys);
-                let object = |row| objects.is_valid(row).then(|| objects.value(row).to_owned());
-                found.extend(chosen.into_iter().map(|row| (rows::seqs(&batch)[row], object(row))));
-            }
-        }
-        Ok(found)
-    }
-
-    /// Those of `seqs`, which are in order, that may have an attribute with one of the values.
-    pub fn holding(&self, seqs: &[Seq], values: &SoughtValues) -> Result<Vec<Seq>> {
-        let (columns, mut found) = ([0, SCHEMA.index_of(rows::BODY)?], Vec::new());
-        for part in self.parts() {
-            for (batch, chosen) in part.select(&columns, seqs)? {
-                let may_hold = values.may_be_in(batch[rows::BODY].as_string());
-                let rows = chosen.into_iter().filter(|row| may_hold.value(*row));
-                found.extend(rows.map(|row| rows::seqs(&batch)[row]));
-            }
-        }
-        Ok(found)
-    }
-
     /// Those of `seqs`, which are in order, that are stored, all unpacked at once. Copies are not merged.
     pub fn spans(&self, seqs: &[Seq]) -> Result<Vec<(Seq, Span)>> {
         let packed = self.packed(seqs)?;
@@ -207,7 +175,11 @@ impl Part {
     }
 
     /// Batches that hold the wanted records, each with the positions of those records in it.
-    fn select(&self, columns: &[usize], seqs: &[Seq]) -> Result<Vec<(RecordBatch, Vec<usize>)>> {
+    pub(crate) fn select(
+        &self,
+        columns: &[usize],
+        seqs: &[Seq],
+    ) -> Result<Vec<(RecordBatch, Vec<usize>)>> {
         let seqs = within(seqs, self.seqs());
         match &self.0 {
             _ if seqs.is_empty() => Ok(Vec::new()),

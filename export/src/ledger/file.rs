@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, TransactionBehavior};
 use swarm_store::files;
 
@@ -30,6 +31,8 @@ pub(super) fn connect(folder: &Path) -> Result<Connection> {
     }
     let mut db = Connection::open(path)?;
     db.busy_timeout(BUSY_TIMEOUT)?;
+    // Or SQLite plans some statements again for each value that is bound to them.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     db.pragma_update(None, "cache_size", -CACHE_KIB)?;
     if version(&db)? != SCHEMAS.len() {
         upgrade(&mut db)?;

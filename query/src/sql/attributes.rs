@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayBuilder, ArrayRef, StringArray, StringBuilder};
 use itertools::Itertools;
 use swarm_index::spans::Bodies;
-use swarm_store::{Seq, Snapshot};
+use swarm_store::{Seq, Snapshot, SoughtValues};
 
 use super::internal;
 use super::work::BATCH_BYTES;
@@ -21,11 +21,18 @@ pub(super) struct Attributes<'a> {
 }
 
 impl Attributes<'_> {
+    /// Keeps the spans, each given as its records, in which an attribute may have one of the values.
+    pub fn keep_holding(&self, spans: &mut Vec<&[Seq]>, values: &SoughtValues) -> Result<()> {
+        let holding =
+            self.snapshot.short_attributes(&records_in(spans), self.keys, Some(values))?;
+        spans.retain(|records| records.iter().any(|seq| holding.contains_key(seq)));
+        Ok(())
+    }
+
     /// The objects of spans that each have several records. One is null unless its records' short
     /// attributes settle it, because those that have any agree.
     pub fn of_copies(&self, spans: &[&[Seq]]) -> Result<StringArray> {
-        let records = Vec::from_iter(spans.concat().into_iter().sorted_unstable());
-        let objects = self.snapshot.short_attributes(&records, self.keys)?;
+        let objects = self.snapshot.short_attributes(&records_in(spans), self.keys, None)?;
         let agreed = |records: &&[Seq]| {
             let copies = records.iter().map(|seq| objects.get(seq)?.as_deref());
             match copies.filter(|object| *object != Some("{}")).all_equal_value() {
@@ -68,4 +75,9 @@ impl Attributes<'_> {
         }
         Ok(true)
     }
+}
+
+/// In order.
+fn records_in(spans: &[&[Seq]]) -> Vec<Seq> {
+    spans.concat().into_iter().sorted_unstable().collect()
 }

@@ -15,6 +15,8 @@ pub(crate) const SEAL_PREFIX: &str = "crc32:";
 pub(crate) const BLANK_SEAL: &str = "00000000";
 /// The key of a spans file's [`Filters`], if it has any.
 pub(crate) const FILTERS_KEY: &str = "swarm.filters";
+/// The key of a JSON list: the attributes that are not in a spans file's column of labels, if it has that.
+pub(crate) const UNLABELLED_KEY: &str = "swarm.unlabelled";
 
 /// What both files of a segment say about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

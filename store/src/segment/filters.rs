@@ -10,7 +10,6 @@ use itertools::Itertools;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::reader::ChunkReader;
 
-use super::layout::Layout;
 use super::{SPANS, Segment, describe};
 use crate::error::At;
 use crate::format::v2::{self, FilteredBlock};
@@ -34,11 +33,8 @@ pub(crate) struct Candidates {
 }
 
 impl Filters {
-    /// Records with no messages get none, since they are many, and are seldom searched.
     pub fn of(records: &Memtable, content: &ParquetMetaData) -> Option<Self> {
         let batches = || records.chunks.iter().map(|chunk| &chunk.rows);
-        batches().find(|batch| batch["has_content"].as_boolean().true_count() > 0)?;
-
         let mut bytes = Vec::new();
         let pieces = records.chunks.iter().flat_map(|chunk| &chunk.pieces).map(|piece| [piece]);
         let pieces = filter_blocks(pieces, page_lengths(content)?, &mut bytes);
@@ -83,7 +79,7 @@ impl Segment {
     /// Gives nothing if the segment has no filters, so that all of it must be searched.
     pub fn candidates(&self, grams: &Grams) -> Result<Option<Candidates>> {
         let (path, file) = (&self.paths[SPANS], self.open(SPANS)?);
-        let layout = Layout::of(self.file_ids[SPANS], &file).at(path)?;
+        let layout = self.layout()?;
         let Some(json) = describe::value_in(&layout.metadata, v2::FILTERS_KEY) else {
             return Ok(None);
         };

@@ -13,8 +13,9 @@ use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 
 use super::layout::Layout;
 use super::pages::Pages;
-use super::{CONTENT, CONTENT_SCHEMA, SPANS, Segment, holes};
+use super::{CONTENT, CONTENT_SCHEMA, SPANS, Segment, describe, holes};
 use crate::error::At;
+use crate::format::v2;
 use crate::rows::{self, BODY, SCHEMA};
 use crate::{Result, Seq, slot};
 
@@ -48,15 +49,26 @@ impl Segment {
         Ok(batches.map(move |batch| rows::renumbered(batch?, base)))
     }
 
-    /// The bodies as a dictionary, with their [`holes`] unfilled, if that is how they are stored.
-    pub fn distinct_bodies(&self) -> Result<Option<ArrayRef>> {
-        let layout = Layout::of(self.file_ids[SPANS], &self.open(SPANS)?).at(&self.paths[SPANS])?;
-        if !layout.is_one_dictionary(BODY) {
+    /// A whole column of text, if it is stored as one dictionary. Bodies keep their [`holes`].
+    pub fn as_dictionary(&self, column: &str) -> Result<Option<ArrayRef>> {
+        if !self.layout()?.is_one_dictionary(column) {
             return Ok(None);
         }
-        let field = Field::new_dictionary(BODY, DataType::Int32, DataType::Utf8, true);
+        let field = Field::new_dictionary(column, DataType::Int32, DataType::Utf8, true);
         let mut batches = self.read(SPANS, Arc::new(Schema::new(vec![field])), None, usize::MAX)?;
-        Ok(batches.next().transpose()?.map(|all| all[BODY].clone()))
+        Ok(batches.next().transpose()?.map(|all| all[column].clone()))
+    }
+
+    /// The keys of its attributes that are no labels, if it has a column of those.
+    pub fn keys_beside_labels(&self) -> Result<Option<Vec<String>>> {
+        let layout = self.layout()?;
+        let json = describe::value_in(&layout.metadata, v2::UNLABELLED_KEY);
+        json.map(serde_json::from_str).transpose().map_err(|_| self.fault(SPANS))
+    }
+
+    /// That of the spans file.
+    pub(super) fn layout(&self) -> Result<Arc<Layout>> {
+        Layout::of(self.file_ids[SPANS], &self.open(SPANS)?).at(&self.paths[SPANS])
     }
 
     pub fn seqs(&self) -> Result<Vec<Seq>> {

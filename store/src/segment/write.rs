@@ -4,11 +4,11 @@ use std::fs;
 use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, DictionaryArray, RecordBatch, new_null_array};
 use arrow::compute::{max, min};
-use arrow::datatypes::{SchemaRef, TimestampNanosecondType};
+use arrow::datatypes::{DataType, Field, Int32Type, Schema, SchemaRef, TimestampNanosecondType};
 use arrow::error::ArrowError;
 use itertools::Itertools;
 use parquet::arrow::ArrowWriter;
@@ -25,11 +25,26 @@ use super::filters::Filters;
 use super::{
     CONTENT, CONTENT_SCHEMA, SPANS, Segment, describe, draft_path, holes, paths, remove_files,
 };
+use crate::attributes::labels::{self, Labels};
 use crate::error::At;
 use crate::format::{self, v2};
 use crate::memtable::Memtable;
 use crate::rows::{self, SCHEMA};
 use crate::{Result, Seq, files};
+
+/// The columns of a spans file.
+static FILE_SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+    let labels = Field::new_dictionary(labels::COLUMN, DataType::Int32, DataType::Utf8, true);
+    Arc::new(Schema::new(Vec::from_iter(SCHEMA.fields().iter().cloned().chain([labels.into()]))))
+});
+
+/// What a spans file may hold beside its columns, to spare a search or a query the reading of bodies.
+#[derive(Default)]
+struct Aids {
+    filters: Option<Filters>,
+    /// The keys that are no labels.
+    unlabelled: Option<Vec<String>>,
+}
 
 impl Segment {
     /// Writes and syncs the files of a segment that accounts for `seqs`.
@@ -57,12 +72,19 @@ impl Segment {
             replaces,
         };
         let paths = paths(store, id);
-        let (content, layout) = encode(&CONTENT_SCHEMA, content_properties(), texts, None, &footer)
-            .at(&paths[CONTENT])?;
-        let filters = Filters::of(records, &layout);
-        // One batch at a time, since each is a copy of its bodies.
-        let punched = batches.iter().map(holes::punched);
-        let (spans, _) = encode(&SCHEMA, span_properties(&batches), punched, filters, &footer)
+        let (content, layout) =
+            encode(&CONTENT_SCHEMA, content_properties(), texts, Aids::default(), &footer)
+                .at(&paths[CONTENT])?;
+        // Records with no messages get no aids, since they are many, and are small enough to scan.
+        let has_messages = batches.iter().any(|it| it["has_content"].as_boolean().true_count() > 0);
+        let filters = has_messages.then(|| Filters::of(records, &layout)).flatten();
+        let (labels, unlabelled) = has_messages
+            .then(|| Labels::of(&batches))
+            .flatten()
+            .map(|it| (it.column, it.other_keys))
+            .unzip();
+        let (stored, aids) = (as_stored(&batches, labels), Aids { filters, unlabelled });
+        let (spans, _) = encode(&FILE_SCHEMA, span_properties(&batches), stored, aids, &footer)
             .at(&paths[SPANS])?;
         let contents = [spans, content];
         save(&paths, &contents).inspect_err(|_| drop(remove_files(&paths)))?;
@@ -70,6 +92,23 @@ impl Segment {
         segment.trust();
         Ok(segment)
     }
+}
+
+/// The batches as the spans file has them. Each is a copy of its bodies, so one is made at a time.
+fn as_stored(
+    batches: &[RecordBatch],
+    labels: Option<DictionaryArray<Int32Type>>,
+) -> impl Iterator<Item = std::result::Result<RecordBatch, ArrowError>> {
+    let mut done = 0;
+    batches.iter().map(move |batch| {
+        let (first, rows) = (done, batch.num_rows());
+        done += rows;
+        let own_labels = labels.as_ref().map(|all| Arc::new(all.slice(first, rows)) as ArrayRef);
+        let no_labels = || new_null_array(FILE_SCHEMA.field(batch.num_columns()).data_type(), rows);
+        let (_, mut columns, _) = holes::punched(batch)?.into_parts();
+        columns.push(own_labels.unwrap_or_else(no_labels));
+        RecordBatch::try_new(FILE_SCHEMA.clone(), columns)
+    })
 }
 
 /// The spans file gets its name last, so a segment that a crash cut short is known by its draft.
@@ -102,7 +141,7 @@ fn encode(
     schema: &SchemaRef,
     properties: WriterProperties,
     batches: impl Iterator<Item = std::result::Result<RecordBatch, ArrowError>>,
-    filters: Option<Filters>,
+    Aids { filters, unlabelled }: Aids,
     footer: &v2::Footer,
 ) -> std::io::Result<(Vec<u8>, ParquetMetaData)> {
     let options =
@@ -118,6 +157,12 @@ fn encode(
         writer.write_all(&filters)?;
         let listed = serde_json::to_string(&v2::Filters { place, pieces, rows })?;
         writer.append_key_value_metadata(KeyValue::new(v2::FILTERS_KEY.into(), listed));
+    }
+    if let Some(keys) = unlabelled {
+        writer.append_key_value_metadata(KeyValue::new(
+            v2::UNLABELLED_KEY.into(),
+            serde_json::to_string(&keys)?,
+        ));
     }
     let blank_seal = [v2::SEAL_PREFIX, v2::BLANK_SEAL].concat();
     for (key, value) in

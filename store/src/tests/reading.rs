@@ -1,6 +1,6 @@
 //! The quick ways to read a segment give what a read of whole spans does.
 
-use arrow::array::AsArray;
+use arrow::array::{Array, AsArray};
 
 use super::*;
 
@@ -21,14 +21,16 @@ proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn an_attribute_is_read_alike_from_shared_bodies(
+    fn an_attribute_is_read_alike_from_labels_and_shared_bodies(
         calls in prop::collection::vec((awkward_id(), 10..14_i64, any_tier(), any_tier()), 1..4),
-        key in prop::sample::select(&["tier12", "plan", "session.id", "absent"][..]),
+        has_messages in any::<bool>(),
+        key in prop::sample::select(&["tier12", "plan", "session.id", "list.0.a", "absent"][..]),
     ) {
         let folder = TempDir::new().unwrap();
         let store = open(&folder);
         let calls = (1..).zip(calls).map(|(id, (session, tokens, tier, plan))| {
-            span(id, "step").with("tier12", tier).with("plan", plan).with("session.id", session).tokens(tokens, 1)
+            let step = if has_messages { chat(id).saying("Hello.", "Hi.") } else { span(id, "step") };
+            step.with("list.0.a", "gold").with("tier12", tier).with("plan", plan).with("session.id", session).tokens(tokens, 1)
         });
         store.append(batch(handmade::request(&Vec::from_iter(calls)).encode_to_vec()).unwrap()).unwrap();
         let read = |values: Option<SoughtValues>| {
@@ -50,6 +52,27 @@ proptest! {
             prop_assert!(in_memory.iter().filter(holds).all(|row| found.contains(row)));
         }
     }
+}
+
+#[test]
+fn labels_leave_out_the_keys_that_vary_most_until_their_sets_are_few() {
+    let folder = TempDir::new().unwrap();
+    let store = open(&folder);
+    let mut random = StdRng::seed_from_u64(1);
+    let chats = Vec::from_iter((1..=5000).map(|id| {
+        let varied = [("plan", 3), ("shard", 60), ("queue", 50), ("request", u32::MAX)];
+        let chat = chat(id).saying("Hello.", "Hi.").with("long", noise(1, 200));
+        varied
+            .iter()
+            .fold(chat, |chat, (key, values)| chat.with(key, random.random_range(0..*values)))
+    }));
+    store.append(batch(handmade::request(&chats).encode_to_vec()).unwrap()).unwrap();
+    store.flush().unwrap();
+    let snapshot = store.snapshot();
+    let segment = snapshot.parts()[0].segment().unwrap();
+    assert_eq!(segment.keys_beside_labels().unwrap().unwrap(), ["long", "shard", "request"]);
+    let labels = segment.as_dictionary(attributes::labels::COLUMN).unwrap().unwrap();
+    assert_eq!(labels.as_any_dictionary().values().len(), 3 * 50);
 }
 
 #[test]

@@ -188,10 +188,10 @@ impl Slice {
             }
             Records::Blends(blends) => {
                 let mut blends = Vec::from_iter(blends.iter().map(Vec::as_slice));
-                if let Some(values) = &self.wanted.attribute_values {
-                    let records = Vec::from_iter(blends.concat().into_iter().sorted_unstable());
-                    let holding = snapshot.holding(&records, values)?;
-                    blends.retain(|it| it.iter().any(|seq| holding.binary_search(seq).is_ok()));
+                if let (Some(attributes), Some(values)) =
+                    (&attributes, &self.wanted.attribute_values)
+                {
+                    attributes.keep_holding(&mut blends, values)?;
                 }
                 let heads = spans::heads(snapshot, blends.iter().copied())?;
                 let batch = rows::of_heads(heads.iter().map(Head::borrowed));

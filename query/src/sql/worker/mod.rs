@@ -12,7 +12,7 @@ pub(super) mod provider;
 
 use std::io::{self, BufReader};
 use std::num::NonZero;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -63,7 +63,10 @@ pub fn work() -> io::Result<()> {
 
 /// How many threads a query has, and how many parts of a table it reads at once.
 fn threads() -> usize {
-    thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS)
+    // To ask again would read several files of the kernel's.
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
+    CORES.min(MAX_THREADS)
 }
 
 fn run(query: &Query, link: &Arc<Link>) -> io::Result<()> {

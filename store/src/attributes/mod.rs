@@ -1,0 +1,233 @@
+//! Reads a few attributes from stored bodies, without putting the spans back together.
+
+pub(crate) mod labels;
+mod members;
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int32Array, RecordBatch, StringArray, StringBuilder,
+};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{filter, filter_record_batch, take};
+use arrow::datatypes::{Int32Type, Schema};
+use foldhash::HashMap;
+use memchr::memmem::Finder;
+use serde::{Deserialize, Serialize};
+
+use self::members::Members;
+use crate::pieces::{HOLE, MIN_PIECE_BYTES};
+use crate::rows::{BODY, SCHEMA};
+use crate::segment::holes;
+use crate::snapshot::{Batches, within};
+use crate::{Part, Result, Seq, Snapshot, json, rows};
+
+/// A body is searched once for each value, so with many values it is quicker to parse it.
+const MAX_SOUGHT_VALUES: usize = 16;
+
+/// Values, one of which an attribute must have. Each stands in a stored body exactly as it is
+/// written here, so a body without any of them need not be parsed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SoughtValues(Vec<String>);
+
+impl SoughtValues {
+    /// Nothing, if there are too many, or a body may hold one in another spelling or as a piece.
+    pub fn new(values: Vec<String>) -> Option<Self> {
+        let is_stored_as_written = |value: &String| {
+            let is_fraction = value.parse::<f64>().is_ok() && value.parse::<i64>().is_err();
+            value.len() < MIN_PIECE_BYTES
+                && json::escaped(value) == *value
+                && !value.starts_with(['[', '{'])
+                && !is_fraction
+        };
+        let is_worth_seeking = values.len() <= MAX_SOUGHT_VALUES;
+        (is_worth_seeking && values.iter().all(is_stored_as_written)).then_some(Self(values))
+    }
+
+    /// For each JSON text, whether it may have one of the values.
+    fn may_be_in(&self, texts: &StringArray) -> BooleanBuffer {
+        let finders = Vec::from_iter(self.0.iter().map(Finder::new));
+        BooleanBuffer::collect_bool(texts.len(), |row| {
+            finders.iter().any(|finder| finder.find(texts.value(row).as_bytes()).is_some())
+        })
+    }
+}
+
+impl Snapshot {
+    /// What [`Part::scan_with_attributes`] gives for some records, which are in order.
+    pub fn short_attributes(
+        &self,
+        seqs: &[Seq],
+        keys: &[String],
+        values: Option<&SoughtValues>,
+    ) -> Result<HashMap<Seq, Option<String>>> {
+        let mut found = HashMap::default();
+        for part in self.parts_with(seqs) {
+            let batches: Batches = match SharedBodies::of(part, keys, values)? {
+                Some(shared) => shared.add_to(part.scan(&[0])?),
+                None => {
+                    let selected = part.select(&[0, SCHEMA.index_of(BODY)?], seqs)?;
+                    picking(selected.into_iter().map(|(batch, _)| Ok(batch)), keys, values)
+                }
+            };
+            let wanted = within(seqs, part.seqs());
+            for batch in batches {
+                let batch = batch?;
+                let objects = rows::seqs(&batch).iter().zip(batch[BODY].as_string::<i32>());
+                let objects = objects.filter(|(seq, _)| wanted.binary_search(seq).is_ok());
+                found.extend(objects.map(|(seq, object)| (*seq, object.map(str::to_owned))));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Those of `seqs`, which are in order, that may have any attribute with one of the values.
+    pub fn holding(&self, seqs: &[Seq], values: &SoughtValues) -> Result<Vec<Seq>> {
+        let (columns, mut found) = ([0, SCHEMA.index_of(BODY)?], Vec::new());
+        for part in self.parts() {
+            for (batch, chosen) in part.select(&columns, seqs)? {
+                let may_hold = values.may_be_in(batch[BODY].as_string());
+                let rows = chosen.into_iter().filter(|row| may_hold.value(*row));
+                found.extend(rows.map(|row| rows::seqs(&batch)[row]));
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl Part {
+    /// As [`scan_with_dictionaries`](Self::scan_with_dictionaries), for columns of the head. After
+    /// them comes `body`, which here is a JSON object of the attributes with these keys. It is null
+    /// where one of them is so long that the body has only a hole for it.
+    ///
+    /// Records in which none of those attributes has one of the `values` may be left out.
+    pub fn scan_with_attributes(
+        &self,
+        columns: &[usize],
+        keys: &[String],
+        values: Option<&SoughtValues>,
+    ) -> Result<Batches> {
+        if let Some(shared) = SharedBodies::of(self, keys, values)? {
+            return Ok(shared.add_to(self.scan_with_dictionaries(columns)?));
+        }
+        let with_bodies = [columns, &[SCHEMA.index_of(BODY)?]].concat();
+        Ok(picking(self.scan_with_dictionaries(&with_bodies)?, keys, values))
+    }
+}
+
+/// Puts the attributes in place of the bodies, in batches that end with those.
+fn picking(
+    batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
+    keys: &[String],
+    values: Option<&SoughtValues>,
+) -> Batches {
+    let (mut reader, values) = (Reader::new(keys), values.cloned());
+    Box::new(batches.map(move |batch| {
+        let mut batch = batch?;
+        if let Some(values) = &values {
+            let may_hold = BooleanArray::new(values.may_be_in(batch[BODY].as_string()), None);
+            batch = filter_record_batch(&batch, &may_hold)?;
+        }
+        let bodies = batch.remove_column(batch.num_columns() - 1);
+        let mut objects = StringBuilder::with_capacity(bodies.len(), 0);
+        for body in bodies.as_string::<i32>() {
+            objects.append_option(body.and_then(|it| reader.object(it)).and_then(unless_long));
+        }
+        with_objects(batch, Arc::new(objects.finish()))
+    }))
+}
+
+/// A few hundred texts that stand for all the bodies of a segment, so that each is parsed once: its
+/// [`labels`], or else the bodies themselves, which with their ids and tokens cut out may be that few.
+struct SharedBodies {
+    /// For each record, the position of its body among the distinct ones.
+    positions: Int32Array,
+    objects: StringArray,
+    may_hold: Vec<bool>,
+}
+
+impl SharedBodies {
+    /// Nothing, if the segment has no such texts, or what they lack may matter to these keys.
+    fn of(part: &Part, keys: &[String], values: Option<&SoughtValues>) -> Result<Option<Self>> {
+        let Some(segment) = part.segment() else { return Ok(None) };
+        let is_label = |others: Vec<String>| {
+            !keys.iter().any(|key| labels::is_in_list(key) || others.contains(&json::escaped(key)))
+        };
+        let column =
+            if segment.keys_beside_labels()?.is_some_and(is_label) { labels::COLUMN } else { BODY };
+        let Some(distinct) = segment.as_dictionary(column)? else { return Ok(None) };
+        let distinct = distinct.as_dictionary::<Int32Type>();
+        let (bodies, mut reader) = (distinct.values().as_string::<i32>(), Reader::new(keys));
+        let mut objects = StringBuilder::new();
+        for body in bodies.iter().flatten() {
+            match reader.object(body).filter(|object| !holes::are_in(object)) {
+                Some(object) => objects.append_option(unless_long(object)),
+                None => return Ok(None),
+            }
+        }
+        let all = || BooleanBuffer::new_set(bodies.len());
+        let may_hold = values.map_or_else(all, |values| values.may_be_in(bodies)).iter().collect();
+        Ok(Some(Self { positions: distinct.keys().clone(), objects: objects.finish(), may_hold }))
+    }
+
+    /// The batches are all of the segment's, in order.
+    fn add_to(self, batches: Batches) -> Batches {
+        let mut done = 0;
+        Box::new(batches.map(move |batch| {
+            let batch = batch?;
+            let positions = self.positions.slice(done, batch.num_rows());
+            done += batch.num_rows();
+            let may_hold = |row| self.may_hold[positions.value(row) as usize];
+            let are_kept =
+                BooleanArray::new(BooleanBuffer::collect_bool(positions.len(), may_hold), None);
+            let objects = take(&self.objects, &filter(&positions, &are_kept)?, None)?;
+            with_objects(filter_record_batch(&batch, &are_kept)?, objects)
+        }))
+    }
+}
+
+fn with_objects(batch: RecordBatch, objects: ArrayRef) -> Result<RecordBatch> {
+    let (schema, mut columns, _) = batch.into_parts();
+    let body = Arc::new(SCHEMA.field_with_name(BODY)?.clone());
+    let fields = Vec::from_iter(schema.fields().iter().cloned().chain([body]));
+    columns.push(objects);
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
+}
+
+fn unless_long(object: &str) -> Option<&str> {
+    (!object.contains(HOLE)).then_some(object)
+}
+
+/// Picks attributes out of one body after another.
+struct Reader {
+    escaped_keys: Vec<String>,
+    members: Members,
+    object: String,
+}
+
+impl Reader {
+    fn new(keys: &[String]) -> Self {
+        let escaped_keys = keys.iter().map(|key| json::escaped(key)).collect();
+        Self { escaped_keys, members: Members::default(), object: String::new() }
+    }
+
+    /// The values keep their holes. Nothing, if a hole hides a key or the body's structure.
+    fn object(&mut self, body: &str) -> Option<&str> {
+        let (Self { escaped_keys, members, object }, mut found) = (self, 0);
+        "{".clone_into(object);
+        members.each(body, |key, value| {
+            if escaped_keys.iter().any(|wanted| wanted == key) {
+                object.extend([if found == 0 { "\"" } else { ",\"" }, key, "\":", value]);
+                found += 1;
+            }
+            if found < escaped_keys.len() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        })?;
+        object.push('}');
+        Some(object)
+    }
+}
