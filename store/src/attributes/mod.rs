@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use self::members::Members;
 use crate::pieces::{HOLE, MIN_PIECE_BYTES};
+use crate::rewrite::filtered;
 use crate::rows::{BODY, SCHEMA};
 use crate::segment::holes;
 use crate::snapshot::{Batches, within};
@@ -66,10 +67,7 @@ impl Snapshot {
         for part in self.parts_with(seqs) {
             let batches: Batches = match SharedBodies::of(part, keys, values)? {
                 Some(shared) => shared.add_to(part.scan(&[0])?),
-                None => {
-                    let selected = part.select(&[0, SCHEMA.index_of(BODY)?], seqs)?;
-                    picking(selected.into_iter().map(|(batch, _)| Ok(batch)), keys, values)
-                }
+                None => picking(part.bodies(seqs)?.into_iter().map(Ok), keys, values),
             };
             let wanted = within(seqs, part.seqs());
             for batch in batches {
@@ -84,12 +82,11 @@ impl Snapshot {
 
     /// Those of `seqs`, which are in order, that may have any attribute with one of the values.
     pub fn holding(&self, seqs: &[Seq], values: &SoughtValues) -> Result<Vec<Seq>> {
-        let (columns, mut found) = ([0, SCHEMA.index_of(BODY)?], Vec::new());
+        let mut found = Vec::new();
         for part in self.parts() {
-            for (batch, chosen) in part.select(&columns, seqs)? {
+            for batch in part.bodies(seqs)? {
                 let may_hold = values.may_be_in(batch[BODY].as_string());
-                let rows = chosen.into_iter().filter(|row| may_hold.value(*row));
-                found.extend(rows.map(|row| rows::seqs(&batch)[row]));
+                found.extend(may_hold.set_indices().map(|row| rows::seqs(&batch)[row]));
             }
         }
         Ok(found)
@@ -113,6 +110,15 @@ impl Part {
         }
         let with_bodies = [columns, &[SCHEMA.index_of(BODY)?]].concat();
         Ok(picking(self.scan_with_dictionaries(&with_bodies)?, keys, values))
+    }
+
+    /// The `seq` and the `body` of those of `seqs`, which are in order, that it holds.
+    fn bodies(&self, seqs: &[Seq]) -> Result<Vec<RecordBatch>> {
+        let only_chosen = |(batch, chosen): (RecordBatch, Vec<usize>)| {
+            let batch = batch.project(&[0, batch.schema_ref().index_of(BODY)?])?;
+            filtered(&batch, |row| chosen.binary_search(&row).is_ok())
+        };
+        self.select(&[0, SCHEMA.index_of(BODY)?], seqs)?.into_iter().map(only_chosen).collect()
     }
 }
 
