@@ -158,7 +158,7 @@ impl View {
         &self,
         period: Range<Nanos>,
         pick: impl Fn(&TreeFacts) -> Option<T> + Sync,
-    ) -> impl Iterator<Item = Result<T>> {
+    ) -> impl DoubleEndedIterator<Item = Result<T>> {
         self.rows.shelves.oldest_first(Family::Trees, period, move |row| pick(row.tree()?)).rev()
     }
 
@@ -193,37 +193,22 @@ impl View {
         Ok(start..end)
     }
 
-    /// Visits the trees that were at work in a period and are wanted, oldest first.
-    pub fn each_tree(
+    /// What `work` makes of the trees that were at work in a period, some hundreds at a time and on
+    /// every core. The oldest come first.
+    pub fn map_trees<T: Send>(
         &self,
         period: Range<Nanos>,
-        is_wanted: impl Fn(&TreeFacts) -> bool + Sync,
-        mut visit: impl FnMut(&TreeFacts),
-    ) -> Result<()> {
+        work: impl Fn(Vec<&TreeFacts>) -> T + Sync,
+    ) -> Result<Vec<T>> {
         let shelves = &self.rows.shelves;
-        let test = |row: &Row| {
-            row.tree().is_some_and(|it| is_wanted(it) && overlaps(&it.active(), &period))
-        };
-        shelves.visit(&shelves.active(Family::Trees, &period)?, test, |row| {
-            row.tree().into_iter().for_each(&mut visit)
-        })
-    }
-
-    /// Visits the turns that began in a period, oldest first. Plumbing and repeats are left out.
-    pub fn each_turn_starting(
-        &self,
-        period: Range<Nanos>,
-        mut visit: impl FnMut(&StoredTurn),
-    ) -> Result<()> {
-        self.each_turn(self.rows.shelves.starting(Family::Turns, &period)?, |stored| {
-            if listing::is_listed(stored, &period) {
-                visit(stored);
-            }
+        shelves.map_runs(&shelves.active(Family::Trees, &period)?, |run| {
+            let trees = run.iter().flat_map(|shelf| &shelf.rows).filter_map(Row::tree);
+            work(trees.filter(|tree| overlaps(&tree.active(), &period)).collect())
         })
     }
 
     /// The roots that began in a period, with those of plumbing, newest first.
-    pub fn roots(&self, period: Range<Nanos>) -> impl Iterator<Item = Result<TurnId>> {
+    pub fn roots(&self, period: Range<Nanos>) -> impl DoubleEndedIterator<Item = Result<TurnId>> {
         self.rows.shelves.oldest_first(Family::Turns, period, |row| Some(as_root(row)?.1)).rev()
     }
 

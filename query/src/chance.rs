@@ -48,7 +48,8 @@ fn log_ways(among: usize, chosen: usize) -> f64 {
 /// `rose` says that they seem to. It goes by rank, so one huge value cannot decide it.
 pub(crate) fn of_values(left: &[f64], right: &[f64], rose: bool) -> f64 {
     let sides = left.iter().map(|it| (*it, false)).chain(right.iter().map(|it| (*it, true)));
-    let ranked = Vec::from_iter(sides.sorted_unstable_by(|a, b| a.0.total_cmp(&b.0)));
+    // Each side is usually in order already, and this sort then only merges the two.
+    let ranked = Vec::from_iter(sides.sorted_by(|a, b| a.0.total_cmp(&b.0)));
     let (mut below, mut right_ranks, mut ties) = (0.0, 0.0, 0.0);
     for equal in ranked.chunk_by(|a, b| a.0 == b.0) {
         let count = equal.len() as f64;

@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use itertools::Itertools;
 use swarm_index::View;
 use swarm_model::time::{DAY, LATEST, Nanos};
-use swarm_stitcher::TreeFacts;
 use swarm_stitcher::findings::{self, BotHealth, Finding};
 
 use crate::problems::Triage;
@@ -34,12 +33,12 @@ pub(crate) fn left_open(
     let mut found = findings::of_denials(&denials);
     found.extend(of_the_present(view, now)?);
     let rules = view.rules();
-    let has_any = |tree: &TreeFacts| findings::due_in(tree, rules, since, now).next().is_some();
-    view.each_tree(since..Nanos::MAX, has_any, |tree| {
-        found.extend(findings::due_in(tree, rules, since, now));
+    let due = view.map_trees(since..Nanos::MAX, |trees| {
+        Vec::from_iter(trees.iter().flat_map(|tree| findings::due_in(tree, rules, since, now)))
     })?;
+    found.extend(due.into_iter().flatten());
     found.retain(|finding| triage.leaves_open(finding, finding.time));
-    found.sort_by_key(|finding| Reverse((finding.time, finding.rule, finding.span_id)));
+    found.sort_by_cached_key(|finding| Reverse((finding.time, finding.rule, finding.span_id)));
     Ok(found)
 }
 

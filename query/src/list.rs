@@ -7,7 +7,7 @@ use itertools::{Either, Itertools};
 use serde::{Deserialize, Serialize};
 use swarm_index::View;
 use swarm_model::time::Nanos;
-use swarm_model::{bot, named_enum};
+use swarm_model::{Prices, bot, named_enum};
 use swarm_stitcher::findings::Rule;
 use swarm_stitcher::{Summary, TreeFacts, TurnId};
 
@@ -36,15 +36,17 @@ named_enum! {
 
 impl Order {
     /// The tree with the greatest comes first, and one with none comes last.
-    fn measure(self, tree: &Summary) -> Option<f64> {
-        match self {
+    fn measure(self, tree: &TreeFacts, prices: &Prices, now: Nanos) -> f64 {
+        let summary = &tree.summary;
+        let measure = match self {
             Self::Newest | Self::Oldest => None,
-            Self::Duration => tree.duration_ms,
-            Self::Handoffs => Some(tree.handoffs as f64),
-            Self::Tokens => tree.totals.usage.total().map(|tokens| tokens as f64),
-            Self::Cost => tree.totals.cost_usd,
-            Self::Errors => Some(tree.totals.errors.max(tree.has_failure().into()) as f64),
-        }
+            Self::Duration => summary.duration_ms_at(now),
+            Self::Handoffs => Some(summary.handoffs as f64),
+            Self::Tokens => summary.totals.usage.total().map(|tokens| tokens as f64),
+            Self::Cost => summary.totals.priced(&tree.bill, prices).cost_usd,
+            Self::Errors => Some(summary.totals.errors.max(summary.has_failure().into()) as f64),
+        };
+        measure.unwrap_or(f64::NEG_INFINITY)
     }
 }
 
@@ -146,12 +148,6 @@ fn listed(view: &View, filter: &TreeFilter, now: Nanos) -> Result<Vec<ListedTree
         let roots = candidates(view, filter, search.as_ref(), now)?;
         let roots =
             roots.filter_ok(|root| !tried.contains(root)).map(|root| root.map_err(Into::into));
-        let roots = match filter.order {
-            Order::Newest => Either::Left(roots),
-            _ => Either::Right(
-                sorted(view, filter, roots.collect::<Result<_>>()?, now)?.into_iter().map(Ok),
-            ),
-        };
         found.extend(first_passing(
             view,
             filter,
@@ -198,48 +194,49 @@ fn first_passing(
     Ok(found)
 }
 
-/// Puts roots that are newest first into a filter's order, from the trees' own rows alone.
-fn sorted(
-    view: &View,
-    filter: &TreeFilter,
-    mut roots: Vec<TurnId>,
-    now: Nanos,
-) -> Result<Vec<TurnId>> {
-    if filter.order == Order::Oldest {
-        roots.reverse();
-        return Ok(roots);
-    }
-    let prices = &view.rules().prices;
-    let measured = view.trees(filter.period()?, |tree| {
-        let mut summary = tree.priced(prices);
-        summary.count_until(now);
-        Some((summary.tree_id, filter.order.measure(&summary)?))
-    });
-    let measures: HashMap<_, _> = measured.try_collect()?;
-    let measure = |root: &TurnId| measures.get(root).copied().unwrap_or(f64::NEG_INFINITY);
-    let mut measured = Vec::from_iter(roots.into_iter().map(|root| (measure(&root), root)));
-    measured.sort_by(|(left, _), (right, _)| right.total_cmp(left));
-    Ok(measured.into_iter().map(|(_, root)| root).collect())
-}
+type Roots<'v> = Box<dyn Iterator<Item = swarm_index::Result<TurnId>> + 'v>;
 
-/// The roots of the trees that may pass a filter, newest first.
+/// The roots of the trees that may pass a filter, in its order.
 fn candidates<'v>(
     view: &'v View,
     filter: &'v TreeFilter,
     search: Option<&Search<'_>>,
     now: Nanos,
-) -> Result<impl Iterator<Item = swarm_index::Result<TurnId>> + use<'v>> {
-    let period = filter.period()?;
+) -> Result<Roots<'v>> {
+    let shortlist = shortlist(view, filter, search, now)?;
+    Ok(match filter.order {
+        Order::Newest => Box::new(newest_first(view, filter, shortlist)?),
+        Order::Oldest => Box::new(newest_first(view, filter, shortlist)?.rev()),
+        _ => Box::new(greatest_first(view, filter, shortlist, now)?.into_iter().map(Ok)),
+    })
+}
+
+/// The only trees that may pass a filter, if it has a condition that their rows do not settle.
+fn shortlist(
+    view: &View,
+    filter: &TreeFilter,
+    search: Option<&Search<'_>>,
+    now: Nanos,
+) -> Result<Option<HashSet<TurnId>>> {
     let mut shortlists = Vec::from_iter(search.map(Search::trees).transpose()?);
     if let Some(rule) = filter.finding {
-        let found = findings::since(view, period.start, now)?.into_iter();
+        let found = findings::since(view, filter.period()?.start, now)?.into_iter();
         shortlists.push(found.filter(|it| it.rule == rule).filter_map(|it| it.tree_id).collect());
     }
     if let Some(revision) = filter.changed_since {
         let changed = view.trees_changed_since(revision)?;
         shortlists.push(HashSet::from_iter(changed.into_iter().map(|(tree, _)| tree)));
     }
-    if let Some(shortlist) = shortlists.into_iter().reduce(|left, right| &left & &right) {
+    Ok(shortlists.into_iter().reduce(|left, right| &left & &right))
+}
+
+fn newest_first<'v>(
+    view: &'v View,
+    filter: &'v TreeFilter,
+    shortlist: Option<HashSet<TurnId>>,
+) -> Result<impl DoubleEndedIterator<Item = swarm_index::Result<TurnId>> + use<'v>> {
+    let period = filter.period()?;
+    if let Some(shortlist) = shortlist {
         let roots = view.roots_among(shortlist)?.into_iter();
         return Ok(Either::Left(
             roots.filter(move |(start, _)| period.contains(start)).map(|(_, root)| Ok(root)),
@@ -250,4 +247,29 @@ fn candidates<'v>(
         true => Either::Left(view.roots(period)),
         false => Either::Right(view.trees(period, admitted)),
     }))
+}
+
+/// Goes by the trees' own rows alone. Of equal trees, the newest comes first.
+fn greatest_first(
+    view: &View,
+    filter: &TreeFilter,
+    shortlist: Option<HashSet<TurnId>>,
+    now: Nanos,
+) -> Result<Vec<TurnId>> {
+    let prices = &view.rules().prices;
+    let measured = view.trees(filter.period()?, |tree| {
+        let root = tree.summary.tree_id;
+        let is_shortlisted = shortlist.as_ref().is_none_or(|it| it.contains(&root));
+        (is_shortlisted && filter.admits(&tree.summary))
+            .then(|| (filter.order.measure(tree, prices, now), root))
+    });
+    let mut measured: Vec<_> = measured.try_collect()?;
+    measured.sort_by(|(left, _), (right, _)| right.total_cmp(left));
+    let roots = measured.into_iter().map(|(_, root)| root);
+    if !filter.all {
+        return Ok(roots.collect());
+    }
+    // Plumbing has no row, and so no measure.
+    let with_plumbing: Vec<_> = newest_first(view, filter, shortlist)?.try_collect()?;
+    Ok(roots.chain(with_plumbing).unique().collect())
 }

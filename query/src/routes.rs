@@ -1,14 +1,13 @@
 //! The ways in which bots were seen to pass work to each other.
 
-use std::cmp::Reverse;
+use std::borrow::Borrow;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::View;
 use swarm_model::time::Nanos;
-use swarm_stitcher::{Link, TreeFacts};
+use swarm_stitcher::{Link, Passage, TreeFacts};
 
 use crate::Result;
 
@@ -28,34 +27,61 @@ pub struct Route {
     pub last_time: Nanos,
 }
 
+/// A route's sender, tool and receiver.
+type Ends<'a> = (&'a str, Option<&'a str>, Option<&'a str>);
+
 /// The routes of the handoffs of a period, the busiest first.
 pub(crate) fn during(view: &View, period: Range<Nanos>) -> Result<Vec<Route>> {
-    let mut routes = HashMap::<_, Route>::default();
-    let has_handoffs = |tree: &TreeFacts| !tree.passages.is_empty();
-    view.each_tree(period.clone(), has_handoffs, |tree| {
-        for passage in &tree.passages {
-            let time = tree.summary.start_time + passage.offset;
-            if !period.contains(&time) {
-                continue;
-            }
-            let key = (passage.from_bot.clone(), passage.tool_name.clone(), passage.to_bot.clone());
-            let route = routes.entry(key).or_default();
-            route.handoffs += 1;
-            route.linked += i64::from(passage.link <= Link::Timing);
-            route.inferred += i64::from(matches!(passage.link, Link::Content | Link::Timing));
-            route.failed += i64::from(passage.outcome.is_failure());
-            route.last_time = route.last_time.max(time);
-        }
+    let parts = view.map_trees(period.clone(), |trees| {
+        let passages = trees.iter().flat_map(|TreeFacts { summary, passages, .. }| {
+            passages.iter().map(|passage| (summary.start_time + passage.offset, passage))
+        });
+        joined(passages.filter(|(time, _)| period.contains(time)).map(|(time, passage)| {
+            let Passage { from_bot, tool_name, to_bot, .. } = passage;
+            ((&**from_bot, tool_name.as_deref(), to_bot.as_deref()), Route::of(passage, time))
+        }))
     })?;
-    let routes = routes
-        .into_iter()
-        .sorted_by_cached_key(|(key, route)| (Reverse(route.handoffs), key.clone()));
-    Ok(routes
-        .map(|((from_bot, tool_name, to_bot), route)| Route {
-            from_bot,
-            tool_name,
-            to_bot,
-            ..route
-        })
-        .collect())
+    let mut routes = joined(parts.iter().flatten().map(|route| (route.ends(), route)));
+    routes.sort_by(|a, b| b.handoffs.cmp(&a.handoffs).then(a.ends().cmp(&b.ends())));
+    Ok(routes)
+}
+
+/// Adds up the routes that have the same ends.
+fn joined<'a>(parts: impl Iterator<Item = (Ends<'a>, impl Borrow<Route>)>) -> Vec<Route> {
+    let mut routes = HashMap::<_, Route>::default();
+    for (ends, part) in parts {
+        routes.entry(ends).or_insert_with(|| Route::between(ends)).add(part.borrow());
+    }
+    routes.into_values().collect()
+}
+
+impl Route {
+    fn between((from_bot, tool_name, to_bot): Ends<'_>) -> Self {
+        let (tool_name, to_bot) = (tool_name.map(Into::into), to_bot.map(Into::into));
+        Self { from_bot: from_bot.into(), tool_name, to_bot, ..Self::default() }
+    }
+
+    /// The counts of one handoff, without its ends.
+    fn of(passage: &Passage, time: Nanos) -> Self {
+        Self {
+            handoffs: 1,
+            linked: (passage.link <= Link::Timing).into(),
+            inferred: matches!(passage.link, Link::Content | Link::Timing).into(),
+            failed: passage.outcome.is_failure().into(),
+            last_time: time,
+            ..Self::default()
+        }
+    }
+
+    fn ends(&self) -> Ends<'_> {
+        (&self.from_bot, self.tool_name.as_deref(), self.to_bot.as_deref())
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.handoffs += other.handoffs;
+        self.linked += other.linked;
+        self.inferred += other.inferred;
+        self.failed += other.failed;
+        self.last_time = self.last_time.max(other.last_time);
+    }
 }

@@ -1,5 +1,6 @@
 //! Conversations: the turns of one bot that share a session id.
 
+use std::mem::take;
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
@@ -9,7 +10,7 @@ use swarm_index::{StoredTurn, View};
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::one_line;
 use swarm_model::time::{LATEST, Nanos};
-use swarm_model::{Purpose, bot, named_enum};
+use swarm_model::{Prices, Purpose, bot, named_enum};
 use swarm_stitcher::{Handoff, Text, Totals, Turn, TurnId};
 
 use crate::load::status_in_tree;
@@ -147,10 +148,10 @@ pub(crate) fn list(view: &View, filter: &SessionFilter) -> Result<Vec<Session>> 
         true => every(view, &bots)?,
         false => latest(view, &bots, period, usize::MAX)?,
     };
-    sessions
-        .sort_by(|left, right| filter.order.measure(right).total_cmp(&filter.order.measure(left)));
-    sessions.truncate(filter.limit.unwrap_or(usize::MAX));
-    Ok(sessions)
+    let measures = sessions.iter().map(|session| filter.order.measure(session)).enumerate();
+    // Sessions are large, so only their positions are sorted.
+    let ranked = measures.sorted_by(|(_, left), (_, right)| right.total_cmp(left));
+    Ok(ranked.take(filter.limit.unwrap_or(usize::MAX)).map(|(at, _)| take(&mut sessions[at])).collect())
 }
 
 /// The sessions that were last active in a period. It reads their turns, and the period's only as far
@@ -181,19 +182,18 @@ fn latest(
 
 /// All the sessions, in one pass over the turns. The most recently active come first.
 fn every(view: &View, bots: &[String]) -> Result<Vec<Session>> {
-    let (mut sessions, mut position) = (HashMap::<_, (usize, Session)>::default(), 0);
-    let mut outcome = Ok(());
-    view.each_turn_starting(0..Nanos::MAX, |stored| {
-        if let Some(name) = name_of(stored, bots).filter(|_| outcome.is_ok()) {
-            let (latest_turn, session) = sessions.entry(name).or_default();
-            outcome = session.add(view, stored);
-            (*latest_turn, position) = (position, position + 1);
-        }
-    })?;
-    outcome?;
+    let prices = &view.rules().prices;
+    let share = |stored: &StoredTurn| Some((name_of(stored, bots)?, Share::of(stored, prices)));
+    let mut sessions = HashMap::<_, (usize, Box<Session>)>::default();
+    for (position, found) in view.latest_turns(0..Nanos::MAX, share).rev().enumerate() {
+        let (name, share) = found?;
+        let (latest_turn, session) = sessions.entry(name).or_default();
+        session.add(view, share)?;
+        *latest_turn = position;
+    }
     let conversations = sessions.into_values().filter(|(_, session)| session.is_conversation());
     let oldest_first = conversations.sorted_unstable_by_key(|(latest_turn, _)| *latest_turn);
-    Ok(oldest_first.rev().map(|(_, session)| session).collect())
+    Ok(oldest_first.rev().map(|(_, session)| *session).collect())
 }
 
 /// The bot and the id of a turn's session, if it has one and is of one of some bots.
@@ -248,30 +248,56 @@ fn id_beginning(view: &View, bots: &[String], start: &str) -> Result<String> {
     Err(failure.into())
 }
 
+/// What one turn adds to its session. It needs no view, so any core can work it out.
+struct Share {
+    /// The session, if it had this turn alone.
+    alone: Session,
+    /// The turn with its root, if it has not ended. Its tree may show that it was interrupted.
+    unended: Option<Box<(TurnId, Turn)>>,
+}
+
+impl Share {
+    fn of(stored: &StoredTurn, prices: &Prices) -> Self {
+        let turn = &stored.facts.turn;
+        let is_counted = turn.purpose == Purpose::Conversation;
+        let alone = Session {
+            session_id: turn.session_id.clone().unwrap_or_default(),
+            bot: turn.bot.clone(),
+            start_time: turn.start_time,
+            end_time: turn.end_time,
+            turns: is_counted.into(),
+            failed_turns: (is_counted && turn.status.is_failure()).into(),
+            requests: (is_counted && stored.is_root()).into(),
+            message: turn.message.clone(),
+            totals: turn.totals.priced(&stored.facts.bill, prices),
+        };
+        let is_unended = is_counted && !turn.is_complete();
+        Self { alone, unended: is_unended.then(|| Box::new((stored.tree_id, turn.clone()))) }
+    }
+}
+
 impl Session {
     fn of(view: &View, turns: &[StoredTurn]) -> Result<Self> {
-        let mut session = Self::default();
-        turns.iter().try_for_each(|stored| session.add(view, stored))?;
+        let (mut session, prices) = (Self::default(), &view.rules().prices);
+        turns.iter().try_for_each(|stored| session.add(view, Share::of(stored, prices)))?;
         Ok(session)
     }
 
     /// Turns are added in order of start.
-    fn add(&mut self, view: &View, stored: &StoredTurn) -> Result<()> {
-        let (turn, prices) = (&stored.facts.turn, &view.rules().prices);
+    fn add(&mut self, view: &View, Share { mut alone, unended }: Share) -> Result<()> {
+        if let Some((root, turn)) = unended.as_deref() {
+            alone.failed_turns = status_in_tree(view, *root, turn)?.is_failure().into();
+        }
         if self.bot.is_empty() {
-            self.bot.clone_from(&turn.bot);
-            self.session_id = turn.session_id.clone().unwrap_or_default();
-            self.start_time = turn.start_time;
+            *self = alone;
+            return Ok(());
         }
-        self.end_time = self.end_time.max(turn.end_time);
-        self.totals = self.totals.plus(turn.totals.priced(&stored.facts.bill, prices));
-        self.message = self.message.take().or_else(|| turn.message.clone());
-        if turn.purpose == Purpose::Conversation {
-            self.turns += 1;
-            self.failed_turns +=
-                i64::from(status_in_tree(view, stored.tree_id, turn)?.is_failure());
-            self.requests += i64::from(stored.is_root());
-        }
+        self.end_time = self.end_time.max(alone.end_time);
+        self.totals = self.totals.plus(alone.totals);
+        self.message = self.message.take().or(alone.message);
+        self.turns += alone.turns;
+        self.failed_turns += alone.failed_turns;
+        self.requests += alone.requests;
         Ok(())
     }
 

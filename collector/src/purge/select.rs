@@ -81,10 +81,9 @@ impl Purge {
 
 /// The records of a bot's turns and of the turns that repeat those, with their log records, in order.
 fn records_of_turns(view: &View, bot: &str) -> swarm_index::Result<Vec<Seq>> {
-    let (mut trees, mut records) = (Vec::new(), BTreeMap::new());
-    view.each_turn_starting(i64::MIN..i64::MAX, |stored| {
-        trees.extend((stored.facts.turn.bot == bot).then_some(stored.tree_id));
-    })?;
+    let tree_if_own = |it: &StoredTurn| (it.facts.turn.bot == bot).then_some(it.tree_id);
+    let trees: Vec<_> = view.latest_turns(i64::MIN..i64::MAX, tree_if_own).rev().try_collect()?;
+    let mut records = BTreeMap::new();
     for tree in trees.into_iter().unique() {
         let turns = view.turns_of_tree(tree)?;
         let own = turns.iter().filter(|stored| stored.facts.turn.bot == bot);

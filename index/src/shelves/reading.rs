@@ -1,6 +1,7 @@
 //! Reads many shelves in order. Nearly all of that work is to unpack them, which every core shares.
 
 use std::ops::Deref;
+use std::slice;
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -11,9 +12,9 @@ use crate::Result;
 use crate::row::Row;
 use crate::shelf::Shelf;
 
-/// A listing usually stops within this many shelves of its first or its last.
-const SHELVES_READ_SINGLY: usize = 4;
-const SHELVES_AT_ONCE: usize = 32;
+/// So many are unpacked together, by one core.
+const SHELVES_IN_RUN: usize = 4;
+const SHELVES_AT_ONCE: usize = 128;
 
 impl<Db: Deref<Target = Connection>> Shelves<Db> {
     /// What `pick` makes of the rows of some shelves. They are read as they are reached, from either end.
@@ -22,48 +23,48 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
         ids: Result<Vec<ShelfId>>,
         pick: impl Fn(&Row) -> Option<T> + Sync,
     ) -> impl DoubleEndedIterator<Item = Result<T>> {
-        let picked = move |shelf: &Shelf| Vec::from_iter(shelf.rows.iter().filter_map(&pick));
+        let picked = move |shelves: &[Shelf]| {
+            Vec::from_iter(shelves.iter().flat_map(|shelf| &shelf.rows).filter_map(&pick))
+        };
         let read = move |ids: Result<Vec<ShelfId>>| match ids?[..] {
-            [only] => Ok(vec![self.with_open(only, &picked)?]),
-            ref several => self.map_each(several, |shelf| picked(&shelf)),
+            [only] => Ok(vec![self.with_open(only, |shelf| picked(slice::from_ref(shelf)))?]),
+            ref several => self.map_runs(several, &picked),
         };
         let batches = [ids.map(|ids| in_batches(&ids))].into_iter().flatten_ok();
         batches.map(read).flatten_ok().flatten_ok()
     }
 
-    /// Visits the rows of some shelves that pass a test, in order. The others are dropped by the core
-    /// that unpacked them.
-    pub fn visit(
+    /// What `work` makes of each run of a few of these shelves, in order.
+    pub fn map_runs<T: Send>(
         &self,
         ids: &[ShelfId],
-        test: impl Fn(&Row) -> bool + Sync,
-        mut visit: impl FnMut(&Row),
-    ) -> Result<()> {
-        for ids in ids.chunks(SHELVES_AT_ONCE) {
-            let passing = |shelf: Shelf| Vec::from_iter(shelf.rows.into_iter().filter(&test));
-            self.map_each(ids, passing)?.into_iter().flatten().for_each(|row| visit(&row));
-        }
-        Ok(())
-    }
-
-    fn map_each<T: Send>(
-        &self,
-        ids: &[ShelfId],
-        work: impl Fn(Shelf) -> T + Sync,
+        work: impl Fn(&[Shelf]) -> T + Sync,
     ) -> Result<Vec<T>> {
-        let packed = self.copy(ids)?.contents;
-        let work = |packed: &Vec<u8>| Shelf::unpack(packed).map(&work);
-        let done: Option<Vec<T>> = match ids.len() {
-            ..=SHELVES_READ_SINGLY => packed.iter().map(work).collect(),
-            _ => packed.par_iter().map(work).collect(),
+        let work = |packed: &[Vec<u8>]| {
+            let shelves: Option<Vec<_>> = packed.iter().map(|it| Shelf::unpack(it)).collect();
+            Some(work(&shelves?))
         };
-        done.ok_or_else(|| damage(&self.found_damage))
+        let mut results = Vec::new();
+        for ids in ids.chunks(SHELVES_AT_ONCE) {
+            let packed = self.copy(ids)?.contents;
+            let done: Option<Vec<T>> = match ids.len() {
+                ..=SHELVES_IN_RUN => work(&packed).map(|only| vec![only]),
+                _ => packed.par_chunks(SHELVES_IN_RUN).map(work).collect(),
+            };
+            results.extend(done.ok_or_else(|| damage(&self.found_damage))?);
+        }
+        Ok(results)
     }
 }
 
+/// A listing usually stops near its first shelf or its last, so batches grow towards the middle.
 fn in_batches(ids: &[ShelfId]) -> Vec<Vec<ShelfId>> {
-    let (first, rest) = ids.split_at(SHELVES_READ_SINGLY.min(ids.len()));
-    let (middle, last) = rest.split_at(rest.len().saturating_sub(SHELVES_READ_SINGLY));
-    let batches = first.chunks(1).chain(middle.chunks(SHELVES_AT_ONCE)).chain(last.chunks(1));
-    batches.map(<[_]>::to_vec).collect()
+    let (mut rest, mut batches) = (ids, Vec::new());
+    while !rest.is_empty() {
+        let from_an_end = (ids.len() - rest.len()).min(rest.len());
+        let (batch, later) = rest.split_at((from_an_end / 2).clamp(1, SHELVES_AT_ONCE));
+        batches.push(batch.to_vec());
+        rest = later;
+    }
+    batches
 }

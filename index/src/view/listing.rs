@@ -19,7 +19,7 @@ impl View {
         &self,
         period: Range<Nanos>,
         pick: impl Fn(&StoredTurn) -> Option<T> + Sync,
-    ) -> impl Iterator<Item = Result<T>> {
+    ) -> impl DoubleEndedIterator<Item = Result<T>> {
         let starts = period.clone();
         let listed = move |row: &Row| pick(row.turn().filter(|it| is_listed(it, &period))?);
         self.rows.shelves.oldest_first(Family::Turns, starts, listed).rev()
@@ -63,6 +63,6 @@ impl View {
     }
 }
 
-pub(super) fn is_listed(StoredTurn { facts, .. }: &StoredTurn, period: &Range<Nanos>) -> bool {
+fn is_listed(StoredTurn { facts, .. }: &StoredTurn, period: &Range<Nanos>) -> bool {
     period.contains(&facts.turn.start_time) && !facts.is_plumbing() && !facts.is_folded()
 }

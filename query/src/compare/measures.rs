@@ -31,17 +31,17 @@ impl Request {
         period: &Range<Nanos>,
         now: Nanos,
     ) -> Result<(Vec<Self>, Tallies)> {
-        let (prices, mut requests) = (&view.rules().prices, Vec::new());
-        let tallies = Tallies::of(view, period, now, |TreeFacts { summary, bill, .. }| {
-            if bot.is_none() && period.contains(&summary.start_time) && !summary.is_open {
-                requests.push(Self {
-                    tree_id: summary.tree_id,
-                    has_failed: summary.status.is_failure(),
-                    duration_ms: summary.duration_ms,
-                    totals: summary.totals.priced(bill, prices),
-                });
-            }
-        })?;
+        let prices = &view.rules().prices;
+        let of_tree = |TreeFacts { summary, bill, .. }: &TreeFacts| {
+            let counts = bot.is_none() && period.contains(&summary.start_time) && !summary.is_open;
+            counts.then(|| Self {
+                tree_id: summary.tree_id,
+                has_failed: summary.status.is_failure(),
+                duration_ms: summary.duration_ms,
+                totals: summary.totals.priced(bill, prices),
+            })
+        };
+        let (tallies, mut requests) = Tallies::beside(view, period, now, of_tree)?;
         if let Some(bot) = bot {
             let mut by_tree = HashMap::<TurnId, Vec<Turn>>::default();
             let mut running = HashSet::default();

@@ -125,7 +125,7 @@ impl Reader {
         let _deciding = DECIDING.lock();
         let mut triage = Triage::read(self.folder())?;
         let always = period(None, None)?;
-        let tallies = Tallies::of(&self.view()?, &always, now, |_| {})?;
+        let tallies = Tallies::of(&self.view()?, &always, now)?;
         let problems = groups(&tallies, &always, &triage, now);
         let mut decided: Vec<_> = ids.iter().map(|id| named(&problems, id)).try_collect()?;
         for problem in &mut decided {
@@ -146,7 +146,7 @@ pub(crate) fn list(
     now: Nanos,
 ) -> Result<Vec<ProblemGroup>> {
     let period = period(filter.since, filter.until)?;
-    let mut problems = groups(&Tallies::of(view, &period, now, |_| {})?, &period, triage, now);
+    let mut problems = groups(&Tallies::of(view, &period, now)?, &period, triage, now);
     problems.retain(|it| filter.bot.as_ref().is_none_or(|bot| it.signature.concerns(bot)));
     if problems.is_empty() {
         bots::refuse_unknown(view, filter.bot.as_deref())?;

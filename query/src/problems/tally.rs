@@ -8,7 +8,7 @@ use swarm_index::View;
 use swarm_model::SpanId;
 use swarm_model::time::Nanos;
 use swarm_stitcher::findings::{Finding, due_in};
-use swarm_stitcher::{TreeFacts, TurnId};
+use swarm_stitcher::{Rules, TreeFacts, TurnId};
 
 use super::{Example, Signature};
 use crate::{Result, denials, findings};
@@ -44,27 +44,31 @@ pub(crate) struct Tallies {
 }
 
 impl Tallies {
-    /// `visit` is shown each tree too, which saves its caller a second pass over them.
-    pub fn of(
+    pub fn of(view: &View, period: &Range<Nanos>, now: Nanos) -> Result<Self> {
+        Ok(Self::beside(view, period, now, |_| None::<()>)?.0)
+    }
+
+    /// Also gives what `pick` makes of the trees, which saves the caller a second pass over them.
+    pub fn beside<T: Send>(
         view: &View,
         period: &Range<Nanos>,
         now: Nanos,
-        mut visit: impl FnMut(&TreeFacts),
-    ) -> Result<Self> {
-        let mut all = Self::default();
-        let every = |_: &TreeFacts| true;
-        view.each_tree(period.clone(), every, |tree| {
-            visit(tree);
-            all.tree_starts.push(tree.summary.start_time);
-            let due = due_in(tree, view.rules(), period.start, now);
-            for finding in due.filter(|it| it.time < period.end) {
-                all.add_finding(&finding);
-            }
-            for error in tree.errors.iter().filter(|it| period.contains(&it.fault.time)) {
-                let (tally, fault) = (all.tally(error), &error.fault);
-                tally.add(fault.time, Some(tree.summary.tree_id), fault.span_id, &fault.excerpt);
-            }
+        pick: impl Fn(&TreeFacts) -> Option<T> + Sync,
+    ) -> Result<(Self, Vec<T>)> {
+        let rules = view.rules();
+        let parts = view.map_trees(period.clone(), |trees| {
+            let mut part = Self::default();
+            trees.iter().for_each(|tree| part.add_tree(tree, rules, period, now));
+            (part, Vec::from_iter(trees.into_iter().filter_map(&pick)))
         })?;
+        let (mut all, mut picked) = (Self::default(), Vec::new());
+        for (part, picked_in_part) in parts {
+            all.tree_starts.extend(part.tree_starts);
+            for (signature, tally) in part.by_signature {
+                all.tally(signature).add_later_trees(tally);
+            }
+            picked.extend(picked_in_part);
+        }
         for denial in denials::with_trees(view, period.clone())? {
             let request = [&denial.method, &denial.host, &denial.path].into_iter().flatten();
             let detail = format!("refused {}", request.format(" "));
@@ -75,7 +79,18 @@ impl Tallies {
                 all.add_finding(&finding);
             }
         }
-        Ok(all)
+        Ok((all, picked))
+    }
+
+    fn add_tree(&mut self, tree: &TreeFacts, rules: &Rules, period: &Range<Nanos>, now: Nanos) {
+        self.tree_starts.push(tree.summary.start_time);
+        for finding in due_in(tree, rules, period.start, now).filter(|it| it.time < period.end) {
+            self.add_finding(&finding);
+        }
+        for error in tree.errors.iter().filter(|it| period.contains(&it.fault.time)) {
+            let (tally, fault) = (self.tally(error), &error.fault);
+            tally.add(fault.time, Some(tree.summary.tree_id), fault.span_id, &fault.excerpt);
+        }
     }
 
     fn tally(&mut self, occurrence: impl Into<Signature>) -> &mut Tally {
@@ -102,11 +117,21 @@ impl Tally {
             None => self.times_outside_trees.push(time),
         }
         if tree_id.is_none() || self.examples.iter().all(|it| it.tree_id != tree_id) {
-            let position = self.examples.partition_point(|it| it.time > time);
-            self.examples
-                .insert(position, Example { time, tree_id, span_id, detail: detail.into() });
-            self.examples.truncate(EXAMPLES);
+            self.add_example(Example { time, tree_id, span_id, detail: detail.into() });
         }
+    }
+
+    fn add_later_trees(&mut self, later: Self) {
+        self.times.extend(later.times);
+        self.trees.extend(later.trees);
+        self.times_outside_trees.extend(later.times_outside_trees);
+        later.examples.into_iter().rev().for_each(|example| self.add_example(example));
+    }
+
+    fn add_example(&mut self, example: Example) {
+        let position = self.examples.partition_point(|it| it.time > example.time);
+        self.examples.insert(position, example);
+        self.examples.truncate(EXAMPLES);
     }
 
     /// An instant for each time that it came about independently: once in a tree, and outside any,

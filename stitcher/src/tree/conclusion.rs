@@ -42,9 +42,12 @@ pub struct Summary {
 impl Summary {
     /// Makes the duration of a request that is still open count up to an instant.
     pub fn count_until(&mut self, now: Nanos) {
-        if self.is_open {
-            self.duration_ms = Some(time::as_millis(now.max(self.end_time) - self.start_time));
-        }
+        self.duration_ms = self.duration_ms_at(now);
+    }
+
+    pub fn duration_ms_at(&self, now: Nanos) -> Option<f64> {
+        let so_far = || time::as_millis(now.max(self.end_time) - self.start_time);
+        self.is_open.then(so_far).or(self.duration_ms)
     }
 
     pub fn has_failure(&self) -> bool {
