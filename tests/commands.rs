@@ -2,9 +2,9 @@
 
 mod agreement;
 mod attributes;
+mod column_filters;
 mod duckdb;
 mod errors;
-mod labels;
 mod leaks;
 pub mod mcp;
 mod sql_limits;

@@ -151,7 +151,10 @@ pub(crate) fn list(view: &View, filter: &SessionFilter) -> Result<Vec<Session>> 
     let measures = sessions.iter().map(|session| filter.order.measure(session)).enumerate();
     // Sessions are large, so only their positions are sorted.
     let ranked = measures.sorted_by(|(_, left), (_, right)| right.total_cmp(left));
-    Ok(ranked.take(filter.limit.unwrap_or(usize::MAX)).map(|(at, _)| take(&mut sessions[at])).collect())
+    Ok(ranked
+        .take(filter.limit.unwrap_or(usize::MAX))
+        .map(|(at, _)| take(&mut sessions[at]))
+        .collect())
 }
 
 /// The sessions that were last active in a period. It reads their turns, and the period's only as far

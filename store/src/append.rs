@@ -6,7 +6,7 @@ use bytes::Bytes;
 use swarm_model::wire;
 
 use crate::error::At;
-use crate::log::{Entry, Log, PackedRequest};
+use crate::log::{Log, PackedRequest, PendingFrame};
 use crate::memtable::Interner;
 use crate::pack::{self, Packed};
 use crate::rows::Rows;
@@ -144,7 +144,7 @@ impl Store {
         let entries = Vec::from_iter(group.iter().map(|Pending { batch, for_log, .. }| {
             let first_seq = next_seq;
             next_seq += batch.spans() as u64;
-            Entry { first_seq, batch, packed: for_log }
+            PendingFrame { first_seq, batch, packed: for_log }
         }));
         writer.log.append(&entries)?;
         self.high_water.note_seq(next_seq);

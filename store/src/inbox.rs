@@ -3,22 +3,31 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use crate::error::At;
-use crate::log::{self, Condition, Entry, Log};
+use crate::log::{self, Condition, Log, PendingFrame, Repeats};
 use crate::{Batch, Options, Result, Seq, files};
 
 pub(crate) const FOLDER: &str = "inbox";
+/// To read a file takes memory for each distinct long text in it.
+const REQUEST_BYTES_PER_FILE: usize = 64 << 20;
 
 /// One process has a store's inbox at a time.
 pub struct Inbox {
     store: PathBuf,
     options: Options,
-    /// The log, and the number of its next request.
-    log: Mutex<(Log, Seq)>,
+    repeats: Arc<Repeats>,
+    writer: Mutex<Writer>,
     _lock: File,
+}
+
+struct Writer {
+    log: Log,
+    next_request: Seq,
+    request_bytes_in_file: usize,
 }
 
 impl Inbox {
@@ -29,11 +38,12 @@ impl Inbox {
             return Ok(None);
         };
         let log = Log::new(folder);
-        let next = log.files()?.last().map_or(0, |(number, _)| number + 1);
+        let next_request = log.files()?.last().map_or(0, |(number, _)| number + 1);
         Ok(Some(Self {
             store: store.to_owned(),
             options,
-            log: Mutex::new((log, next)),
+            repeats: log.repeats.clone(),
+            writer: Mutex::new(Writer { log, next_request, request_bytes_in_file: 0 }),
             _lock: lock,
         }))
     }
@@ -57,17 +67,21 @@ impl Inbox {
             return Ok(());
         }
         self.options.ensure_room(&self.store)?;
-        let repeats = self.log.lock().0.repeats.clone();
-        let packed = repeats.pack(batch.request(), batch.runs()).at(&self.store)?;
-        let (log, next) = &mut *self.log.lock();
-        *next += 1;
-        log.append(&[Entry { first_seq: *next - 1, batch, packed: &packed }])
+        let packed = self.repeats.pack(batch.request(), batch.runs()).at(&self.store)?;
+        let Writer { log, next_request, request_bytes_in_file } = &mut *self.writer.lock();
+        if *request_bytes_in_file >= REQUEST_BYTES_PER_FILE {
+            log.roll();
+            *request_bytes_in_file = 0;
+        }
+        *request_bytes_in_file += batch.request().len();
+        *next_request += 1;
+        log.append(&[PendingFrame { first_seq: *next_request - 1, batch, packed: &packed }])
     }
 
     /// Gives each request to `store`, and deletes each file once all of it is stored. After a crash
     /// some are given again, and become copies, which merge.
     pub fn drain(&self, mut store: impl FnMut(Batch) -> Result<()>) -> Result<()> {
-        let (log, _) = &mut *self.log.lock();
+        let Writer { log, .. } = &mut *self.writer.lock();
         log.roll();
         for (_, path) in log.files()? {
             let mut is_all_read = true;

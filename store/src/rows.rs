@@ -27,11 +27,11 @@ pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
 });
 
 /// The text columns that have few distinct values.
-pub const LABELS: [&str; 9] =
+pub const DICTIONARY_COLUMNS: [&str; 9] =
     ["bot", "name", "kind", "source", "status", "model", "provider", "tool_name", "purpose"];
 
 pub(crate) static SCHEMA_WITH_DICTIONARIES: LazyLock<SchemaRef> = LazyLock::new(|| {
-    let field = |field: &FieldRef| match LABELS.contains(&field.name().as_str()) {
+    let field = |field: &FieldRef| match DICTIONARY_COLUMNS.contains(&field.name().as_str()) {
         true => {
             Arc::new(Field::new_dictionary(field.name(), DataType::Int32, DataType::Utf8, true))
         }

@@ -9,7 +9,7 @@ use arrow::array::{
 };
 use serde::{Deserialize, Serialize};
 use swarm_model::time::Nanos;
-use swarm_store::rows::LABELS;
+use swarm_store::rows::DICTIONARY_COLUMNS;
 
 use crate::Detail;
 
@@ -87,7 +87,7 @@ impl<H> Column<H> {
     pub fn read(&self, rows: &[Row<'_, H>]) -> ArrayRef {
         let rows = rows.iter().copied();
         match self.cell {
-            Cell::Text(cell) if LABELS.contains(&self.name) => {
+            Cell::Text(cell) if DICTIONARY_COLUMNS.contains(&self.name) => {
                 Arc::new(StringViewArray::from_iter(rows.map(cell)))
             }
             Cell::Text(cell) => Arc::new(StringArray::from_iter(rows.map(cell))),

@@ -12,13 +12,13 @@ use swarm_model::SpanId;
 use swarm_model::time::{LATEST, Nanos};
 use swarm_stitcher::TurnId;
 use swarm_store::SoughtValues;
-use swarm_store::rows::LABELS;
+use swarm_store::rows::DICTIONARY_COLUMNS;
 
 use super::attributes;
 use crate::{Result, find};
 
 /// A column is compared once with each, so a longer list is left to DataFusion.
-const MAX_LABELS: usize = 8;
+const MAX_FILTER_VALUES: usize = 8;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Selection {
@@ -27,7 +27,7 @@ pub(super) struct Selection {
     /// An id column, and the only values that it may have.
     ids: Option<(IdKind, Vec<String>)>,
     /// Columns of few distinct texts, each with the only values that it may have.
-    pub labels: Vec<(String, Vec<String>)>,
+    pub column_filters: Vec<(String, Vec<String>)>,
     /// The only keys of `attributes` that the query looks up, if it uses that column in no other way.
     pub attribute_keys: Option<Vec<String>>,
     /// The only values that some attribute may have.
@@ -69,13 +69,13 @@ impl Selection {
         let attribute_values = lists()
             .filter(|(subject, _)| is_attribute_text(subject))
             .find_map(|(_, values)| SoughtValues::new(values));
-        let labels = lists().filter(|(_, values)| values.len() <= MAX_LABELS).filter_map(
+        let filters = lists().filter(|(_, values)| values.len() <= MAX_FILTER_VALUES).filter_map(
             |(subject, values)| {
                 let name = subject.try_as_col()?.name();
-                LABELS.contains(&name).then(|| (name.to_owned(), values))
+                DICTIONARY_COLUMNS.contains(&name).then(|| (name.to_owned(), values))
             },
         );
-        Self { period, ids, labels: labels.collect(), attribute_keys, attribute_values }
+        Self { period, ids, column_filters: filters.collect(), attribute_keys, attribute_values }
     }
 
     /// Whether few enough trees are selected that reading them beats a scan.

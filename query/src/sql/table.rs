@@ -134,7 +134,7 @@ pub(super) fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> R
     Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
 }
 
-/// A batch whose labels may still be as they are stored. Those are quicker to pass to another
+/// A batch whose dictionary columns may still be as they are stored. Those are quicker to pass to another
 /// process, which has [`expanded`] give them the schema's type.
 pub(super) fn compact_batch(
     schema: &Schema,
@@ -154,10 +154,10 @@ pub(super) fn expanded(compact: &RecordBatch, schema: &SchemaRef) -> Result<Reco
     batch(schema.clone(), columns.collect::<Result<_>>()?, compact.num_rows())
 }
 
-pub(super) fn as_views(labels: &ArrayRef) -> Result<ArrayRef> {
-    Ok(match labels.as_any_dictionary_opt() {
-        // This makes a view of each distinct label once, where a cast would for each row.
+pub(super) fn as_views(texts: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match texts.as_any_dictionary_opt() {
+        // This makes a view of each distinct text once, where a cast would for each row.
         Some(dictionary) => take(&as_views(dictionary.values())?, dictionary.keys(), None)?,
-        None => cast(labels, &DataType::Utf8View)?,
+        None => cast(texts, &DataType::Utf8View)?,
     })
 }

@@ -20,6 +20,7 @@ use crate::rows::BODY;
 pub(crate) const COLUMN: &str = "labels";
 
 const MAX_VALUES: usize = 64;
+const MAX_VALUE_BYTES: usize = 256;
 /// A segment with more keys or a longer one gets no labels, since its footer lists the other keys.
 const MAX_KEYS: usize = 512;
 const MAX_KEY_BYTES: usize = 256;
@@ -32,7 +33,7 @@ pub(crate) struct Labels {
     /// One for each record.
     pub column: DictionaryArray<Int32Type>,
     /// The keys that some record has and that are no labels, as JSON escapes them.
-    pub other_keys: Vec<String>,
+    pub unlabelled_keys: Vec<String>,
 }
 
 /// Whether a key is part of a flattened list, as `messages.3.role` is. Those are never labels, since
@@ -70,7 +71,7 @@ impl Labels {
         let others = census.keys.iter().filter(|(_, values)| values.is_none());
         Some(Self {
             column: DictionaryArray::try_new(positions, Arc::new(bodies)).ok()?,
-            other_keys: others.map(|(key, _)| (*key).to_owned()).collect(),
+            unlabelled_keys: others.map(|(key, _)| (*key).to_owned()).collect(),
         })
     }
 }
@@ -103,7 +104,8 @@ impl<'b> Census<'b> {
         let (key_position, values) =
             (entry.index(), entry.or_insert_with(|| Some(IndexSet::default())));
         let (value_position, is_new) = values.as_mut()?.insert_full(value);
-        if is_new && (value_position == MAX_VALUES || value.contains(HOLE)) {
+        let is_long = || value.len() > MAX_VALUE_BYTES || value.contains(HOLE);
+        if is_new && (value_position == MAX_VALUES || is_long()) {
             *values = None;
             return None;
         }

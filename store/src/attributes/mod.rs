@@ -2,58 +2,25 @@
 
 pub(crate) mod labels;
 mod members;
+mod shared_bodies;
+mod sought;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int32Array, RecordBatch, StringArray, StringBuilder,
-};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::{filter, filter_record_batch, take};
-use arrow::datatypes::{Int32Type, Schema};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringBuilder};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::Schema;
 use foldhash::HashMap;
-use memchr::memmem::Finder;
-use serde::{Deserialize, Serialize};
 
 use self::members::Members;
-use crate::pieces::{HOLE, MIN_PIECE_BYTES};
+use self::shared_bodies::SharedBodies;
+pub use self::sought::SoughtValues;
+use crate::pieces::HOLE;
 use crate::rewrite::filtered;
 use crate::rows::{BODY, SCHEMA};
-use crate::segment::holes;
 use crate::snapshot::{Batches, within};
 use crate::{Part, Result, Seq, Snapshot, json, rows};
-
-/// A body is searched once for each value, so with many values it is quicker to parse it.
-const MAX_SOUGHT_VALUES: usize = 16;
-
-/// Values, one of which an attribute must have. Each stands in a stored body exactly as it is
-/// written here, so a body without any of them need not be parsed.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SoughtValues(Vec<String>);
-
-impl SoughtValues {
-    /// Nothing, if there are too many, or a body may hold one in another spelling or as a piece.
-    pub fn new(values: Vec<String>) -> Option<Self> {
-        let is_stored_as_written = |value: &String| {
-            let is_fraction = value.parse::<f64>().is_ok() && value.parse::<i64>().is_err();
-            value.len() < MIN_PIECE_BYTES
-                && json::escaped(value) == *value
-                && !value.starts_with(['[', '{'])
-                && !is_fraction
-        };
-        let is_worth_seeking = values.len() <= MAX_SOUGHT_VALUES;
-        (is_worth_seeking && values.iter().all(is_stored_as_written)).then_some(Self(values))
-    }
-
-    /// For each JSON text, whether it may have one of the values.
-    fn may_be_in(&self, texts: &StringArray) -> BooleanBuffer {
-        let finders = Vec::from_iter(self.0.iter().map(Finder::new));
-        BooleanBuffer::collect_bool(texts.len(), |row| {
-            finders.iter().any(|finder| finder.find(texts.value(row).as_bytes()).is_some())
-        })
-    }
-}
 
 impl Snapshot {
     /// What [`Part::scan_with_attributes`] gives for some records, which are in order.
@@ -142,55 +109,6 @@ fn picking(
         }
         with_objects(batch, Arc::new(objects.finish()))
     }))
-}
-
-/// A few hundred texts that stand for all the bodies of a segment, so that each is parsed once: its
-/// [`labels`], or else the bodies themselves, which with their ids and tokens cut out may be that few.
-struct SharedBodies {
-    /// For each record, the position of its body among the distinct ones.
-    positions: Int32Array,
-    objects: StringArray,
-    may_hold: Vec<bool>,
-}
-
-impl SharedBodies {
-    /// Nothing, if the segment has no such texts, or what they lack may matter to these keys.
-    fn of(part: &Part, keys: &[String], values: Option<&SoughtValues>) -> Result<Option<Self>> {
-        let Some(segment) = part.segment() else { return Ok(None) };
-        let is_label = |others: Vec<String>| {
-            !keys.iter().any(|key| labels::is_in_list(key) || others.contains(&json::escaped(key)))
-        };
-        let column =
-            if segment.keys_beside_labels()?.is_some_and(is_label) { labels::COLUMN } else { BODY };
-        let Some(distinct) = segment.as_dictionary(column)? else { return Ok(None) };
-        let distinct = distinct.as_dictionary::<Int32Type>();
-        let (bodies, mut reader) = (distinct.values().as_string::<i32>(), Reader::new(keys));
-        let mut objects = StringBuilder::new();
-        for body in bodies.iter().flatten() {
-            match reader.object(body).filter(|object| !holes::are_in(object)) {
-                Some(object) => objects.append_option(unless_long(object)),
-                None => return Ok(None),
-            }
-        }
-        let all = || BooleanBuffer::new_set(bodies.len());
-        let may_hold = values.map_or_else(all, |values| values.may_be_in(bodies)).iter().collect();
-        Ok(Some(Self { positions: distinct.keys().clone(), objects: objects.finish(), may_hold }))
-    }
-
-    /// The batches are all of the segment's, in order.
-    fn add_to(self, batches: Batches) -> Batches {
-        let mut done = 0;
-        Box::new(batches.map(move |batch| {
-            let batch = batch?;
-            let positions = self.positions.slice(done, batch.num_rows());
-            done += batch.num_rows();
-            let may_hold = |row| self.may_hold[positions.value(row) as usize];
-            let are_kept =
-                BooleanArray::new(BooleanBuffer::collect_bool(positions.len(), may_hold), None);
-            let objects = take(&self.objects, &filter(&positions, &are_kept)?, None)?;
-            with_objects(filter_record_batch(&batch, &are_kept)?, objects)
-        }))
-    }
 }
 
 fn with_objects(batch: RecordBatch, objects: ArrayRef) -> Result<RecordBatch> {

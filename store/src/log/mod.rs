@@ -34,7 +34,7 @@ pub(crate) struct Frame {
 }
 
 /// A request to append. It is packed beforehand, since that is too slow to do under a lock.
-pub(crate) struct Entry<'a> {
+pub(crate) struct PendingFrame<'a> {
     pub first_seq: Seq,
     pub batch: &'a Batch,
     pub packed: &'a PackedRequest,
@@ -68,7 +68,7 @@ impl Log {
     }
 
     /// Once this returns `Ok`, the requests survive power loss.
-    pub fn append(&mut self, entries: &[Entry<'_>]) -> Result<()> {
+    pub fn append(&mut self, entries: &[PendingFrame<'_>]) -> Result<()> {
         let Some(first) = entries.first() else { return Ok(()) };
         // Taken, so that after a failure, when the file's state is unknown, a new one is begun.
         let (mut file, length) = match self.current.take() {
@@ -76,10 +76,11 @@ impl Log {
             None => (self.create(first.first_seq).at(&self.folder)?, 0),
         };
         let (mut frames, mut fitting) = (Vec::new(), Vec::new());
-        for &Entry { first_seq, batch, packed } in entries {
+        for &PendingFrame { first_seq, batch, packed } in entries {
             if self.repeats.fits_file(packed) {
+                let start = length + frames.len() as u64;
                 put_frame(first_seq, batch.envelope(), packed, &mut frames);
-                fitting.push(packed);
+                fitting.push((packed, start..length + frames.len() as u64));
             } else {
                 let again = self.repeats.pack(batch.request(), batch.runs()).at(&self.folder)?;
                 put_frame(first_seq, batch.envelope(), &again, &mut frames);
@@ -90,7 +91,7 @@ impl Log {
             let _ = file.set_len(length);
             return Err(error).at(&self.folder);
         }
-        fitting.into_iter().for_each(|packed| self.repeats.note_written(packed));
+        fitting.into_iter().for_each(|(packed, bytes)| self.repeats.note_written(packed, bytes));
         self.current = Some((file, length + frames.len() as u64));
         Ok(())
     }

@@ -8,6 +8,7 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::ops::Range;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -22,8 +23,9 @@ const LEVEL: i32 = -4;
 const OUTLINE_TAG: u8 = 0;
 /// A shorter run is not worth the memory that it takes to remember.
 const MIN_RUN_BYTES: usize = 256;
-/// A run is left out once this many requests hold it, so that damage to one of them loses no other.
-const COPIES: u8 = 2;
+/// A run is left out once two requests hold it that are this far apart in the file. So a bad block
+/// of the disk loses only the requests that it touches.
+const BYTES_BETWEEN_COPIES: u64 = 8 << 10;
 
 thread_local! {
     static ZSTD: RefCell<Compressor<'static>> = RefCell::default();
@@ -47,7 +49,9 @@ struct Known {
 
 #[derive(Default)]
 struct Sightings {
-    copies_on_disk: u8,
+    /// Where the first request that holds it ends in the file.
+    first_copy_end: Option<u64>,
+    has_spare_copy: bool,
     last_request: u64,
 }
 
@@ -95,7 +99,7 @@ impl Repeats {
             });
             let seen = &mut sightings[number];
             let is_first_here = std::mem::replace(&mut seen.last_request, *requests) != *requests;
-            (number, is_first_here && seen.copies_on_disk < COPIES)
+            (number, is_first_here && !seen.has_spare_copy)
         });
         (*file, numbered.collect())
     }
@@ -110,12 +114,13 @@ impl Repeats {
         packed.file == self.0.lock().file
     }
 
-    /// Call it once the request is synced.
-    pub(super) fn note_written(&self, packed: &PackedRequest) {
+    /// Call it once the request is synced, with the bytes of the file that it takes.
+    pub(super) fn note_written(&self, packed: &PackedRequest, bytes: Range<u64>) {
         let known = &mut *self.0.lock();
         for number in &packed.held {
-            let copies = &mut known.sightings[*number].copies_on_disk;
-            *copies = COPIES.min(*copies + 1);
+            let seen = &mut known.sightings[*number];
+            let first_copy_end = *seen.first_copy_end.get_or_insert(bytes.end);
+            seen.has_spare_copy |= bytes.start >= first_copy_end + BYTES_BETWEEN_COPIES;
         }
     }
 }
@@ -144,12 +149,17 @@ impl Unpacker {
         let outline = outline.collect::<Option<Vec<_>>>()?;
         let kept = zstd::decode_all(rest).ok()?;
 
-        let (mut request, mut kept) = (Vec::new(), &kept[..]);
+        // Its runs are kept first, since later requests may need them even if this one is lost.
+        let (mut kept, mut parts) = (&kept[..], Vec::new());
         for [gap, number, length] in outline {
-            request.extend_from_slice(kept.split_off(..gap)?);
+            parts.push((kept.split_off(..gap)?, number));
             if length > 0 {
                 self.runs.insert(number, kept.split_off(..length)?.to_vec());
             }
+        }
+        let mut request = Vec::new();
+        for (gap, number) in parts {
+            request.extend_from_slice(gap);
             request.extend_from_slice(self.runs.get(&number)?);
         }
         request.extend_from_slice(kept);

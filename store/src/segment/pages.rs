@@ -73,6 +73,7 @@ impl Pages {
             stored: SerializedPageReader::new(file, &chunk, rows, locations)?,
             next: PageId { file: self.id, row_group, column, position: 0 },
             are_packed: group.column(column).compression() != Compression::UNCOMPRESSED,
+            unpacked_bytes: group.column(column).uncompressed_size().cast_unsigned(),
             are_kept: self.are_kept,
         }))
     }
@@ -115,6 +116,8 @@ struct ColumnPages {
     stored: SerializedPageReader<ParquetFile>,
     next: PageId,
     are_packed: bool,
+    /// The size of all its pages together.
+    unpacked_bytes: u64,
     are_kept: bool,
 }
 
@@ -128,7 +131,7 @@ impl PageReader for ColumnPages {
             return Err(ParquetError::General("swarm writes no pages of version 2".into()));
         };
         if self.are_packed {
-            *buf = unpacked(buf)?;
+            *buf = unpacked(buf, self.unpacked_bytes)?;
         }
         if self.are_kept {
             CACHE.insert(self.next, page.clone());
@@ -160,8 +163,24 @@ impl Iterator for ColumnPages {
 }
 
 /// No format of the store packs a page with anything but zstd.
-fn unpacked(packed: &[u8]) -> Result<Bytes> {
-    let size = get_frame_content_size(packed).ok().flatten();
-    let size = size.ok_or_else(|| ParquetError::General("a page is not zstd".into()))?;
+fn unpacked(packed: &[u8], most_bytes: u64) -> Result<Bytes> {
+    // A damaged size must not be allocated.
+    let size = get_frame_content_size(packed).ok().flatten().filter(|size| *size <= most_bytes);
+    let size = size.ok_or_else(|| ParquetError::General("a page is damaged".into()))?;
     Ok(ZSTD.with_borrow_mut(|zstd| zstd.decompress(packed, size as usize))?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_whose_size_is_damaged_is_an_error() {
+        let page = Vec::from_iter((0..1000_u32).map(|number| (number * number) as u8));
+        let mut packed = zstd::bulk::compress(&page, 1).unwrap();
+        assert_eq!(unpacked(&packed, 1000).unwrap(), page);
+        // This bit of a frame's header widens its size to eight bytes.
+        packed[4] |= 0x80;
+        assert!(unpacked(&packed, 1000).is_err());
+    }
 }

@@ -60,7 +60,7 @@ impl Segment {
     }
 
     /// The keys of its attributes that are no labels, if it has a column of those.
-    pub fn keys_beside_labels(&self) -> Result<Option<Vec<String>>> {
+    pub fn unlabelled_keys(&self) -> Result<Option<Vec<String>>> {
         let layout = self.layout()?;
         let json = describe::value_in(&layout.metadata, v2::UNLABELLED_KEY);
         json.map(serde_json::from_str).transpose().map_err(|_| self.fault(SPANS))

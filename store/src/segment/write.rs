@@ -81,7 +81,7 @@ impl Segment {
         let (labels, unlabelled) = has_messages
             .then(|| Labels::of(&batches))
             .flatten()
-            .map(|it| (it.column, it.other_keys))
+            .map(|it| (it.column, it.unlabelled_keys))
             .unzip();
         let (stored, aids) = (as_stored(&batches, labels), Aids { filters, unlabelled });
         let (spans, _) = encode(&FILE_SCHEMA, span_properties(&batches), stored, aids, &footer)

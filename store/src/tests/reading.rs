@@ -70,7 +70,7 @@ fn labels_leave_out_the_keys_that_vary_most_until_their_sets_are_few() {
     store.flush().unwrap();
     let snapshot = store.snapshot();
     let segment = snapshot.parts()[0].segment().unwrap();
-    assert_eq!(segment.keys_beside_labels().unwrap().unwrap(), ["long", "shard", "request"]);
+    assert_eq!(segment.unlabelled_keys().unwrap().unwrap(), ["long", "shard", "request"]);
     let labels = segment.as_dictionary(attributes::labels::COLUMN).unwrap().unwrap();
     assert_eq!(labels.as_any_dictionary().values().len(), 3 * 50);
 }

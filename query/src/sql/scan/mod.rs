@@ -47,7 +47,7 @@ pub(super) struct Scan {
 #[derive(Clone, Serialize, Deserialize)]
 struct Wanted {
     /// Stored columns, each with the only values that it may have.
-    labels: Vec<(String, Vec<String>)>,
+    column_filters: Vec<(String, Vec<String>)>,
     /// The keys to give in `attributes`, if that column is wanted.
     attribute_keys: Option<Vec<String>>,
     attribute_values: Option<SoughtValues>,
@@ -99,15 +99,15 @@ impl Scan {
             (shortcut == Shortcut::ModelCalls).then(|| view.model_calls(period.clone(), are_all));
         // A ruling may give a call another bot or model than the stored one.
         let is_as_stored = |name: &str| rulings.is_none() || !["bot", "model"].contains(&name);
-        let mut labels = selection.labels.clone();
-        labels.retain(|(name, _)| names.contains(&name.as_str()) && is_as_stored(name));
+        let mut column_filters = selection.column_filters.clone();
+        column_filters.retain(|(name, _)| names.contains(&name.as_str()) && is_as_stored(name));
         let attribute_values = attribute_keys.as_ref().and(selection.attribute_values.clone());
         Ok(Self {
             parts: parts.map(|part| part.seqs()).filter(|seqs| !seqs.is_empty()).collect(),
             skipped,
             blends,
             calls: rulings.transpose()?.map(|rulings| Calls { rulings, are_all }),
-            wanted: Wanted { labels, attribute_keys, attribute_values },
+            wanted: Wanted { column_filters, attribute_keys, attribute_values },
         })
     }
 
@@ -235,7 +235,7 @@ impl Slice {
             only_logged(batch).for_each(|row| is_kept.set_bit(row, false));
         }
         let mut is_kept = is_kept.finish();
-        for (name, values) in &self.wanted.labels {
+        for (name, values) in &self.wanted.column_filters {
             let mut has_any = BooleanBuffer::new_unset(batch.num_rows());
             for value in values {
                 has_any = &has_any | &may_equal(&batch[name.as_str()], value)?;

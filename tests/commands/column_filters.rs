@@ -6,7 +6,7 @@ use swarm_simulator::handmade::{agent, request, span, tool};
 use super::{store_of, team};
 
 #[test]
-fn a_filter_on_a_label_gives_what_a_scan_would() {
+fn a_filter_on_such_a_column_gives_what_a_scan_would() {
     let store = store_of(&team());
     // Only the stitcher knows this call's model, and whose it is.
     let writer = agent(11, "Write.", "Done.")
@@ -25,13 +25,13 @@ fn a_filter_on_a_label_gives_what_a_scan_would() {
         ("llm_calls", "bot"),
         ("llm_calls", "model"),
     ] {
-        let counts = format!("SELECT {column} AS label, count(*) AS n FROM {table}");
+        let counts = format!("SELECT {column} AS value, count(*) AS n FROM {table}");
         let all =
             store.sql(&format!("{counts} WHERE {column} IS NOT NULL GROUP BY 1 ORDER BY 2, 1"));
         assert!(all.len() > 1, "{table}.{column}");
         for expected in [&all[..1], &all[..2]] {
-            let labels = expected.iter().map(|row| format!("'{}'", row["label"].as_str().unwrap()));
-            let list = Vec::from_iter(labels).join(", ");
+            let values = expected.iter().map(|row| format!("'{}'", row["value"].as_str().unwrap()));
+            let list = Vec::from_iter(values).join(", ");
             let found =
                 store.sql(&format!("{counts} WHERE {column} IN ({list}) GROUP BY 1 ORDER BY 2, 1"));
             assert_eq!(found, expected, "{table}.{column}");
