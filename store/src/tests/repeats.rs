@@ -60,9 +60,9 @@ fn a_request_that_lacks_a_lost_text_still_gives_its_own_to_later_ones() {
         let said = Vec::from_iter(texts.iter().map(|text| noise(*text, 20_000)));
         span(id, "step").with("v", json!(said).to_string())
     };
-    let texts: [&[u64]; 7] = [&[1], &[1], &[1], &[1, 2], &[1, 2, 3], &[1, 2], &[2]];
+    let texts: [&[u64]; 8] = [&[1], &[1], &[1], &[1], &[1, 2], &[1, 2], &[1, 2], &[2]];
     let sent = Vec::from_iter((1..).zip(texts).map(|(id, texts)| saying(id, texts)));
-    assert_eq!(lost_by_damage(&sent, |ends| 0..ends[2]), [1, 2, 3, 4, 5, 6]);
+    assert_eq!(lost_by_damage(&sent, |ends| 0..ends[3]), [1, 2, 3, 4, 5, 6, 7]);
 }
 
 #[test]
