@@ -1,10 +1,7 @@
 //! Prompts repeat themselves, so the anchors in a run are remembered for a while.
 
-use std::ops::Range;
-use std::sync::Arc;
-
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use swarm_store::Run;
 
 use super::anchors::{self, Anchor, Kind, LOOKAHEAD_BYTES};
@@ -25,7 +22,7 @@ pub(super) struct Scanned(Mutex<Remembered>);
 #[derive(Default)]
 struct Remembered {
     /// Anchors count from the start of their run.
-    by_hash: HashMap<u128, Arc<[Anchor]>>,
+    by_hash: HashMap<u128, Box<[Anchor]>>,
     bytes: usize,
 }
 
@@ -33,44 +30,53 @@ impl Scanned {
     /// The anchors in a message that may lead to a secret, in order.
     pub fn anchors(&self, message: &[u8], runs: &[Run]) -> Vec<Anchor> {
         let (mut found, mut done) = (Vec::new(), 0);
-        for Run { hash, bytes } in runs {
+        for Run { bytes, .. } in runs {
+            anchors::find(message, done..bytes.start, &mut found);
             // The end of a run is scanned each time, since what follows it may differ.
-            let inner = bytes.start..bytes.end - LOOKAHEAD_BYTES;
-            anchors::find(message, done..inner.start, &mut found);
-            let placed = |anchor: &Anchor| Anchor { start: bytes.start + anchor.start, ..*anchor };
-            found.extend(
-                self.in_run(*hash, &message[bytes.clone()], 0..inner.len()).iter().map(placed),
-            );
-            done = inner.end;
+            done = bytes.end - LOOKAHEAD_BYTES;
         }
         anchors::find(message, done..message.len(), &mut found);
-        found.sort_unstable();
-        found
-    }
 
-    fn in_run(&self, hash: u128, run: &[u8], inner: Range<usize>) -> Arc<[Anchor]> {
-        if let Some(known) = self.0.lock().by_hash.get(&hash) {
-            return known.clone();
+        let mut remembered = self.0.lock();
+        for Run { hash, bytes } in runs {
+            let placed = |anchor: &Anchor| Anchor { start: bytes.start + anchor.start, ..*anchor };
+            if let Some(known) = remembered.by_hash.get(hash) {
+                found.extend(known.iter().map(placed));
+            } else {
+                let new = MutexGuard::unlocked(&mut remembered, || in_run(&message[bytes.clone()]));
+                found.extend(new.iter().map(placed));
+                remembered.insert(*hash, new);
+            }
         }
-        let mut found = Vec::new();
-        anchors::find(run, inner, &mut found);
+        drop(remembered);
         found.sort_unstable();
-        if secrets_at(run, found.iter().copied()).is_empty() {
-            found.retain(|anchor| {
-                anchor.start < REACH_BYTES
-                    || anchor.start + REACH_BYTES > run.len()
-                    || reaches_further(anchor)
-            });
-        }
-        let found = Arc::<[Anchor]>::from(found);
-        let mut all = self.0.lock();
-        all.by_hash.insert(hash, found.clone());
-        all.bytes += ENTRY_BYTES + size_of_val(&*found);
-        if all.bytes > MAX_BYTES {
-            *all = Remembered::default();
-        }
         found
     }
+}
+
+impl Remembered {
+    fn insert(&mut self, hash: u128, anchors: Box<[Anchor]>) {
+        self.bytes += ENTRY_BYTES + size_of_val(&*anchors);
+        self.by_hash.insert(hash, anchors);
+        if self.bytes > MAX_BYTES {
+            *self = Self::default();
+        }
+    }
+}
+
+/// The anchors that may lead to a secret, apart from those at the run's end.
+fn in_run(run: &[u8]) -> Box<[Anchor]> {
+    let mut found = Vec::new();
+    anchors::find(run, 0..run.len() - LOOKAHEAD_BYTES, &mut found);
+    found.sort_unstable();
+    if secrets_at(run, found.iter().copied()).is_empty() {
+        found.retain(|anchor| {
+            anchor.start < REACH_BYTES
+                || anchor.start + REACH_BYTES > run.len()
+                || reaches_further(anchor)
+        });
+    }
+    found.into()
 }
 
 /// Whether an anchor's secrets can lie beyond [`REACH_BYTES`].
