@@ -201,8 +201,8 @@ impl View {
         work: impl Fn(Vec<&TreeFacts>) -> T + Sync,
     ) -> Result<Vec<T>> {
         let shelves = &self.rows.shelves;
-        shelves.map_runs(&shelves.active(Family::Trees, &period)?, |run| {
-            let trees = run.iter().flat_map(|shelf| &shelf.rows).filter_map(Row::tree);
+        shelves.map_chunks(&shelves.active(Family::Trees, &period)?, |chunk| {
+            let trees = chunk.iter().flat_map(|shelf| &shelf.rows).filter_map(Row::tree);
             work(trees.filter(|tree| overlaps(&tree.active(), &period)).collect())
         })
     }

@@ -269,7 +269,7 @@ fn greatest_first(
     if !filter.all {
         return Ok(roots.collect());
     }
-    // Plumbing has no row, and so no measure.
+    // Plumbing has no row to measure, so it comes last.
     let with_plumbing: Vec<_> = newest_first(view, filter, shortlist)?.try_collect()?;
     Ok(roots.chain(with_plumbing).unique().collect())
 }

@@ -186,12 +186,13 @@ fn latest(
 /// All the sessions, in one pass over the turns. The most recently active come first.
 fn every(view: &View, bots: &[String]) -> Result<Vec<Session>> {
     let prices = &view.rules().prices;
-    let share = |stored: &StoredTurn| Some((name_of(stored, bots)?, Share::of(stored, prices)));
+    let contribution =
+        |stored: &StoredTurn| Some((name_of(stored, bots)?, Contribution::of(stored, prices)));
     let mut sessions = HashMap::<_, (usize, Box<Session>)>::default();
-    for (position, found) in view.latest_turns(0..Nanos::MAX, share).rev().enumerate() {
-        let (name, share) = found?;
+    for (position, found) in view.latest_turns(0..Nanos::MAX, contribution).rev().enumerate() {
+        let (name, contribution) = found?;
         let (latest_turn, session) = sessions.entry(name).or_default();
-        session.add(view, share)?;
+        session.add(view, contribution)?;
         *latest_turn = position;
     }
     let conversations = sessions.into_values().filter(|(_, session)| session.is_conversation());
@@ -252,14 +253,14 @@ fn id_beginning(view: &View, bots: &[String], start: &str) -> Result<String> {
 }
 
 /// What one turn adds to its session. It needs no view, so any core can work it out.
-struct Share {
+struct Contribution {
     /// The session, if it had this turn alone.
     alone: Session,
     /// The turn with its root, if it has not ended. Its tree may show that it was interrupted.
     unended: Option<Box<(TurnId, Turn)>>,
 }
 
-impl Share {
+impl Contribution {
     fn of(stored: &StoredTurn, prices: &Prices) -> Self {
         let turn = &stored.facts.turn;
         let is_counted = turn.purpose == Purpose::Conversation;
@@ -282,12 +283,16 @@ impl Share {
 impl Session {
     fn of(view: &View, turns: &[StoredTurn]) -> Result<Self> {
         let (mut session, prices) = (Self::default(), &view.rules().prices);
-        turns.iter().try_for_each(|stored| session.add(view, Share::of(stored, prices)))?;
+        turns.iter().try_for_each(|stored| session.add(view, Contribution::of(stored, prices)))?;
         Ok(session)
     }
 
     /// Turns are added in order of start.
-    fn add(&mut self, view: &View, Share { mut alone, unended }: Share) -> Result<()> {
+    fn add(
+        &mut self,
+        view: &View,
+        Contribution { mut alone, unended }: Contribution,
+    ) -> Result<()> {
         if let Some((root, turn)) = unended.as_deref() {
             alone.failed_turns = status_in_tree(view, *root, turn)?.is_failure().into();
         }

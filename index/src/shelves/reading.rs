@@ -13,7 +13,7 @@ use crate::row::Row;
 use crate::shelf::Shelf;
 
 /// So many are unpacked together, by one core.
-const SHELVES_IN_RUN: usize = 4;
+const SHELVES_IN_CHUNK: usize = 4;
 const SHELVES_AT_ONCE: usize = 128;
 
 impl<Db: Deref<Target = Connection>> Shelves<Db> {
@@ -28,14 +28,14 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
         };
         let read = move |ids: Result<Vec<ShelfId>>| match ids?[..] {
             [only] => Ok(vec![self.with_open(only, |shelf| picked(slice::from_ref(shelf)))?]),
-            ref several => self.map_runs(several, &picked),
+            ref several => self.map_chunks(several, &picked),
         };
         let batches = [ids.map(|ids| in_batches(&ids))].into_iter().flatten_ok();
         batches.map(read).flatten_ok().flatten_ok()
     }
 
-    /// What `work` makes of each run of a few of these shelves, in order.
-    pub fn map_runs<T: Send>(
+    /// What `work` makes of each chunk of a few of these shelves, in order.
+    pub fn map_chunks<T: Send>(
         &self,
         ids: &[ShelfId],
         work: impl Fn(&[Shelf]) -> T + Sync,
@@ -48,8 +48,8 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
         for ids in ids.chunks(SHELVES_AT_ONCE) {
             let packed = self.copy(ids)?.contents;
             let done: Option<Vec<T>> = match ids.len() {
-                ..=SHELVES_IN_RUN => work(&packed).map(|only| vec![only]),
-                _ => packed.par_chunks(SHELVES_IN_RUN).map(work).collect(),
+                ..=SHELVES_IN_CHUNK => work(&packed).map(|only| vec![only]),
+                _ => packed.par_chunks(SHELVES_IN_CHUNK).map(work).collect(),
             };
             results.extend(done.ok_or_else(|| damage(&self.found_damage))?);
         }

@@ -41,7 +41,7 @@ impl Request {
                 totals: summary.totals.priced(bill, prices),
             })
         };
-        let (tallies, mut requests) = Tallies::beside(view, period, now, of_tree)?;
+        let (tallies, mut requests) = Tallies::with_picked(view, period, now, of_tree)?;
         if let Some(bot) = bot {
             let mut by_tree = HashMap::<TurnId, Vec<Turn>>::default();
             let mut running = HashSet::default();

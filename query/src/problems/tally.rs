@@ -45,11 +45,11 @@ pub(crate) struct Tallies {
 
 impl Tallies {
     pub fn of(view: &View, period: &Range<Nanos>, now: Nanos) -> Result<Self> {
-        Ok(Self::beside(view, period, now, |_| None::<()>)?.0)
+        Ok(Self::with_picked(view, period, now, |_| None::<()>)?.0)
     }
 
     /// Also gives what `pick` makes of the trees, which saves the caller a second pass over them.
-    pub fn beside<T: Send>(
+    pub fn with_picked<T: Send>(
         view: &View,
         period: &Range<Nanos>,
         now: Nanos,
@@ -116,9 +116,7 @@ impl Tally {
             Some(id) => _ = self.trees.entry(id).or_insert(in_tree),
             None => self.times_outside_trees.push(time),
         }
-        if tree_id.is_none() || self.examples.iter().all(|it| it.tree_id != tree_id) {
-            self.add_example(Example { time, tree_id, span_id, detail: detail.into() });
-        }
+        self.add_example(Example { time, tree_id, span_id, detail: detail.into() });
     }
 
     fn add_later_trees(&mut self, later: Self) {
@@ -128,7 +126,13 @@ impl Tally {
         later.examples.into_iter().rev().for_each(|example| self.add_example(example));
     }
 
+    /// A tree is shown by its latest, so the examples do not depend on how trees were shared out.
     fn add_example(&mut self, example: Example) {
+        let is_of_its_tree = |it: &Example| it.tree_id.is_some() && it.tree_id == example.tree_id;
+        if self.examples.iter().any(|it| is_of_its_tree(it) && it.time >= example.time) {
+            return;
+        }
+        self.examples.retain(|it| !is_of_its_tree(it));
         let position = self.examples.partition_point(|it| it.time > example.time);
         self.examples.insert(position, example);
         self.examples.truncate(EXAMPLES);

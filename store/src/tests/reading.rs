@@ -62,6 +62,7 @@ fn labels_leave_out_the_keys_that_vary_most_until_their_sets_are_few() {
     let chats = Vec::from_iter((1..=5000).map(|id| {
         let varied = [("plan", 3), ("shard", 60), ("queue", 50), ("request", u32::MAX)];
         let chat = chat(id).saying("Hello.", "Hi.").with("long", noise(1, 200));
+        let chat = chat.with("numbers", vec![1000; 60]);
         varied
             .iter()
             .fold(chat, |chat, (key, values)| chat.with(key, random.random_range(0..*values)))
@@ -70,7 +71,10 @@ fn labels_leave_out_the_keys_that_vary_most_until_their_sets_are_few() {
     store.flush().unwrap();
     let snapshot = store.snapshot();
     let segment = snapshot.parts()[0].segment().unwrap();
-    assert_eq!(segment.unlabelled_keys().unwrap().unwrap(), ["long", "shard", "request"]);
+    assert_eq!(
+        segment.unlabelled_keys().unwrap().unwrap(),
+        ["long", "numbers", "shard", "request"]
+    );
     let labels = segment.as_dictionary(attributes::labels::COLUMN).unwrap().unwrap();
     assert_eq!(labels.as_any_dictionary().values().len(), 3 * 50);
 }

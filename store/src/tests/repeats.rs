@@ -81,3 +81,23 @@ fn a_log_file_needs_nothing_of_the_one_before_it() {
     drop(store);
     assert_eq!(spans(&open(&folder)), sent);
 }
+
+#[test]
+fn an_inbox_that_outgrows_a_file_gives_back_every_request_in_order() {
+    let folder = TempDir::new().unwrap();
+    let inbox = Inbox::try_open(folder.path(), Options::default()).unwrap().unwrap();
+    let text = "word ".repeat(4 << 20);
+    let requests =
+        Vec::from_iter((1..=6).map(|id| {
+            handmade::request([&span(id, "step").with("v", text.as_str())]).encode_to_vec()
+        }));
+    requests.iter().for_each(|request| inbox.append(&batch(request.clone()).unwrap()).unwrap());
+    assert_eq!(Inbox::files(folder.path()).unwrap().len(), 2);
+    let mut drained = Vec::new();
+    let keep = |batch: Batch| {
+        drained.push(batch.request().to_vec());
+        Ok(())
+    };
+    inbox.drain(keep).unwrap();
+    assert!(drained == requests);
+}
