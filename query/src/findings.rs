@@ -38,6 +38,7 @@ pub(crate) fn left_open(
     })?;
     found.extend(due.into_iter().flatten());
     found.retain(|finding| triage.leaves_open(finding, finding.time));
+    // Findings are large, and this sort moves only their keys until it knows the order.
     found.sort_by_cached_key(|finding| Reverse((finding.time, finding.rule, finding.span_id)));
     Ok(found)
 }

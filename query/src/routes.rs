@@ -1,6 +1,5 @@
 //! The ways in which bots were seen to pass work to each other.
 
-use std::borrow::Borrow;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -32,49 +31,50 @@ type Ends<'a> = (&'a str, Option<&'a str>, Option<&'a str>);
 
 /// The routes of the handoffs of a period, the busiest first.
 pub(crate) fn during(view: &View, period: Range<Nanos>) -> Result<Vec<Route>> {
-    let parts = view.map_trees(period.clone(), |trees| {
-        let passages = trees.iter().flat_map(|TreeFacts { summary, passages, .. }| {
-            passages.iter().map(|passage| (summary.start_time + passage.offset, passage))
-        });
-        joined(passages.filter(|(time, _)| period.contains(time)).map(|(time, passage)| {
-            let Passage { from_bot, tool_name, to_bot, .. } = passage;
-            ((&**from_bot, tool_name.as_deref(), to_bot.as_deref()), Route::of(passage, time))
-        }))
-    })?;
-    let mut routes = joined(parts.iter().flatten().map(|route| (route.ends(), route)));
+    let parts = view.map_trees(period.clone(), |trees| of_trees(&trees, &period))?;
+    let mut routes = HashMap::default();
+    for part in parts.iter().flatten() {
+        routes.entry(part.ends()).or_insert_with(|| Route::between(part.ends())).add(part);
+    }
+    let mut routes = Vec::from_iter(routes.into_values());
     routes.sort_by(|a, b| b.handoffs.cmp(&a.handoffs).then(a.ends().cmp(&b.ends())));
     Ok(routes)
 }
 
-/// Adds up the routes that have the same ends.
-fn joined<'a>(parts: impl Iterator<Item = (Ends<'a>, impl Borrow<Route>)>) -> Vec<Route> {
-    let mut routes = HashMap::<_, Route>::default();
-    for (ends, part) in parts {
-        routes.entry(ends).or_insert_with(|| Route::between(ends)).add(part.borrow());
+/// In no order.
+fn of_trees(trees: &[&TreeFacts], period: &Range<Nanos>) -> Vec<Route> {
+    let mut routes = HashMap::default();
+    for tree in trees {
+        for passage in &tree.passages {
+            let time = tree.summary.start_time + passage.offset;
+            if !period.contains(&time) {
+                continue;
+            }
+            let Passage { from_bot, tool_name, to_bot, .. } = passage;
+            let ends = (from_bot.as_str(), tool_name.as_deref(), to_bot.as_deref());
+            routes.entry(ends).or_insert_with(|| Route::between(ends)).count(passage, time);
+        }
     }
     routes.into_values().collect()
 }
 
 impl Route {
+    /// A route with no handoffs yet.
     fn between((from_bot, tool_name, to_bot): Ends<'_>) -> Self {
         let (tool_name, to_bot) = (tool_name.map(Into::into), to_bot.map(Into::into));
         Self { from_bot: from_bot.into(), tool_name, to_bot, ..Self::default() }
     }
 
-    /// The counts of one handoff, without its ends.
-    fn of(passage: &Passage, time: Nanos) -> Self {
-        Self {
-            handoffs: 1,
-            linked: (passage.link <= Link::Timing).into(),
-            inferred: matches!(passage.link, Link::Content | Link::Timing).into(),
-            failed: passage.outcome.is_failure().into(),
-            last_time: time,
-            ..Self::default()
-        }
-    }
-
     fn ends(&self) -> Ends<'_> {
         (&self.from_bot, self.tool_name.as_deref(), self.to_bot.as_deref())
+    }
+
+    fn count(&mut self, passage: &Passage, time: Nanos) {
+        self.handoffs += 1;
+        self.linked += i64::from(passage.link <= Link::Timing);
+        self.inferred += i64::from(matches!(passage.link, Link::Content | Link::Timing));
+        self.failed += i64::from(passage.outcome.is_failure());
+        self.last_time = self.last_time.max(time);
     }
 
     fn add(&mut self, other: &Self) {

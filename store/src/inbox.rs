@@ -12,7 +12,7 @@ use crate::log::{self, Condition, Log, PendingFrame, Repeats};
 use crate::{Batch, Options, Result, Seq, files};
 
 pub(crate) const FOLDER: &str = "inbox";
-/// To read a file takes memory for each distinct long text in it.
+/// A new file is begun after this much, since reading one keeps all its long texts in memory.
 const REQUEST_BYTES_PER_FILE: usize = 64 << 20;
 
 /// One process has a store's inbox at a time.

@@ -147,7 +147,8 @@ impl Part {
         self.scan_as(&SCHEMA, columns)
     }
 
-    /// The same, but [`DICTIONARY_COLUMNS`](rows::DICTIONARY_COLUMNS) may come as the dictionaries that they are stored as.
+    /// The same, but [`DICTIONARY_COLUMNS`](rows::DICTIONARY_COLUMNS) may come as the dictionaries
+    /// that they are stored as.
     pub fn scan_with_dictionaries(&self, columns: &[usize]) -> Result<Batches> {
         self.scan_as(&rows::SCHEMA_WITH_DICTIONARIES, columns)
     }

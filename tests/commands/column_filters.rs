@@ -6,7 +6,7 @@ use swarm_simulator::handmade::{agent, request, span, tool};
 use super::{store_of, team};
 
 #[test]
-fn a_filter_on_such_a_column_gives_what_a_scan_would() {
+fn a_filter_on_a_dictionary_column_gives_what_a_scan_would() {
     let store = store_of(&team());
     // Only the stitcher knows this call's model, and whose it is.
     let writer = agent(11, "Write.", "Done.")

@@ -81,8 +81,8 @@ impl Purge {
 
 /// The records of a bot's turns and of the turns that repeat those, with their log records, in order.
 fn records_of_turns(view: &View, bot: &str) -> swarm_index::Result<Vec<Seq>> {
-    let tree_if_own = |it: &StoredTurn| (it.facts.turn.bot == bot).then_some(it.tree_id);
-    let trees: Vec<_> = view.latest_turns(i64::MIN..i64::MAX, tree_if_own).rev().try_collect()?;
+    let tree_of = |stored: &StoredTurn| Some(stored.tree_id);
+    let trees: Vec<_> = view.turns_of_bot(bot, i64::MIN..i64::MAX, tree_of).try_collect()?;
     let mut records = BTreeMap::new();
     for tree in trees.into_iter().unique() {
         let turns = view.turns_of_tree(tree)?;

@@ -12,8 +12,9 @@ use crate::Result;
 use crate::row::Row;
 use crate::shelf::Shelf;
 
-/// So many are unpacked together, by one core.
+/// One core unpacks this many shelves together.
 const SHELVES_IN_CHUNK: usize = 4;
+/// At most this many packed shelves are copied into memory for the cores to share.
 const SHELVES_AT_ONCE: usize = 128;
 
 impl<Db: Deref<Target = Connection>> Shelves<Db> {

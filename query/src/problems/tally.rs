@@ -126,7 +126,8 @@ impl Tally {
         later.examples.into_iter().rev().for_each(|example| self.add_example(example));
     }
 
-    /// A tree is shown by its latest, so the examples do not depend on how trees were shared out.
+    /// Keeps each tree's latest occurrence, so that the examples are the same however the trees
+    /// were divided among the cores.
     fn add_example(&mut self, example: Example) {
         let is_of_its_tree = |it: &Example| it.tree_id.is_some() && it.tree_id == example.tree_id;
         if self.examples.iter().any(|it| is_of_its_tree(it) && it.time >= example.time) {

@@ -134,8 +134,8 @@ pub(super) fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> R
     Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
 }
 
-/// A batch whose dictionary columns may still be as they are stored. Those are quicker to pass to another
-/// process, which has [`expanded`] give them the schema's type.
+/// A batch whose dictionary columns may still be as they are stored. Those are quicker to pass to
+/// another process, which has [`expanded`] give them the schema's type.
 pub(super) fn compact_batch(
     schema: &Schema,
     columns: Vec<ArrayRef>,

@@ -77,7 +77,7 @@ impl Fit {
         gaps.is_some_and(|gaps| !must_enclose || gaps.lag_if_enclosed().is_some())
     }
 
-    /// A known tool's call whose message differs from the turn's is never made into a pair.
+    /// It does not check a known tool's message: `Candidates::pair` has left out those that differ.
     pub fn of(pair: &Pair<'_, '_>, pace: Pace) -> Option<Self> {
         if !pair.sender.is_of_known_tool() {
             return Self::of_unknown_tool(pair, pace);
