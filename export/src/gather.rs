@@ -7,14 +7,14 @@ use swarm_stitcher::{Summary, Tree, Turn, TurnId};
 use crate::encode::{Encoder, Outgoing};
 use crate::ledger::{Ledger, Queued};
 use crate::node::{Node, nodes};
-use crate::placement::{Planned, plan};
+use crate::placement::{Planned, SpanKey, plan};
 use crate::{Job, Obstacle, Result, Step, Target, settle};
 
 const STEP_TREES: usize = 200;
 /// A step ends with the span that takes it past this, even within a tree.
 const STEP_BYTES: usize = 8 << 20;
 /// Trees share pages, so several are read together.
-const TREES_AT_ONCE: usize = 32;
+const TREES_AT_ONCE: usize = 100;
 
 /// One step's work.
 #[derive(Default)]
@@ -217,12 +217,12 @@ impl Gatherer<'_> {
         tree: &'t Tree,
     ) -> Result<std::result::Result<Vec<Planned<'t>>, Obstacle>> {
         // A target that forwards to this collector would otherwise be sent its own spans for ever.
-        if self.ledger.placement(tree.summary.tree_id)?.is_some() {
+        if self.ledger.placement(SpanKey::by_id(tree.summary.tree_id))?.is_some() {
             return Ok(Ok(Vec::new()));
         }
         let target = &self.job.target;
         let mut planned =
-            self.ledger.reading(|| plan(&nodes(tree), |id| self.ledger.placement(id)))?;
+            self.ledger.reading(|| plan(&nodes(tree), |key| self.ledger.placement(key)))?;
         if planned.len() > target.limits().trace_spans {
             return Ok(Err(Obstacle::TooLarge));
         }

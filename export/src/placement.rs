@@ -10,10 +10,27 @@ use swarm_stitcher::TurnId;
 use crate::Result;
 use crate::node::Node;
 
+/// What the ledger finds a span by.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct SpanKey {
+    /// Its id at the target.
+    pub id: SpanId,
+    /// The tail of its trace's id in the store, or zero. It only keeps a trace's rows together.
+    pub source_trace: SpanId,
+}
+
+impl SpanKey {
+    pub fn by_id(id: SpanId) -> Self {
+        Self { id, source_trace: SpanId(0) }
+    }
+}
+
 /// The ids and the parent that a span has at a target.
 #[derive(Clone, Copy)]
 pub(crate) struct Placement {
     pub id: SpanId,
+    /// That of the [`SpanKey`] that it is recorded under.
+    pub source_trace: SpanId,
     pub trace: TraceId,
     pub parent: Option<SpanId>,
     /// The stand-in for its turn, if that has one.
@@ -35,22 +52,23 @@ pub(crate) struct Planned<'t> {
 /// before their children.
 pub(crate) fn plan<'t>(
     nodes: &[Node<'t>],
-    recorded: impl Fn(SpanId) -> Result<Option<Placement>>,
+    recorded: impl Fn(SpanKey) -> Result<Option<Placement>>,
 ) -> Result<Vec<Planned<'t>>> {
-    let ids = Vec::from_iter(nodes.iter().map(ids));
-    let find = |ids: &Vec<SpanId>| ids.iter().find_map(|id| recorded(*id).transpose()).transpose();
-    let known: Vec<_> = ids.iter().map(find).try_collect()?;
+    let keys = Vec::from_iter(nodes.iter().map(keys));
+    let find =
+        |keys: &Vec<SpanKey>| keys.iter().find_map(|it| recorded(*it).transpose()).transpose();
+    let known: Vec<_> = keys.iter().map(find).try_collect()?;
     // A turn that has since gained its span, or another id, keeps the stand-ins that it had.
     let mut stand_ins = HashMap::<TurnId, Vec<Placement>>::default();
     let sent_under = nodes.iter().zip(&known);
     let sent_under =
         sent_under.filter_map(|(node, at)| Some((node.turn.turn_id, (*at)?.stand_in?)));
     for (turn, id) in sent_under.unique() {
-        stand_ins.entry(turn).or_default().extend(recorded(id)?);
+        stand_ins.entry(turn).or_default().extend(recorded(SpanKey::by_id(id))?);
     }
 
     let (mut planned, mut positions) = (Vec::<Planned>::new(), Vec::<usize>::new());
-    for (node, ids, known) in izip!(nodes, ids, known) {
+    for (node, keys, known) in izip!(nodes, keys, known) {
         let above = node.parent.map(|parent| positions[parent]);
         let parent = above.map(|above| planned[above].placement);
         // The node for the turn itself comes before its spans, so it is the one that gets these.
@@ -58,9 +76,9 @@ pub(crate) fn plan<'t>(
         let placement = known.unwrap_or_else(|| match earlier.first() {
             Some(stand_in) if node.placed.is_none() => *stand_in,
             Some(stand_in) => {
-                Placement { stand_in: stand_in.stand_in, ..below(Some(*stand_in), node, ids[0]) }
+                Placement { stand_in: stand_in.stand_in, ..below(Some(*stand_in), node, keys[0]) }
             }
-            None => below(parent, node, ids[0]),
+            None => below(parent, node, keys[0]),
         });
         if let Some(above) =
             above.filter(|above| planned[*above].placement.trace != placement.trace)
@@ -80,9 +98,12 @@ pub(crate) fn plan<'t>(
 }
 
 /// A new placement: under a parent, or else at the root of a new trace.
-fn below(parent: Option<Placement>, node: &Node<'_>, id: SpanId) -> Placement {
+fn below(parent: Option<Placement>, node: &Node<'_>, key: SpanKey) -> Placement {
+    // A turn's span is also sought where only its id is known: as a stand-in, or as a tree that came back.
+    let SpanKey { id, source_trace } = if node.is_turn { SpanKey::by_id(key.id) } else { key };
     Placement {
         id,
+        source_trace,
         trace: parent.map_or_else(|| hash(&format!("trace {id}")), |parent| parent.trace),
         parent: parent.map(|parent| parent.id),
         stand_in: match node.is_turn {
@@ -94,19 +115,22 @@ fn below(parent: Option<Placement>, node: &Node<'_>, id: SpanId) -> Placement {
     }
 }
 
-/// A node's id, then those that it had if a copy with no sender or no trace id came first.
-fn ids(node: &Node<'_>) -> Vec<SpanId> {
+/// A node's key, then those that it had if a copy with no sender or no trace id came first.
+fn keys(node: &Node<'_>) -> Vec<SpanKey> {
     let Some(placed) = node.placed else {
         let turn = node.turn;
-        return vec![hash(&format!("turn {} {} {}", turn.trace_id, turn.turn_id, turn.bot)).tail()];
+        let id = hash(&format!("turn {} {} {}", turn.trace_id, turn.turn_id, turn.bot)).tail();
+        return vec![SpanKey::by_id(id)];
     };
     let Head { sender, trace_id, span_id, trace_id_guessed, .. } = &placed.span.head;
     let senders = [sender.as_deref().unwrap_or_default(), ""];
     let traces = [if *trace_id_guessed { TraceId(0) } else { *trace_id }, TraceId(0)];
     let spellings = senders.into_iter().dedup().cartesian_product(traces.into_iter().dedup());
-    spellings
-        .map(|(sender, trace)| hash(&format!("span {trace} {span_id} {sender}")).tail())
-        .collect()
+    let keys = spellings.map(|(sender, trace)| SpanKey {
+        id: hash(&format!("span {trace} {span_id} {sender}")).tail(),
+        source_trace: trace.tail(),
+    });
+    keys.collect()
 }
 
 /// A cryptographic hash, so that no bot can choose ids that hide another's spans.

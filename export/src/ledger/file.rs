@@ -13,11 +13,15 @@ use crate::{Error, Result};
 
 pub(crate) const FILE_NAME: &str = "exports.sqlite";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
-/// Ids are random, so each span of a step has a page of its own, which the step visits twice.
+/// Room for the pages that one step visits, which are spread over the file.
 const CACHE_KIB: i64 = 32 << 10;
 /// A file's `user_version` says how many of these it has had. The first can be run twice.
-const SCHEMAS: [&str; 3] =
-    [include_str!("schema-1.sql"), include_str!("schema-2.sql"), include_str!("schema-3.sql")];
+const SCHEMAS: [&str; 4] = [
+    include_str!("schema-1.sql"),
+    include_str!("schema-2.sql"),
+    include_str!("schema-3.sql"),
+    include_str!("schema-4.sql"),
+];
 
 pub(super) fn exists(folder: &Path) -> bool {
     folder.join(FILE_NAME).exists()

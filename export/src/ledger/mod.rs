@@ -19,7 +19,7 @@ use self::file::connect;
 pub(crate) use self::file::{FILE_NAME, set_aside_if_damaged};
 pub(crate) use self::unconfirmed::Unconfirmed;
 use crate::encode::Outgoing;
-use crate::placement::Placement;
+use crate::placement::{Placement, SpanKey};
 use crate::transport::QUOTATION;
 use crate::{Failure, Obstacle, Result};
 
@@ -191,14 +191,23 @@ impl Ledger {
         self.run(statement, [self.target, signed(tree), up_to])
     }
 
-    pub fn placement(&self, id: SpanId) -> Result<Option<Placement>> {
+    /// Also finds a span that is recorded by its id alone, as the spans of turns are, and all that
+    /// an earlier version sent.
+    pub fn placement(&self, key: SpanKey) -> Result<Option<Placement>> {
+        let keys = [key, SpanKey::by_id(key.id)].into_iter().dedup();
+        keys.map(|key| self.placement_at(key)).flatten_ok().next().transpose()
+    }
+
+    fn placement_at(&self, SpanKey { source_trace, id }: SpanKey) -> Result<Option<Placement>> {
         let query = "SELECT trace, parent, stand_in, shift, undelivered.id IS NULL
-                     FROM spans LEFT JOIN undelivered USING (target, id) WHERE target = ? AND id = ?";
-        let found = self.db.prepare_cached(query)?.query_row([self.target, signed(id)], |row| {
+                     FROM spans LEFT JOIN undelivered USING (target, id)
+                     WHERE target = ? AND source_trace = ? AND id = ?";
+        let values = [self.target, signed(source_trace), signed(id)];
+        let found = self.db.prepare_cached(query)?.query_row(values, |row| {
             let (trace, parent, stand_in, shift, is_delivered) = row.try_into()?;
             let [parent, stand_in] = [parent, stand_in].map(|id: Option<i64>| id.map(unsigned));
             let trace = TraceId(u128::from_be_bytes(trace));
-            Ok(Placement { id, trace, parent, stand_in, shift, is_delivered })
+            Ok(Placement { id, source_trace, trace, parent, stand_in, shift, is_delivered })
         });
         Ok(found.optional()?)
     }
@@ -206,15 +215,13 @@ impl Ledger {
     /// To be called before these are sent.
     pub fn record(&self, spans: &[Outgoing]) -> Result<()> {
         let change = self.begin()?;
-        // In order, so that neighbours find their page at hand.
-        for Outgoing { turn, placement, .. } in
-            spans.iter().sorted_by_key(|it| signed(it.placement.id))
-        {
-            let Placement { id, trace, parent, stand_in, shift, .. } = *placement;
-            let (id, parent, stand_in) = (signed(id), parent.map(signed), stand_in.map(signed));
+        for Outgoing { turn, placement, .. } in spans {
+            let Placement { id, source_trace, trace, parent, stand_in, shift, .. } = *placement;
+            let [id, source_trace, turn] = [id, source_trace, *turn].map(signed);
+            let [parent, stand_in] = [parent, stand_in].map(|id| id.map(signed));
             let values =
-                (self.target, id, trace.to_bytes(), parent, stand_in, shift, signed(*turn));
-            self.run("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
+                (self.target, source_trace, id, trace.to_bytes(), parent, stand_in, shift, turn);
+            self.run("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
             self.run("INSERT OR IGNORE INTO undelivered VALUES (?, ?)", [self.target, id])?;
         }
         Ok(change.commit()?)

@@ -106,14 +106,17 @@ impl Ledger {
             let count = "UPDATE targets SET deleted_unsent = deleted_unsent + ? WHERE id = ?";
             self.run(count, [unsent, self.target])?;
         }
-        for (table, turn) in [("queue", "tree"), ("unconfirmed", "tree"), ("spans", "turn")] {
-            let rows = format!("target = ?1 AND {turn} IS NOT NULL AND {turn} {forgotten}");
+        let rows = |turn| format!("target = ?1 AND {turn} IS NOT NULL AND {turn} {forgotten}");
+        let of_spans =
+            format!("target = ?1 AND id IN (SELECT id FROM spans WHERE {})", rows("turn"));
+        for (table, rows) in [
+            ("queue", rows("tree")),
+            ("unconfirmed", rows("tree")),
+            ("undelivered", of_spans),
+            ("spans", rows("turn")),
+        ] {
             self.run(&format!("DELETE FROM {table} WHERE {rows}"), [self.target])?;
         }
-        let is_recorded = "EXISTS (SELECT 1 FROM spans WHERE (target, id) = (?1, undelivered.id))";
-        self.run(
-            &format!("DELETE FROM undelivered WHERE target = ?1 AND NOT {is_recorded}"),
-            [self.target],
-        )
+        Ok(())
     }
 }
