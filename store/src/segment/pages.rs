@@ -14,8 +14,8 @@ use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
-use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, Weighter};
 use zstd::bulk::Decompressor;
 use zstd::zstd_safe::get_frame_content_size;
 
@@ -26,7 +26,16 @@ const CACHE_BYTES: u64 = 16 << 20;
 const USUAL_PAGE_BYTES: u64 = 64 << 10;
 
 static CACHE: LazyLock<Cache<PageId, Page, ByBytes>> = LazyLock::new(|| {
-    Cache::with_weighter((CACHE_BYTES / USUAL_PAGE_BYTES) as usize, CACHE_BYTES, ByBytes)
+    // Pages are large, and one that was just unpacked is the likeliest to be wanted again. By
+    // default new items share 3% of one small shard, so each page would push out the last.
+    let options = OptionsBuilder::new()
+        .shards(1)
+        .hot_allocation(0.25)
+        .weight_capacity(CACHE_BYTES)
+        .estimated_items_capacity((CACHE_BYTES / USUAL_PAGE_BYTES) as usize)
+        .build()
+        .expect("the capacity is set");
+    Cache::with_options(options, ByBytes, Default::default(), Default::default())
 });
 
 thread_local! {
