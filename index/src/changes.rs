@@ -15,7 +15,8 @@ impl Update<'_> {
     pub(crate) fn insert(&mut self, group: &Group<'_, '_>, described: Description) -> Result<()> {
         let Description { turn, calls, sketches, denials } = described;
         let stored = StoredTurn::new(turn, &sketches, denials, group, self.next_revision());
-        self.written.insert(stored.id());
+        // A turn that is written again has lost its cause, which a call may still give it.
+        self.stale.inferred.extend(stored.facts.is_left_to_inference().then_some(stored.id()));
         self.turn_changed(&stored, 1)?;
         if !sketches.is_empty() {
             let (turn_id, turn_start) = (stored.id(), stored.facts.turn.start_time);
@@ -54,7 +55,7 @@ impl Update<'_> {
         mut stored: StoredTurn,
         cause: Option<(Cause, Basis)>,
     ) -> Result<()> {
-        let old = stored.facts.turn.cause.zip(stored.facts.basis);
+        let old = stored.facts.cause();
         if old == cause {
             return Ok(());
         }
@@ -89,9 +90,7 @@ impl Update<'_> {
     /// Marks a turn as changed, unless it is already.
     pub(crate) fn touch(&mut self, turn_id: TurnId) -> Result<()> {
         let saved = self.saved_revision;
-        let untouched = |row: &Row| Some(row.turn().filter(|it| it.revision <= saved).cloned());
-        if let Some(Some(stored)) = self.rows.pick(Key::Turn(turn_id), ALWAYS, 1, untouched)?.pop()
-        {
+        if let Some(stored) = self.rows.turn_if(turn_id, |it| it.revision <= saved)? {
             self.revise(stored);
         }
         Ok(())

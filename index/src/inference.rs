@@ -20,12 +20,15 @@ impl Update<'_> {
             self.infer_window(&Window::numbered(number))?;
         }
         for turn_id in take(&mut self.stale.inferred) {
-            let is_free = |it: &StoredTurn| {
-                it.facts.is_left_to_inference() && it.facts.basis != Some(Basis::Repeat)
+            let calls = self.rows.calls(Key::CallsTo(turn_id), ALWAYS)?;
+            let cause = link::inferred_cause(&calls);
+            let must_change = |StoredTurn { facts, .. }: &StoredTurn| {
+                facts.is_left_to_inference()
+                    && facts.basis != Some(Basis::Repeat)
+                    && facts.cause() != cause
             };
-            if let Some(stored) = self.rows.turn(turn_id)?.filter(is_free) {
-                let calls = self.rows.calls(Key::CallsTo(turn_id), ALWAYS)?;
-                self.set_cause(stored, link::inferred_cause(&calls))?;
+            if let Some(stored) = self.rows.turn_if(turn_id, must_change)? {
+                self.set_cause(stored, cause)?;
             }
         }
         Ok(())
@@ -110,8 +113,6 @@ impl Update<'_> {
 
     fn apply(&mut self, decision: Decision, facts: &CallFacts) -> Result<()> {
         if decision.is_applied_to(facts) {
-            // A turn that was written again has lost its cause.
-            self.stale.inferred.extend(facts.inferred_turn.filter(|id| self.written.contains(id)));
             return Ok(());
         }
         self.stale.inferred.extend(facts.inferred_turn.into_iter().chain(decision.to_turn_id));
@@ -158,8 +159,7 @@ impl Update<'_> {
         for StoredTurn { facts, .. } in turns {
             let twin = twins.get(&facts.turn.turn_id).copied();
             let (original, cause) = (twin.and_then(Twin::original), facts.cause_with(twin));
-            let is_as_before =
-                facts.repeat_of == original && cause == facts.turn.cause.zip(facts.basis);
+            let is_as_before = facts.repeat_of == original && cause == facts.cause();
             // It is read again, since the decisions may have touched it.
             if !is_as_before && let Some(mut stored) = self.rows.turn(facts.turn.turn_id)? {
                 stored.facts.repeat_of = original;

@@ -112,7 +112,17 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
     }
 
     pub fn turn(&self, id: TurnId) -> Result<Option<StoredTurn>> {
-        Ok(self.pick(Key::Turn(id), ALWAYS, 1, |row| row.turn().cloned())?.pop())
+        self.turn_if(id, |_| true)
+    }
+
+    /// A turn is large, so this copies it only if it passes a test.
+    pub fn turn_if(
+        &self,
+        id: TurnId,
+        test: impl Fn(&StoredTurn) -> bool,
+    ) -> Result<Option<StoredTurn>> {
+        let copy = |row: &Row| Some(row.turn().filter(|it| test(it)).cloned());
+        Ok(self.pick(Key::Turn(id), ALWAYS, 1, copy)?.pop().flatten())
     }
 
     /// In order.

@@ -31,8 +31,6 @@ pub(crate) struct Update<'a> {
     pub stale: Stale,
     /// Whether records were deleted, and not added.
     pub is_removal: bool,
-    /// The turns that were written whole since the last save.
-    pub written: HashSet<TurnId>,
     /// How many turns each bot has gained.
     pub turns_gained: HashMap<String, i64>,
     /// The last revision at the last save.
@@ -80,7 +78,6 @@ impl<'a> Update<'a> {
             rules: &index.rules,
             stale: Stale::default(),
             is_removal: false,
-            written: HashSet::default(),
             turns_gained: HashMap::default(),
             saved_revision: progress.revision,
             progress,
@@ -136,7 +133,6 @@ impl<'a> Update<'a> {
         self.infer_links()?;
         self.settle_trees()?;
         self.conclude_trees()?;
-        self.written.clear();
         self.saved_revision = self.progress.revision;
         self.rows.save()
     }

@@ -210,12 +210,15 @@ impl TurnFacts {
         }
     }
 
+    pub fn cause(&self) -> Option<(Cause, Basis)> {
+        self.turn.cause.zip(self.basis)
+    }
+
     /// The cause that it has, given its twin. What it names or is nested in comes first.
     pub fn cause_with(&self, twin: Option<Twin>) -> Option<(Cause, Basis)> {
-        let own = self.turn.cause.zip(self.basis);
         match twin {
             Some(twin) if self.is_left_to_inference() => Some((twin.cause(), Basis::Repeat)),
-            _ => own.filter(|(_, basis)| *basis != Basis::Repeat),
+            _ => self.cause().filter(|(_, basis)| *basis != Basis::Repeat),
         }
     }
 

@@ -54,6 +54,10 @@ pub(crate) fn lacks_text(span: &Span) -> bool {
 
 impl Side {
     fn read(self, span: &Span) -> Option<Payload> {
+        // The search below tries the keys of every producer, which is slow for a span with no text.
+        if !span.head.has_content {
+            return None;
+        }
         let body = &span.body;
         let value = || self.value(body).filter(|value| !is_placeholder(value));
         let as_text = |value: String| Payload::Text(json::with_letters(&value).into_owned());

@@ -3,7 +3,8 @@ use serde_json::{Value, json};
 use crate::{Head, Kind, Span};
 
 fn span(kind: Kind, attributes: Value) -> Span {
-    let mut span = Span { head: Head { kind, ..Head::default() }, ..Span::default() };
+    let head = Head { kind, has_content: true, ..Head::default() };
+    let mut span = Span { head, ..Span::default() };
     span.body.attributes = serde_json::from_value(attributes).unwrap();
     span
 }

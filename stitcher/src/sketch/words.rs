@@ -189,40 +189,38 @@ fn anchor_of(words: &[u16]) -> u16 {
 /// Finds many phrases in a text, in one pass over it.
 pub struct Finder {
     wanted: HashSet<Phrase>,
-    /// By anchor and its length, the lengths of the phrases that have it.
-    lengths: HashMap<(u16, usize), Vec<u32>>,
+    /// For the anchors of each size, the lengths of the phrases that have each of them.
+    lengths: [HashMap<u16, Vec<u32>>; ANCHOR_WORDS],
 }
 
 impl Finder {
     pub fn new(phrases: impl Iterator<Item = Phrase>) -> Self {
-        let (wanted, mut lengths) = (HashSet::from_iter(phrases), HashMap::<_, Vec<_>>::default());
-        for phrase in &wanted {
-            let anchor_words = ANCHOR_WORDS.min(phrase.words as usize);
-            let known = lengths.entry((phrase.anchor, anchor_words)).or_default();
+        let mut finder = Self { wanted: phrases.collect(), lengths: Default::default() };
+        for phrase in &finder.wanted {
+            let anchor_words = (phrase.words as usize).clamp(1, ANCHOR_WORDS);
+            let known = finder.lengths[anchor_words - 1].entry(phrase.anchor).or_default();
             if !known.contains(&phrase.words) {
                 known.push(phrase.words);
             }
         }
-        Self { wanted, lengths }
+        finder
     }
 
     /// The phrases that stand in a text, in order of length and each once.
     pub fn find_in(&self, Words(words): &Words) -> Vec<Phrase> {
-        let mut prefixes = vec![0];
-        for word in words {
-            prefixes.push(extended(prefixes[prefixes.len() - 1], word));
+        let mut prefixes = vec![0; words.len() + 1];
+        for (at, word) in words.iter().enumerate() {
+            prefixes[at + 1] = extended(prefixes[at], word);
         }
         let mut found = Vec::new();
-        for (start, size) in
-            (0..words.len()).flat_map(|at| (1..=ANCHOR_WORDS).map(move |n| (at, n)))
-        {
-            let Some(anchor) = words.get(start..start + size).map(anchor_of) else { continue };
-            for &length in self.lengths.get(&(anchor, size)).into_iter().flatten() {
-                let Some(through) = prefixes.get(start + length as usize) else { continue };
-                let before = prefixes[start].wrapping_mul(BASE.wrapping_pow(length));
-                let phrase =
-                    Phrase { words: length, hash: mixed(through.wrapping_sub(before)), anchor };
-                found.extend(self.wanted.get(&phrase));
+        for (size, lengths) in (1..).zip(&self.lengths).filter(|(_, it)| !it.is_empty()) {
+            for (start, anchor) in words.windows(size).map(anchor_of).enumerate() {
+                for &length in lengths.get(&anchor).into_iter().flatten() {
+                    let Some(through) = prefixes.get(start + length as usize) else { continue };
+                    let before = prefixes[start].wrapping_mul(BASE.wrapping_pow(length));
+                    let hash = mixed(through.wrapping_sub(before));
+                    found.extend(self.wanted.get(&Phrase { words: length, hash, anchor }));
+                }
             }
         }
         found.sort_unstable();
