@@ -2,11 +2,11 @@
 
 mod agreement;
 mod attributes;
-mod column_filters;
 mod duckdb;
 mod errors;
 mod leaks;
 pub mod mcp;
+mod scans;
 mod sql_limits;
 
 use std::io::{BufRead, BufReader};

@@ -108,6 +108,5 @@ impl Snapshot {
 
 /// The record of a call is stored with that call's start.
 fn may_have_logs_of(part: &Part, period: &Range<Nanos>) -> bool {
-    part.segment().is_none_or(|segment| segment.entry.has_logs)
-        && part.may_start_within(period.start.saturating_sub(DAY), period.end)
+    part.may_have_logs() && part.may_start_within(period.start.saturating_sub(DAY), period.end)
 }

@@ -255,6 +255,16 @@ pub fn seqs(batch: &RecordBatch) -> &[Seq] {
     batch.column(0).as_primitive::<arrow::datatypes::UInt64Type>().values()
 }
 
+/// Puts that column before the others, counting on from `next`.
+pub(crate) fn numbered(batch: RecordBatch, next: &mut Seq) -> Result<RecordBatch> {
+    let (schema, mut columns, rows) = batch.into_parts();
+    let first = *next;
+    *next += rows as Seq;
+    columns.insert(0, Arc::new(UInt64Array::from(Vec::from_iter(first..*next))));
+    let fields = SCHEMA.fields().iter().take(1).chain(schema.fields()).cloned();
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(Vec::from_iter(fields))), columns)?)
+}
+
 /// Adds `base` to that column.
 pub(crate) fn renumbered(batch: RecordBatch, base: Seq) -> Result<RecordBatch> {
     if base == 0 {

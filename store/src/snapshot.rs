@@ -142,6 +142,16 @@ impl Part {
         }
     }
 
+    /// False only if no record here is a log record.
+    pub fn may_have_logs(&self) -> bool {
+        self.segment().is_none_or(|segment| segment.entry.has_logs)
+    }
+
+    /// False only if every record here has a value in this column.
+    pub fn may_have_nulls(&self, column: &str) -> Result<bool> {
+        self.segment().map_or(Ok(true), |segment| segment.may_have_nulls(column))
+    }
+
     /// Reads columns, given in order by their place in [`SCHEMA`], of every record.
     pub fn scan(&self, columns: &[usize]) -> Result<Batches> {
         self.scan_as(&SCHEMA, columns)

@@ -1,4 +1,5 @@
-//! A filter on a column of few texts is applied as the store is read.
+//! A scan filters as it reads the store, and leaves out columns that it can do without. Neither
+//! changes an answer.
 
 use serde_json::json;
 use swarm_simulator::handmade::{agent, request, span, tool};
@@ -36,5 +37,16 @@ fn a_filter_on_a_dictionary_column_gives_what_a_scan_would() {
                 store.sql(&format!("{counts} WHERE {column} IN ({list}) GROUP BY 1 ORDER BY 2, 1"));
             assert_eq!(found, expected, "{table}.{column}");
         }
+    }
+}
+
+#[test]
+fn a_span_with_no_start_has_no_duration() {
+    let timed = agent(1, "Hello.", "Hi.").during(0.0, 2.0);
+    let mut unstarted = agent(2, "Hello.", "Hi.").in_trace(2);
+    unstarted.otlp.start_time_unix_nano = 0;
+    let durations = "SELECT count(duration_ms) AS known, sum(duration_ms) AS ms FROM spans";
+    for spans in [vec![timed.clone()], vec![timed, unstarted]] {
+        assert_eq!(store_of(&spans).sql(durations), [json!({"known": 1, "ms": 2000.0})]);
     }
 }

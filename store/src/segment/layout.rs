@@ -40,6 +40,12 @@ impl Layout {
         encodings.is_some_and(|encodings| encodings.is_only(Encoding::RLE_DICTIONARY))
     }
 
+    /// False too where the file does not say.
+    pub fn has_no_nulls(&self, name: &str) -> bool {
+        let Some((at, _)) = self.fields.find(name) else { return false };
+        self.metadata.row_groups().iter().all(|group| nulls_in(group.column(at)) == Some(0))
+    }
+
     fn read(file: &ParquetFile) -> Result<Self> {
         let options = ArrowReaderOptions::new().with_offset_index_policy(PageIndexPolicy::Required);
         let footer = ArrowReaderMetadata::load(file, options)?;
@@ -51,6 +57,9 @@ impl Layout {
 }
 
 fn has_only_nulls(chunk: &ColumnChunkMetaData) -> bool {
-    let nulls = chunk.statistics().and_then(|statistics| statistics.null_count_opt());
-    nulls == Some(chunk.num_values().cast_unsigned())
+    nulls_in(chunk) == Some(chunk.num_values().cast_unsigned())
+}
+
+fn nulls_in(chunk: &ColumnChunkMetaData) -> Option<u64> {
+    chunk.statistics()?.null_count_opt()
 }

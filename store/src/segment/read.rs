@@ -40,13 +40,20 @@ impl Segment {
         columns: &[usize],
         rows: Option<&[usize]>,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
-        let base =
-            if columns.first() == Some(&0) { slot::start(slot::of(self.entry.id)) } else { 0 };
-        let wanted = Arc::new(schema.project(columns)?);
+        let has_seqs = columns.first() == Some(&0);
+        // To count the records of a scan is much quicker than to read their numbers.
+        let are_counted = has_seqs && rows.is_none() && !self.has_gaps();
+        let wanted = Arc::new(schema.project(&columns[usize::from(are_counted)..])?);
         let has_texts = [BODY, rows::PIECES].iter().any(|it| wanted.index_of(it).is_ok());
         let batch_rows = if has_texts { TEXT_BATCH_ROWS } else { BATCH_ROWS };
         let batches = self.read(SPANS, wanted, rows, batch_rows)?;
-        Ok(batches.map(move |batch| rows::renumbered(batch?, base)))
+
+        let base = if has_seqs { slot::start(slot::of(self.entry.id)) } else { 0 };
+        let mut next = self.entry.seqs.start;
+        Ok(batches.map(move |batch| match are_counted {
+            true => rows::numbered(batch?, &mut next),
+            false => rows::renumbered(batch?, base),
+        }))
     }
 
     /// A whole column of text, if it is stored as one dictionary. Bodies keep their [`holes`].
@@ -66,6 +73,10 @@ impl Segment {
         json.map(serde_json::from_str).transpose().map_err(|_| self.fault(SPANS))
     }
 
+    pub fn may_have_nulls(&self, column: &str) -> Result<bool> {
+        Ok(!self.layout()?.has_no_nulls(column))
+    }
+
     /// That of the spans file.
     pub(super) fn layout(&self) -> Result<Arc<Layout>> {
         Layout::of(self.file_ids[SPANS], &self.open(SPANS)?).at(&self.paths[SPANS])
@@ -81,12 +92,16 @@ impl Segment {
 
     /// The positions of those of `seqs`, which are in order, that this segment holds.
     pub fn positions(&self, seqs: &[Seq]) -> Result<Vec<usize>> {
-        let own = &self.entry.seqs;
-        if self.entry.rows == own.end - own.start {
-            return Ok(seqs.iter().map(|seq| (seq - own.start) as usize).collect());
+        if !self.has_gaps() {
+            return Ok(seqs.iter().map(|seq| (seq - self.entry.seqs.start) as usize).collect());
         }
         let held = self.seqs()?;
         Ok(seqs.iter().filter_map(|seq| held.binary_search(seq).ok()).collect())
+    }
+
+    /// Whether some of the records that it accounts for were deleted or lost.
+    fn has_gaps(&self) -> bool {
+        self.entry.rows != self.entry.seqs.end - self.entry.seqs.start
     }
 
     /// All pieces, or those whose numbers are listed in order.

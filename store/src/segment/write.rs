@@ -208,7 +208,7 @@ fn span_properties(batches: &[RecordBatch]) -> WriterProperties {
         (&["trace_id"], Encoding::DELTA_LENGTH_BYTE_ARRAY),
         (&["span_id"], Encoding::PLAIN),
         (&["parent_span_id"], Encoding::PLAIN),
-        (&["tool_call_id"], Encoding::PLAIN),
+        (&["tool_call_id"], Encoding::DELTA_LENGTH_BYTE_ARRAY),
         // Plain, so that zstd finds each prompt's references again in the next prompt.
         (&[rows::PIECES, "list", "item"], Encoding::PLAIN),
     ];

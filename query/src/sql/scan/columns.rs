@@ -26,7 +26,7 @@ pub(super) fn stored_columns(names: &[&str]) -> Vec<usize> {
     }
     let stored = names.iter().flat_map(|name| match *name {
         "end_time" => vec!["start_time", "duration_ns"],
-        "duration_ms" => vec!["start_time", "duration_ns", "time_estimated"],
+        "duration_ms" => vec!["duration_ns", "time_estimated"],
         name => vec![name],
     });
     stored.chain(["seq"]).filter_map(|name| SCHEMA.index_of(name).ok()).sorted().dedup().collect()
@@ -92,7 +92,8 @@ fn convert(batch: &RecordBatch, name: &str) -> ArrayRef {
             let is_possible =
                 BooleanBuffer::collect_bool(lengths.len(), |row| lengths.value(row) >= 0);
             let is_measured = &is_possible & &!batch["time_estimated"].as_boolean().values();
-            let known = NullBuffer::union(starts().nulls(), lengths.nulls());
+            let has_start = batch.column_by_name("start_time").and_then(|starts| starts.nulls());
+            let known = NullBuffer::union(has_start, lengths.nulls());
             let known = NullBuffer::union(known.as_ref(), Some(&is_measured.into()));
             Arc::new(Float64Array::new(
                 lengths.values().iter().copied().map(as_millis).collect(),

@@ -5,7 +5,7 @@ mod columns;
 use std::ops::Range;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, StringArray,
+    ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, StringArray,
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::eq;
@@ -211,11 +211,16 @@ impl Slice {
     }
 
     fn scan(&self, part: &Part, names: &[&str]) -> Result<Batches> {
-        let choosing = match &self.calls {
+        let mut needed = names.to_vec();
+        needed.extend(match &self.calls {
             Some(calls) => (!calls.are_all).then_some("kind"),
-            None => Some("role"),
-        };
-        let columns = stored_columns(&Vec::from_iter(names.iter().copied().chain(choosing)));
+            None => part.may_have_logs().then_some("role"),
+        });
+        // A span with no start has no duration. Starts are slow to unpack, and hardly ever missing.
+        if names.contains(&"duration_ms") && part.may_have_nulls("start_time")? {
+            needed.push("start_time");
+        }
+        let columns = stored_columns(&needed);
         let Wanted { attribute_keys, attribute_values, .. } = &self.wanted;
         Ok(match attribute_keys {
             Some(keys) => part.scan_with_attributes(&columns, keys, attribute_values.as_ref())?,
@@ -301,11 +306,10 @@ fn part_of(batch: &RecordBatch, rows: Range<usize>) -> RecordBatch {
     batch.slice(rows.start, rows.len())
 }
 
-/// The rows that are log records and no spans. Few rows have any role.
+/// The rows that are log records and no spans. Roles are read only where there may be any.
 fn only_logged(batch: &RecordBatch) -> impl Iterator<Item = usize> {
-    let roles = batch["role"].as_string::<i32>();
-    let rows = if roles.null_count() < roles.len() { 0..roles.len() } else { 0..0 };
-    rows.filter(move |row| roles.value(*row) == Role::Log.name())
+    let roles = batch.column_by_name("role").map(|roles| roles.as_string::<i32>());
+    roles.into_iter().flatten().positions(|role| role == Some(Role::Log.name()))
 }
 
 fn all_set(length: usize) -> BooleanBufferBuilder {
