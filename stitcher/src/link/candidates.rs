@@ -11,7 +11,7 @@ use super::fit::Fit;
 use super::likeness::{Likeness, Overlap};
 use super::senders::Sender;
 use crate::sketch::{Finder, Heard, Phrase};
-use crate::{Sketch, TurnFacts};
+use crate::{Sketch, Turn, TurnFacts};
 
 /// How many turns on each side of a call's end are compared with it.
 const NEAR_END: usize = 16;
@@ -77,8 +77,9 @@ impl Timeline {
         &ends[..ends.partition_point(|(end, _)| *end <= instant + MAX_SKEW)]
     }
 
-    /// `ahead` is how far the sender's clock is ahead of these turns'.
-    fn near(&self, sender: &Sender<'_>, ahead: Nanos) -> impl Iterator<Item = usize> {
+    /// The turns that end, or start, close to a call. `ahead` is how far the sender's clock is ahead
+    /// of theirs.
+    fn near(&self, sender: &Sender<'_>, ahead: Nanos) -> [&[(Nanos, usize)]; 2] {
         fn around(times: &[(Nanos, usize)], instant: Nanos, after: usize) -> &[(Nanos, usize)] {
             let middle = times.partition_point(|(time, _)| *time < instant);
             &times[middle.saturating_sub(NEAR_END)..times.len().min(middle + after)]
@@ -88,7 +89,7 @@ impl Timeline {
         let may_not_wait = end.is_none() || sender.candidate.is_some();
         let by_start =
             may_not_wait.then(|| around(&self.starts, sender.call.start_time - ahead, NEAR_START));
-        by_end.into_iter().chain(by_start).flatten().map(|(_, turn)| *turn)
+        [by_end, by_start].map(Option::unwrap_or_default)
     }
 }
 
@@ -161,15 +162,20 @@ impl<'c, 'a> Candidates<'c, 'a> {
             let alike = Vec::from_iter(self.alike_ending_with(sender, audience).take(NEAR_END));
             let topics = topics(sender).chain(audience.map(|_| Topic::Any));
             let timelines = topics.filter_map(|topic| self.timelines.get(&(topic, audience)));
-            for position in
-                timelines.flat_map(|it| it.near(sender, ahead)).sorted_unstable().dedup()
-            {
-                let turn = &self.receivers[position].facts.turn;
-                let pace = common_pace.unwrap_or_else(|| pace(&turn.bot));
-                if Fit::is_possible(sender, turn, pace)
-                    && let Some(pair) = self.pair(sender, position, &alike)
-                {
-                    fits.extend(Fit::of(&pair, pace).map(|fit| (position, fit)));
+            let mut near = Vec::with_capacity(2 * NEAR_END);
+            for run in timelines.flat_map(|it| it.near(sender, ahead)) {
+                near.extend(run.iter().map(|(_, position)| *position));
+            }
+            let pace_of = |turn: &Turn| common_pace.unwrap_or_else(|| pace(&turn.bot));
+            near.retain(|position| {
+                let turn = &self.receivers[*position].facts.turn;
+                Fit::is_possible(sender, turn, pace_of(turn))
+            });
+            fits.reserve(near.len());
+            for position in near.into_iter().sorted_unstable().dedup() {
+                if let Some(pair) = self.pair(sender, position, &alike) {
+                    let fit = Fit::of(&pair, pace_of(&pair.turn.turn));
+                    fits.extend(fit.map(|fit| (position, fit)));
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Texts as runs of hashed words, and the search for one run inside another.
 
+use std::collections::BTreeSet;
 use std::hint::select_unpredictable;
 
 use bitcode::{Decode, Encode};
@@ -190,7 +191,14 @@ fn anchor_of(words: &[u16]) -> u16 {
 pub struct Finder {
     wanted: HashSet<Phrase>,
     /// For the anchors of each size, the lengths of the phrases that have each of them.
-    lengths: [HashMap<u16, Vec<u32>>; ANCHOR_WORDS],
+    lengths: [HashMap<u16, Vec<Length>>; ANCHOR_WORDS],
+}
+
+#[derive(PartialEq)]
+struct Length {
+    words: u32,
+    /// What the hash of a prefix is multiplied by, as so many words are added to it.
+    factor: u64,
 }
 
 impl Finder {
@@ -199,8 +207,9 @@ impl Finder {
         for phrase in &finder.wanted {
             let anchor_words = (phrase.words as usize).clamp(1, ANCHOR_WORDS);
             let known = finder.lengths[anchor_words - 1].entry(phrase.anchor).or_default();
-            if !known.contains(&phrase.words) {
-                known.push(phrase.words);
+            let length = Length { words: phrase.words, factor: BASE.wrapping_pow(phrase.words) };
+            if !known.contains(&length) {
+                known.push(length);
             }
         }
         finder
@@ -212,20 +221,20 @@ impl Finder {
         for (at, word) in words.iter().enumerate() {
             prefixes[at + 1] = extended(prefixes[at], word);
         }
-        let mut found = Vec::new();
+        let mut found = BTreeSet::new();
         for (size, lengths) in (1..).zip(&self.lengths).filter(|(_, it)| !it.is_empty()) {
             for (start, anchor) in words.windows(size).map(anchor_of).enumerate() {
-                for &length in lengths.get(&anchor).into_iter().flatten() {
-                    let Some(through) = prefixes.get(start + length as usize) else { continue };
-                    let before = prefixes[start].wrapping_mul(BASE.wrapping_pow(length));
-                    let hash = mixed(through.wrapping_sub(before));
-                    found.extend(self.wanted.get(&Phrase { words: length, hash, anchor }));
+                for &Length { words, factor } in lengths.get(&anchor).into_iter().flatten() {
+                    let Some(through) = prefixes.get(start + words as usize) else { continue };
+                    let hash = mixed(through.wrapping_sub(prefixes[start].wrapping_mul(factor)));
+                    let phrase = Phrase { words, hash, anchor };
+                    if self.wanted.contains(&phrase) {
+                        found.insert(phrase);
+                    }
                 }
             }
         }
-        found.sort_unstable();
-        found.dedup();
-        found
+        found.into_iter().collect()
     }
 }
 

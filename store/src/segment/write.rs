@@ -216,6 +216,8 @@ fn span_properties(batches: &[RecordBatch]) -> WriterProperties {
     let builder = common_properties(1)
         .set_column_compression(references, zstd(6))
         .set_column_compression(rows::BODY.into(), zstd(3))
+        .set_column_compression("session_id".into(), zstd(3))
+        .set_column_compression("start_time".into(), zstd(3))
         .set_data_page_row_count_limit(8192)
         .set_data_page_size_limit(256 << 10)
         .set_dictionary_page_size_limit(256 << 10)
