@@ -7,7 +7,7 @@ use swarm_stitcher::{Summary, Tree, Turn, TurnId};
 use crate::encode::{Encoder, Outgoing};
 use crate::ledger::{Ledger, Queued};
 use crate::node::{Node, nodes};
-use crate::placement::{Planned, SpanKey, plan};
+use crate::placement::{Planned, plan};
 use crate::{Job, Obstacle, Result, Step, Target, settle};
 
 const STEP_TREES: usize = 200;
@@ -217,7 +217,7 @@ impl Gatherer<'_> {
         tree: &'t Tree,
     ) -> Result<std::result::Result<Vec<Planned<'t>>, Obstacle>> {
         // A target that forwards to this collector would otherwise be sent its own spans for ever.
-        if self.ledger.placement(SpanKey::by_id(tree.summary.tree_id))?.is_some() {
+        if self.ledger.has_sent_trace(tree.turns[0].trace_id)? {
             return Ok(Ok(Vec::new()));
         }
         let target = &self.job.target;

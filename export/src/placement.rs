@@ -57,7 +57,8 @@ pub(crate) fn plan<'t>(
     let keys = Vec::from_iter(nodes.iter().map(keys));
     let find =
         |keys: &Vec<SpanKey>| keys.iter().find_map(|it| recorded(*it).transpose()).transpose();
-    let known: Vec<_> = keys.iter().map(find).try_collect()?;
+    let mut known: Vec<_> = keys.iter().map(find).try_collect()?;
+    find_deleted_parents(nodes, &mut known, &recorded)?;
     // A turn that has since gained its span, or another id, keeps the stand-ins that it had.
     let mut stand_ins = HashMap::<TurnId, Vec<Placement>>::default();
     let sent_under = nodes.iter().zip(&known);
@@ -97,10 +98,29 @@ pub(crate) fn plan<'t>(
     Ok(planned.into_iter().unique_by(|planned| planned.placement.id).collect())
 }
 
+/// A turn whose own span was sent and then deleted needs no new stand-in, since the target still has
+/// that span. It is found as the parent that the turn's other spans were sent under.
+fn find_deleted_parents(
+    nodes: &[Node<'_>],
+    known: &mut [Option<Placement>],
+    recorded: impl Fn(SpanKey) -> Result<Option<Placement>>,
+) -> Result<()> {
+    for (position, node) in nodes.iter().enumerate() {
+        if let Some(Placement { parent: Some(id), stand_in: None, source_trace, .. }) =
+            known[position]
+            && let Some(above) = node.parent.filter(|above| known[*above].is_none())
+            && nodes[above].placed.is_none()
+            && nodes[above].turn.turn_id == node.turn.turn_id
+        {
+            known[above] = recorded(SpanKey { id, source_trace })?;
+        }
+    }
+    Ok(())
+}
+
 /// A new placement: under a parent, or else at the root of a new trace.
 fn below(parent: Option<Placement>, node: &Node<'_>, key: SpanKey) -> Placement {
-    // A turn's span is also sought where only its id is known: as a stand-in, or as a tree that came back.
-    let SpanKey { id, source_trace } = if node.is_turn { SpanKey::by_id(key.id) } else { key };
+    let SpanKey { id, source_trace } = key;
     Placement {
         id,
         source_trace,

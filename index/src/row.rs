@@ -242,7 +242,7 @@ impl StoredTurn {
     }
 
     /// From the first to the last instant of its records.
-    pub(crate) fn active(&self) -> RangeInclusive<Nanos> {
+    pub fn active(&self) -> RangeInclusive<Nanos> {
         self.facts.turn.start_time - self.overhang.0..=self.facts.turn.end_time + self.overhang.1
     }
 

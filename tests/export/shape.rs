@@ -1,6 +1,7 @@
 //! One tree is one trace, whenever its spans arrive.
 
 use serde_json::json;
+use swarm_model::time::SECOND;
 use swarm_simulator::handmade::{agent, request, tool};
 
 use super::stand_in::{KEY, StandIn, attribute};
@@ -155,6 +156,40 @@ fn another_collector_reads_the_same_tree_from_plain_otlp() {
     let query =
         "SELECT root_bot, message, reply, turns, handoffs, input_tokens, duration_ms FROM trees";
     assert_eq!(far.sql(query), near.sql(query));
+}
+
+#[test]
+fn what_outlives_the_root_of_a_sent_tree_stays_in_its_trace() {
+    let target = StandIn::start();
+    let store = target.store();
+    let [ann, ann_chat, call, bob, bob_chat] = team(60.0);
+    let (mut early_ann, hour) = (ann, 3600 * SECOND.cast_unsigned());
+    early_ann.otlp.start_time_unix_nano -= 2 * hour;
+    import(&store, [&early_ann, &ann_chat]);
+    store.run(NOW);
+    store.run(&["purge", "--until", "1h", "--yes"]);
+    assert_eq!(store.value("SELECT count(*) FROM spans"), 1);
+    assert!(store.run(NOW).starts_with("sent 0 trees"));
+
+    import(&store, [&call, &bob, &bob_chat]);
+    store.run(NOW);
+    assert_eq!(target.outline(), TEAM);
+    target.assert_no_breach();
+}
+
+#[test]
+fn any_part_of_a_trace_that_a_target_passes_back_is_known_as_sent() {
+    let target = StandIn::start();
+    let store = target.store();
+    import(&store, &team(60.0));
+    store.run(NOW);
+    let sent = target.held.lock().spans.clone();
+    for otlp in sent.into_iter().rev() {
+        let mut returned = agent(1, "", "");
+        returned.otlp = otlp;
+        import(&store, [&returned]);
+        assert!(store.run(NOW).starts_with("sent 0 trees"));
+    }
 }
 
 #[test]

@@ -113,11 +113,8 @@ impl Ledger {
         for (tree, revision) in view.trees_changed_since(seen).map_err(swarm_query::Error::from)? {
             // A turn that has found its caller is no longer a tree.
             for stored in view.turns_of_tree(tree).map_err(swarm_query::Error::from)? {
-                let turn = stored.facts.turn;
-                self.dequeue(turn.turn_id, Revision::MAX)?;
-                let values =
-                    (self.target, signed(turn.turn_id), turn.trace_id.to_bytes(), turn.start_time);
-                self.run("INSERT INTO turns VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET trace = ?3, start = ?4", values)?;
+                self.dequeue(stored.id(), Revision::MAX)?;
+                self.note_turn(&stored)?;
             }
             let values = (self.target, signed(tree), revision, now);
             self.run("REPLACE INTO queue VALUES (?, ?, ?, ?, NULL)", values)?;
@@ -191,8 +188,13 @@ impl Ledger {
         self.run(statement, [self.target, signed(tree), up_to])
     }
 
-    /// Also finds a span that is recorded by its id alone, as the spans of turns are, and all that
-    /// an earlier version sent.
+    /// Whether this is the id at the target of a trace that was sent there.
+    pub fn has_sent_trace(&self, trace: TraceId) -> Result<bool> {
+        let query = "SELECT 1 FROM spans INDEXED BY roots WHERE target = ? AND trace = ? AND parent IS NULL";
+        Ok(self.db.prepare_cached(query)?.exists((self.target, trace.to_bytes()))?)
+    }
+
+    /// Also finds a span that is recorded by its id alone, as all are that an earlier version sent.
     pub fn placement(&self, key: SpanKey) -> Result<Option<Placement>> {
         let keys = [key, SpanKey::by_id(key.id)].into_iter().dedup();
         keys.map(|key| self.placement_at(key)).flatten_ok().next().transpose()

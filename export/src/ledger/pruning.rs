@@ -1,12 +1,13 @@
 //! Forgets what the store has deleted, and counts the trees that were never sent.
 
 use std::collections::hash_map::Entry;
+use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 use rusqlite::Params;
 use swarm_model::TraceId;
 use swarm_model::time::Nanos;
-use swarm_query::View;
+use swarm_query::{StoredTurn, View};
 use swarm_stitcher::TurnId;
 
 use super::{Ledger, first, signed, unsigned};
@@ -19,10 +20,27 @@ struct SeenTurn {
     row: i64,
     id: TurnId,
     trace: TraceId,
-    start: Nanos,
+    active: RangeInclusive<Nanos>,
+}
+
+impl SeenTurn {
+    /// A turn gets another id when its own span arrives late or is deleted, but its other spans
+    /// keep their times.
+    fn may_live_on_in(&self, stored: &StoredTurn) -> bool {
+        let (own, other) = (&self.active, stored.active());
+        stored.id() == self.id || own.start() <= other.end() && other.start() <= own.end()
+    }
 }
 
 impl Ledger {
+    /// Notes a turn, so that what was sent of it can be forgotten once all of it is deleted.
+    pub(super) fn note_turn(&self, stored: &StoredTurn) -> Result<()> {
+        let statement = "INSERT INTO turns VALUES (?, ?, ?, ?, ?) ON CONFLICT
+                         DO UPDATE SET trace = ?3, start = min(start, ?4), end_time = max(end_time, ?5)";
+        let (trace, (start, end)) = (stored.facts.turn.trace_id, stored.active().into_inner());
+        self.run(statement, (self.target, signed(stored.id()), trace.to_bytes(), start, end))
+    }
+
     /// Does nothing unless the store has deleted something since the last call.
     pub(super) fn prune(&self, view: &View) -> Result<()> {
         let epoch = view.snapshot().epoch().cast_signed();
@@ -51,15 +69,16 @@ impl Ledger {
 
     fn seen(&self, condition: &str, values: impl Params) -> Result<Vec<SeenTurn>> {
         // The plus keeps SQLite from using the index on `target`, which is not in order of row.
-        let query =
-            format!("SELECT rowid, id, trace, start FROM turns WHERE +target = ?1 {condition}");
+        let query = format!(
+            "SELECT rowid, id, trace, start, end_time FROM turns WHERE +target = ?1 {condition}"
+        );
         self.rows(&query, values, |row| {
-            let (row, id, trace, start) = row.try_into()?;
+            let (row, id, trace, start, end) = row.try_into()?;
             Ok(SeenTurn {
                 row,
                 id: unsigned(id),
                 trace: TraceId(u128::from_be_bytes(trace)),
-                start,
+                active: start..=end,
             })
         })
     }
@@ -74,11 +93,7 @@ impl Ledger {
                     new.insert(view.turns_of_trace(seen.trace).map_err(swarm_query::Error::from)?)
                 }
             };
-            // A turn gets another id when its own span arrives late, but keeps its time.
-            let is_stored = stored.iter().map(|stored| &stored.facts.turn).any(|turn| {
-                turn.turn_id == seen.id || (turn.start_time..=turn.end_time).contains(&seen.start)
-            });
-            if !is_stored {
+            if !stored.iter().any(|stored| seen.may_live_on_in(stored)) {
                 self.run(
                     "DELETE FROM turns WHERE target = ? AND id = ?",
                     [self.target, signed(seen.id)],

@@ -19,3 +19,10 @@ ALTER TABLE spans_by_trace RENAME TO spans;
 
 CREATE VIEW delivered AS SELECT * FROM spans
 WHERE NOT EXISTS (SELECT 1 FROM undelivered WHERE (target, id) = (spans.target, spans.id));
+
+-- Tells the traces that were sent, should a target pass them back.
+CREATE INDEX roots ON spans (target, trace) WHERE parent IS NULL;
+
+-- With `start`, the widest period that the turn's spans were seen to cover.
+ALTER TABLE turns ADD end_time INTEGER NOT NULL DEFAULT 0;
+UPDATE turns SET end_time = start;

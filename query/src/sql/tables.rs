@@ -31,7 +31,7 @@ pub(super) static OF_TREES: LazyLock<[TreeTable; 6]> = LazyLock::new(|| [
         rows: |tree| (0..tree.spans.len()).collect(), columns: spans(),
     },
     TreeTable {
-        name: "tree_spans", row: "a span in its stitched place", detail: Heads, shortcut: Shortcut::None, has_plumbing: true,
+        name: "tree_spans", row: "a span in its stitched place. Traces with no agent, model call or tool are here, but not in `turns` or `trees`", detail: Heads, shortcut: Shortcut::None, has_plumbing: true,
         rows: |tree| (0..tree.spans.len()).collect(), columns: tree_spans(),
     },
     TreeTable {
@@ -213,7 +213,7 @@ fn spans() -> Vec<Column<Tree>> {
         column("kind", "`llm`, `tool`, `agent`, `chain`, `retriever`, `embedding` or `other`.", Cell::Text(|row| text(head(row).kind.name()))),
         column("start_time", "In UTC.", Time(|row| head(row).start_time)),
         column("end_time", "NULL while the span is open.", Time(|row| head(row).end_time)),
-        column("duration_ms", "NULL unless both times were really measured.", Float(|row| head(row).duration().map(as_millis))),
+        column("duration_ms", "NULL unless both times were really measured, and the end is not before the start.", Float(|row| head(row).duration().map(as_millis))),
         column("time_estimated", "Whether the times were made up, as for most ATIF.", Bool(|row| head(row).time_estimated)),
         column("status", "`ok`, `error` or `unset`.", Cell::Text(|row| text(head(row).status.name()))),
         column("session_id", "The conversation.", Cell::Text(|row| maybe(&head(row).session_id))),
