@@ -217,7 +217,7 @@ impl Gatherer<'_> {
         tree: &'t Tree,
     ) -> Result<std::result::Result<Vec<Planned<'t>>, Obstacle>> {
         // A target that forwards to this collector would otherwise be sent its own spans for ever.
-        if self.ledger.has_sent_trace(tree.turns[0].trace_id)? {
+        if self.ledger.has_trace(tree.turns[0].trace_id)? {
             return Ok(Ok(Vec::new()));
         }
         let target = &self.job.target;

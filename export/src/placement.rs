@@ -1,6 +1,6 @@
 //! Gives each node its ids at a target, around what was sent there before.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::{Itertools, izip};
 use sha2::{Digest, Sha256};
 use swarm_model::time::Nanos;
@@ -15,7 +15,8 @@ use crate::node::Node;
 pub(crate) struct SpanKey {
     /// Its id at the target.
     pub id: SpanId,
-    /// The tail of its trace's id in the store, or zero. It only keeps a trace's rows together.
+    /// The tail of its trace's id in the store, or zero if that is not known. It comes first in the
+    /// ledger's order, so that the rows of one trace lie together.
     pub source_trace: SpanId,
 }
 
@@ -29,7 +30,7 @@ impl SpanKey {
 #[derive(Clone, Copy)]
 pub(crate) struct Placement {
     pub id: SpanId,
-    /// That of the [`SpanKey`] that it is recorded under.
+    /// With `id`, the [`SpanKey`] that it is recorded under.
     pub source_trace: SpanId,
     pub trace: TraceId,
     pub parent: Option<SpanId>,
@@ -48,6 +49,12 @@ pub(crate) struct Planned<'t> {
     pub caused_elsewhere: Vec<Placement>,
 }
 
+impl<'t> Planned<'t> {
+    fn new(node: Node<'t>, placement: Placement) -> Self {
+        Self { node, placement, caused_elsewhere: Vec::new() }
+    }
+}
+
 /// Gives each node its placement: the one that is `recorded`, or else a new one. Parents come
 /// before their children.
 pub(crate) fn plan<'t>(
@@ -57,16 +64,8 @@ pub(crate) fn plan<'t>(
     let keys = Vec::from_iter(nodes.iter().map(keys));
     let find =
         |keys: &Vec<SpanKey>| keys.iter().find_map(|it| recorded(*it).transpose()).transpose();
-    let mut known: Vec<_> = keys.iter().map(find).try_collect()?;
-    find_deleted_parents(nodes, &mut known, &recorded)?;
-    // A turn that has since gained its span, or another id, keeps the stand-ins that it had.
-    let mut stand_ins = HashMap::<TurnId, Vec<Placement>>::default();
-    let sent_under = nodes.iter().zip(&known);
-    let sent_under =
-        sent_under.filter_map(|(node, at)| Some((node.turn.turn_id, (*at)?.stand_in?)));
-    for (turn, id) in sent_under.unique() {
-        stand_ins.entry(turn).or_default().extend(recorded(SpanKey::by_id(id))?);
-    }
+    let known: Vec<_> = keys.iter().map(find).try_collect()?;
+    let mut stand_ins = former_parents(nodes, &known, &recorded)?;
 
     let (mut planned, mut positions) = (Vec::<Planned>::new(), Vec::<usize>::new());
     for (node, keys, known) in izip!(nodes, keys, known) {
@@ -86,36 +85,47 @@ pub(crate) fn plan<'t>(
         {
             planned[above].caused_elsewhere.push(placement);
         }
-        let spare = earlier.into_iter().filter(|stand_in| stand_in.id != placement.id);
-        let new = spare.map(|stand_in| (node.stand_in(), stand_in)).chain([(*node, placement)]);
-        planned.extend(new.map(|(node, placement)| Planned {
-            node,
-            placement,
-            caused_elsewhere: vec![],
-        }));
-        positions.push(planned.len() - 1);
+        // A deleted span may have been below the turn's own, and parents are sent first.
+        let is_own_or_below =
+            |it: &Placement| it.id == placement.id || it.parent == Some(placement.id);
+        let (over, under) =
+            earlier.split_at(earlier.iter().position(is_own_or_below).unwrap_or(earlier.len()));
+        let as_stand_in = |placement: &Placement| Planned::new(node.stand_in(), *placement);
+        planned.extend(over.iter().map(as_stand_in));
+        positions.push(planned.len());
+        planned.push(Planned::new(*node, placement));
+        planned.extend(under.iter().map(as_stand_in));
     }
     Ok(planned.into_iter().unique_by(|planned| planned.placement.id).collect())
 }
 
-/// A turn whose own span was sent and then deleted needs no new stand-in, since the target still has
-/// that span. It is found as the parent that the turn's other spans were sent under.
-fn find_deleted_parents(
+/// For each turn, what its spans were placed under and the tree may no longer have, the highest
+/// first. That is a stand-in, if the turn has since gained its span or another id; or else spans
+/// that the store has deleted. One that the target has yet to get is sent as a stand-in.
+fn former_parents(
     nodes: &[Node<'_>],
-    known: &mut [Option<Placement>],
+    known: &[Option<Placement>],
     recorded: impl Fn(SpanKey) -> Result<Option<Placement>>,
-) -> Result<()> {
-    for (position, node) in nodes.iter().enumerate() {
-        if let Some(Placement { parent: Some(id), stand_in: None, source_trace, .. }) =
-            known[position]
-            && let Some(above) = node.parent.filter(|above| known[*above].is_none())
-            && nodes[above].placed.is_none()
-            && nodes[above].turn.turn_id == node.turn.turn_id
-        {
-            known[above] = recorded(SpanKey { id, source_trace })?;
-        }
+) -> Result<HashMap<TurnId, Vec<Placement>>> {
+    let mut by_turn = HashMap::<TurnId, Vec<Placement>>::default();
+    let placed = || nodes.iter().zip(known).filter_map(|(node, at)| Some((node.turn, (*at)?)));
+    for (turn, id) in placed().filter_map(|(turn, at)| Some((turn.turn_id, at.stand_in?))).unique()
+    {
+        by_turn.entry(turn).or_default().extend(recorded(SpanKey::by_id(id))?);
     }
-    Ok(())
+    let present = placed().map(|(_, at)| at.id);
+    let mut seen = HashSet::from_iter(present.chain(by_turn.values().flatten().map(|it| it.id)));
+    for (turn, Placement { parent: mut next, .. }) in placed() {
+        let mut upwards = Vec::new();
+        while let Some(id) = next.filter(|id| seen.insert(*id))
+            && let Some(parent) = recorded(SpanKey { id, source_trace: turn.trace_id.tail() })?
+        {
+            upwards.push(parent);
+            next = parent.parent;
+        }
+        by_turn.entry(turn.turn_id).or_default().extend(upwards.into_iter().rev());
+    }
+    Ok(by_turn)
 }
 
 /// A new placement: under a parent, or else at the root of a new trace.

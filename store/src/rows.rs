@@ -255,8 +255,8 @@ pub fn seqs(batch: &RecordBatch) -> &[Seq] {
     batch.column(0).as_primitive::<arrow::datatypes::UInt64Type>().values()
 }
 
-/// Puts that column before the others, counting on from `next`.
-pub(crate) fn numbered(batch: RecordBatch, next: &mut Seq) -> Result<RecordBatch> {
+/// Puts a `seq` column before the others, counting on from `next`.
+pub(crate) fn with_counted_seqs(batch: RecordBatch, next: &mut Seq) -> Result<RecordBatch> {
     let (schema, mut columns, rows) = batch.into_parts();
     let first = *next;
     *next += rows as Seq;
@@ -265,7 +265,7 @@ pub(crate) fn numbered(batch: RecordBatch, next: &mut Seq) -> Result<RecordBatch
     Ok(RecordBatch::try_new(Arc::new(Schema::new(Vec::from_iter(fields))), columns)?)
 }
 
-/// Adds `base` to that column.
+/// Adds `base` to the `seq` column of a batch that starts with it.
 pub(crate) fn renumbered(batch: RecordBatch, base: Seq) -> Result<RecordBatch> {
     if base == 0 {
         return Ok(batch);

@@ -70,7 +70,7 @@ fn a_ledger_of_the_first_schema_still_says_what_was_sent() {
     let downgrade = "DROP VIEW delivered; DROP TABLE undelivered; DROP TABLE turns; DROP TABLE unconfirmed;
         ALTER TABLE spans RENAME TO later_spans;
         CREATE TABLE spans AS SELECT target, id, trace, parent, stand_in, shift, 1 AS delivered FROM later_spans;
-        DROP TABLE later_spans;
+        DROP TABLE later_spans; DROP TABLE traces;
         ALTER TABLE targets DROP deleted_unsent; ALTER TABLE targets DROP epoch;
         ALTER TABLE targets DROP last_stored; UPDATE targets SET revision = 0; PRAGMA user_version = 0";
     ledger(&store).execute_batch(downgrade).unwrap();

@@ -1,8 +1,8 @@
 //! One tree is one trace, whenever its spans arrive.
 
 use serde_json::json;
-use swarm_model::time::SECOND;
-use swarm_simulator::handmade::{agent, request, tool};
+use swarm_model::time::HOUR;
+use swarm_simulator::handmade::{Span, agent, request, span, tool};
 
 use super::stand_in::{KEY, StandIn, attribute};
 use super::{TEAM, import, status, team};
@@ -158,16 +158,42 @@ fn another_collector_reads_the_same_tree_from_plain_otlp() {
     assert_eq!(far.sql(query), near.sql(query));
 }
 
+/// The same span, begun two hours earlier, so that [`PURGE_EARLY`] deletes it alone.
+fn early(mut span: Span) -> Span {
+    span.otlp.start_time_unix_nano -= 2 * HOUR.cast_unsigned();
+    span
+}
+
+const PURGE_EARLY: &[&str] = &["purge", "--until", "1h", "--yes"];
+
+#[test]
+fn deleted_parents_that_never_arrived_are_sent_as_stand_ins() {
+    let target = StandIn::start();
+    let store = target.store();
+    let [ann, mut ann_chat, ..] = team(60.0);
+    let mut step = ann.clone();
+    step.otlp = span(7, "step").under(&ann).otlp;
+    (step.otlp.start_time_unix_nano, step.otlp.end_time_unix_nano) =
+        (ann.otlp.start_time_unix_nano, ann.otlp.end_time_unix_nano);
+    ann_chat.otlp.parent_span_id.clone_from(&step.otlp.span_id);
+    import(&store, &[early(ann), early(step), ann_chat]);
+    target.held.lock().is_down = true;
+    store.fail(&[NOW, &["--retry-for", "0s"]].concat());
+    target.held.lock().is_down = false;
+    store.run(PURGE_EARLY);
+    store.run(NOW);
+    assert_eq!(target.outline(), "ann\n  ann\n    chat small\n");
+    target.assert_no_breach();
+}
+
 #[test]
 fn what_outlives_the_root_of_a_sent_tree_stays_in_its_trace() {
     let target = StandIn::start();
     let store = target.store();
     let [ann, ann_chat, call, bob, bob_chat] = team(60.0);
-    let (mut early_ann, hour) = (ann, 3600 * SECOND.cast_unsigned());
-    early_ann.otlp.start_time_unix_nano -= 2 * hour;
-    import(&store, [&early_ann, &ann_chat]);
+    import(&store, &[early(ann), ann_chat]);
     store.run(NOW);
-    store.run(&["purge", "--until", "1h", "--yes"]);
+    store.run(PURGE_EARLY);
     assert_eq!(store.value("SELECT count(*) FROM spans"), 1);
     assert!(store.run(NOW).starts_with("sent 0 trees"));
 

@@ -188,13 +188,14 @@ impl Ledger {
         self.run(statement, [self.target, signed(tree), up_to])
     }
 
-    /// Whether this is the id at the target of a trace that was sent there.
-    pub fn has_sent_trace(&self, trace: TraceId) -> Result<bool> {
-        let query = "SELECT 1 FROM spans INDEXED BY roots WHERE target = ? AND trace = ? AND parent IS NULL";
+    /// Whether swarm gave this id to a trace for this target.
+    pub fn has_trace(&self, trace: TraceId) -> Result<bool> {
+        let query = "SELECT 1 FROM traces WHERE target = ? AND trace = ?";
         Ok(self.db.prepare_cached(query)?.exists((self.target, trace.to_bytes()))?)
     }
 
-    /// Also finds a span that is recorded by its id alone, as all are that an earlier version sent.
+    /// Also finds a span that is recorded by its id alone: a stand-in, one whose trace id was a guess,
+    /// or one that an earlier version sent.
     pub fn placement(&self, key: SpanKey) -> Result<Option<Placement>> {
         let keys = [key, SpanKey::by_id(key.id)].into_iter().dedup();
         keys.map(|key| self.placement_at(key)).flatten_ok().next().transpose()
@@ -225,6 +226,10 @@ impl Ledger {
                 (self.target, source_trace, id, trace.to_bytes(), parent, stand_in, shift, turn);
             self.run("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
             self.run("INSERT OR IGNORE INTO undelivered VALUES (?, ?)", [self.target, id])?;
+        }
+        for (trace, turn) in spans.iter().map(|span| (span.placement.trace, span.turn)).unique() {
+            let values = (self.target, trace.to_bytes(), signed(turn));
+            self.run("INSERT OR IGNORE INTO traces VALUES (?, ?, ?)", values)?;
         }
         Ok(change.commit()?)
     }

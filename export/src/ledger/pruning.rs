@@ -51,7 +51,8 @@ impl Ledger {
         let of_queued_trees = "AND id IN (SELECT tree FROM queue WHERE target = ?1)";
         let mut forgotten =
             self.forget_deleted(view, &self.seen(of_queued_trees, [self.target])?)?;
-        // Retention deletes the earliest, so the search ends at a page that has lost nothing.
+        // Retention deletes the earliest, so the search ends at a page that has lost nothing. If its
+        // turns only live on in others, what lies behind it waits until those are deleted too.
         let (page, mut after) = ("AND rowid > ?2 ORDER BY rowid LIMIT ?3", 0);
         loop {
             let turns = self.seen(page, [self.target, after, PAGE_TURNS])?;
@@ -127,7 +128,9 @@ impl Ledger {
         for (table, rows) in [
             ("queue", rows("tree")),
             ("unconfirmed", rows("tree")),
+            ("unconfirmed", of_spans.clone()),
             ("undelivered", of_spans),
+            ("traces", rows("turn")),
             ("spans", rows("turn")),
         ] {
             self.run(&format!("DELETE FROM {table} WHERE {rows}"), [self.target])?;

@@ -20,9 +20,14 @@ ALTER TABLE spans_by_trace RENAME TO spans;
 CREATE VIEW delivered AS SELECT * FROM spans
 WHERE NOT EXISTS (SELECT 1 FROM undelivered WHERE (target, id) = (spans.target, spans.id));
 
--- Tells the traces that were sent, should a target pass them back.
-CREATE INDEX roots ON spans (target, trace) WHERE parent IS NULL;
+-- The traces at the target that each turn's spans were put in. They are known by this if they come back.
+CREATE TABLE traces (
+    target INTEGER NOT NULL,
+    trace BLOB NOT NULL,
+    turn INTEGER,
+    UNIQUE (target, trace, turn)
+);
+INSERT INTO traces SELECT DISTINCT target, trace, turn FROM spans;
 
--- With `start`, the widest period that the turn's spans were seen to cover.
-ALTER TABLE turns ADD end_time INTEGER NOT NULL DEFAULT 0;
-UPDATE turns SET end_time = start;
+-- With `start`, the widest period that the turn's spans were seen to cover. Earlier rows get no end.
+ALTER TABLE turns ADD end_time INTEGER NOT NULL DEFAULT 9223372036854775807;

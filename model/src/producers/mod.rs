@@ -116,7 +116,8 @@ pub(crate) struct Oddities {
 
 /// Where a producer puts what went into a span, or what came out. Earlier keys win.
 pub(crate) struct TextKeys {
-    /// Puts together messages whose pieces are in several places. It is tried before any key.
+    /// Puts together messages whose pieces are in several places. It is tried before any key, but
+    /// only on a span that has an event, or one of the keys below.
     pub assemble: fn(&Body) -> Option<Value>,
     /// Keys that hold messages as JSON, or a provider's request or reply around them.
     pub messages: Names,

@@ -224,10 +224,11 @@ impl Finder {
         let mut found = BTreeSet::new();
         for (size, lengths) in (1..).zip(&self.lengths).filter(|(_, it)| !it.is_empty()) {
             for (start, anchor) in words.windows(size).map(anchor_of).enumerate() {
-                for &Length { words, factor } in lengths.get(&anchor).into_iter().flatten() {
-                    let Some(through) = prefixes.get(start + words as usize) else { continue };
+                for &Length { words: length, factor } in lengths.get(&anchor).into_iter().flatten()
+                {
+                    let Some(through) = prefixes.get(start + length as usize) else { continue };
                     let hash = mixed(through.wrapping_sub(prefixes[start].wrapping_mul(factor)));
-                    let phrase = Phrase { words, hash, anchor };
+                    let phrase = Phrase { words: length, hash, anchor };
                     if self.wanted.contains(&phrase) {
                         found.insert(phrase);
                     }

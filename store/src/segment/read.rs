@@ -51,7 +51,7 @@ impl Segment {
         let base = if has_seqs { slot::start(slot::of(self.entry.id)) } else { 0 };
         let mut next = self.entry.seqs.start;
         Ok(batches.map(move |batch| match are_counted {
-            true => rows::numbered(batch?, &mut next),
+            true => rows::with_counted_seqs(batch?, &mut next),
             false => rows::renumbered(batch?, base),
         }))
     }

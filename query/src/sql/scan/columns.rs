@@ -92,8 +92,9 @@ fn convert(batch: &RecordBatch, name: &str) -> ArrayRef {
             let is_possible =
                 BooleanBuffer::collect_bool(lengths.len(), |row| lengths.value(row) >= 0);
             let is_measured = &is_possible & &!batch["time_estimated"].as_boolean().values();
-            let has_start = batch.column_by_name("start_time").and_then(|starts| starts.nulls());
-            let known = NullBuffer::union(has_start, lengths.nulls());
+            // The scan reads the starts only where some may be missing.
+            let start_nulls = batch.column_by_name("start_time").and_then(|starts| starts.nulls());
+            let known = NullBuffer::union(start_nulls, lengths.nulls());
             let known = NullBuffer::union(known.as_ref(), Some(&is_measured.into()));
             Arc::new(Float64Array::new(
                 lengths.values().iter().copied().map(as_millis).collect(),
