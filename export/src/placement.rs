@@ -65,14 +65,14 @@ pub(crate) fn plan<'t>(
     let find =
         |keys: &Vec<SpanKey>| keys.iter().find_map(|it| recorded(*it).transpose()).transpose();
     let known: Vec<_> = keys.iter().map(find).try_collect()?;
-    let mut stand_ins = former_parents(nodes, &known, &recorded)?;
+    let mut former_by_turn = former_parents(nodes, &known, &recorded)?;
 
     let (mut planned, mut positions) = (Vec::<Planned>::new(), Vec::<usize>::new());
     for (node, keys, known) in izip!(nodes, keys, known) {
         let above = node.parent.map(|parent| positions[parent]);
         let parent = above.map(|above| planned[above].placement);
         // The node for the turn itself comes before its spans, so it is the one that gets these.
-        let earlier = stand_ins.remove(&node.turn.turn_id).unwrap_or_default();
+        let earlier = former_by_turn.remove(&node.turn.turn_id).unwrap_or_default();
         let placement = known.unwrap_or_else(|| match earlier.first() {
             Some(stand_in) if node.placed.is_none() => *stand_in,
             Some(stand_in) => {
@@ -99,9 +99,11 @@ pub(crate) fn plan<'t>(
     Ok(planned.into_iter().unique_by(|planned| planned.placement.id).collect())
 }
 
-/// For each turn, what its spans were placed under and the tree may no longer have, the highest
-/// first. That is a stand-in, if the turn has since gained its span or another id; or else spans
-/// that the store has deleted. One that the target has yet to get is sent as a stand-in.
+/// Finds the parents that each turn's spans were given at the target, but that are no longer in the
+/// tree. They are listed from the top down, and any that the target lacks is sent as a stand-in.
+///
+/// There are two kinds. A turn's stand-in leaves the tree when the turn gains its own span or another
+/// id. It is listed first, even if the tree still has it. Any other span leaves when it is deleted.
 fn former_parents(
     nodes: &[Node<'_>],
     known: &[Option<Placement>],

@@ -20,11 +20,7 @@ impl Update<'_> {
         self.turn_changed(&stored, 1)?;
         if !sketches.is_empty() {
             let (turn_id, turn_start) = (stored.id(), stored.facts.turn.start_time);
-            self.rows.put(Row::Sketches(Box::new(Sketches {
-                turn_id,
-                turn_start,
-                list: sketches,
-            })));
+            self.rows.put(Row::Sketches(Sketches { turn_id, turn_start, list: sketches }.into()));
         }
         self.rows.put(stored);
         for mut call in calls {

@@ -54,7 +54,9 @@ impl Update<'_> {
             _ => false,
         })?;
         rows.extend(earlier);
-        self.restore_marks(rows.iter_mut().filter_map(Row::turn_mut))?;
+        if rows.iter().filter_map(Row::turn).any(|it| it.facts.may_have_twin()) {
+            self.restore_marks(rows.iter_mut().filter_map(Row::turn_mut))?;
+        }
         let (turns, calls) =
             (|| rows.iter().filter_map(Row::turn), || rows.iter().filter_map(Row::call));
         let Inferred { decisions, twins } =
@@ -67,12 +69,9 @@ impl Update<'_> {
         self.apply_twins(&twins, own)
     }
 
-    /// Reads the marks of the turns' model calls again, if any of the turns may have a twin.
+    /// Reads the marks of the model calls again, for the turns that were stored without them.
     fn restore_marks<'t>(&self, turns: impl Iterator<Item = &'t mut StoredTurn>) -> Result<()> {
-        let (marked, unmarked): (Vec<_>, Vec<_>) = turns.partition(|it| it.facts.may_have_twin());
-        if marked.is_empty() {
-            return Ok(());
-        }
+        let unmarked = Vec::from_iter(turns.filter(|it| !it.facts.may_have_twin()));
         let model_calls = |stored: &StoredTurn| {
             Vec::from_iter(stored.members().into_iter().filter(|it| it.part == Part::ModelCall))
         };

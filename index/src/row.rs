@@ -1,6 +1,7 @@
 //! What the index holds, and where.
 
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use bitcode::{Decode, Encode};
 use itertools::Itertools;
@@ -23,12 +24,13 @@ pub(crate) const USUAL_REACH: Nanos = HOUR;
 /// About how many bytes a small row takes.
 const ROW_BYTES: usize = 512;
 
+/// Inference borrows the rows of a whole window many times over, so a clone shares its contents.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub(crate) enum Row {
-    Turn(Box<StoredTurn>),
-    Call(Box<CallFacts>),
+    Turn(Arc<StoredTurn>),
+    Call(Arc<CallFacts>),
     Tree(Box<TreeFacts>),
-    Sketches(Box<Sketches>),
+    Sketches(Arc<Sketches>),
 }
 
 /// Rows of different families never share a shelf, since they are read for different purposes.
@@ -96,7 +98,7 @@ impl Row {
     }
 
     pub fn turn_mut(&mut self) -> Option<&mut StoredTurn> {
-        if let Self::Turn(stored) = self { Some(stored) } else { None }
+        if let Self::Turn(stored) = self { Some(Arc::make_mut(stored)) } else { None }
     }
 
     pub fn call(&self) -> Option<&CallFacts> {
@@ -149,7 +151,7 @@ impl Row {
 
     /// Its session id, if that holds a handoff token, and the token.
     pub fn token_session_mut(&mut self) -> Option<(&mut String, &HandoffToken)> {
-        let Self::Turn(stored) = self else { return None };
+        let stored = self.turn_mut()?;
         let Some(Claim::Token(token)) = &stored.facts.claim else { return None };
         Some((stored.facts.turn.session_id.as_mut()?, token))
     }
@@ -157,10 +159,16 @@ impl Row {
     /// Its start, and its end if it has one.
     pub fn times_mut(&mut self) -> (&mut Nanos, Option<&mut Nanos>) {
         match self {
-            Self::Turn(it) => (&mut it.facts.turn.start_time, Some(&mut it.facts.turn.end_time)),
-            Self::Call(it) => (&mut it.call.start_time, it.call.end_time.as_mut()),
+            Self::Turn(it) => {
+                let turn = &mut Arc::make_mut(it).facts.turn;
+                (&mut turn.start_time, Some(&mut turn.end_time))
+            }
+            Self::Call(it) => {
+                let call = &mut Arc::make_mut(it).call;
+                (&mut call.start_time, call.end_time.as_mut())
+            }
             Self::Tree(it) => (&mut it.summary.start_time, Some(&mut it.summary.end_time)),
-            Self::Sketches(it) => (&mut it.turn_start, None),
+            Self::Sketches(it) => (&mut Arc::make_mut(it).turn_start, None),
         }
     }
 }
@@ -289,12 +297,12 @@ fn caller_records(group: &Group<'_, '_>) -> u32 {
 
 impl From<StoredTurn> for Row {
     fn from(stored: StoredTurn) -> Self {
-        Self::Turn(Box::new(stored))
+        Self::Turn(stored.into())
     }
 }
 
 impl From<CallFacts> for Row {
     fn from(facts: CallFacts) -> Self {
-        Self::Call(Box::new(facts))
+        Self::Call(facts.into())
     }
 }

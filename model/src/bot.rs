@@ -11,8 +11,7 @@ pub fn is_same(name: &str, bot: &str) -> bool {
 ///
 /// A verified bot answers only to the name on its token, or it could take another bot's handoffs.
 pub fn answers_to(bot: &str, is_verified: bool, target: &str) -> bool {
-    bot == target
-        || names_in(target).any(|name| name.eq_ignore_ascii_case(bot))
+    names_in(target).any(|name| name.eq_ignore_ascii_case(bot))
         || !is_verified && keys_of_target(target).any(|wanted| wanted == key(bot))
 }
 

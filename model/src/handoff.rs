@@ -128,7 +128,7 @@ impl HandoffTool {
     }
 
     fn target_in_name<'n>(&self, tool_name: &'n str) -> Option<&'n str> {
-        tool_name.strip_prefix(self.name.strip_suffix("*")?)
+        tool_name.strip_prefix(self.name.strip_suffix('*')?)
     }
 }
 

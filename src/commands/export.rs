@@ -69,7 +69,7 @@ struct Sending {
     /// Do not wait for any tree to settle
     #[arg(long)]
     now: bool,
-    /// Send everything again with the same ids, to a target that has lost it
+    /// Send everything again with the same ids, to a target that has lost it. It cannot be limited to a tree or a period
     #[arg(long, conflicts_with_all = ["tree", "since", "until"])]
     again: bool,
     /// How long to keep trying while the target is away

@@ -16,12 +16,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 /// Room for the pages that one step visits, which are spread over the file.
 const CACHE_KIB: i64 = 32 << 10;
 /// A file's `user_version` says how many of these it has had. The first can be run twice.
-const SCHEMAS: [&str; 4] = [
-    include_str!("schema-1.sql"),
-    include_str!("schema-2.sql"),
-    include_str!("schema-3.sql"),
-    include_str!("schema-4.sql"),
-];
+const SCHEMAS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 
 pub(super) fn exists(folder: &Path) -> bool {
     folder.join(FILE_NAME).exists()

@@ -123,17 +123,13 @@ impl Ledger {
             self.run(count, [unsent, self.target])?;
         }
         let rows = |turn| format!("target = ?1 AND {turn} IS NOT NULL AND {turn} {forgotten}");
-        let of_spans =
-            format!("target = ?1 AND id IN (SELECT id FROM spans WHERE {})", rows("turn"));
-        for (table, rows) in [
-            ("queue", rows("tree")),
-            ("unconfirmed", rows("tree")),
-            ("unconfirmed", of_spans.clone()),
-            ("undelivered", of_spans),
-            ("traces", rows("turn")),
-            ("spans", rows("turn")),
-        ] {
-            self.run(&format!("DELETE FROM {table} WHERE {rows}"), [self.target])?;
+        for (table, turn) in [("queue", "tree"), ("unconfirmed", "tree"), ("traces", "turn")] {
+            self.run(&format!("DELETE FROM {table} WHERE {}", rows(turn)), [self.target])?;
+        }
+        let drop_spans = format!("DELETE FROM spans WHERE {} RETURNING id", rows("turn"));
+        for id in self.rows(&drop_spans, [self.target], first)? {
+            self.run("DELETE FROM undelivered WHERE target = ? AND id = ?", [self.target, id])?;
+            self.stop_watching(unsigned(id))?;
         }
         Ok(())
     }

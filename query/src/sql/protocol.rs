@@ -66,8 +66,8 @@ pub(super) enum Output {
 pub(super) enum Request {
     /// Answered with an [`Opened`], as JSON.
     Open { table: String, columns: Vec<usize>, selection: Selection },
-    /// Answered with the batches of one task.
-    Read { scan: ScanId, task: usize },
+    /// Answered with the batches of some tasks, in that order.
+    Read { scan: ScanId, tasks: Vec<usize> },
     /// Answered with a batch for each share of the scan that an executor is to read.
     #[cfg(feature = "cluster")]
     Share { scan: ScanId, partitions: usize },

@@ -1,10 +1,12 @@
 //! One query, as the process that has the store open sees it: it hands the query to a worker,
 //! serves it the tables, and passes on the result.
 
+use std::iter::Peekable;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, IntoIter, Receiver};
 
 use arrow::array::RecordBatch;
+use arrow::error::ArrowError;
 use bytes::Bytes;
 use foldhash::HashMap;
 use futures::SinkExt;
@@ -65,7 +67,7 @@ pub(super) async fn run(
                 // The first part is wanted at once.
                 let _ = ask.send(());
                 wants_more.insert(id, ask);
-                answering.spawn_blocking(move || tables.answer(id, request, &asked));
+                answering.spawn_blocking(move || tables.answer(id, request, asked));
             }
             // The answer may have ended already.
             FromWorker::More(id) => _ = wants_more.get(&id).map(|ask| ask.send(())),
@@ -92,34 +94,64 @@ struct Tables {
     _turn: SemaphorePermit<'static>,
 }
 
+/// The answer to one request, which is sent a part at a time.
+struct Reply {
+    id: RequestId,
+    input: Input,
+    /// Has an item for each part that the worker asks for, and ends when it wants no more.
+    asked: Peekable<IntoIter<()>>,
+    failure: Option<ArrowError>,
+}
+
+impl Reply {
+    /// Waits until the worker asks for another part, or stops the request.
+    fn is_wanted(&mut self) -> bool {
+        self.failure.is_none() && self.asked.peek().is_some()
+    }
+
+    /// Returns whether it was wanted.
+    fn send(&mut self, part: &[u8]) -> bool {
+        self.asked.next().is_some() && self.input.send(&ToWorker::Part(self.id), part)
+    }
+
+    fn send_batch(&mut self, batch: &RecordBatch) -> bool {
+        parts_of(batch).all(|part| match protocol::pack(&part) {
+            Ok(part) => self.send(&part),
+            Err(cause) => {
+                self.failure = Some(cause);
+                false
+            }
+        })
+    }
+
+    fn end(self, outcome: Result<()>) {
+        let outcome = outcome.and(self.failure.map_or(Ok(()), |cause| Err(cause.into())));
+        self.input.send(&ToWorker::End(self.id, outcome.map_err(|it| Problem::of(&it))), &[]);
+    }
+}
+
 impl Tables {
-    fn answer(&self, id: RequestId, request: Request, asked: &Receiver<()>) {
-        let send = |part: &[u8]| asked.recv().is_ok() && self.input.send(&ToWorker::Part(id), part);
-        let mut packed = Ok(());
-        let mut emit = |batch: RecordBatch| {
-            parts_of(&batch).all(|part| match protocol::pack(&part) {
-                Ok(part) => send(&part),
-                Err(cause) => {
-                    packed = Err(cause.into());
-                    false
-                }
-            })
-        };
+    fn answer(&self, id: RequestId, request: Request, asked: Receiver<()>) {
+        let (input, asked) = (self.input.clone(), asked.into_iter().peekable());
+        let mut reply = Reply { id, input, asked, failure: None };
         let outcome = match request {
-            Request::Open { table, columns, selection } => self
-                .open(&table, columns, &selection)
-                .and_then(|opened| Ok(_ = send(&serde_json::to_vec(&opened).map_err(internal)?))),
-            Request::Read { scan, task } => self.read(scan, task, &mut emit),
+            Request::Open { table, columns, selection } => {
+                self.open(&table, columns, &selection).and_then(|opened| {
+                    reply.send(&serde_json::to_vec(&opened).map_err(internal)?);
+                    Ok(())
+                })
+            }
+            Request::Read { scan, tasks } => self.read(scan, &tasks, &mut reply),
             #[cfg(feature = "cluster")]
             Request::Share { scan, partitions } => match &*self.scan(scan) {
                 Rows::ToRead(work) => {
-                    super::cluster::share(work, &self.source, partitions, &mut emit)
+                    let emit = &mut |batch| reply.send_batch(&batch);
+                    super::cluster::share(work, &self.source, partitions, emit)
                 }
                 _ => Err(internal("only the work of reading trees can be shared").into()),
             },
         };
-        let outcome = outcome.and(packed).map_err(|error| Problem::of(&error));
-        self.input.send(&ToWorker::End(id, outcome), &[]);
+        reply.end(outcome);
     }
 
     fn open(&self, name: &str, columns: Vec<usize>, selection: &Selection) -> Result<Opened> {
@@ -151,26 +183,24 @@ impl Tables {
         })
     }
 
-    fn read(
-        &self,
-        scan: ScanId,
-        task: usize,
-        emit: &mut dyn FnMut(RecordBatch) -> bool,
-    ) -> Result<()> {
-        match &*self.scan(scan) {
-            Rows::Listed(batch) => _ = emit(batch.clone()),
-            Rows::Logged(logs) => logs.run(task, emit)?,
-            Rows::ToRead(work) => {
-                let (snapshot, rules) = {
-                    let view = self.source.view.lock();
-                    (view.snapshot().clone(), view.rules().clone())
-                };
-                work.projection.run(
-                    work.task(task, &self.source.view)?,
-                    &snapshot,
-                    &rules,
-                    emit,
-                )?;
+    fn read(&self, scan: ScanId, tasks: &[usize], reply: &mut Reply) -> Result<()> {
+        let (rows, view) = (self.scan(scan), &self.source.view);
+        let (snapshot, rules) = {
+            let view = view.lock();
+            (view.snapshot().clone(), view.rules().clone())
+        };
+        for &task in tasks {
+            // Tasks that give no rows would otherwise run on after their query has ended.
+            if !reply.is_wanted() {
+                break;
+            }
+            let emit = &mut |batch| reply.send_batch(&batch);
+            match &*rows {
+                Rows::Listed(batch) => _ = emit(batch.clone()),
+                Rows::Logged(logs) => logs.run(task, emit)?,
+                Rows::ToRead(work) => {
+                    work.projection.run(work.task(task, view)?, &snapshot, &rules, emit)?;
+                }
             }
         }
         Ok(())

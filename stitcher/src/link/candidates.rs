@@ -11,7 +11,7 @@ use super::fit::Fit;
 use super::likeness::{Likeness, Overlap};
 use super::senders::Sender;
 use crate::sketch::{Finder, Heard, Phrase};
-use crate::{Sketch, Turn, TurnFacts};
+use crate::{Sketch, TurnFacts};
 
 /// How many turns on each side of a call's end are compared with it.
 const NEAR_END: usize = 16;
@@ -44,9 +44,8 @@ impl<'a> Receiver<'a> {
 /// A call and a turn, and how their texts compare.
 pub(super) struct Pair<'p, 'a> {
     pub sender: &'p Sender<'p>,
-    /// The turn's position among the receivers.
-    pub position: usize,
     pub turn: &'a TurnFacts,
+    pub times: TurnTimes,
     pub message: Overlap,
     pub reply: Likeness,
     /// Whether several turns with the call's message end so close to it that a wrong clock could mix
@@ -63,33 +62,44 @@ enum Topic {
     Reply(u32),
 }
 
-/// Turns, by their positions, in order of time.
+/// A receiver, with its times at hand: most turns are ruled out by those alone.
+#[derive(Clone, Copy)]
+pub(super) struct TurnTimes {
+    /// Its position among the receivers.
+    pub position: usize,
+    pub start: Nanos,
+    pub end: Nanos,
+}
+
+/// Some turns, in two orders of time.
 #[derive(Default)]
 struct Timeline {
-    starts: Vec<(Nanos, usize)>,
-    ends: Vec<(Nanos, usize)>,
+    by_start: Vec<TurnTimes>,
+    by_end: Vec<TurnTimes>,
 }
 
 impl Timeline {
     /// The turns that end as near to an instant as clocks may differ.
-    fn ending_about(&self, instant: Nanos) -> &[(Nanos, usize)] {
-        let ends = &self.ends[self.ends.partition_point(|(end, _)| *end < instant - MAX_SKEW)..];
-        &ends[..ends.partition_point(|(end, _)| *end <= instant + MAX_SKEW)]
+    fn ending_about(&self, instant: Nanos) -> &[TurnTimes] {
+        let turns = &self.by_end[self.by_end.partition_point(|it| it.end < instant - MAX_SKEW)..];
+        &turns[..turns.partition_point(|it| it.end <= instant + MAX_SKEW)]
     }
 
     /// The turns that end, or start, close to a call. `ahead` is how far the sender's clock is ahead
     /// of theirs.
-    fn near(&self, sender: &Sender<'_>, ahead: Nanos) -> [&[(Nanos, usize)]; 2] {
-        fn around(times: &[(Nanos, usize)], instant: Nanos, after: usize) -> &[(Nanos, usize)] {
-            let middle = times.partition_point(|(time, _)| *time < instant);
-            &times[middle.saturating_sub(NEAR_END)..times.len().min(middle + after)]
+    fn near(&self, sender: &Sender<'_>, ahead: Nanos) -> [&[TurnTimes]; 2] {
+        fn around(turns: &[TurnTimes], middle: usize, after: usize) -> &[TurnTimes] {
+            &turns[middle.saturating_sub(NEAR_END)..turns.len().min(middle + after)]
         }
+        let (Self { by_start, by_end }, start) = (self, sender.call.start_time);
         let end = sender.call.awaited_end().filter(|_| !sender.is_one_of_several);
-        let by_end = end.map(|end| around(&self.ends, end - ahead, NEAR_END));
+        let ending = end
+            .map(|end| around(by_end, by_end.partition_point(|it| it.end < end - ahead), NEAR_END));
         let may_not_wait = end.is_none() || sender.candidate.is_some();
-        let by_start =
-            may_not_wait.then(|| around(&self.starts, sender.call.start_time - ahead, NEAR_START));
-        [by_end, by_start].map(Option::unwrap_or_default)
+        let starting = may_not_wait.then(|| {
+            around(by_start, by_start.partition_point(|it| it.start < start - ahead), NEAR_START)
+        });
+        [ending, starting].map(Option::unwrap_or_default)
     }
 }
 
@@ -123,6 +133,7 @@ impl<'c, 'a> Candidates<'c, 'a> {
         let mut found = Vec::new();
         for (position, receiver) in receivers.iter().enumerate() {
             let turn = &receiver.facts.turn;
+            let times = TurnTimes { position, start: turn.start_time, end: turn.end_time };
             let bot = *bot_numbers.entry(turn.bot.as_str()).or_insert_with(|| {
                 bots.push(turn.bot.as_str());
                 bots.len() - 1
@@ -139,13 +150,15 @@ impl<'c, 'a> Candidates<'c, 'a> {
                 };
                 for audience in [Some(bot), None].into_iter().filter(is_wanted) {
                     let timeline = timelines.entry((topic, audience)).or_default();
-                    timeline.starts.push((turn.start_time, position));
-                    timeline.ends.push((turn.end_time, position));
+                    timeline.by_start.push(times);
+                    timeline.by_end.push(times);
                 }
             }
             found.push(phrases);
         }
-        timelines.values_mut().for_each(|timeline| timeline.ends.sort_unstable());
+        for timeline in timelines.values_mut() {
+            timeline.by_end.sort_unstable_by_key(|it| (it.end, it.position));
+        }
         let mut bots_by_key = HashMap::<_, Vec<_>>::default();
         for (number, name) in bots.iter().enumerate() {
             bots_by_key.entry(bot::key(name)).or_default().push(number);
@@ -155,29 +168,29 @@ impl<'c, 'a> Candidates<'c, 'a> {
 
     /// The turns that fit a call, each by its position. `pace` is that of its handoffs to a bot.
     pub fn fits(&self, sender: &Sender<'_>, pace: impl Fn(&str) -> Pace) -> Vec<(usize, Fit)> {
-        let mut fits = Vec::new();
+        let (mut fits, mut possible) = (Vec::new(), Vec::new());
         for audience in self.audiences(sender) {
             let common_pace = audience.map(|bot| pace(self.bots[bot]));
             let ahead = common_pace.and_then(|pace| pace.ahead).unwrap_or(0);
-            let alike = Vec::from_iter(self.alike_ending_with(sender, audience).take(NEAR_END));
             let topics = topics(sender).chain(audience.map(|_| Topic::Any));
             let timelines = topics.filter_map(|topic| self.timelines.get(&(topic, audience)));
-            let mut near = Vec::with_capacity(2 * NEAR_END);
-            for run in timelines.flat_map(|it| it.near(sender, ahead)) {
-                near.extend(run.iter().map(|(_, position)| *position));
-            }
-            let pace_of = |turn: &Turn| common_pace.unwrap_or_else(|| pace(&turn.bot));
-            near.retain(|position| {
-                let turn = &self.receivers[*position].facts.turn;
-                Fit::is_possible(sender, turn, pace_of(turn))
-            });
-            fits.reserve(near.len());
-            for position in near.into_iter().sorted_unstable().dedup() {
-                if let Some(pair) = self.pair(sender, position, &alike) {
-                    let fit = Fit::of(&pair, pace_of(&pair.turn.turn));
-                    fits.extend(fit.map(|fit| (position, fit)));
+            for near in timelines.flat_map(|it| it.near(sender, ahead)) {
+                for &turn in near {
+                    let pace = common_pace.unwrap_or_else(|| pace(self.bot_at(turn.position)));
+                    if Fit::is_possible(sender, turn, pace) {
+                        possible.push((turn, pace));
+                    }
                 }
             }
+            if possible.is_empty() {
+                continue;
+            }
+            possible.sort_unstable_by_key(|(turn, _)| turn.position);
+            possible.dedup_by_key(|(turn, _)| turn.position);
+            let alike = Vec::from_iter(self.alike_ending_with(sender, audience).take(NEAR_END));
+            fits.extend(possible.drain(..).filter_map(|(turn, pace)| {
+                Some((turn.position, Fit::of(&self.pair(sender, turn, &alike)?, pace)?))
+            }));
         }
         fits
     }
@@ -216,23 +229,24 @@ impl<'c, 'a> Candidates<'c, 'a> {
         &self,
         sender: &Sender<'_>,
         audience: Audience,
-    ) -> impl Iterator<Item = usize> {
+    ) -> impl Iterator<Item = TurnTimes> {
         // The digest, if there is one, and the longest phrase stand for the message.
         let topics = topics(sender).filter(|topic| !matches!(topic, Topic::Reply(_)));
         let topics = topics.take(if sender.call.message.is_some() { 2 } else { 1 });
         let timelines = Vec::from_iter(topics.filter_map(|it| self.timelines.get(&(it, audience))));
         let end = sender.call.end_time;
         let ending = timelines.into_iter().flat_map(move |it| end.map(|end| it.ending_about(end)));
-        ending.flatten().map(|(_, turn)| *turn).unique()
+        ending.flatten().copied().unique_by(|it| it.position)
     }
 
     /// `alike` are some of the turns that heard the call's message and end about when it does.
     fn pair<'p>(
         &self,
         sender: &'p Sender<'p>,
-        position: usize,
-        alike: &[usize],
+        times: TurnTimes,
+        alike: &[TurnTimes],
     ) -> Option<Pair<'p, 'a>> {
+        let position = times.position;
         let receiver = &self.receivers[position];
         let turn = receiver.facts;
         let is_possible =
@@ -245,14 +259,14 @@ impl<'c, 'a> Candidates<'c, 'a> {
             return None;
         }
         // A later turn that was only told of the call, as part of a history, is no lookalike.
-        let only_quotes = |other: &&usize| {
+        let only_quotes = |other: &&TurnTimes| {
             let words = |it: &Receiver<'_>| it.heard.map_or(0, |heard| heard.words.len());
             message.likeness == Likeness::Same
-                && words(&self.receivers[**other]) > 2 * words(receiver)
+                && words(&self.receivers[other.position]) > 2 * words(receiver)
         };
         let is_common = alike.iter().filter(|other| !only_quotes(other)).nth(1).is_some();
         let reply = Likeness::of_replies(sender, receiver);
-        Some(Pair { sender, position, turn, message, reply, is_common })
+        Some(Pair { sender, turn, times, message, reply, is_common })
     }
 }
 

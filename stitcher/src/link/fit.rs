@@ -2,12 +2,12 @@
 
 use swarm_model::time::{self, MILLISECOND, Nanos, SECOND};
 
-use super::candidates::Pair;
+use super::candidates::{Pair, TurnTimes};
 use super::clocks::{IDLE_LAG, Pace};
 use super::likeness::Likeness::{self, Altered, Different, Same, Unknown, Wrapped};
 use super::senders::Sender;
 use super::{MAX_DELAY, MAX_SKEW};
-use crate::{Call, Outcome, Text, Turn};
+use crate::{Call, Outcome, Text};
 
 /// A lag that needs no other evidence, and the error allowed for in a known clock.
 const TIGHT: Nanos = 150 * MILLISECOND;
@@ -54,11 +54,11 @@ struct Gaps {
 }
 
 impl Gaps {
-    fn of(call: &Call, turn: &Turn, pace: Pace) -> Option<Self> {
+    fn of(call: &Call, turn: TurnTimes, pace: Pace) -> Option<Self> {
         let ahead = pace.ahead.unwrap_or(0);
         let slack = if pace.ahead.is_some() { TIGHT } else { MAX_SKEW };
-        let delay = turn.start_time + ahead - call.start_time;
-        let lag = call.end_time.map(|end| end - turn.end_time - ahead);
+        let delay = turn.start + ahead - call.start_time;
+        let lag = call.end_time.map(|end| end - turn.end - ahead);
         (-slack..=MAX_DELAY).contains(&delay).then_some(Self { delay, lag, slack })
     }
 
@@ -71,7 +71,7 @@ impl Gaps {
 
 impl Fit {
     /// False only if their times rule a fit out, which spares comparing their texts.
-    pub fn is_possible(sender: &Sender<'_>, turn: &Turn, pace: Pace) -> bool {
+    pub fn is_possible(sender: &Sender<'_>, turn: TurnTimes, pace: Pace) -> bool {
         let must_enclose = sender.is_of_known_tool() && sender.call.awaited_end().is_some();
         let gaps = Gaps::of(&sender.call, turn, pace);
         gaps.is_some_and(|gaps| !must_enclose || gaps.lag_if_enclosed().is_some())
@@ -82,7 +82,7 @@ impl Fit {
         if !pair.sender.is_of_known_tool() {
             return Self::of_unknown_tool(pair, pace);
         }
-        let (call, gaps) = (&pair.sender.call, Gaps::of(&pair.sender.call, &pair.turn.turn, pace)?);
+        let (call, gaps) = (&pair.sender.call, Gaps::of(&pair.sender.call, pair.times, pace)?);
         // A turn that had ended before a timeout would have been waited for.
         let had_ended = pair.turn.has_ended() && gaps.lag > Some(gaps.slack + LOOSE);
         match call.awaited_end().map(|_| gaps.lag_if_enclosed()) {
@@ -102,7 +102,7 @@ impl Fit {
         if !has_message || pair.reply != Same {
             pace.ahead = pace.ahead.or(Some(0));
         }
-        let gaps = Gaps::of(&pair.sender.call, &pair.turn.turn, pace)?;
+        let gaps = Gaps::of(&pair.sender.call, pair.times, pace)?;
         let lag = pair.sender.call.awaited_end().and(gaps.lag_if_enclosed());
         let waited = lag.map(|lag| Self::by_end(pair, lag, pace));
         if has_message {

@@ -22,10 +22,17 @@ pub(super) struct Matching<'m> {
     receivers: &'m [Receiver<'m>],
     /// For each call, the turns that fit it, the best first.
     fits: Vec<Vec<(usize, Fit)>>,
-    /// For each turn, the calls that it fits.
-    suitors: Vec<Vec<(usize, Fit)>>,
     turn_of: Vec<Option<(usize, Fit)>>,
     call_of: Vec<Option<(usize, Fit)>>,
+    /// One for each turn.
+    leftovers: Vec<Leftovers>,
+}
+
+/// The calls that fit a turn, and that got no turn at all.
+#[derive(Clone, Copy, Default)]
+struct Leftovers {
+    lowest_cost: Option<Nanos>,
+    is_any_convincing: bool,
 }
 
 impl<'m> Matching<'m> {
@@ -44,15 +51,13 @@ impl<'m> Matching<'m> {
                     fit.cost += OUTSPOKEN_PRICE;
                 }
             }
-            fits.sort_by_key(|(turn, fit)| (fit.cost, *turn));
+            fits.sort_unstable_by_key(|(turn, fit)| (fit.cost, *turn));
         }
         let numbered = fits.iter().enumerate();
         let pairs = numbered
             .flat_map(|(call, fits)| fits.iter().map(move |(turn, fit)| (call, *turn, fit)));
-        let mut suitors = vec![Vec::new(); receivers.len()];
         let (mut turn_of, mut call_of) = (vec![None; senders.len()], vec![None; receivers.len()]);
-        pairs.clone().for_each(|(call, turn, fit)| suitors[turn].push((call, *fit)));
-        let convincing = pairs.filter(|(.., fit)| fit.is_convincing);
+        let convincing = pairs.clone().filter(|(.., fit)| fit.is_convincing);
         for (call, turn, fit) in
             convincing.sorted_by_key(|(call, turn, fit)| (fit.cost, *call, *turn))
         {
@@ -60,7 +65,13 @@ impl<'m> Matching<'m> {
                 (turn_of[call], call_of[turn]) = (Some((turn, *fit)), Some((call, *fit)));
             }
         }
-        Self { senders, receivers, fits, suitors, turn_of, call_of }
+        let mut leftovers = vec![Leftovers::default(); receivers.len()];
+        for (_, turn, fit) in pairs.filter(|(call, ..)| turn_of[*call].is_none()) {
+            let Leftovers { lowest_cost, is_any_convincing } = &mut leftovers[turn];
+            *lowest_cost = Some(lowest_cost.map_or(fit.cost, |cost| cost.min(fit.cost)));
+            *is_any_convincing |= fit.is_convincing;
+        }
+        Self { senders, receivers, fits, turn_of, call_of, leftovers }
     }
 
     /// One for each sender.
@@ -100,8 +111,7 @@ impl<'m> Matching<'m> {
             return self.fits[call].iter().find(is_close).map_or_else(none, contested);
         };
         let others = || self.fits[call].iter().filter(|(other, _)| other != turn);
-        let ties = others()
-            .filter(|rival| self.extra_cost(*best, rival).is_some_and(|it| it < fit.margin));
+        let ties = others().filter(|rival| self.is_tie(*best, rival));
         let ties = Vec::from_iter(ties.take(NAMED_RIVALS));
         if !ties.is_empty() {
             let names = [best].into_iter().chain(ties).map(|it| self.name(it)).join("; ");
@@ -113,11 +123,9 @@ impl<'m> Matching<'m> {
                 && rival.is_convincing
                 && rival.cost - fit.cost < fit::LOOSE
         });
-        let is_tied = |(other, rival): &(usize, Fit)| {
-            self.turn_of[*other].is_none()
-                && (rival.cost - fit.cost < fit.margin || has_spare && rival.is_convincing)
-        };
-        if self.suitors[*turn].iter().any(is_tied) {
+        let Leftovers { lowest_cost, is_any_convincing } = self.leftovers[*turn];
+        let is_tied = lowest_cost.is_some_and(|cost| cost - fit.cost < fit.margin);
+        if is_tied || has_spare && is_any_convincing {
             return contested(best);
         }
         let losers = others().filter(|(_, fit)| fit.is_convincing).take(NAMED_RIVALS);
@@ -128,21 +136,12 @@ impl<'m> Matching<'m> {
         (link, [fit.explain()].into_iter().chain(losers).join("; "))
     }
 
-    /// How much worse it would be for a call to have `rival` in place of `best`, with the rival's
-    /// own call taking `best` in return. Nothing, if that call cannot.
-    fn extra_cost(
-        &self,
-        (turn, best): (usize, Fit),
-        (other_turn, rival): &(usize, Fit),
-    ) -> Option<Nanos> {
-        let exchange = match self.call_of[*other_turn] {
-            Some((other_call, held)) => {
-                let (_, fit) =
-                    self.fits[other_call].iter().find(|(fitting, _)| *fitting == turn)?;
-                fit.cost - held.cost
-            }
-            None => 0,
-        };
-        Some(rival.cost - best.cost + exchange)
+    /// Whether it would be about as good for a call to have `rival` in place of `best`, with the
+    /// rival's own call taking `best` in return.
+    fn is_tie(&self, (turn, best): (usize, Fit), (other_turn, rival): &(usize, Fit)) -> bool {
+        let spare_margin = best.margin - (rival.cost - best.cost);
+        let Some((other_call, held)) = self.call_of[*other_turn] else { return spare_margin > 0 };
+        let fits = self.fits[other_call].iter();
+        fits.take_while(|(_, fit)| fit.cost - held.cost < spare_margin).any(|(it, _)| *it == turn)
     }
 }

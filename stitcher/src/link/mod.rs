@@ -224,7 +224,7 @@ fn sure_handoffs<'a>(
         let lag = sender.call.end_time? - pair.turn.turn.end_time;
         let sample = (sender.call.from_bot.as_str(), pair.turn.turn.bot.as_str(), lag);
         (is_sure && (sender.candidate.is_none() || fit.is_self_evident()))
-            .then_some((pair.position, sample))
+            .then_some((pair.times.position, sample))
     });
     let by_turn = sure.into_group_map().into_iter().sorted_unstable();
     by_turn.filter_map(|(_, samples)| samples.into_iter().exactly_one().ok()).collect()

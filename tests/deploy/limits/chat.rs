@@ -8,9 +8,11 @@ use crate::support::wait_until;
 
 impl Team {
     pub(super) fn a_signal_cancels_a_chats_own_request_and_no_other(&self) {
-        let hang = |launcher: &str, bot: &str| {
-            let (hung, mut chat) = (self.model.count("Hang"), Command::new(launcher));
-            chat.arg(self.deployment.path("swarm")).args(["chat", bot, "--session=same", "Hang"]);
+        // A process inherits the signals that its parent ignores, so each chat is told what to do.
+        let hang = |signals: &str, bot: &str| {
+            let (hung, mut chat) = (self.model.count("Hang"), Command::new("env"));
+            chat.arg(signals).arg(self.deployment.path("swarm"));
+            chat.args(["chat", bot, "--session=same", "Hang"]);
             chat.current_dir(self.deployment.path("")).stdout(Stdio::piped());
             let chat = chat.stderr(Stdio::piped()).spawn().unwrap();
             wait_until("it waits for the model", || self.model.count("Hang") > hung);
@@ -19,10 +21,10 @@ impl Team {
         let send = |signal: &str, chat: &Child| {
             succeeds(Command::new("sh").args(["-c", &format!("kill -{signal} {}", chat.id())]));
         };
-        let bystander = hang("nohup", "reviewer");
+        let bystander = hang("--ignore-signal=HUP", "reviewer");
         send("HUP", &bystander);
         for signal in ["INT", "TERM", "HUP"] {
-            let chat = hang("env", "researcher");
+            let chat = hang("--default-signal", "researcher");
 
             send(signal, &chat);
 

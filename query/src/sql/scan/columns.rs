@@ -16,6 +16,7 @@ use swarm_stitcher::Rules;
 use swarm_store::rows::{self, Rows, SCHEMA};
 
 use crate::Result;
+use crate::sql::attributes;
 use crate::sql::column::UTC;
 use crate::sql::table::as_views;
 
@@ -30,6 +31,20 @@ pub(super) fn stored_columns(names: &[&str]) -> Vec<usize> {
         name => vec![name],
     });
     stored.chain(["seq"]).filter_map(|name| SCHEMA.index_of(name).ok()).sorted().dedup().collect()
+}
+
+/// Drops the columns that were read only to choose rows, which would be slow to filter too.
+pub(super) fn without_unused(mut batch: RecordBatch, names: &[&str]) -> RecordBatch {
+    // A price is found from the whole head, and long attributes by their records' numbers.
+    if names.contains(&"cost_usd") || names.contains(&attributes::COLUMN) {
+        return batch;
+    }
+    for unused in ["seq", "kind"].into_iter().filter(|name| !names.contains(name)) {
+        if let Ok(position) = batch.schema_ref().index_of(unused) {
+            batch.remove_column(position);
+        }
+    }
+    batch
 }
 
 /// `callers` are those of the first rows, as far as rulings name any.

@@ -18,7 +18,7 @@ use swarm_stitcher::Rules;
 use swarm_store::rows::{self, BODY};
 use swarm_store::{Batches, Part, Seq, Snapshot, SoughtValues};
 
-use self::columns::{column, stored_columns};
+use self::columns::{column, stored_columns, without_unused};
 use super::attributes::{self, Attributes};
 use super::selection::Selection;
 use super::table::Shortcut;
@@ -171,7 +171,8 @@ impl Slice {
                 for batch in joined(batches.transpose()?.into_iter().flatten()) {
                     let batch = batch?;
                     let is_kept = self.kept_rows(&batch, skipped)?;
-                    let (batch, callers) = self.choose(&batch, rows::seqs(&batch), is_kept)?;
+                    let (is_kept, callers) = self.choose(&batch, rows::seqs(&batch), is_kept)?;
+                    let batch = filter_record_batch(&without_unused(batch, names), &is_kept)?;
                     let wants_more = match &attributes {
                         None => emit_rows(&batch, &callers, None),
                         Some(attributes) => attributes.emit_whole(
@@ -197,7 +198,8 @@ impl Slice {
                 let batch = rows::of_heads(heads.iter().map(Head::borrowed));
                 let firsts = Vec::from_iter(blends.iter().map(|records| records[0]));
                 let all = BooleanBuffer::new_set(firsts.len());
-                let (batch, callers) = self.choose(&batch, &firsts, all)?;
+                let (is_kept, callers) = self.choose(&batch, &firsts, all)?;
+                let batch = filter_record_batch(&batch, &is_kept)?;
                 match &attributes {
                     None => emit_rows(&batch, &callers, None),
                     Some(attributes) => attributes.emit_whole(
@@ -256,7 +258,7 @@ impl Slice {
         batch: &RecordBatch,
         seqs: &[Seq],
         mut is_wanted: BooleanBuffer,
-    ) -> Result<(RecordBatch, Vec<Option<&CallOwner>>)> {
+    ) -> Result<(BooleanArray, Vec<Option<&CallOwner>>)> {
         let mut callers = Vec::new();
         if let Some(Calls { rulings, are_all }) = &self.calls {
             let mut is_call = BooleanBufferBuilder::new(seqs.len());
@@ -273,7 +275,7 @@ impl Slice {
             is_wanted = &is_wanted & &is_call.finish();
             callers.extend(is_wanted.set_indices().map_while(|row| by_row.get(row).copied()));
         }
-        Ok((filter_record_batch(batch, &BooleanArray::new(is_wanted, None))?, callers))
+        Ok((BooleanArray::new(is_wanted, None), callers))
     }
 }
 

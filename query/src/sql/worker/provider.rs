@@ -22,7 +22,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::attribute_keys::AttributeKeys;
 use super::{Link, threads};
-use crate::sql::protocol::{Opened, Request};
+use crate::sql::protocol::{Opened, Request, ScanId};
 use crate::sql::selection::Selection;
 use crate::sql::table::{Table, expanded};
 
@@ -57,31 +57,35 @@ impl Reads {
         Self { is_on_cluster: true, ..Self::new(link) }
     }
 
-    /// Returns whether more rows are wanted.
+    /// Sends the rows of some tasks, for as long as they are wanted. Each request costs several
+    /// switches of threads, so one serves for all the tasks that can be streamed.
     async fn read(
         &self,
-        task: Request,
+        scan: ScanId,
+        tasks: &[usize],
         schema: &SchemaRef,
         rows: &Sender<Result<RecordBatch>>,
-    ) -> Result<bool> {
-        if let Ok(_place) = self.streamed.try_acquire() {
-            let mut parts = self.link.request(task)?;
-            while let Some(batch) = parts.next_batch().await? {
+    ) -> Result<()> {
+        for (done, &task) in tasks.iter().enumerate() {
+            if let Ok(_place) = self.streamed.try_acquire() {
+                let tasks = tasks[done..].to_vec();
+                let mut parts = self.link.request(Request::Read { scan, tasks })?;
+                while let Some(batch) = parts.next_batch().await?
+                    && rows.send(Ok(expanded(&batch, schema)?)).await.is_ok()
+                {}
+                return Ok(());
+            }
+            let place = self.whole.acquire().await;
+            let request = Request::Read { scan, tasks: vec![task] };
+            let batches = self.link.request(request)?.all_batches().await?;
+            drop(place);
+            for batch in batches {
                 if rows.send(Ok(expanded(&batch, schema)?)).await.is_err() {
-                    return Ok(false);
+                    return Ok(());
                 }
             }
-            return Ok(true);
         }
-        let place = self.whole.acquire().await;
-        let batches = self.link.request(task)?.all_batches().await?;
-        drop(place);
-        for batch in batches {
-            if rows.send(Ok(expanded(&batch, schema)?)).await.is_err() {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+        Ok(())
     }
 }
 
@@ -126,7 +130,7 @@ impl TableProvider for Provider {
         let opened = self.open(columns.clone(), Selection::of(filters, keys)).await?;
         let schema = Arc::new(self.schema().project(&columns)?);
         if opened.is_list {
-            let request = Request::Read { scan: opened.scan, task: 0 };
+            let request = Request::Read { scan: opened.scan, tasks: vec![0] };
             let batches = self.reads.link.request(request)?.all_batches().await?;
             return Ok(MemorySourceConfig::try_new_exec(&[batches], schema, None)?);
         }
@@ -182,14 +186,8 @@ impl PartitionStream for Partition {
         let mut stream = RecordBatchReceiverStreamBuilder::new(self.schema.clone(), 1);
         let Self { reads, opened: Opened { scan, tasks, .. }, first, step, schema } = self.clone();
         let rows = stream.tx();
-        stream.spawn(async move {
-            for task in (first..tasks).step_by(step) {
-                if !reads.read(Request::Read { scan, task }, &schema, &rows).await? {
-                    break;
-                }
-            }
-            Ok(())
-        });
+        let tasks = Vec::from_iter((first..tasks).step_by(step));
+        stream.spawn(async move { reads.read(scan, &tasks, &schema, &rows).await });
         stream.build()
     }
 }

@@ -1,20 +1,19 @@
 //! Conversations: the turns of one bot that share a session id.
 
-use std::mem::take;
-use std::ops::Range;
+mod listing;
 
-use foldhash::{HashMap, HashSet};
-use itertools::{Either, Itertools};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_index::{StoredTurn, View};
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::one_line;
-use swarm_model::time::{LATEST, Nanos};
+use swarm_model::time::Nanos;
 use swarm_model::{Prices, Purpose, bot, named_enum};
 use swarm_stitcher::{Handoff, Text, Totals, Turn, TurnId};
 
+pub(crate) use self::listing::list;
 use crate::load::status_in_tree;
-use crate::{Detail, Reader, Result, bots, load, period};
+use crate::{Detail, Reader, Result, bots, load};
 
 const ID_WIDTH: usize = 120;
 /// How many of the sessions that the start of an id could mean are named.
@@ -45,15 +44,15 @@ named_enum! {
 }
 
 impl SessionOrder {
+    /// What so many turns with these totals count for. That of a session is the sum of its turns'.
     /// The session with the greatest comes first, and one with none comes last.
-    fn measure(self, session: &Session) -> f64 {
-        let measure = match self {
+    fn measure(self, turns: i64, totals: &Totals) -> Option<f64> {
+        match self {
             Self::Newest => None,
-            Self::Turns => Some(session.turns as f64),
-            Self::Tokens => session.totals.usage.total().map(|tokens| tokens as f64),
-            Self::Cost => session.totals.cost_usd,
-        };
-        measure.unwrap_or(f64::NEG_INFINITY)
+            Self::Turns => Some(turns as f64),
+            Self::Tokens => totals.usage.total().map(|tokens| tokens as f64),
+            Self::Cost => totals.cost_usd,
+        }
     }
 }
 
@@ -138,74 +137,6 @@ impl Reader {
     }
 }
 
-pub(crate) fn list(view: &View, filter: &SessionFilter) -> Result<Vec<Session>> {
-    let period = period(filter.since, filter.until)?;
-    let bots = bots_called(view, filter.bot.as_deref())?;
-    if let (SessionOrder::Newest, Some(limit)) = (filter.order, filter.limit) {
-        return latest(view, &bots, period, limit);
-    }
-    let mut sessions = match period.start == 0 && period.end > LATEST {
-        true => every(view, &bots)?,
-        false => latest(view, &bots, period, usize::MAX)?,
-    };
-    let measures = sessions.iter().map(|session| filter.order.measure(session)).enumerate();
-    // Sessions are large, so only their positions are sorted.
-    let ranked = measures.sorted_by(|(_, left), (_, right)| right.total_cmp(left));
-    Ok(ranked
-        .take(filter.limit.unwrap_or(usize::MAX))
-        .map(|(at, _)| take(&mut sessions[at]))
-        .collect())
-}
-
-/// The sessions that were last active in a period. It reads their turns, and the period's only as far
-/// back as it must to find them.
-fn latest(
-    view: &View,
-    bots: &[String],
-    period: Range<Nanos>,
-    limit: usize,
-) -> Result<Vec<Session>> {
-    let (mut seen, mut sessions) = (HashSet::default(), Vec::new());
-    let name = |stored: &StoredTurn| name_of(stored, bots);
-    let mut names = match bots {
-        [bot] => Either::Left(view.turns_of_bot(bot, period.clone(), name).rev()),
-        _ => Either::Right(view.latest_turns(period.clone(), name)),
-    };
-    while sessions.len() < limit
-        && let Some((bot, id)) = names.next().transpose()?
-    {
-        if seen.insert((bot, id.clone())) {
-            let turns = view.turns_of_session(bot, &id, 0..Nanos::MAX)?;
-            let session = Session::of(view, &turns)?;
-            sessions.extend(session.is_conversation().then_some(session));
-        }
-    }
-    Ok(sessions)
-}
-
-/// All the sessions, in one pass over the turns. The most recently active come first.
-fn every(view: &View, bots: &[String]) -> Result<Vec<Session>> {
-    let prices = &view.rules().prices;
-    let contribution =
-        |stored: &StoredTurn| Some((name_of(stored, bots)?, Contribution::of(stored, prices)));
-    let mut sessions = HashMap::<_, (usize, Box<Session>)>::default();
-    for (position, found) in view.latest_turns(0..Nanos::MAX, contribution).rev().enumerate() {
-        let (name, contribution) = found?;
-        let (latest_turn, session) = sessions.entry(name).or_default();
-        session.add(view, contribution)?;
-        *latest_turn = position;
-    }
-    let conversations = sessions.into_values().filter(|(_, session)| session.is_conversation());
-    let oldest_first = conversations.sorted_unstable_by_key(|(latest_turn, _)| *latest_turn);
-    Ok(oldest_first.rev().map(|(_, session)| *session).collect())
-}
-
-/// The bot and the id of a turn's session, if it has one and is of one of some bots.
-fn name_of<'b>(stored: &StoredTurn, bots: &'b [String]) -> Option<(&'b str, String)> {
-    let turn = &stored.facts.turn;
-    Some((&bots[bots.binary_search(&turn.bot).ok()?], turn.session_id.clone()?))
-}
-
 /// The bots that a name can mean, or all with no name, in order.
 fn bots_called(view: &View, name: Option<&str>) -> Result<Vec<String>> {
     bots::refuse_unknown(view, name)?;
@@ -233,11 +164,12 @@ fn find(view: &View, wanted: &TranscriptRequest) -> Result<Vec<StoredTurn>> {
     })
 }
 
-/// The id of the one listed session that has some start. The index knows only whole ids, so this
-/// reads every turn.
+/// The id of the one listed session that has some start.
 fn id_beginning(view: &View, bots: &[String], start: &str) -> Result<String> {
-    let ids = every(view, bots)?.into_iter().map(|session| session.session_id);
-    let fitting = ids.filter(|id| !start.is_empty() && id.starts_with(start)).unique();
+    // Every bot may have a session with one id.
+    let limit = if start.is_empty() { 0 } else { SESSIONS_NAMED * bots.len() };
+    let sessions = listing::with_id_beginning(view, bots, start, limit)?;
+    let fitting = sessions.into_iter().map(|session| session.session_id).unique();
     let shown = one_line(start, ID_WIDTH);
     let failure = match fitting.at_most_one() {
         Ok(Some(id)) => return Ok(id),
@@ -309,8 +241,12 @@ impl Session {
         Ok(())
     }
 
-    /// Each handoff may open a session at its receiver, which is no conversation until it goes on.
     fn is_conversation(&self) -> bool {
-        self.requests > 0 || self.turns > 1
+        is_conversation(self.turns, self.requests)
     }
+}
+
+/// Each handoff may open a session at its receiver, which is no conversation until it goes on.
+fn is_conversation(turns: i64, requests: i64) -> bool {
+    requests > 0 || turns > 1
 }
