@@ -65,6 +65,13 @@ pub(crate) fn of_values(left: &[f64], right: &[f64], rose: bool) -> f64 {
     if excess > 0.5 { erfc((excess - 0.5) / variance.sqrt() / SQRT_2) } else { 1.0 }
 }
 
+/// Joins two tests of one difference, either of which may show it. They share the allowance for
+/// chance, and the main one has nearly all of it.
+pub(crate) fn of_either(main: f64, other: f64) -> f64 {
+    const MAIN_SHARE: f64 = 0.9;
+    (main / MAIN_SHARE).min(other / (1.0 - MAIN_SHARE)).min(1.0)
+}
+
 /// Holm's correction. Among many comparisons, some look unlikely by chance alone.
 pub(crate) fn allow_for_many<'c>(chances: impl Iterator<Item = &'c mut f64>) {
     let ascending = chances.sorted_by(|a, b| a.total_cmp(b));

@@ -16,10 +16,10 @@ use crate::terminal::{self, partial_sum};
 pub struct Bot {
     /// The bot's name
     name: String,
-    /// Only its work since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
+    /// Only the turns that began since then: 2h, 09:14, 2027-01-31 or 2027-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     since: Option<Nanos>,
-    /// Only its work before then
+    /// Only the turns that began before then
     #[arg(long, value_name = "TIME", value_parser = time::parse_instant)]
     until: Option<Nanos>,
     /// Print JSON

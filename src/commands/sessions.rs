@@ -36,7 +36,7 @@ pub struct Sessions {
     #[arg(value_parser = one_of(SessionOrder::ALL, SessionOrder::name))]
     sort: SessionOrder,
     /// How many to list
-    #[arg(long, default_value_t = 20)]
+    #[arg(short = 'n', long, default_value_t = 20)]
     limit: usize,
     /// Print JSON
     #[arg(long)]

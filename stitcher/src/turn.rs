@@ -285,6 +285,7 @@ pub struct Fault {
     pub span_id: SpanId,
     /// When the span began.
     pub time: Nanos,
+    pub end_time: Nanos,
     pub site: Site,
     pub tool_name: Option<String>,
     pub verdict: Verdict,

@@ -1,9 +1,10 @@
 //! Periods and orders, which every list takes.
 
+use rand::prelude::*;
 use serde_json::{Value, json};
-use swarm_simulator::handmade::{Span, agent, chat, handoff};
+use swarm_simulator::handmade::{Span, agent, chat, handoff, tool};
 
-use super::{each, import, json_of};
+use super::{ago, each, import, json_of};
 use crate::support::Store;
 
 /// Three failed requests, a minute apart from 23:13:20 in Tokyo. The second is the dearest.
@@ -64,6 +65,46 @@ fn every_list_is_sorted() {
         ("sessions --sort tokens --limit 2", "session_id", "ba"),
     ] {
         assert_eq!(listed(&store, command, field), expected, "{command}");
+    }
+}
+
+#[test]
+fn a_short_list_of_sessions_is_the_start_of_the_whole_one() {
+    let (store, mut random) = (Store::new(), StdRng::seed_from_u64(1));
+    let turns = (1..=600).flat_map(|number: u64| {
+        let session = format!("s{}", random.random_range(0..200));
+        let root = agent(2 * number, "Hello.", "Hi.").with("gen_ai.conversation.id", session);
+        let start = random.random_range(0.0..9000.0);
+        let root = root.in_trace(number.into()).of(["a", "b"].choose(&mut random).unwrap());
+        let root = root.during(start, start + random.random_range(1.0..3000.0));
+        let call = chat(2 * number + 1).tokens(random.random_range(1..50), 0);
+        [call.under(&root).during(start, start + 1.0), root]
+    });
+    import(&store, &Vec::from_iter(turns));
+    for choice in ["--sort=newest", "--sort=turns", "--sort=tokens", "--sort=cost", "--bot=a"] {
+        let first = |count| json_of(&store, &["sessions", choice, "-n", count]);
+        let (few, all) = (first("7"), first("1000"));
+        assert_eq!(few.as_array().unwrap()[..], all.as_array().unwrap()[..7], "{choice}");
+    }
+    let latest = "SELECT session_id FROM sessions ORDER BY end_time DESC LIMIT 1";
+    assert_eq!(store.value(latest), listed(&store, "sessions -n 1", "session_id"));
+}
+
+#[test]
+fn a_period_takes_long_work_that_went_wrong_in_it() {
+    let root = agent(1, "Build it.", "").with("gen_ai.conversation.id", "build").failed("gave up");
+    let call = handoff(2, "bob", "Help.", &json!({"error": "timed out"})).under(&root);
+    let step = tool(3, "make", &json!({}), &json!({})).failed("no space").under(&root);
+    let model_call = chat(4).tokens(500, 0).under(&root);
+    let store = Store::new().with("SWARM_TOKEN_BUDGET", "100");
+    import(&store, &[root, call, step, model_call].map(|it| it.during(ago(7200.0), ago(600.0))));
+    for rule in ["request_failed", "handoff_failed", "over_budget"] {
+        assert!(listed(&store, "findings --since 1h", "rule").contains(rule), "{rule}");
+    }
+    assert!(listed(&store, "problems --since 1h", "rule").contains("tool_error"));
+    assert_eq!(listed(&store, "sessions --since 1h", "session_id"), "build");
+    for (command, field) in [("findings", "rule"), ("problems", "rule"), ("sessions", "bot")] {
+        assert_eq!(listed(&store, &format!("{command} --since 5m"), field), "", "{command}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! Problems, comparisons, sessions and bots.
 
+mod comparing;
 mod demo;
 mod finding;
 mod month;

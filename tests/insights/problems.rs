@@ -121,6 +121,16 @@ fn an_error_that_passes_through_several_spans_counts_once() {
 }
 
 #[test]
+fn a_receivers_error_is_told_only_by_the_handoffs_finding() {
+    let asker = agent(1, "Ask.", "Asked.").during(0.0, 9.0);
+    let call = handoff(2, "bob", "Do the job.", &json!({"reply": "Done."}));
+    let receiver = agent(3, "Do the job.", "Done.").in_trace(3).of("bob").during(2.0, 7.99);
+    let store = Store::new();
+    import(&store, &[call.under(&asker).during(1.0, 8.0), asker, receiver.failed("boom")]);
+    assert_eq!(each(&json_of(&store, &["problems"]), "rule"), ["handoff_failed"]);
+}
+
+#[test]
 fn the_webhook_gets_one_post_for_a_problem_and_only_so_many_in_all() {
     let (deliver, delivered) = mpsc::channel();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -29,6 +29,8 @@ fn a_long_session_is_read_from_start_to_end_with_whole_texts() {
     import(&store, &turn(500, "Hello.", "").map(|span| span.of("other")));
     assert!(store.fail(&["sessions", "chat"]).contains("other, solo"));
     assert!(store.run(&["sessions", "chat", "--bot", "Other"]).contains("> Hello.\n< Noted."));
+    import(&store, &turn(501, "Bye.", "").map(|span| span.of("Other")));
+    assert!(store.run(&["sessions", "chat", "--bot", "Other"]).contains("> Bye."));
 }
 
 #[test]

@@ -25,6 +25,19 @@ impl View {
         self.rows.shelves.oldest_first(Family::Turns, starts, listed).rev()
     }
 
+    /// What `pick` makes of the turns that began by an instant and had not ended before it.
+    pub fn turns_across<T: Send>(
+        &self,
+        instant: Nanos,
+        pick: impl Fn(&StoredTurn) -> Option<T> + Sync,
+    ) -> impl Iterator<Item = Result<T>> {
+        let (shelves, starts) = (&self.rows.shelves, Nanos::MIN..instant + 1);
+        shelves.pick_from(shelves.active(Family::Turns, &(instant..instant + 1)), move |row| {
+            let stored = row.turn().filter(|it| is_listed(it, &starts))?;
+            (stored.facts.turn.end_time >= instant).then(|| pick(stored))?
+        })
+    }
+
     /// What `pick` makes of a bot's turns that began in a period, oldest first. Shelves are read
     /// as they are reached, from either end.
     pub fn turns_of_bot<T: Send>(

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use swarm_index::{StoredTurn, View};
 use swarm_model::time::{Nanos, as_millis};
+use swarm_stitcher::findings::Rule;
 use swarm_stitcher::{Totals, TreeFacts, Turn, TurnId};
 
 use super::{Difference, Unit};
@@ -14,17 +15,22 @@ use crate::chance::{self, Share};
 use crate::load::status_in_tree;
 use crate::problems::Tallies;
 
+/// The values above this quantile are the tail.
+const TAIL: f64 = 0.95;
+
 /// A tree, or one bot's part of it. The turns of a tree fail together, so to count each of them
 /// would make one bad request look like many.
 pub(super) struct Request {
     pub tree_id: TurnId,
     has_failed: bool,
+    is_running: bool,
     duration_ms: Option<f64>,
     totals: Totals,
 }
 
 impl Request {
-    /// The requests that began in a period, but for those that are still running, and its problems.
+    /// The requests that began in a period, and its problems. One that is still running counts only
+    /// once it has been open too long, or a change that makes requests hang would show no harm.
     pub fn all(
         view: &View,
         bot: Option<&str>,
@@ -33,11 +39,11 @@ impl Request {
     ) -> Result<(Vec<Self>, Tallies)> {
         let prices = &view.rules().prices;
         let of_tree = |TreeFacts { summary, bill, .. }: &TreeFacts| {
-            let counts = bot.is_none() && period.contains(&summary.start_time) && !summary.is_open;
-            counts.then(|| Self {
+            (bot.is_none() && period.contains(&summary.start_time)).then(|| Self {
                 tree_id: summary.tree_id,
                 has_failed: summary.status.is_failure(),
-                duration_ms: summary.duration_ms,
+                is_running: summary.is_open,
+                duration_ms: summary.duration_ms.filter(|_| !summary.is_open),
                 totals: summary.totals.priced(bill, prices),
             })
         };
@@ -56,16 +62,20 @@ impl Request {
                 }
                 by_tree.entry(tree_id).or_default().push(turn);
             }
-            by_tree.retain(|tree_id, _| !running.contains(tree_id));
-            requests.extend(by_tree.iter().map(|(tree_id, turns)| Self::of_turns(*tree_id, turns)));
+            let of_tree =
+                |(id, turns): (_, Vec<_>)| Self::of_turns(id, &turns, running.contains(&id));
+            requests.extend(by_tree.into_iter().map(of_tree));
         }
+        let overdue = HashSet::from_iter(tallies.trees_with(Rule::OpenTooLong));
+        requests.retain(|it| !it.is_running || overdue.contains(&it.tree_id));
         Ok((requests, tallies))
     }
 
-    fn of_turns(tree_id: TurnId, turns: &[Turn]) -> Self {
+    fn of_turns(tree_id: TurnId, turns: &[Turn], is_running: bool) -> Self {
         Self {
             tree_id,
             has_failed: turns.iter().any(|turn| turn.status.is_failure()),
+            is_running,
             duration_ms: turns.iter().map(|turn| turn.duration().map(as_millis)).sum(),
             totals: turns.iter().map(|turn| turn.totals).sum(),
         }
@@ -88,12 +98,13 @@ pub(super) fn differences(sides: &[Vec<Request>; 2]) -> Vec<Difference> {
         Difference::of_shares(measure, sides.each_ref().map(of_side))
     };
     let values = |value: fn(&Request) -> Option<f64>| {
-        sides.each_ref().map(|all| ascending(all.iter().filter_map(value)))
+        let ended = sides.each_ref().map(|all| all.iter().filter(|it| !it.is_running));
+        ended.map(|all| ascending(all.filter_map(value)))
     };
     let average = |measure, unit, value| {
         let values = values(value);
         let known = |side: usize| Some(values[side].len()).filter(|it| *it < sides[side].len());
-        Difference { known_for: [0, 1].map(known), ..shift(measure, unit, &values, mean) }
+        Difference { known_for: [0, 1].map(known), ..of_means(measure, unit, &values) }
     };
     let durations = values(|it| it.duration_ms);
     vec![
@@ -119,16 +130,30 @@ fn shift(
     Difference::new(measure, unit, [before, after], p_value)
 }
 
+/// A few huge values can move a mean one way while the ranks go the other, so both are tested.
+fn of_means(measure: &str, unit: Unit, sides: &[Vec<f64>; 2]) -> Difference {
+    let by_rank = shift(measure, unit, sides, mean);
+    let [before, after] = shares_of_tail(sides);
+    let tail_agrees = (after.value() > before.value()) == (by_rank.after > by_rank.before);
+    let by_tail = if tail_agrees { chance::of_shares(before, after) } else { 1.0 };
+    Difference { p_value: chance::of_either(by_rank.p_value, by_tail), ..by_rank }
+}
+
 /// A slow tail hardly moves the ranks. It shows as more than one side's share of the slowest.
 fn slowest(sides: &[Vec<f64>; 2]) -> Difference {
-    const TAIL: f64 = 0.95;
-    let limit = quantile(&ascending(sides.iter().flatten().copied()), TAIL);
-    let [before, after] = sides
-        .each_ref()
-        .map(|all| Share::new(all.iter().filter(|it| Some(**it) > limit).count(), all.len()));
+    let [before, after] = shares_of_tail(sides);
     let values = sides.each_ref().map(|all| quantile(all, TAIL));
     let p_value = chance::of_shares(before, after);
     Difference::new("duration of the slowest 5%", Unit::Milliseconds, values, p_value)
+}
+
+/// How many of each side's values are among the highest of both.
+fn shares_of_tail(sides: &[Vec<f64>; 2]) -> [Share; 2] {
+    let both = ascending(sides.iter().flatten().copied());
+    let limit = quantile(&both, TAIL);
+    // Where many share the highest value, that is the limit too.
+    let is_in_tail = |value: &&f64| Some(**value) > limit || Some(*value) == both.last();
+    sides.each_ref().map(|all| Share::new(all.iter().filter(is_in_tail).count(), all.len()))
 }
 
 fn ascending(values: impl Iterator<Item = f64>) -> Vec<f64> {

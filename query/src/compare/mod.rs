@@ -54,7 +54,7 @@ pub struct Comparison {
 pub struct Side {
     pub start_time: Nanos,
     pub end_time: Nanos,
-    /// The requests that began then and are not still running.
+    /// The requests that began then, apart from those that are still running and not yet overdue.
     pub requests: i64,
 }
 
@@ -104,26 +104,44 @@ pub(crate) fn answer(view: &View, question: &Question, now: Nanos) -> Result<Com
         return Err(Problem::input("`periods` cannot be given with `at` or `window`").into());
     }
     let bot = question.bot.as_deref().map(|name| bots::named(view, name)).transpose()?;
-    let change = match (&bot, question.at, &question.periods) {
-        (Some(bot), None, None) => bots::changes(view, Some(bot))?.pop(),
-        _ => None,
-    };
-    let at = question.at.or(change.as_ref().map(|change| change.time));
+    let window = question.window.unwrap_or(USUAL_WINDOW);
+    if let (Some(bot), None, None) = (&bot, question.at, &question.periods)
+        && let [earlier @ .., latest] = &bots::changes(view, Some(bot))?[..]
+    {
+        return around_change(view, earlier.last(), latest, window, now);
+    }
     let periods = match &question.periods {
         Some(periods) => periods.clone(),
-        None => periods_around(view, at, question.window.unwrap_or(USUAL_WINDOW), now)?,
+        None => periods_around(view, question.at, window, now)?,
     };
-    Ok(Comparison { change, ..of_periods(view, bot, periods, now)? })
+    of_periods(view, bot, periods, now)
 }
 
 /// The team's latest window against the one before it, then the time around each bot's latest change.
 pub(crate) fn usual(view: &View, now: Nanos) -> Result<Vec<Comparison>> {
     let mut comparisons = vec![answer(view, &Question::default(), now)?];
-    for change in bots::changes(view, None)?.into_iter().rev().unique_by(|it| it.bot.clone()) {
-        let (bot, at) = (Some(change.bot), Some(change.time));
-        comparisons.push(answer(view, &Question { bot, at, ..Question::default() }, now)?);
+    let changes = bots::changes(view, None)?;
+    for latest in changes.iter().rev().unique_by(|it| &it.bot) {
+        let previous = changes.iter().rfind(|it| it.bot == latest.bot && it.time < latest.time);
+        comparisons.push(around_change(view, previous, latest, USUAL_WINDOW, now)?);
     }
     Ok(comparisons)
+}
+
+/// It looks back only as far as the previous change, or it would judge that one too.
+fn around_change(
+    view: &View,
+    previous: Option<&BotChange>,
+    change: &BotChange,
+    window: Nanos,
+    now: Nanos,
+) -> Result<Comparison> {
+    let [mut before, after] = periods_around(view, Some(change.time), window, now)?;
+    if let Some(previous) = previous.filter(|it| before.contains(&it.time)) {
+        before.start = previous.time;
+    }
+    let comparison = of_periods(view, Some(change.bot.clone()), [before, after], now)?;
+    Ok(Comparison { change: Some(change.clone()), ..comparison })
 }
 
 fn periods_around(

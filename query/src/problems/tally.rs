@@ -7,8 +7,8 @@ use itertools::Itertools;
 use swarm_index::View;
 use swarm_model::SpanId;
 use swarm_model::time::Nanos;
-use swarm_stitcher::findings::{Finding, due_in};
-use swarm_stitcher::{Rules, TreeFacts, TurnId};
+use swarm_stitcher::findings::{Finding, Rule, due_in};
+use swarm_stitcher::{Fault, Rules, TreeFacts, TurnId};
 
 use super::{Example, Signature};
 use crate::{Result, denials, findings};
@@ -82,12 +82,19 @@ impl Tallies {
         Ok((all, picked))
     }
 
+    /// The trees that have a finding of a rule. One may come several times.
+    pub fn trees_with(&self, rule: Rule) -> impl Iterator<Item = TurnId> {
+        let of_rule = self.by_signature.iter().filter(move |(it, _)| it.rule == rule.name());
+        of_rule.flat_map(|(_, tally)| tally.trees.keys().copied())
+    }
+
     fn add_tree(&mut self, tree: &TreeFacts, rules: &Rules, period: &Range<Nanos>, now: Nanos) {
         self.tree_starts.push(tree.summary.start_time);
         for finding in due_in(tree, rules, period.start, now).filter(|it| it.time < period.end) {
             self.add_finding(&finding);
         }
-        for error in tree.errors.iter().filter(|it| period.contains(&it.fault.time)) {
+        let is_in_period = |it: &Fault| it.time < period.end && it.end_time >= period.start;
+        for error in tree.errors.iter().filter(|it| is_in_period(&it.fault)) {
             let (tally, fault) = (self.tally(error), &error.fault);
             tally.add(fault.time, Some(tree.summary.tree_id), fault.span_id, &fault.excerpt);
         }

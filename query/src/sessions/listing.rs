@@ -1,12 +1,13 @@
 //! Lists sessions. The index has no row for one, so each is added up from its turns.
 
-use std::cmp::Reverse;
+use std::cmp::Ordering;
 use std::hash::BuildHasher;
 use std::mem::take;
 use std::ops::Range;
 
 use foldhash::quality::RandomState;
 use foldhash::{HashMap, HashSet};
+use indexmap::IndexMap;
 use itertools::{Either, Itertools};
 use swarm_index::{StoredTurn, View};
 use swarm_model::Purpose;
@@ -32,9 +33,14 @@ pub(crate) fn list(view: &View, filter: &SessionFilter) -> Result<Vec<Session>> 
         None if is_all_time => every(view, &bots)?,
         _ => latest(view, &bots, period, usize::MAX)?,
     };
-    let measures = sessions.iter().map(|it| order.measure(it.turns, &it.totals)).enumerate();
+    let ranks = sessions
+        .iter()
+        .map(|it| Rank { measure: order.measure(it.turns, &it.totals), end_time: it.end_time });
     // Sessions are large, so only their positions are sorted.
-    let ranked = measures.sorted_by(|(_, left), (_, right)| rank(*right).total_cmp(&rank(*left)));
+    let ranked = ranks.enumerate().sorted_by(|(left, left_rank), (right, right_rank)| {
+        let name = |at: &usize| (&sessions[*at].bot, &sessions[*at].session_id);
+        right_rank.compare(left_rank).then_with(|| name(left).cmp(&name(right)))
+    });
     Ok(ranked.take(limit.unwrap_or(usize::MAX)).map(|(at, _)| take(&mut sessions[at])).collect())
 }
 
@@ -50,20 +56,33 @@ pub(super) fn with_id_beginning(
     named(view, view.latest_turns(ALWAYS, fitting), limit)
 }
 
-/// The sessions that were last active in a period. It reads their turns, and the period's only as far
-/// back as it must to find them.
+/// Sessions that had a turn at work in a period, with the `limit` that were last active among them.
+/// It reads their turns, and the period's only as far back as it must to find them.
 fn latest(
     view: &View,
     bots: &[String],
     period: Range<Nanos>,
     limit: usize,
 ) -> Result<Vec<Session>> {
-    let name = |stored: &StoredTurn| name_of(stored, bots);
-    let names = match bots {
-        [bot] => Either::Left(view.turns_of_bot(bot, period, name).rev()),
-        _ => Either::Right(view.latest_turns(period, name)),
+    let dated = |it: &StoredTurn| Some((it.facts.turn.start_time, name_of(it, bots)?));
+    let turns = match bots {
+        [bot] => Either::Left(view.turns_of_bot(bot, period.clone(), dated).rev()),
+        _ => Either::Right(view.latest_turns(period.clone(), dated)),
     };
-    named(view, names, limit)
+    let mut last_read = period.start;
+    let names = turns.map_ok(|(start, name)| {
+        last_read = start;
+        name
+    });
+    let mut sessions = named(view, names, limit)?;
+
+    // A turn that began before all of those may have gone on for longer.
+    let reached = if sessions.len() == limit { last_read } else { period.start };
+    let found = HashSet::from_iter(sessions.iter().map(|it| (&*it.bot, it.session_id.clone())));
+    let other = |it: &StoredTurn| name_of(it, bots).filter(|name| !found.contains(name));
+    let others = named(view, view.turns_across(reached, other), usize::MAX)?;
+    sessions.extend(others);
+    Ok(sessions)
 }
 
 /// The first conversations among some sessions, each of them once.
@@ -84,35 +103,53 @@ fn named<'b>(
     Ok(sessions)
 }
 
-/// All the sessions, in one pass over the turns. The most recently active come first.
+/// All the sessions, in one pass over the turns.
 fn every(view: &View, bots: &[String]) -> Result<Vec<Session>> {
     let prices = &view.rules().prices;
     let contribution =
         |stored: &StoredTurn| Some((name_of(stored, bots)?, Contribution::of(stored, prices)));
-    let mut sessions = HashMap::<_, (usize, Box<Session>)>::default();
-    for (position, found) in view.latest_turns(ALWAYS, contribution).rev().enumerate() {
+    let mut sessions = HashMap::<_, Box<Session>>::default();
+    for found in view.latest_turns(ALWAYS, contribution).rev() {
         let (name, contribution) = found?;
-        let (latest_turn, session) = sessions.entry(name).or_default();
-        session.add(view, contribution)?;
-        *latest_turn = position;
+        sessions.entry(name).or_default().add(view, contribution)?;
     }
-    let conversations = sessions.into_values().filter(|(_, session)| session.is_conversation());
-    let oldest_first = conversations.sorted_unstable_by_key(|(latest_turn, _)| *latest_turn);
-    Ok(oldest_first.rev().map(|(_, session)| *session).collect())
+    Ok(sessions.into_values().filter(|it| it.is_conversation()).map(|it| *it).collect())
 }
 
-/// As much of a session as its place in an order depends on. Whole sessions would take six times
-/// the memory, and a store may have millions.
-#[derive(Default)]
-struct Standing {
+/// The session with the greater measure comes first, or else the one that was active later.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+struct Rank {
     measure: Option<f64>,
+    end_time: Nanos,
+}
+
+impl Rank {
+    /// No measure is NaN.
+    fn compare(&self, other: &Self) -> Ordering {
+        self.partial_cmp(other).unwrap_or(Ordering::Equal)
+    }
+}
+
+/// As much of a session as its rank depends on. Whole sessions would take several times the memory,
+/// and a store may have millions.
+struct Standing {
+    rank: Rank,
     turns: i64,
     requests: i64,
-    /// Its latest turn, after that turn's position among all.
-    latest: (usize, TurnId),
+    /// The session is found again by this one of its turns.
+    turn_id: TurnId,
 }
 
-/// The sessions that come first in an order, with the most recently active of them first.
+impl Standing {
+    fn add(&mut self, later: &Self) {
+        self.rank.measure = self.rank.measure.into_iter().chain(later.rank.measure).sum1();
+        self.rank.end_time = self.rank.end_time.max(later.rank.end_time);
+        self.turns += later.turns;
+        self.requests += later.requests;
+    }
+}
+
+/// The sessions that come first in an order, over all time.
 fn greatest(
     view: &View,
     bots: &[String],
@@ -120,33 +157,26 @@ fn greatest(
     limit: usize,
 ) -> Result<Vec<Session>> {
     let (prices, hasher) = (&view.rules().prices, RandomState::default());
-    let alone = |stored: &StoredTurn| {
+    let of_turn = |stored: &StoredTurn| {
         let turn = &stored.facts.turn;
         let name = (bots.binary_search(&turn.bot).ok()?, turn.session_id.as_ref()?);
         let turns = i64::from(turn.purpose == Purpose::Conversation);
         let measure = order.measure(turns, &turn.totals.priced(&stored.facts.bill, prices));
+        let rank = Rank { measure, end_time: turn.end_time };
         let requests = if stored.is_root() { turns } else { 0 };
-        Some((hasher.hash_one(name), stored.id(), measure, turns, requests))
+        Some((hasher.hash_one(name), Standing { rank, turns, requests, turn_id: turn.turn_id }))
     };
-    let mut standings = HashMap::<u64, Standing>::default();
-    for (position, found) in view.latest_turns(ALWAYS, alone).rev().enumerate() {
-        let (name, turn_id, measure, turns, requests) = found?;
-        let standing = standings.entry(name).or_default();
-        standing.measure = standing.measure.into_iter().chain(measure).sum1();
-        standing.turns += turns;
-        standing.requests += requests;
-        standing.latest = (position, turn_id);
+    let mut standings = IndexMap::<u64, Standing, RandomState>::default();
+    for found in view.latest_turns(ALWAYS, of_turn).rev() {
+        let (name, standing) = found?;
+        standings.entry(name).and_modify(|it| it.add(&standing)).or_insert(standing);
     }
     let conversations = standings.values().filter(|it| is_conversation(it.turns, it.requests));
-    let first = conversations.k_largest_relaxed_by(limit.min(standings.len()), |left, right| {
-        rank(left.measure).total_cmp(&rank(right.measure)).then(left.latest.cmp(&right.latest))
-    });
-    let turns = first.sorted_by_key(|it| Reverse(it.latest)).map(|it| view.turn(it.latest.1));
+    let first =
+        conversations.k_largest_by(limit.min(standings.len()), |a, b| a.rank.compare(&b.rank));
+    // In order of time, so that neighbours share a shelf.
+    let turns = first.sorted_by_key(|it| it.rank.end_time).map(|it| view.turn(it.turn_id));
     named(view, turns.flatten_ok().filter_map_ok(|stored| name_of(&stored, bots)), limit)
-}
-
-fn rank(measure: Option<f64>) -> f64 {
-    measure.unwrap_or(f64::NEG_INFINITY)
 }
 
 /// The name of a turn's session, if it has one and is of one of some bots.

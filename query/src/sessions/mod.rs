@@ -23,7 +23,7 @@ const SESSIONS_NAMED: usize = 5;
 #[serde(default)]
 pub struct SessionFilter {
     pub bot: Option<String>,
-    /// With `until`, selects the sessions in which a turn began then. Each is counted whole.
+    /// With `until`, selects the sessions in which a turn was at work then. Each is counted whole.
     pub since: Option<Nanos>,
     pub until: Option<Nanos>,
     pub order: SessionOrder,
@@ -34,7 +34,7 @@ named_enum! {
     /// Which sessions come first.
     #[derive(Default)]
     SessionOrder {
-        /// Those whose latest turn began last.
+        /// Those that were active last.
         #[default]
         Newest = "newest",
         Turns = "turns",
@@ -155,6 +155,11 @@ fn find(view: &View, wanted: &TranscriptRequest) -> Result<Vec<StoredTurn>> {
     let mut sessions = with_id(&wanted.id)?;
     if sessions.is_empty() {
         sessions = with_id(&id_beginning(view, &bots, &wanted.id)?)?;
+    }
+    // Two bots' names may differ only in case.
+    let is_named = |turns: &Vec<StoredTurn>| Some(&turns[0].facts.turn.bot) == wanted.bot.as_ref();
+    if sessions.iter().any(is_named) {
+        sessions.retain(is_named);
     }
     sessions.into_iter().exactly_one().map_err(|several| {
         let bots = several.map(|turns| one_line(&turns[0].facts.turn.bot, 60)).join(", ");

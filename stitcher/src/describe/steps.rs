@@ -73,6 +73,7 @@ impl Steps {
             member: member as u32,
             span_id: span.head.span_id,
             time: span.head.start(),
+            end_time: span.head.end(),
             site: span.head.kind.into(),
             tool_name: span.head.tool_name.clone(),
             verdict,

@@ -39,8 +39,10 @@ pub struct SpanError {
 pub(crate) fn errors_beside(assembly: &Assembly<'_>, findings: &[FindingFacts]) -> Vec<SpanError> {
     let findings = || findings.iter().map(|it| &it.finding);
     let told_spans = HashSet::from_iter(findings().map(|it| it.span_id));
-    let told_words = findings().filter_map(|it| Some((&it.bot, it.error.as_ref()?)));
-    let told_words = HashSet::from_iter(told_words);
+    // A finding on a handoff is the sender's, and may quote the receiver's error.
+    let told_words = HashSet::from_iter(findings().flat_map(|it| {
+        [&it.bot].into_iter().chain(&it.target).filter_map(|bot| Some((bot, it.error.as_ref()?)))
+    }));
     let mut errors = Vec::new();
     for turn in &assembly.turns {
         let (bot, faults) = (&turn.turn.bot, &turn.facts.faults);

@@ -122,18 +122,25 @@ impl Finding {
 pub struct FindingFacts {
     pub finding: Finding,
     wasted: Bill,
+    /// When the work that it tells of ended. A long request fails long after it began.
+    end_time: Nanos,
     /// Until this instant, what is missing may only be late.
     due: Nanos,
 }
 
 impl FindingFacts {
     fn new(rule: Rule, subject: Subject<'_>, detail: &str) -> Self {
-        Self { finding: Finding::new(rule, subject, detail), wasted: Bill::default(), due: 0 }
+        let finding = Finding::new(rule, subject, detail);
+        Self { end_time: finding.time, finding, wasted: Bill::default(), due: 0 }
     }
 
     /// When it came about.
     pub(crate) fn instant(&self) -> Nanos {
-        self.finding.time.max(self.due)
+        self.end_time.max(self.due)
+    }
+
+    fn lasting_until(self, end_time: Nanos) -> Self {
+        Self { end_time: end_time.max(self.end_time), ..self }
     }
 
     fn wasting(mut self, (totals, bill): &(Totals, Bill)) -> Self {
@@ -154,7 +161,7 @@ impl FindingFacts {
     }
 
     fn due_after(self, wait: Nanos) -> Self {
-        Self { due: self.finding.time + wait, ..self }
+        Self { due: self.end_time + wait, ..self }
     }
 
     fn priced(&self, prices: &Prices) -> Finding {
@@ -183,7 +190,7 @@ pub fn due_in(
 ) -> impl Iterator<Item = Finding> {
     let is_current = move |it: &&FindingFacts| it.due <= now && it.instant() >= since;
     let concluded = tree.findings.iter().filter(is_current).map(|it| it.priced(&rules.prices));
-    let has_budget = rules.budget.is_set() && tree.summary.start_time >= since;
+    let has_budget = rules.budget.is_set() && tree.summary.end_time >= since;
     let excess = has_budget.then(|| over_budget(&tree.priced(&rules.prices), rules.budget));
     concluded.chain(excess.flatten())
 }

@@ -71,8 +71,9 @@ impl<'c> Case<'c, '_> {
     /// A finding that takes all the receiver's work for waste.
     fn wasted(&self, rule: Rule, handoff: &Handoff, detail: &str) -> FindingFacts {
         let finding = at_call(rule, handoff, detail);
-        let Some(turn) = handoff.to_turn_id else { return finding };
-        finding.wasting(&self.work.get_or_init(|| self.sum_work())[self.assembly.positions[&turn]])
+        let Some(turn) = self.receiver(handoff) else { return finding };
+        let work = self.work.get_or_init(|| self.sum_work());
+        finding.lasting_until(turn.end_time).wasting(&work[self.assembly.positions[&turn.turn_id]])
     }
 
     fn sum_work(&self) -> Vec<(Totals, Bill)> {
@@ -194,6 +195,7 @@ fn crossed_secret(Paired { handoff, masks, .. }: &Paired<'_>) -> Option<FindingF
 
 fn at_call(rule: Rule, Handoff { call, .. }: &Handoff, detail: &str) -> FindingFacts {
     FindingFacts::new(rule, (&call.from_bot, call.call_span_id, call.start_time), detail)
+        .lasting_until(call.end_time.unwrap_or(call.start_time))
         .about(call.to_bot.as_deref(), call.tool_name.as_deref())
 }
 

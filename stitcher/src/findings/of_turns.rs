@@ -22,7 +22,8 @@ pub(crate) fn repeated_tool_call(bot: &str, calls: &[&Head<&str>]) -> Option<Fin
         time::duration(took)
     );
     let subject = (bot, first.span_id, first.start());
-    Some(FindingFacts::new(Rule::RepeatedToolCall, subject, &detail).about(None, first.tool_name))
+    let finding = FindingFacts::new(Rule::RepeatedToolCall, subject, &detail);
+    Some(finding.lasting_until(repeats.last()?.end()).about(None, first.tool_name))
 }
 
 /// `faults` are those of one turn, in order, each with its span.
@@ -39,6 +40,7 @@ pub(crate) fn retry_storm<'f>(
         let detail =
             format!("{} model calls failed in {took}: {}", failures.len(), words(Some(fault)));
         FindingFacts::new(Rule::RetryStorm, (bot, first.span_id, first.start()), &detail)
+            .lasting_until(last.end())
             .resting_on(Some(&fault.excerpt))
     })
 }
@@ -58,6 +60,7 @@ pub(super) fn request_failed(assembly: &Assembly<'_>, summary: &Summary) -> Opti
     let mut bill = Bill::default();
     assembly.turns.iter().for_each(|it| bill.add(&it.facts.bill));
     let finding = FindingFacts::new(Rule::RequestFailed, subject(&failed.turn), &detail);
+    let finding = finding.lasting_until(root.turn.end_time.max(last.turn.end_time));
     let finding = finding.resting_on(error).wasting(&(summary.totals, bill));
     // A root that names its cause is no request, unless that cause never arrives.
     Some(if root.turn.names_cause { finding.due_after(ANSWER_GRACE) } else { finding })

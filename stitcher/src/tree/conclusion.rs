@@ -121,7 +121,7 @@ impl TreeFacts {
         let handoffs = self.passages.iter().map(|passage| start_time + passage.offset);
         let instants = handoffs.chain(self.findings.iter().map(FindingFacts::instant));
         let (first, last) = instants
-            .chain(self.errors.iter().map(|error| error.fault.time))
+            .chain(self.errors.iter().flat_map(|error| [error.fault.time, error.fault.end_time]))
             .fold((start_time, end_time), |(first, last), it| (first.min(it), last.max(it)));
         first..=last
     }
