@@ -50,7 +50,9 @@ impl Verdict {
     fn by_words(error: &str) -> Self {
         let words = clip(error, TELLING_BYTES).to_lowercase();
         let says = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
-        if says(&["timed out", "timed_out", "timeout", "did not answer within"]) {
+        if says(&["timed out", "timed_out", "timeout", "did not answer within"])
+            || says(&["deadline"]) && says(&["exceeded"])
+        {
             Self::TimedOut
         } else if says(&["blocked", "policy_denied", "denied by policy", "the user for approval"]) {
             Self::Blocked

@@ -36,6 +36,13 @@ fn a_handoff_that_failed() {
 }
 
 #[test]
+fn a_reply_after_the_connection_broke_is_lost() {
+    let call = handoff(2, "b", "do X", &json!({"error": "connection reset"})).during(1.0, 31.0);
+    let spans = [caller([call]), turn(10, "b", ("do X", "X"), (1.2, 60.0))].concat();
+    assert_eq!(rules(&spans), [Rule::HandoffFailed, Rule::LostReply]);
+}
+
+#[test]
 fn a_resend_after_a_timeout_is_a_lost_reply_and_repeated_work() {
     let attempt = |result| {
         caller([
@@ -159,6 +166,11 @@ fn a_tool_call_repeated_with_the_same_result() {
     };
     assert_eq!(rules(&calls(|_| 0)), [Rule::RepeatedToolCall]);
     assert_eq!(rules(&calls(|id| id)), []);
+    let raising = |id| {
+        let call = span(id, "ls").with("gen_ai.operation.name", "execute_tool");
+        call.with("gen_ai.tool.call.arguments", "{}").failed("no such file")
+    };
+    assert_eq!(rules(&caller((2..6).map(raising))), [Rule::RepeatedToolCall]);
 }
 
 #[test]
@@ -166,6 +178,9 @@ fn a_storm_of_retries() {
     let failures = |count: u64| caller((2..2 + count).map(|id| chat(id).failed("429")));
     assert_eq!(rules(&failures(5)), [Rule::RetryStorm]);
     assert_eq!(rules(&failures(4)), []);
+    let mut wrapped = failures(3);
+    wrapped.extend([0, 1, 2].map(|at| chat(10 + at as u64).failed("429").under(&wrapped[at])));
+    assert_eq!(rules(&wrapped), []);
 }
 
 #[test]

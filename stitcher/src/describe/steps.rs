@@ -52,7 +52,9 @@ impl Steps {
                     .calls
                     .extend(sender.background(&span, &exchange).filter(|_| calls.is_empty()));
                 steps.calls.extend(calls);
-                if let Some(digest) = digest(&exchange) {
+                // A tool that raised an exception has no result.
+                let fault = verdict.and(steps.faults.last()).map(|fault| &fault.excerpt);
+                if let Some(digest) = digest(&exchange, fault) {
                     alike_tools.entry((head.tool_name, digest)).or_default().push(head);
                 }
             }
@@ -83,6 +85,7 @@ impl Steps {
     }
 }
 
-fn digest(Exchange { arguments, result }: &Exchange) -> Option<u64> {
-    Some(xxh3_64_with_seed(result.as_ref()?.as_bytes(), xxh3_64(arguments.as_ref()?.as_bytes())))
+fn digest(Exchange { arguments, result }: &Exchange, error: Option<&String>) -> Option<u64> {
+    let outcome = result.as_ref().or(error)?;
+    Some(xxh3_64_with_seed(outcome.as_bytes(), xxh3_64(arguments.as_ref()?.as_bytes())))
 }

@@ -7,6 +7,7 @@ use swarm_model::Bill;
 use swarm_model::text::one_line;
 
 use super::{ANSWER_GRACE, FindingFacts, QUOTE_WIDTH, Rule, quote};
+use crate::link::MAX_SKEW;
 use crate::tree::{Assembly, Paired};
 use crate::{Handoff, Link, Outcome, Text, Totals, Turn, TurnStatus};
 
@@ -113,8 +114,12 @@ impl<'c> Case<'c, '_> {
     }
 
     fn lost_reply(&self, handoff: &Handoff) -> Option<FindingFacts> {
-        let Turn { bot, turn_id, status, .. } = self.receiver(handoff)?;
-        (handoff.call.outcome == Outcome::TimedOut && *status == TurnStatus::Ok).then(|| {
+        let Turn { bot, turn_id, status, end_time, .. } = self.receiver(handoff)?;
+        let had_stopped_waiting = match handoff.call.outcome {
+            Outcome::Failed => handoff.call.end_time.is_some_and(|end| end + MAX_SKEW < *end_time),
+            outcome => outcome == Outcome::TimedOut,
+        };
+        (had_stopped_waiting && *status == TurnStatus::Ok).then(|| {
             let detail =
                 format!("{bot} answered in turn {turn_id} after the sender had stopped waiting");
             self.wasted(Rule::LostReply, handoff, &detail)

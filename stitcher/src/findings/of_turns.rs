@@ -1,5 +1,6 @@
 //! The rules on what happened within a turn, and on how a request ended.
 
+use foldhash::HashSet;
 use swarm_model::text::one_line;
 use swarm_model::time::{self, Nanos};
 use swarm_model::{Bill, Head, Kind, Status};
@@ -33,7 +34,10 @@ pub(crate) fn retry_storm<'f>(
 ) -> Option<FindingFacts> {
     let failures =
         faults.filter(|(head, _)| head.kind == Kind::Llm && head.status == Status::Error);
-    let failures = Vec::from_iter(failures);
+    let mut failures = Vec::from_iter(failures);
+    // A wrapper fails with the call inside it.
+    let wrappers = HashSet::from_iter(failures.iter().filter_map(|(head, _)| head.parent_span_id));
+    failures.retain(|(head, _)| !wrappers.contains(&head.span_id));
     let ((first, _), (last, fault)) = failures.first().zip(failures.last())?;
     (failures.len() >= STORM_FAILURES).then(|| {
         let took = time::duration(last.end() - first.start());

@@ -1,7 +1,7 @@
 //! Picks the spans that are physical model calls, so that each call's tokens count once.
 
 use swarm_model::time::{MILLISECOND, Nanos, SECOND};
-use swarm_model::{Head, Kind, Role, Usage};
+use swarm_model::{Head, Kind, Role, Status, Usage};
 
 use super::Part;
 use super::folding::Turns;
@@ -76,7 +76,8 @@ fn is_one_call(first: &Head<&str>, second: &Head<&str>) -> bool {
     let is_same_model =
         models.is_none_or(|(one, other)| one.contains(other) || other.contains(one));
     let is_inside = second.end() <= first.end() || second.start() == first.start();
-    first.usage.is_known()
+    let have_both_failed = first.status == Status::Error && second.status == Status::Error;
+    (first.usage.is_known() || have_both_failed && is_inside)
         && counts(first.usage) == counts(second.usage)
         && is_same_model
         && first.service == second.service
@@ -92,7 +93,10 @@ fn counts(usage: Usage) -> [i64; 2] {
 #[derive(Clone, Copy, Default)]
 struct Below {
     usage: Usage,
-    /// Whether some of that is of the same turn and service.
+    /// Whether some of that can be a step of its own work. What a tool does inside is not, nor is
+    /// an embedding beside the calls of a chat.
+    has_step_usage: bool,
+    /// Whether some of those steps are of the same turn and service.
     has_own_usage: bool,
     has_model_call: bool,
 }
@@ -113,9 +117,11 @@ pub(super) fn parts(
     for &span in top_down.iter().rev() {
         let (head, held) = (forest.head(span), below[span]);
         // An agent's total leaves its subagents out, unless it is exactly what they used.
-        let is_hidden = match turns.list[turns.homes[span]].top == span {
-            true => held.has_own_usage || counts(held.usage) == counts(head.usage),
-            false => held.usage.is_known(),
+        let is_sum = counts(held.usage) == counts(head.usage);
+        let is_hidden = match head.kind {
+            _ if turns.list[turns.homes[span]].top == span => held.has_own_usage || is_sum,
+            Kind::Llm => held.has_step_usage || held.usage.is_known() && is_sum,
+            _ => held.usage.is_known(),
         };
         counted[span] = is_metered[span] && !is_hidden;
         let parent = parents[span].filter(|parent| may_replace(head, forest.head(*parent)));
@@ -125,8 +131,12 @@ pub(super) fn parts(
         if counted[span] {
             above.usage = above.usage.plus(head.usage);
         }
+        let is_step = counted[span]
+            && (head.kind != Kind::Embedding || forest.head(parent).kind == Kind::Embedding);
+        let holds_steps = head.kind != Kind::Tool;
+        above.has_step_usage |= is_step || held.has_step_usage && holds_steps;
         above.has_own_usage |=
-            (counted[span] || held.has_own_usage) && owner(parent) == owner(span);
+            (is_step || held.has_own_usage && holds_steps) && owner(parent) == owner(span);
         above.has_model_call |= held.has_model_call || head.kind == Kind::Llm && !repeats[span];
     }
 

@@ -51,6 +51,8 @@ struct Gaps {
     lag: Option<Nanos>,
     /// How wrong these may be.
     slack: Nanos,
+    /// Whether the call failed after the turn began, as it does when a connection breaks.
+    broke_off: bool,
 }
 
 impl Gaps {
@@ -59,7 +61,9 @@ impl Gaps {
         let slack = if pace.ahead.is_some() { TIGHT } else { MAX_SKEW };
         let delay = turn.start + ahead - call.start_time;
         let lag = call.end_time.map(|end| end - turn.end - ahead);
-        (-slack..=MAX_DELAY).contains(&delay).then_some(Self { delay, lag, slack })
+        let broke_off = call.outcome == Outcome::Failed
+            && call.duration().is_some_and(|duration| (0..duration).contains(&delay));
+        (-slack..=MAX_DELAY).contains(&delay).then_some(Self { delay, lag, slack, broke_off })
     }
 
     /// The lag, if the call lasted through the turn.
@@ -74,7 +78,7 @@ impl Fit {
     pub fn is_possible(sender: &Sender<'_>, turn: TurnTimes, pace: Pace) -> bool {
         let must_enclose = sender.is_of_known_tool() && sender.call.awaited_end().is_some();
         let gaps = Gaps::of(&sender.call, turn, pace);
-        gaps.is_some_and(|gaps| !must_enclose || gaps.lag_if_enclosed().is_some())
+        gaps.is_some_and(|gaps| !must_enclose || gaps.broke_off || gaps.lag_if_enclosed().is_some())
     }
 
     /// It does not check a known tool's message: `Candidates::pair` has left out those that differ.
@@ -86,6 +90,9 @@ impl Fit {
         // A turn that had ended before a timeout would have been waited for.
         let had_ended = pair.turn.has_ended() && gaps.lag > Some(gaps.slack + LOOSE);
         match call.awaited_end().map(|_| gaps.lag_if_enclosed()) {
+            Some(None) if gaps.broke_off && pair.message.likeness != Unknown => {
+                Some(Self::by_start(pair, gaps.delay))
+            }
             Some(None) => None,
             Some(Some(lag)) if !pair.sender.is_one_of_several => {
                 Some(Self::by_end(pair, lag, pace))
@@ -106,7 +113,8 @@ impl Fit {
         let lag = pair.sender.call.awaited_end().and(gaps.lag_if_enclosed());
         let waited = lag.map(|lag| Self::by_end(pair, lag, pace));
         if has_message {
-            let may_be_queued = pair.sender.candidate.is_some();
+            let was_refused = pair.sender.call.outcome == Outcome::Failed && !gaps.broke_off;
+            let may_be_queued = pair.sender.candidate.is_some() && !was_refused;
             let started = may_be_queued.then(|| Self::by_start(pair, gaps.delay));
             return waited.filter(|fit| fit.is_convincing).or(started).or(waited);
         }

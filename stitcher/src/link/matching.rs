@@ -26,6 +26,8 @@ pub(super) struct Matching<'m> {
     call_of: Vec<Option<(usize, Fit)>>,
     /// One for each turn.
     leftovers: Vec<Leftovers>,
+    /// For each call, whether its turn may have been an earlier call's, which waited in a queue.
+    may_be_backlogged: Vec<bool>,
 }
 
 /// The calls that fit a turn, and that got no turn at all.
@@ -71,7 +73,32 @@ impl<'m> Matching<'m> {
             *lowest_cost = Some(lowest_cost.map_or(fit.cost, |cost| cost.min(fit.cost)));
             *is_any_convincing |= fit.is_convincing;
         }
-        Self { senders, receivers, fits, turn_of, call_of, leftovers }
+        let may_be_backlogged = vec![false; senders.len()];
+        let mut matching =
+            Self { senders, receivers, fits, turn_of, call_of, leftovers, may_be_backlogged };
+        matching.find_backlogs();
+        matching
+    }
+
+    /// A call is matched with the nearest turn that heard its words. If an earlier call with those
+    /// words got none, the queue may be behind: that turn is then the earlier call's, and so on.
+    fn find_backlogs(&mut self) {
+        let unmatched = self.turn_of.iter().positions(Option::is_none);
+        let mut displaced = Vec::from_iter(unmatched);
+        while let Some(call) = displaced.pop() {
+            let filed = &self.senders[call].call;
+            let queued = self.fits[call].iter().filter(|(_, fit)| fit.is_convincing && !fit.waited);
+            for (turn, fit) in queued.filter(|_| !filed.has_failed()) {
+                let Some((holder, held)) = self.call_of[*turn] else { continue };
+                let later = &self.senders[holder].call;
+                let is_alike = (&filed.from_bot, &filed.tool_name, fit.message, fit.words)
+                    == (&later.from_bot, &later.tool_name, held.message, held.words);
+                if is_alike && holder > call && !held.waited && !self.may_be_backlogged[holder] {
+                    self.may_be_backlogged[holder] = true;
+                    displaced.push(holder);
+                }
+            }
+        }
     }
 
     /// One for each sender.
@@ -125,7 +152,7 @@ impl<'m> Matching<'m> {
         });
         let Leftovers { lowest_cost, is_any_convincing } = self.leftovers[*turn];
         let is_tied = lowest_cost.is_some_and(|cost| cost - fit.cost < fit.margin);
-        if is_tied || has_spare && is_any_convincing {
+        if is_tied || has_spare && is_any_convincing || self.may_be_backlogged[call] {
             return contested(best);
         }
         let losers = others().filter(|(_, fit)| fit.is_convincing).take(NAMED_RIVALS);

@@ -12,7 +12,8 @@ use super::candidates::Receiver;
 use super::fit::{Fit, START_MARGIN};
 use super::senders::Sender;
 use crate::rules::Stance;
-use crate::{Discovery, Link, Outcome, Rules};
+use crate::sketch::conversation;
+use crate::{Discovery, Link, Outcome, Rules, Turn};
 
 /// The share of a tool's calls that must be followed by a turn that fits.
 const MIN_SHARE: f64 = 0.6;
@@ -75,7 +76,7 @@ impl<'r, 'a> Routes<'r, 'a> {
         for (sender, fits) in senders.iter().zip(&mut *fits) {
             let Some(key) = key(sender) else { continue };
             fits.retain(|(turn, fit)| {
-                fit.is_self_evident() || may_pass_work(sender, bot(*turn), fit)
+                fit.is_self_evident() || may_pass_work(sender, &receivers[*turn].facts.turn, fit)
             });
             let route = routes.entry(key).or_default();
             let convincing = || fits.iter().filter(|(_, fit)| fit.is_convincing);
@@ -150,12 +151,15 @@ fn key<'a>(sender: &Sender<'a>) -> Option<Key<'a>> {
     sender.candidate.map(|it| (it.from_bot.as_str(), it.tool_name.as_str(), it.program))
 }
 
-/// Whether a call whose reply does not prove it can have passed work to a bot.
-fn may_pass_work(sender: &Sender<'_>, to_bot: &str, fit: &Fit) -> bool {
+/// Whether a call whose reply does not prove it can have passed work to a turn.
+fn may_pass_work(sender: &Sender<'_>, turn: &Turn, fit: &Fit) -> bool {
     sender.candidate.is_some_and(|call| {
         // Two turns that were asked one question, of which the first looked it up.
         let is_same_question =
-            call.is_echo && (to_bot == call.from_bot || call.has_long_result && !fit.waited);
-        !call.only_keeps_text && !is_same_question
+            call.is_echo && (turn.bot == call.from_bot || call.has_long_result && !fit.waited);
+        // Whoever talks with a bot sees what its tools say, and may take it up in their next message.
+        let is_next_message =
+            !fit.waited && call.conversation.is_some_and(|it| Some(it) == conversation(turn));
+        !call.only_keeps_text && !is_same_question && !is_next_message
     })
 }

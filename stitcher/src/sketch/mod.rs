@@ -10,7 +10,7 @@ mod words;
 use bitcode::{Decode, Encode};
 use swarm_model::time::{MILLISECOND, Nanos};
 use swarm_model::{Head, SpanId, text};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub(crate) use self::phrases::{answer_in, phrases};
 pub(crate) use self::words::{Finder, Phrase, Words};
@@ -136,6 +136,8 @@ pub struct Candidate {
     pub outcome: Outcome,
     /// Whether the tool's name says that it keeps or finds text.
     pub only_keeps_text: bool,
+    /// The [`conversation`] that it was made in, unless its tool is pinned.
+    pub conversation: Option<u32>,
     /// Whether it only repeats words that its own turn was given.
     pub is_echo: bool,
     pub has_long_result: bool,
@@ -161,7 +163,8 @@ impl Said {
     ) -> Option<Self> {
         let (tool_name, duration) = (tool.tool_name.as_deref()?, tool.duration());
         let may_have_waited = duration.is_none_or(|duration| duration > QUICK);
-        let only_keeps_text = only_keeps_text(tool_name) && !rules.pins_tool(&turn.bot, tool_name);
+        let is_pinned = rules.pins_tool(&turn.bot, tool_name);
+        let only_keeps_text = only_keeps_text(tool_name) && !is_pinned;
         if only_keeps_text && !may_have_waited {
             return None;
         }
@@ -178,6 +181,7 @@ impl Said {
             duration: tool.end_time.map(|_| tool.end() - tool.start()),
             outcome,
             only_keeps_text,
+            conversation: conversation(turn).filter(|_| !is_pinned),
             is_echo: texts.first().is_some_and(|text| own_message.contains(text.trim())),
             has_long_result: result
                 .is_some_and(|it| it.split_whitespace().nth(RECEIPT_WORDS).is_some()),
@@ -207,6 +211,12 @@ impl Said {
     pub(crate) fn call_id(&self) -> CallId {
         (self.from_turn_id, self.call_span_id, self.part)
     }
+}
+
+/// A hash of a turn's bot and its session, if it has one.
+pub(crate) fn conversation(turn: &Turn) -> Option<u32> {
+    let session = turn.session_id.as_ref()?.as_bytes();
+    Some(xxh3_64_with_seed(session, xxh3_64(turn.bot.as_bytes())) as u32)
 }
 
 fn only_keeps_text(tool_name: &str) -> bool {

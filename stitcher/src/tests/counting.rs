@@ -1,5 +1,6 @@
 //! Each model call counts once.
 
+use serde_json::json;
 use swarm_model::Role;
 
 use super::*;
@@ -96,4 +97,31 @@ fn a_subagents_calls_do_not_hide_its_callers_own_total() {
     let subagent = span(Kind::Agent, 2, "scout").under(&caller).named("scout").during(0.1, 0.9);
     let call = chat(3).under(&subagent).during(0.2, 0.8);
     assert_eq!(tokens(&[caller, subagent, call]), [Some(600)]);
+}
+
+#[test]
+fn an_embedding_or_a_tools_own_call_does_not_hide_the_total_above_it() {
+    let using = |made: Made, tokens| made.with(|head| head.usage.input_tokens = Some(tokens));
+    for kind in [Kind::Agent, Kind::Llm] {
+        let top = turn(1, "planner", ("Go.", "Done."), (0.0, 1.0)).remove(0);
+        let outer = using(span(kind, 2, "run").under(&top), 3000);
+        let embedding = using(span(Kind::Embedding, 3, "embed").under(&outer), 8);
+        assert_eq!(tokens(&[top.clone(), outer.clone(), embedding]), [Some(3008)]);
+
+        let summarise = tool(4, "summarise", json!({}), "ok").under(&outer);
+        let inner = |tokens| using(span(Kind::Llm, 5, "chat").under(&summarise), tokens);
+        let with = |inner| tokens(&[top.clone(), outer.clone(), summarise.clone(), inner]);
+        assert_eq!([with(inner(200)), with(inner(3000))], [[Some(3200)], [Some(3000)]]);
+    }
+}
+
+#[test]
+fn a_failed_call_that_two_instrumentors_saw_counts_once() {
+    let mut spans = turn(1, "planner", ("Go.", "Done."), (0.0, 1.0));
+    for (id, name, margin) in [(2, "chat", 0.0), (3, "ChatCompletion", 0.01)] {
+        let attempt = span(Kind::Llm, id, name).under(&spans[0]).failed();
+        spans.push(attempt.during(0.5 + margin, 0.9 - margin));
+    }
+    let totals = trees(&spans)[0].summary.totals;
+    assert_eq!((totals.llm_calls, totals.errors), (2, 1));
 }

@@ -173,3 +173,47 @@ fn a_long_message_that_one_side_cut_with_no_mark_is_still_linked() {
         assert_eq!(handoffs(&trees(&spans)), ["message_teammate → checker content"]);
     }
 }
+
+#[test]
+fn a_persons_next_message_in_the_session_is_no_handoff() {
+    let in_session = |spans: Vec<Made>, session: &str| {
+        let set = |made: Made| made.with(|head| head.session_id = Some(session.into()));
+        Vec::from_iter(spans.into_iter().map(set))
+    };
+    let first = in_session(turn(1, "helper", ("Hello.", "Hello."), (0.0, 5.0)), "alice");
+    let offer = tool(2, "suggest", json!({ "question": ASKED }), "shown").under(&first[0]);
+    for (session, expected) in [("alice", 2), ("job-7", 1)] {
+        let next = in_session(turn(3, "helper", (ASKED, ANSWERED), (40.0, 45.0)), session);
+        assert_eq!(trees(&[first.clone(), vec![offer.clone()], next].concat()).len(), expected);
+    }
+}
+
+#[test]
+fn a_call_that_failed_reaches_only_a_turn_that_had_begun() {
+    for tool_name in ["consult", "message_teammate"] {
+        for (begins, expected) in [(1.2, 1), (120.0, 2)] {
+            let planner = turn(1, "planner", ("Go.", "It broke."), (0.0, 32.0));
+            let call = tool(2, tool_name, json!({"teammate": "checker", "message": ASKED}), "");
+            let call = call.under(&planner[0]).during(1.0, 31.0).failed();
+            let checker = turn(3, "checker", (ASKED, ANSWERED), (begins, begins + 60.0));
+            let found = trees(&[planner, vec![call], checker].concat());
+            assert_eq!(found.len(), expected, "{tool_name}, {begins}");
+        }
+    }
+}
+
+#[test]
+fn equal_jobs_in_a_queue_that_is_behind_are_not_given_each_others_turns() {
+    let jobs = |wait: f64| {
+        let job = |number: u64| {
+            let (id, start) = (10 * number, 120.0 * number as f64 - 100.0);
+            let planner = turn(id, "planner", ("Go on.", "Filed."), (start, start + 1.0));
+            let call = tool(id + 1, "enqueue", json!({ "job": ASKED }), "ok").under(&planner[0]);
+            let worker =
+                turn(id + 2, "worker", (ASKED, "Done."), (start + wait, start + wait + 9.0));
+            [planner, vec![call.during(start, start + 0.01)], worker].concat()
+        };
+        trees(&Vec::from_iter((1..=6).flat_map(job))).len()
+    };
+    assert_eq!((jobs(10.0), jobs(130.0)), (6, 12));
+}
