@@ -29,7 +29,7 @@ pub use crate::intake::{Intake, Receipt};
 pub use crate::mask::{SecretFinder, Secrets, without_secrets};
 pub use crate::masking_key::MaskingKey;
 pub use crate::metrics::Metrics;
-pub use crate::purge::{Order, Purge};
+pub use crate::purge::{Growing, Order, Purge};
 pub use crate::refusal::Refusal;
 pub use crate::tokens::{Tokens, stored_secret};
 pub use crate::upkeep::{Retention, VIEWS, bytes_in};

@@ -19,6 +19,7 @@ mod producers;
 mod python;
 pub mod routine;
 mod span;
+pub mod terms;
 pub mod text;
 pub mod time;
 mod usage;

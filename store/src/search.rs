@@ -10,6 +10,7 @@ use itertools::Itertools;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use swarm_model::terms;
 
 use crate::grams::Grams;
 use crate::pieces::Reference;
@@ -30,6 +31,8 @@ pub struct Needle {
     fragment: Regex,
     /// Those of the fragment.
     grams: Grams,
+    /// Whether a part of a format's own word is no match, as `Ken` in `input_tokens` is not.
+    spares_terms: bool,
 }
 
 impl Needle {
@@ -37,15 +40,21 @@ impl Needle {
         let fragments = text.split(['"', '\n']).flat_map(|part| part.split(": "));
         let longest = fragments.map(str::trim_start).max_by_key(|fragment| fragment.len());
         let fragment = longest.unwrap_or_default();
-        Ok(Self { whole: pattern(text)?, fragment: pattern(fragment)?, grams: Grams::of(fragment) })
+        let (whole, grams) = (pattern(text)?, Grams::of(fragment));
+        Ok(Self { whole, fragment: pattern(fragment)?, grams, spares_terms: false })
     }
 
-    /// Makes [`Part::search`] also return every record that has a value of bytes, since only
-    /// decoding those can show what they hold.
-    pub fn also_in_bytes(self) -> std::result::Result<Self, regex::Error> {
+    /// Makes it spare the formats' own words. [`Part::search`] then also returns every record that
+    /// has a value of bytes, since only decoding those can show what they hold.
+    pub fn for_purge(self) -> std::result::Result<Self, regex::Error> {
         let either = format!("(?i){}|{}", self.fragment.as_str(), regex::escape(BYTES_KEY));
         // The filters know only the base64 of bytes, so no page may be skipped.
-        Ok(Self { fragment: Regex::new(&either)?, grams: Grams::default(), ..self })
+        Ok(Self {
+            fragment: Regex::new(&either)?,
+            grams: Grams::default(),
+            spares_terms: true,
+            ..self
+        })
     }
 
     pub fn is_in(&self, text: &str) -> bool {
@@ -91,7 +100,8 @@ impl Needle {
     fn find(&self, text: &[u8], mut from: usize) -> Option<Range<usize>> {
         loop {
             let found = self.whole.find_at(text, from)?.range();
-            if !is_inside_escape(text, found.start) {
+            let is_spared = self.spares_terms && is_inside_term(text, &found);
+            if !is_spared && !is_inside_escape(text, found.start) {
                 return Some(found);
             }
             from = found.start + 1;
@@ -112,6 +122,21 @@ impl Needle {
         }
         marks
     }
+}
+
+/// Whether a match is only a part of a [term](terms::is_term) that is a whole text, or a whole
+/// string within one.
+fn is_inside_term(text: &[u8], found: &Range<usize>) -> bool {
+    const LONGEST_TERM: usize = 128;
+    let is_of_term = |byte: &&u8| byte.is_ascii_alphanumeric() || b"._".contains(byte);
+    let (before, after) = (text[..found.start].iter().rev(), text[found.end..].iter());
+    let start = found.start - before.take(LONGEST_TERM).take_while(is_of_term).count();
+    let end = found.end + after.take(LONGEST_TERM).take_while(is_of_term).count();
+    let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| br#""'\"#.contains(byte));
+    (start..end) != *found
+        && is_edge(text[..start].last())
+        && is_edge(text.get(end))
+        && str::from_utf8(&text[start..end]).is_ok_and(terms::is_term)
 }
 
 /// Whether `at` is inside an escape of a JSON text, or of JSON in one of its strings. The `n` of
@@ -147,22 +172,26 @@ fn spellings(character: char) -> String {
     if character.is_ascii_alphanumeric() {
         return format!("(?-u:{character})");
     }
+    // JSON may be put in a URL in its turn.
+    const BACKSLASH: &str = r"(?:\\|%(?:25)*5c)";
     let plain = match character {
-        '\\' => r"\\+".into(),
-        '"' | '/' | '\'' => format!(r"\\*{character}"),
+        '\\' => format!("{BACKSLASH}+"),
+        '"' | '/' | '\'' => format!("{BACKSLASH}*(?:{character}|%(?:25)*{:02x})", character as u8),
         // A form writes a space as a plus, and may then be put in a URL.
         ' ' => r" |\+|%(?:25)*2b|\\+u002b".into(),
-        '\n' => r"\n|\\+n".into(),
-        '\r' => r"\r|\\+r".into(),
-        '\t' => r"\t|\\+t".into(),
-        '\u{8}' => r"\x08|\\+b".into(),
-        '\u{c}' => r"\f|\\+f".into(),
+        '\n' => format!(r"\n|{BACKSLASH}+n"),
+        '\r' => format!(r"\r|{BACKSLASH}+r"),
+        '\t' => format!(r"\t|{BACKSLASH}+t"),
+        '\u{8}' => format!(r"\x08|{BACKSLASH}+b"),
+        '\u{c}' => format!(r"\f|{BACKSLASH}+f"),
         _ => regex::escape(&String::from(character)),
     };
-    let cases = [character].into_iter().chain(character.to_lowercase().exactly_one());
-    let cases = cases.chain(character.to_uppercase().exactly_one()).unique().map(String::from);
+    let upper = character.to_uppercase().exactly_one().unwrap_or(character);
+    let lower = upper.to_lowercase().exactly_one().unwrap_or(character);
+    let final_sigma = (lower == 'σ').then_some('ς');
+    let cases = [character, upper, lower].into_iter().chain(final_sigma).unique().map(String::from);
     let escapes = cases.flat_map(|case| {
-        let for_json = case.encode_utf16().map(|unit| format!(r"\\+u{unit:04x}")).collect();
+        let for_json = case.encode_utf16().map(|unit| format!("{BACKSLASH}+u{unit:04x}")).collect();
         let for_url = case.bytes().map(|byte| format!("%(?:25)*{byte:02x}")).collect();
         [for_json, for_url]
     });

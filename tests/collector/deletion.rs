@@ -143,6 +143,37 @@ fn a_redaction_replaces_the_text_everywhere_and_keeps_the_trees() {
 }
 
 #[test]
+fn a_purge_of_a_short_text_leaves_the_formats_own_words_and_the_counts() {
+    for text in ["Ken", "Sage", "Art", "Stan", "Gen", "4821"] {
+        let store = Store::new();
+        let turn = |id: u64, message: &str| {
+            let own = agent(id, message, "Done.").in_trace(id.into());
+            [chat(id + 1).saying(message, "Done.").tokens(14_821, 4821).under(&own), own]
+        };
+        let spans = [turn(10, &format!("Call {text} today.")), turn(20, "Hello.")];
+        store.collect().send(&request(spans.as_flattened()));
+        let purge = ["purge", "--yes", "--redact", "--text", text];
+        assert_eq!(store.run(&purge), "redacted 2 spans\n", "{text}");
+        let turns = store.sql("SELECT message, reply, input_tokens FROM turns ORDER BY turn_id");
+        let expected = |said| json!({"message": said, "reply": "Done.", "input_tokens": 14_821});
+        assert_eq!(turns, ["Call [redacted] today.", "Hello."].map(expected), "{text}");
+    }
+}
+
+#[test]
+fn a_purge_finds_text_in_json_that_was_put_in_a_url() {
+    for (text, sent) in [
+        ("Jürgen Z", "q=%22J%5Cu00fcrgen%20Z%22"),
+        (r"C:\Users\jo", "q=%22C%3A%5C%5CUsers%5C%5Cjo%22"),
+        ("ΟΔΟΣ", r"\u03bf\u03b4\u03bf\u03c2"),
+    ] {
+        let store = Store::new();
+        store.collect().send(&request([&agent(1, "Go.", "Done.").with("url.query", sent)]));
+        assert_eq!(store.run(&["purge", "--yes", "--redact", "--text", text]), "redacted 1 span\n");
+    }
+}
+
+#[test]
 fn a_span_that_was_open_at_a_redaction_ends_without_the_text() {
     let store = Store::new();
     let asked = || agent(1, "Ask Zanzibar", "ZANZIBAR agrees").of("a");

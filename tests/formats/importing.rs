@@ -1,5 +1,8 @@
 use std::fs::{self, File};
+use std::io::Write;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use serde_json::json;
 
 use super::rows;
@@ -29,6 +32,18 @@ fn bad_files_and_lines_are_named_and_the_rest_is_imported() {
     imported 2 spans from 1 file, with 4 problems
     ");
     assert_eq!(store.value("SELECT count(*) FROM spans"), 2);
+}
+
+#[test]
+fn the_whole_lines_of_a_compressed_file_that_was_not_finished_are_imported() {
+    for lines in [2, 200] {
+        let (store, mut packed) = (Store::new(), GzEncoder::new(Vec::new(), Compression::fast()));
+        packed.write_all(String::from_iter((1..=lines).map(line)).as_bytes()).unwrap();
+        packed.flush().unwrap();
+        store.file("spans.gz", packed.get_ref());
+        assert!(store.fail(&["import", "spans.gz"]).contains("spans.gz"));
+        assert_eq!(store.value("SELECT count(*) FROM spans"), lines);
+    }
 }
 
 #[test]

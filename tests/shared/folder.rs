@@ -139,6 +139,20 @@ fn a_redaction_reaches_what_was_not_yet_published_and_leaves_its_text_nowhere() 
 }
 
 #[test]
+fn a_redaction_goes_on_in_an_open_trace_at_every_collector() {
+    let shared = TempDir::new().unwrap();
+    let [east, west, purger] = hosts(&shared);
+    let (first, second) = (east.collect(), west.collect());
+    let open = agent(1, "Go to Zanzibar.", "").open_since(0.0);
+    first.send(&request([&open]));
+    wait_for_spans(&purger, 1);
+    purger.run(&["purge", "--yes", "--redact", "--text", "Zanzibar"]);
+    second.send(&request([&chat(2).saying("Go to Zanzibar.", "Gone.").under(&open)]));
+    second.stop();
+    assert_eq!(purger.value("SELECT count(*) FROM spans WHERE input LIKE '%[redacted]%'"), 2);
+}
+
+#[test]
 fn a_purge_fails_and_names_a_collector_that_may_hold_unpublished_spans() {
     let shared = TempDir::new().unwrap();
     let [host, purger] = hosts(&shared);

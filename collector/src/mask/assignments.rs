@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::cursor::{Cursor, is_word_byte, unescaped};
 use super::extent::{
     MAX_GAP, MAX_VALUE_BYTES, after_type, eat_gap, ends_value, ends_word, is_blank, is_quote,
-    opening_quote, paired_value, phrase_end, string, word_end,
+    opening_quote, paired_value, phrase_end, string, value_before, word_end,
 };
 use super::names::{Meaning, Name};
 use super::values::{Standing, is_expression, is_identifier, is_secret, is_worded};
@@ -94,6 +94,15 @@ impl<'a> Assignment<'a> {
                 self.element(cursor)
             }
             _ if self.is_tag() => self.tag(start),
+            Some(b'}' | b',' | b'\n')
+                if is_quoted && let Some(value) = value_before(self.before) =>
+            {
+                self.quoted_value(
+                    Cursor { at: value.start, ..cursor },
+                    value.end,
+                    Standing::Literal,
+                )
+            }
             _ if let Some(value) = paired_value(start) => {
                 self.value(value, Some(Standing::Literal))
             }
@@ -142,7 +151,10 @@ impl<'a> Assignment<'a> {
         }
         let mut below = cursor;
         let is_block = below.eat_while(2, |byte| b"|>-".contains(&byte)) > 0;
-        if below.eat("\n") && !is_name_quoted {
+        if below.eat_line_break() {
+            if is_name_quoted {
+                return self.quoted(below, Standing::Literal);
+            }
             below.eat_while(MAX_GAP, |byte| byte.is_ascii_whitespace() || b"`-".contains(&byte));
             return self.value(below, Some(if is_block { Standing::Bare } else { Standing::Near }));
         }

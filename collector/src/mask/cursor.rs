@@ -6,6 +6,7 @@ const NOT_ASCII: u8 = 0x80;
 const ESCAPE: u8 = 0x1b;
 const MAX_COLOURS: usize = 8;
 const MAX_COLOUR_BYTES: usize = 40;
+const MAX_LINE_NUMBER_BYTES: usize = 8;
 
 /// A place in a text. It yields one byte for each escape, so `\\\"` is a quote and `\\n` a line end.
 #[derive(Clone, Copy)]
@@ -71,6 +72,32 @@ impl Cursor<'_> {
             }
             *self = ahead;
         }
+    }
+
+    /// Passes the number that a tool puts before each line of a file that it shows, as `cat -n` does.
+    pub fn eat_line_number(&mut self) -> bool {
+        let mut ahead = *self;
+        ahead.eat_while(MAX_LINE_NUMBER_BYTES, |byte| byte == b' ');
+        let has_number = ahead.eat_while(MAX_LINE_NUMBER_BYTES, |byte| byte.is_ascii_digit()) > 0;
+        let is_there =
+            has_number && (ahead.eat_any(&["\t", "|", ": ", "→"]) || ahead.eat_escaped_arrow());
+        if is_there {
+            *self = ahead;
+        }
+        is_there
+    }
+
+    fn eat_escaped_arrow(&mut self) -> bool {
+        self.next() == Some(NOT_ASCII) && self.text[..self.at].ends_with(b"u2192")
+    }
+
+    /// Passes a line end, if one comes next, with the next line's number or its mark in a diff.
+    pub fn eat_line_break(&mut self) -> bool {
+        let is_there = self.eat_while(2, |byte| b"\r\n".contains(&byte)) > 0;
+        if is_there && !self.eat_line_number() {
+            self.eat_any(&["+", "-"]);
+        }
+        is_there
     }
 
     /// How many strings the quote that comes next is inside: 0 for `"`, 1 for `\"`, 2 for `\\\"`.

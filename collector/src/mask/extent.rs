@@ -1,5 +1,10 @@
 //! Where a value starts and ends: at its quotes, or with its word, phrase or line.
 
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
 use super::cursor::{Cursor, is_word_byte};
 
 /// How much space may lie between a name and its value, as in a table.
@@ -152,6 +157,7 @@ pub(super) fn after_type(mut cursor: Cursor) -> Option<Cursor> {
 /// `<add key="Token" value="…"/>`.
 pub(super) fn paired_value(mut cursor: Cursor) -> Option<Cursor> {
     let is_between = |byte: u8| byte.is_ascii_whitespace() || b",{\"".contains(&byte);
+    cursor.eat_line_break();
     cursor.eat_while(MAX_GAP, is_between);
     if cursor.eat("type\":") {
         cursor.eat_while(MAX_GAP, |byte| byte != b',');
@@ -166,4 +172,18 @@ pub(super) fn paired_value(mut cursor: Cursor) -> Option<Cursor> {
     cursor.eat_if(is_quote);
     eat_gap(&mut cursor);
     cursor.eat_any(&[":", "="]).then_some(cursor)
+}
+
+/// The same where the value comes first, as in `{"value": "…", "name": "TOKEN"}`. `before` is the
+/// text up to the name.
+pub(super) fn value_before(before: &[u8]) -> Option<Range<usize>> {
+    const REACH_BYTES: usize = 240;
+    static PAIR: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r#"(?i-u)"value\\*": ?\\*"([^"\\]+)\\*",(?:\s|\\+[nrt])*\\*"(?:name|key)\\*": ?\\*"$"#;
+        Regex::new(pattern).expect("a valid pattern")
+    });
+    let start = before.len().saturating_sub(REACH_BYTES);
+    let value = PAIR.captures(&before[start..])?.get(1)?;
+    Some(start + value.start()..start + value.end())
 }

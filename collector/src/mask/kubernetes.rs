@@ -16,7 +16,8 @@ static OBJECT_START: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"apiVersion|(?:\n|\\n)---(?:[\r\n]|\\)").expect("a valid pattern")
 });
 static DATA: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?-u:^|[\s"]|\\n)(?:data|stringData)(?:\\*")?: ?"#).expect("a valid pattern")
+    Regex::new(r#"(?-u:^|[\s"+|\x80-\xff]|\\[nt]|\\u2192)(?:data|stringData)(?:\\*")?: ?"#)
+        .expect("a valid pattern")
 });
 
 /// Adds the values of the Secret whose `kind` ends at `kind_end`. Returns where that object ends.
@@ -45,7 +46,9 @@ fn entries(mut cursor: Cursor, found: &mut Vec<Range<usize>>) -> usize {
     loop {
         let end = cursor.at;
         cursor.eat_while(MAX_KEY_BYTES, |byte| b",\r\n".contains(&byte));
-        let indent = cursor.eat_while(MAX_KEY_BYTES, |byte| byte == b' ');
+        // In a diff, a line's mark stands where the other lines have a space.
+        let marks = usize::from(!cursor.eat_line_number() && cursor.eat_any(&["+ ", "- "])) * 2;
+        let indent = marks + cursor.eat_while(MAX_KEY_BYTES, |byte| byte == b' ');
         if !is_json && (indent == 0 || indent < *first_indent.get_or_insert(indent)) {
             return end;
         }

@@ -17,13 +17,15 @@ const MAX_BEFORE_BYTES: usize = 240;
 
 /// Abbreviations for the patterns. Each allows for the escapes of JSON inside JSON, and none lets a
 /// secret hold a double quote or part of an escape, so masking leaves JSON valid.
-const ABBREVIATIONS: [(&str, &str); 9] = [
+const ABBREVIATIONS: [(&str, &str); 11] = [
     // One argument of a command, as the secret.
     ("<argument>", r#"(?:\\*'([^'"\\\n]+)|\\*"([^"\\\n]+)|([^\s"'`\\-][^\s"'`\\]*))"#),
     ("<string>", r#"\\*["']([^"'\\\n]+)\\*["']"#),
     ("<quote>", r#"(?:\\*["'])"#),
     // The rest of one command, which may go on over several lines.
     ("<options>", r"(?:[^\n\\|;]|\\+[^n\\]|\\\n|\\\\+n)*"),
+    ("<line-end>", r"(?:\r?\n|(?:\\+r)?\\+n)"),
+    ("<in-line>", r#"(?:[^"\\\r\n]|\\+[t/]|\\+u[0-9a-fA-F]{4})"#),
     ("<slash>", r"(?:\\*/)"),
     ("<base64>", r"(?:[A-Za-z0-9+]|\\*/)"),
     ("<not-ascii>", r"(?:[\x80-\xff]|\\+u[0-9a-fA-F]{4})"),

@@ -23,6 +23,8 @@ struct Header<'t> {
     /// The position of the label that is the secret's name.
     column: usize,
     end: Cursor<'t>,
+    /// Whether a tool has put a number before each line.
+    is_numbered: bool,
 }
 
 /// If `name` heads a column, adds the secrets below it and returns where the table's rows are.
@@ -37,17 +39,17 @@ pub(super) fn find(
     let lists_accounts = header.labels.iter().any(names_account);
     let mut cursor = header.end;
     // With neither sign of a header, this is a row of a table whose first column holds names.
-    if !eat_rule(&mut cursor) && !lists_accounts && header.delimiter == b'|' {
+    if !header.eat_rule(&mut cursor) && !lists_accounts && header.delimiter == b'|' {
         return None;
     }
     let standing = if lists_accounts { Standing::Bare } else { Standing::Near };
-    while eat_line_end(&mut cursor) {
+    while header.eat_line_end(&mut cursor) {
         let cells = row(&mut cursor, header.delimiter);
         if cells.len() != header.labels.len() {
             break;
         }
         Assignment::find_in(text, cells[header.column].clone(), name.meaning, standing, found);
-        eat_rule(&mut cursor);
+        header.eat_rule(&mut cursor);
     }
     Some(header.end.at..cursor.at)
 }
@@ -66,6 +68,11 @@ impl<'t> Header<'t> {
         let earliest = name.bytes.start.saturating_sub(MAX_HEADER_BYTES);
         let start = (earliest..name.bytes.start).rev().take_while(is_in_line).last();
         let start = Cursor { text, at: start.unwrap_or(name.bytes.start) };
+        // The table may be the start of a string.
+        let mut after_number = start;
+        after_number.eat("\"");
+        let is_numbered = after_number.eat_line_number();
+        let start = if is_numbered { after_number } else { start };
         let mut end = after_name;
         end.eat_while(MAX_HEADER_BYTES, is_in_header);
         end.peek().filter(|byte| b"\r\n".contains(byte))?;
@@ -92,7 +99,26 @@ impl<'t> Header<'t> {
             labels,
             column: column?,
             end,
+            is_numbered,
         })
+    }
+
+    /// Passes the next line if it is a rule, such as `|---|---|`.
+    fn eat_rule(&self, cursor: &mut Cursor) -> bool {
+        let mut ahead = *cursor;
+        let is_rule = self.eat_line_end(&mut ahead)
+            && ahead.eat_while(MAX_CELL_BYTES, |byte| b"-+=|: ".contains(&byte)) > 2
+            && self.eat_line_end(&mut ahead.clone());
+        if is_rule {
+            *cursor = ahead;
+        }
+        is_rule
+    }
+
+    fn eat_line_end(&self, cursor: &mut Cursor) -> bool {
+        // In any other table, a number at the start of a row is its first cell.
+        cursor.eat_while(2, |byte| b"\r\n".contains(&byte)) > 0
+            && (!self.is_numbered || cursor.eat_line_number())
     }
 }
 
@@ -125,22 +151,6 @@ fn cell(cursor: &mut Cursor, delimiter: u8) -> Range<usize> {
         }
     }
     content
-}
-
-/// Passes the next line if it is a rule, such as `|---|---|`.
-fn eat_rule(cursor: &mut Cursor) -> bool {
-    let mut ahead = *cursor;
-    let is_rule = eat_line_end(&mut ahead)
-        && ahead.eat_while(MAX_CELL_BYTES, |byte| b"-+=|: ".contains(&byte)) > 2
-        && eat_line_end(&mut ahead.clone());
-    if is_rule {
-        *cursor = ahead;
-    }
-    is_rule
-}
-
-fn eat_line_end(cursor: &mut Cursor) -> bool {
-    cursor.eat_while(2, |byte| b"\r\n".contains(&byte)) > 0
 }
 
 fn is_padding(byte: u8) -> bool {

@@ -72,6 +72,17 @@ fn everyday_credentials_are_masked_alike_at_every_depth_of_json_which_stays_vali
 }
 
 #[test]
+fn a_secret_is_masked_in_json_that_escapes_all_but_ascii() {
+    for sent in [
+        r#"{"url": "postgres://app:p\u00e4ssWinter2026@db/shop"}"#,
+        r#"{"file": "  7\u2192- name: DB_PASSWORD\n  8\u2192  value: Winter2026"}"#,
+        r#"{"file": "  1\u2192user,password\n  2\u2192admin,Winter2026"}"#,
+    ] {
+        assert!(!masked(&masker(), sent).contains("Winter2026"), "{sent}");
+    }
+}
+
+#[test]
 fn a_mask_depends_on_the_deployments_key() {
     let text = format!("sk-{TAIL}");
     assert_ne!(

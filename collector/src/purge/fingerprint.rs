@@ -44,7 +44,7 @@ impl Fingerprint {
     /// The text that this was made from, as [`folded`], if `text` holds it in any spelling.
     pub fn find_in(&self, text: &[u8], key: &str) -> Option<String> {
         let (mut text, mut found) = (text.to_vec(), self.find_as_written(text, key));
-        for escape in [&BACKSLASH_ESCAPE, &PERCENT_ESCAPE] {
+        for escape in [&BACKSLASH_ESCAPE, &PERCENT_ESCAPE, &BACKSLASH_ESCAPE] {
             for _ in 0..MAX_ESCAPE_DEPTH {
                 let Cow::Owned(plainer) = escape.replace_all(&text, unescaped) else { break };
                 found = found.or_else(|| self.find_as_written(&plainer, key));
@@ -111,6 +111,7 @@ fn a_text_is_recognised_in_any_case_and_however_it_is_escaped() {
     for text in [
         "to r&d \"éMILE\" 🙂.",
         r#"{"to": "{\"a\": \"R\\u0026D \\\"\\u00c9mile\\\" \\ud83d\\ude42\"}"}"#,
+        "?q=R%26D%20%5C%22%5Cu00c9mile%5C%22%20%5Cud83d%5Cude42",
         "?q=R%2526D%2B%2522%25C3%2589mile%2522%2B%25F0%259F%2599%2582",
     ] {
         assert_eq!(fingerprint.find_in(text.as_bytes(), "key").unwrap(), "r&d \"émile\" 🙂");

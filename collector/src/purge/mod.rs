@@ -14,6 +14,7 @@ use swarm_model::time::Nanos;
 use swarm_model::{Head, Source, SpanId, bot};
 use swarm_store::{Needle, Seq};
 
+pub use self::ongoing::Growing;
 pub(crate) use self::ongoing::OngoingRedaction;
 use self::redact::Redactor;
 use self::unfinished::Work;
@@ -70,7 +71,7 @@ impl Collector {
         // Even for no spans, since an earlier try may have ended before it had cleaned the index.
         match purge.text_to_redact() {
             _ if purge.dry_run => {}
-            Some(text) => self.redact(&order, text)?,
+            Some(text) => self.redact(&order, text, &Growing::default())?,
             None => self.carry_out(&order)?,
         }
         if !purge.dry_run {
@@ -118,17 +119,20 @@ impl Collector {
         })
     }
 
-    /// Replaces some text in those of an order's spans that are here.
-    pub fn redact(&self, order: &Order, text: &str) -> Result<()> {
+    /// Replaces some text in those of an order's spans that are here, and in later spans of what is
+    /// growing here or `elsewhere`. One trace may be sent to several collectors.
+    pub fn redact(&self, order: &Order, text: &str, elsewhere: &Growing) -> Result<()> {
         // A text that cannot be searched for must not be left as work to finish.
         needle(text)?;
-        let work = Work::Redact { order: order.clone(), text: text.into() };
-        self.noting(&work, || self.replace_text(order, text))
+        let work =
+            Work::Redact { order: order.clone(), text: text.into(), elsewhere: elsewhere.clone() };
+        self.noting(&work, || self.replace_text(order, text, elsewhere))
     }
 
-    fn replace_text(&self, order: &Order, text: &str) -> Result<()> {
+    fn replace_text(&self, order: &Order, text: &str, elsewhere: &Growing) -> Result<()> {
         let (needle, store) = (needle(text)?, self.index.store());
-        let ongoing = self.ongoing(&self.holdings(order)?, text)?;
+        let growing = self.growing(order)?.with(elsewhere);
+        let ongoing = OngoingRedaction::new(text, &self.intake.key.text, growing);
         if let Some(ongoing) = &ongoing {
             self.intake.edit_tombstones(|all| all.ongoing.add(ongoing))?;
         }
@@ -192,6 +196,6 @@ impl Collector {
 
 fn needle(text: &str) -> Result<Needle> {
     Needle::new(text)
-        .and_then(Needle::also_in_bytes)
+        .and_then(Needle::for_purge)
         .map_err(|_| Error::BadInput("the text is too long to search for".into()))
 }

@@ -16,12 +16,19 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::fingerprint::Fingerprint;
 use super::redact::Redactor;
-use super::{HEADS_AT_ONCE, needle};
+use super::{HEADS_AT_ONCE, Order, needle};
 use crate::{Collector, Result};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OngoingRedaction {
     text: Fingerprint,
+    #[serde(flatten)]
+    growing: Growing,
+}
+
+/// The traces and sessions that may get more spans.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Growing {
     traces: BTreeSet<TraceId>,
     /// The open spans whose trace id was a guess, and so may change.
     spans: BTreeSet<SpanId>,
@@ -29,12 +36,27 @@ pub(crate) struct OngoingRedaction {
     sessions: BTreeSet<u64>,
 }
 
+impl Growing {
+    pub(super) fn with(mut self, other: &Self) -> Self {
+        self.traces.extend(&other.traces);
+        self.spans.extend(&other.spans);
+        self.sessions.extend(&other.sessions);
+        self
+    }
+}
+
 impl OngoingRedaction {
+    /// Nothing, if no more spans can come.
+    pub(super) fn new(text: &str, key: &str, growing: Growing) -> Option<Self> {
+        (growing != Growing::default()).then(|| Self { text: Fingerprint::new(text, key), growing })
+    }
+
     pub fn applies_to(&self, span: &Head<&str>) -> bool {
+        let Growing { traces, spans, sessions } = &self.growing;
         let mut ids = span.parent_span_id.into_iter().chain([span.span_id]);
-        self.traces.contains(&span.trace_id)
-            || ids.any(|id| self.spans.contains(&id))
-            || transcribed_session(span).is_some_and(|session| self.sessions.contains(&session))
+        traces.contains(&span.trace_id)
+            || ids.any(|id| spans.contains(&id))
+            || transcribed_session(span).is_some_and(|session| sessions.contains(&session))
     }
 
     pub fn apply(
@@ -59,10 +81,10 @@ fn transcribed_session(span: &Head<&str>) -> Option<u64> {
 }
 
 impl Collector {
-    /// What must go on after `text` is redacted in some records, if more may come for any of them.
-    pub(super) fn ongoing(&self, records: &[Seq], text: &str) -> Result<Option<OngoingRedaction>> {
+    /// What may still grow, of the traces and sessions that an order's spans here belong to.
+    pub fn growing(&self, order: &Order) -> Result<Growing> {
         let (mut traces, mut sessions) = (HashSet::default(), BTreeSet::new());
-        self.each_head(records, |span| {
+        self.each_head(&self.holdings(order)?, |span| {
             traces.insert(span.trace_id);
             sessions.extend(transcribed_session(&span));
         })?;
@@ -75,12 +97,11 @@ impl Collector {
             }
         })?;
         open.retain(|ids, _| !ended.contains(ids));
-        Ok((!open.is_empty() || !sessions.is_empty()).then(|| OngoingRedaction {
+        Ok(Growing {
             sessions,
-            text: Fingerprint::new(text, &self.intake.key.text),
             traces: open.keys().map(|(trace, _)| *trace).collect(),
             spans: open.iter().filter(|(_, is_guess)| **is_guess).map(|(ids, _)| ids.1).collect(),
-        }))
+        })
     }
 
     fn each_head(&self, records: &[Seq], mut visit: impl FnMut(Head<&str>)) -> Result<()> {

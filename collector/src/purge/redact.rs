@@ -6,7 +6,7 @@ use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use serde::de::IgnoredAny;
 use serde_json::Value;
-use swarm_model::log;
+use swarm_model::{log, terms};
 use swarm_store::Needle;
 
 const REPLACEMENT: &str = "[redacted]";
@@ -56,7 +56,11 @@ impl Redactor<'_, '_> {
     fn attributes(&self, attributes: &mut [KeyValue]) {
         for KeyValue { key, value, .. } in attributes {
             self.text(key);
-            value.iter_mut().for_each(|value| self.value(value));
+            let is_count = |it: &AnyValue| {
+                matches!(it.value, Some(Any::IntValue(_) | Any::DoubleValue(_)))
+                    && terms::is_count(key)
+            };
+            value.iter_mut().filter(|it| !is_count(it)).for_each(|value| self.value(value));
         }
     }
 

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use swarm_index::{StoredTurn, View};
 use swarm_model::time::{HOUR, LATEST, Nanos, SECOND};
-use swarm_model::{Attributes, Head, Span, log};
+use swarm_model::{Attributes, Head, Span, log, terms};
 use swarm_store::{Needle, Seq};
 
 use super::{HEADS_AT_ONCE, Purge, needle};
@@ -178,5 +178,7 @@ fn holds(span: &Span, needle: &Needle) -> bool {
 
 fn is_in_attributes(needle: &Needle, attributes: &Attributes) -> bool {
     let is_in_key = |key: &str| needle.is_in(key) && !log::is_carriers(key);
-    attributes.iter().any(|(key, value)| is_in_key(key) || needle.is_in_value(value))
+    attributes.iter().any(|(key, value)| {
+        is_in_key(key) || needle.is_in_value(value) && !(value.is_number() && terms::is_count(key))
+    })
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use swarm_store::files;
 
-use super::Order;
+use super::{Growing, Order};
 use crate::{Collector, Error, Result};
 
 const FILE_NAME: &str = "unfinished-purge";
@@ -17,7 +17,7 @@ pub(super) enum Work {
     #[default]
     Delete,
     /// The note holds the text only for as long as the store's other files may.
-    Redact { order: Order, text: String },
+    Redact { order: Order, text: String, elsewhere: Growing },
 }
 
 impl Collector {
@@ -43,7 +43,9 @@ impl Collector {
         // A damaged note still shows that the index must be cleaned.
         match serde_json::from_slice(&note).unwrap_or_default() {
             Work::Delete => self.erase(&self.purged_records()?)?,
-            Work::Redact { order, text } => self.replace_text(&order, &text)?,
+            Work::Redact { order, text, elsewhere } => {
+                self.replace_text(&order, &text, &elsewhere)?
+            }
         }
         files::remove(&path).map_err(Error::at(&path))
     }

@@ -42,6 +42,25 @@ pub(crate) enum Field {
     Content,
 }
 
+impl Field {
+    /// Whether it counts tokens, calls or dollars.
+    pub fn is_count(self) -> bool {
+        matches!(
+            self,
+            Self::InputTokens
+                | Self::OutputTokens
+                | Self::CacheReadTokens
+                | Self::CacheWriteTokens
+                | Self::HourCacheWriteTokens
+                | Self::ReasoningTokens
+                | Self::AudioInputTokens
+                | Self::AudioOutputTokens
+                | Self::CallCount
+                | Self::Cost
+        )
+    }
+}
+
 const FIELDS: usize = Field::Content as usize + 1;
 
 /// What providers call a reply that reached the token limit.
@@ -136,8 +155,8 @@ impl<'s, 'a> Found<'s, 'a> {
 
     fn offer(&mut self, field: Field, rank: u8, value: &'s Value<'a>, tables: &Tables) {
         // One instrumentor's zero must not hide another's count.
-        let is_count = matches!(field, Field::InputTokens | Field::OutputTokens);
-        let rank = if is_count && number(value) == Some(0.0) { u8::MAX } else { rank };
+        let is_total = matches!(field, Field::InputTokens | Field::OutputTokens);
+        let rank = if is_total && number(value) == Some(0.0) { u8::MAX } else { rank };
         if matches!(value, Value::Empty | Value::Text("")) || rank > self.ranks[field as usize] {
             return;
         }

@@ -95,7 +95,9 @@ impl Publishing {
                 Lifetime::Lasting => serde_json::from_slice(&json)
                     .map(|order| deletions.get_or_insert_default().add(order)),
                 Lifetime::Brief => serde_json::from_slice(&json).map(|order| match order {
-                    BriefOrder::Redact { spans, text } => redactions.push((spans, text)),
+                    BriefOrder::Redact { spans, text, growing } => {
+                        redactions.push((spans, text, growing))
+                    }
                     BriefOrder::Publish => {}
                 }),
             };
@@ -106,7 +108,9 @@ impl Publishing {
         let collector = node.collector.clone();
         blocking(move || {
             deletions.iter().try_for_each(|order| collector.carry_out(order))?;
-            redactions.iter().try_for_each(|(spans, text)| collector.redact(spans, text))
+            redactions
+                .iter()
+                .try_for_each(|(spans, text, growing)| collector.redact(spans, text, growing))
         })
         .await?;
         Ok(publisher.note_purges_done(due)?)

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use swarm_bucket::{Bucket, Lifetime, PostedOrder};
-use swarm_collector::{Order, Purge};
+use swarm_collector::{Growing, Order, Purge};
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_store::Manifest;
 
@@ -27,7 +27,7 @@ pub(super) enum BriefOrder {
     /// Asks only for the confirmation.
     Publish,
     /// It holds the very text that must go, which is why it cannot stay in the bucket.
-    Redact { spans: Order, text: String },
+    Redact { spans: Order, text: String, growing: Growing },
 }
 
 /// Returns how many spans were deleted or redacted, or would be.
@@ -47,7 +47,9 @@ pub(super) async fn purge(bucket: &Bucket, node: &Node, purge: Purge) -> Result<
         let first_holders = holders(node, &order).await?;
         let posted = match purge.text_to_redact().map(str::to_owned) {
             Some(text) => {
-                let redact = BriefOrder::Redact { spans: order.clone(), text };
+                let (collector, spans) = (node.collector.clone(), order.clone());
+                let growing = blocking(move || collector.growing(&spans)).await?;
+                let redact = BriefOrder::Redact { spans: order.clone(), text, growing };
                 post(bucket, &redact, Lifetime::Brief).await?
             }
             None => post(bucket, &order, Lifetime::Lasting).await?,

@@ -170,6 +170,8 @@ impl<'a> Importer<'a> {
     ) -> Result<(), Stopped> {
         let mut head = Vec::new();
         if let Err(error) = input.take(HEAD_BYTES).read_to_end(&mut head) {
+            // What came before the damage may hold whole lines.
+            self.read_layer(path, Chosen::Found, &mut &head[..], layers)?;
             return self.problem(path, error);
         }
         let container = Container::of(&head);
