@@ -1,8 +1,12 @@
 //! Takes the next settled trees from the queue, and encodes what is new in them.
 
+use foldhash::HashMap;
+use itertools::Itertools;
 use swarm_model::time::Nanos;
+use swarm_model::{Head, Source};
 use swarm_query::{Detail, TreeBodies, View};
 use swarm_stitcher::{Summary, Tree, Turn, TurnId};
+use swarm_store::{Part, Seq};
 
 use crate::encode::{Encoder, Outgoing};
 use crate::ledger::{Ledger, Queued};
@@ -221,8 +225,9 @@ impl Gatherer<'_> {
             return Ok(Ok(Vec::new()));
         }
         let target = &self.job.target;
+        let (nodes, logs) = (nodes(tree), self.logs_among_copies(tree)?);
         let mut planned =
-            self.ledger.reading(|| plan(&nodes(tree), |key| self.ledger.placement(key)))?;
+            self.ledger.reading(|| plan(&nodes, &logs, |key| self.ledger.placement(key)))?;
         if planned.len() > target.limits().trace_spans {
             return Ok(Err(Obstacle::TooLarge));
         }
@@ -235,6 +240,19 @@ impl Gatherer<'_> {
             return Ok(Err(Obstacle::TooOld));
         }
         Ok(Ok(planned))
+    }
+
+    /// A log record may have been sent by itself, before the span that it tells of had arrived.
+    fn logs_among_copies(&self, tree: &Tree) -> Result<HashMap<Seq, Head>> {
+        let copied = tree.spans.iter().map(|placed| &placed.records).filter(|it| it.len() > 1);
+        let records = Vec::from_iter(copied.flatten().copied().sorted_unstable());
+        let snapshot = self.view.snapshot();
+        if !snapshot.parts_with(&records).any(Part::may_have_logs) {
+            return Ok(HashMap::default());
+        }
+        let heads = snapshot.heads(&records).map_err(swarm_query::Error::from)?;
+        let logs = heads.iter().filter(|(_, head)| head.source == Source::Log);
+        Ok(logs.map(|(record, head)| (record, head.owned())).collect())
     }
 }
 

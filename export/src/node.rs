@@ -14,6 +14,8 @@ pub(crate) struct Node<'t> {
     /// stand-in, which has none.
     pub placed: Option<&'t Placed>,
     pub is_turn: bool,
+    /// Whether the target has this model call's tokens already, from another record of the call.
+    pub is_counted_elsewhere: bool,
     /// The position of its parent, which comes earlier in the list of nodes.
     pub parent: Option<usize>,
 }
@@ -25,7 +27,8 @@ pub(crate) fn nodes(tree: &Tree) -> Vec<Node<'_>> {
         path.truncate(line.depth);
         let (position, placed) = (nodes.len(), line.span.map(|at| &tree.spans[at]));
         let (turn, parent) = (&tree.turns[line.turn], path.last().copied());
-        let node = Node { tree, turn, placed, is_turn: line.is_turn, parent };
+        let node =
+            Node { tree, turn, placed, is_turn: line.is_turn, is_counted_elsewhere: false, parent };
         match placed.filter(|_| line.is_turn) {
             // The turn is a lone model or tool call, which the next line exports below this stand-in.
             Some(own) if matches!(own.span.head.kind, Kind::Llm | Kind::Tool) => {
@@ -48,10 +51,11 @@ impl<'t> Node<'t> {
         Self { placed: None, ..self }
     }
 
-    /// The kind to export. Of several spans that describe one model call, only one is `Llm`.
+    /// The kind to export. Of several spans that describe one piece of work, only one has its kind.
     pub fn kind(&self) -> Kind {
         let Some(placed) = self.placed else { return Kind::Agent };
         match placed.span.head.kind {
+            _ if placed.is_repeat || self.is_counted_elsewhere => Kind::Chain,
             kind @ (Kind::Embedding | Kind::Retriever) => kind,
             _ if self.is_turn => Kind::Agent,
             _ if placed.is_model_call => Kind::Llm,
@@ -66,7 +70,7 @@ impl<'t> Node<'t> {
     }
 
     pub fn model_call(&self) -> Option<&'t Placed> {
-        self.placed.filter(|placed| placed.is_model_call)
+        self.placed.filter(|placed| placed.is_model_call && !self.is_counted_elsewhere)
     }
 
     pub fn usage(&self) -> Usage {
@@ -116,8 +120,11 @@ impl<'t> Node<'t> {
     /// What went wrong, if anything did. A tool may report success though its request was denied.
     pub fn error(&self) -> Option<String> {
         let own = self.placed.and_then(|own| own.error.as_deref().or(Some(own.verdict?.name())));
-        let own =
-            own.or((self.is_turn && self.turn.status == TurnStatus::Error).then_some("failed"));
+        let own = own.or(match self.turn.status {
+            TurnStatus::Error if self.is_turn => Some("failed"),
+            TurnStatus::Interrupted if self.is_turn => Some("interrupted"),
+            _ => None,
+        });
         own.map(str::to_owned).or_else(|| {
             let host = &self.denials().next().filter(|_| !self.is_turn)?.host;
             Some(format!("policy denied a request to {}", host.as_deref().unwrap_or("a host")))

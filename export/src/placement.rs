@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 use swarm_model::time::Nanos;
 use swarm_model::{Head, SpanId, TraceId};
 use swarm_stitcher::TurnId;
+use swarm_store::Seq;
 
 use crate::Result;
 use crate::node::Node;
@@ -38,6 +39,8 @@ pub(crate) struct Placement {
     pub stand_in: Option<SpanId>,
     /// What is added to its times.
     pub shift: Nanos,
+    /// Whether it went, or is on its way, as a model call with tokens.
+    pub has_tokens: bool,
     pub is_delivered: bool,
 }
 
@@ -56,12 +59,13 @@ impl<'t> Planned<'t> {
 }
 
 /// Gives each node its placement: the one that is `recorded`, or else a new one. Parents come
-/// before their children.
+/// before their children. `logs` are the log records among the copies of their spans.
 pub(crate) fn plan<'t>(
     nodes: &[Node<'t>],
+    logs: &HashMap<Seq, Head>,
     recorded: impl Fn(SpanKey) -> Result<Option<Placement>>,
 ) -> Result<Vec<Planned<'t>>> {
-    let keys = Vec::from_iter(nodes.iter().map(keys));
+    let keys = Vec::from_iter(nodes.iter().map(|node| keys(node, logs)));
     let find =
         |keys: &Vec<SpanKey>| keys.iter().find_map(|it| recorded(*it).transpose()).transpose();
     let known: Vec<_> = keys.iter().map(find).try_collect()?;
@@ -96,7 +100,31 @@ pub(crate) fn plan<'t>(
         planned.push(Planned::new(*node, placement));
         planned.extend(under.iter().map(as_stand_in));
     }
+    mark_calls_counted_elsewhere(&mut planned);
     Ok(planned.into_iter().unique_by(|planned| planned.placement.id).collect())
+}
+
+/// A better record of some work may come after the first was sent, as a transcript does after its
+/// traces. The first one's calls are then only repeats here, but the target has their tokens.
+fn mark_calls_counted_elsewhere(planned: &mut [Planned<'_>]) {
+    let tokens = |node: &Node<'_>| {
+        let usage = node.placed?.span.head.usage;
+        Some((node.turn.turn_id, usage.input_tokens, usage.output_tokens))
+    };
+    let is_counted_repeat = |Planned { node, placement, .. }: &&Planned<'_>| {
+        placement.is_delivered && placement.has_tokens && node.model_call().is_none()
+    };
+    let mut counted = planned.iter().filter(is_counted_repeat).counts_by(|it| tokens(&it.node));
+    for Planned { node, placement, .. } in planned {
+        let is_counted_here = placement.is_delivered && placement.has_tokens;
+        if node.model_call().is_some()
+            && !is_counted_here
+            && let Some(left @ 1..) = counted.get_mut(&tokens(node))
+        {
+            *left -= 1;
+            node.is_counted_elsewhere = true;
+        }
+    }
 }
 
 /// Finds the parents that each turn's spans were given at the target, but that are no longer in the
@@ -143,26 +171,32 @@ fn below(parent: Option<Placement>, node: &Node<'_>, key: SpanKey) -> Placement 
             false => parent.and_then(|parent| parent.stand_in),
         },
         shift: parent.map_or(0, |parent| parent.shift),
+        has_tokens: false,
         is_delivered: false,
     }
 }
 
-/// A node's key, then those that it had if a copy with no sender or no trace id came first.
-fn keys(node: &Node<'_>) -> Vec<SpanKey> {
+/// A node's key, then those that it had if another copy came first, such as a log record of its call.
+fn keys(node: &Node<'_>, logs: &HashMap<Seq, Head>) -> Vec<SpanKey> {
     let Some(placed) = node.placed else {
         let turn = node.turn;
         let id = hash(&format!("turn {} {} {}", turn.trace_id, turn.turn_id, turn.bot)).tail();
         return vec![SpanKey::by_id(id)];
     };
-    let Head { sender, trace_id, span_id, trace_id_guessed, .. } = &placed.span.head;
+    let logged = placed.records.iter().filter_map(|record| logs.get(record));
+    [&placed.span.head].into_iter().chain(logged).flat_map(keys_of_copy).collect()
+}
+
+/// Its own, then those of a copy with no sender or no trace id.
+fn keys_of_copy(head: &Head) -> impl Iterator<Item = SpanKey> {
+    let Head { sender, trace_id, span_id, trace_id_guessed, .. } = head;
     let senders = [sender.as_deref().unwrap_or_default(), ""];
     let traces = [if *trace_id_guessed { TraceId(0) } else { *trace_id }, TraceId(0)];
     let spellings = senders.into_iter().dedup().cartesian_product(traces.into_iter().dedup());
-    let keys = spellings.map(|(sender, trace)| SpanKey {
+    spellings.map(move |(sender, trace)| SpanKey {
         id: hash(&format!("span {trace} {span_id} {sender}")).tail(),
         source_trace: trace.tail(),
-    });
-    keys.collect()
+    })
 }
 
 /// A cryptographic hash, so that no bot can choose ids that hide another's spans.

@@ -133,7 +133,9 @@ fn is_inside_term(text: &[u8], found: &Range<usize>) -> bool {
     let start = found.start - before.take(LONGEST_TERM).take_while(is_of_term).count();
     let end = found.end + after.take(LONGEST_TERM).take_while(is_of_term).count();
     let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| br#""'\"#.contains(byte));
+    // A number is somebody's id, as in `user_4821`.
     (start..end) != *found
+        && !text[found.clone()].iter().any(u8::is_ascii_digit)
         && is_edge(text[..start].last())
         && is_edge(text.get(end))
         && str::from_utf8(&text[start..end]).is_ok_and(terms::is_term)

@@ -161,8 +161,9 @@ fn a_purge_of_a_short_text_leaves_the_formats_own_words_and_the_counts() {
 }
 
 #[test]
-fn a_purge_finds_text_in_json_that_was_put_in_a_url() {
+fn a_purge_finds_text_in_an_id_and_in_json_that_was_put_in_a_url() {
     for (text, sent) in [
+        ("4821", "user_4821"),
         ("Jürgen Z", "q=%22J%5Cu00fcrgen%20Z%22"),
         (r"C:\Users\jo", "q=%22C%3A%5C%5CUsers%5C%5Cjo%22"),
         ("ΟΔΟΣ", r"\u03bf\u03b4\u03bf\u03c2"),

@@ -42,6 +42,19 @@ fn a_tree_imports_again_as_the_same_tree() {
 }
 
 #[test]
+fn a_turn_that_did_not_succeed_imports_again_with_its_status() {
+    let (store, again) = (Store::new(), Store::new());
+    let turn = |id: u64| agent(id, "Go.", "Half of it.").in_trace(id.into());
+    let stopped = turn(2).failed("killed").with("error.type", "interrupted");
+    import(&store, &[turn(1).failed("boom"), stopped, turn(3).open_since(0.0), turn(4)]);
+    let folder = store.folder().with_file_name("atif");
+    store.run(&["export", "atif", "--output", folder.to_str().unwrap()]);
+    again.import(&folder);
+    let statuses = "SELECT string_agg(status, ' ' ORDER BY status) FROM turns";
+    assert_eq!(again.value(statuses), "error incomplete interrupted ok");
+}
+
+#[test]
 fn a_tool_is_in_the_step_that_asked_for_it_whatever_its_clock_says() {
     let (store, turn) = (Store::new(), agent(1, "Go.", "Done.").during(0.0, 10.0));
     let asking = |id, call_id: &str, start| {

@@ -1,12 +1,13 @@
 //! One tree is one trace, whenever its spans arrive.
 
+use itertools::Itertools;
 use serde_json::json;
-use swarm_model::time::HOUR;
-use swarm_simulator::handmade::{Span, agent, request, span, tool};
+use swarm_model::time::{HOUR, SECOND, now};
+use swarm_simulator::handmade::{EPOCH_SECONDS, Span, agent, request, span, tool};
 
 use super::stand_in::{KEY, StandIn, attribute};
 use super::{TEAM, import, status, team};
-use crate::support::{Store, wait_until};
+use crate::support::{Store, corpus, entries, wait_until};
 
 const NOW: &[&str] = &["export", "langsmith", "--now"];
 
@@ -226,4 +227,37 @@ fn a_collector_that_is_its_own_target_does_not_feed_on_itself() {
     let export = || store.run(&["export", "otlp", "--now", "--endpoint", &collector.http]);
     assert!(export().starts_with("sent 1 tree"));
     assert!(export().starts_with("sent 0 trees"));
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn a_session_that_is_recorded_twice_counts_once_at_the_target_whichever_record_came_first() {
+    let team = corpus().join("teams/claude-content");
+    let transcripts = vec![team.join("transcripts")];
+    let [logs, traces] = [".logs.pb", ".traces.pb"].map(|ending| {
+        Vec::from_iter(
+            entries(&team).into_iter().filter(|it| it.to_str().unwrap().ends_with(ending)),
+        )
+    });
+    for records in [&logs, &traces, &transcripts].into_iter().permutations(3) {
+        let target = StandIn::start();
+        let store = target.store();
+        for files in records {
+            files.iter().for_each(|file| store.import(file));
+            store.run(&["export", "langsmith", "--now", "--shift-old"]);
+        }
+        let tokens = store.value("SELECT sum(input_tokens) FROM llm_calls");
+        assert_eq!(tokens, target.sum("gen_ai.usage.input_tokens"));
+    }
+}
+
+#[test]
+fn a_turn_whose_bot_was_killed_is_no_success_at_the_target() {
+    let (target, [ann, _, call, bob, _]) = (StandIn::start(), team(60.0));
+    let store = target.store();
+    let killed =
+        bob.under(&call).of("bob").open_since((now() / SECOND) as f64 - EPOCH_SECONDS - 66.0);
+    import(&store, &[ann, call.failed("connection reset"), killed]);
+    store.run(NOW);
+    assert_eq!(target.span("bob").status.unwrap().message, "interrupted");
 }

@@ -81,7 +81,10 @@ fn a_short_list_of_sessions_is_the_start_of_the_whole_one() {
         [call.under(&root).during(start, start + 1.0), root]
     });
     import(&store, &Vec::from_iter(turns));
-    for choice in ["--sort=newest", "--sort=turns", "--sort=tokens", "--sort=cost", "--bot=a"] {
+    let until = "--until=2026-09-21T15:30Z";
+    for choice in
+        ["--sort=newest", "--sort=turns", "--sort=tokens", "--sort=cost", "--bot=a", until]
+    {
         let first = |count| json_of(&store, &["sessions", choice, "-n", count]);
         let (few, all) = (first("7"), first("1000"));
         assert_eq!(few.as_array().unwrap()[..], all.as_array().unwrap()[..7], "{choice}");

@@ -39,7 +39,7 @@ fn a_handoff_that_failed() {
 fn a_reply_after_the_connection_broke_is_lost() {
     let call = handoff(2, "b", "do X", &json!({"error": "connection reset"})).during(1.0, 31.0);
     let spans = [caller([call]), turn(10, "b", ("do X", "X"), (1.2, 60.0))].concat();
-    assert_eq!(rules(&spans), [Rule::HandoffFailed, Rule::LostReply]);
+    assert_eq!(rules(&spans), [Rule::LostReply]);
 }
 
 #[test]

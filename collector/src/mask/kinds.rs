@@ -118,7 +118,7 @@ pub(super) const SHAPES: &[Shape] = &[
     // A tool may put anything before each line: a number, a container's name, the sign of a comment.
     place(
         r"BEGIN [A-Z0-9 ]*", &["PRIVATE KEY"],
-        r"(?: BLOCK)?-----((?:<line-end><in-line>*){0,3}?(?:<line-end><in-line>*<base64>{40}=*)+(?:<line-end><in-line>*[A-Za-z0-9+/=]{4})?)(?:<line-end>|<quote>|$)",
+        r"(?: BLOCK)?-----((?:<line-end><in-line>*){0,3}?(?:<line-end><in-line>*<base64>{60}=*)+(?:<line-end><in-line>*[A-Za-z0-9+/=]{4})?)(?:<line-end>|<quote>|$)",
         Check::Group,
     ),
     place("", &["Private-Lines: "], r"[0-9]+((?:(?:\s|\\+[nr])+(?:<base64>|=){16,})+)", Check::Group),
@@ -128,7 +128,7 @@ pub(super) const SHAPES: &[Shape] = &[
     // URLs: a password, a token in place of the user, and a path that is itself the secret.
     place(
         "", &["://", r":\/\/"],
-        r#"[^\x00-\x20:/"'\\]{0,128}:((?:[^\x00-\x20/"'\\]|<not-ascii>){1,256}|[0-9]*[^\x00-\x20/"'\\0-9][^\x00-\x20"'\\]{1,64})@[\w\[$<{%/]"#,
+        r#"[^\x00-\x20:/"'\\]{0,128}:([^\x00-\x20/"'\\]{1,256}|[A-Za-z](?:[^\x00-\x20/"'\\]|<not-ascii>){1,64}|[0-9]*[^\x00-\x20/"'\\0-9][^\x00-\x20"'\\]{1,64})@[\w\[$<{%/]"#,
         PASSWORD,
     ),
     place("", &["://"], r"([\w-]{16,256})(?::|:x-oauth-basic)?@", RANDOM),

@@ -47,8 +47,9 @@ fn entries(mut cursor: Cursor, found: &mut Vec<Range<usize>>) -> usize {
         let end = cursor.at;
         cursor.eat_while(MAX_KEY_BYTES, |byte| b",\r\n".contains(&byte));
         // In a diff, a line's mark stands where the other lines have a space.
-        let marks = usize::from(!cursor.eat_line_number() && cursor.eat_any(&["+ ", "- "])) * 2;
-        let indent = marks + cursor.eat_while(MAX_KEY_BYTES, |byte| byte == b' ');
+        let is_marked = !cursor.eat_line_number() && cursor.eat_any(&["+  ", "-  "]);
+        let indent =
+            3 * usize::from(is_marked) + cursor.eat_while(MAX_KEY_BYTES, |byte| byte == b' ');
         if !is_json && (indent == 0 || indent < *first_indent.get_or_insert(indent)) {
             return end;
         }

@@ -21,14 +21,18 @@ const ABBREVIATIONS: [(&str, &str); 11] = [
     // One argument of a command, as the secret.
     ("<argument>", r#"(?:\\*'([^'"\\\n]+)|\\*"([^"\\\n]+)|([^\s"'`\\-][^\s"'`\\]*))"#),
     ("<string>", r#"\\*["']([^"'\\\n]+)\\*["']"#),
+    // Some encoders also escape `+`, `<` and `>`.
+    ("<in-line>", r#"(?:[^"\\\r\n]|\\+[t/]|\\+u00(?i:2b|3c|3e)|<not-ascii>)"#),
     ("<quote>", r#"(?:\\*["'])"#),
     // The rest of one command, which may go on over several lines.
     ("<options>", r"(?:[^\n\\|;]|\\+[^n\\]|\\\n|\\\\+n)*"),
     ("<line-end>", r"(?:\r?\n|(?:\\+r)?\\+n)"),
-    ("<in-line>", r#"(?:[^"\\\r\n]|\\+[t/]|\\+u[0-9a-fA-F]{4})"#),
     ("<slash>", r"(?:\\*/)"),
     ("<base64>", r"(?:[A-Za-z0-9+]|\\*/)"),
-    ("<not-ascii>", r"(?:[\x80-\xff]|\\+u[0-9a-fA-F]{4})"),
+    (
+        "<not-ascii>",
+        r"(?i:[\x80-\xff]|\\+u(?:[1-9a-f][0-9a-f]{3}|0[1-9a-f][0-9a-f]{2}|00[89a-f][0-9a-f]))",
+    ),
     // Straight after the anchor, which the pattern cannot see, this means that no letter follows.
     ("<word-ends>", r"\B"),
     ("<plain>", r#"[^\x00-\x20"'`\\]"#),

@@ -69,9 +69,11 @@ impl<'t> Header<'t> {
         let start = (earliest..name.bytes.start).rev().take_while(is_in_line).last();
         let start = Cursor { text, at: start.unwrap_or(name.bytes.start) };
         // The table may be the start of a string.
-        let mut after_number = start;
+        let (mut after_number, mut next_line) = (start, after_name);
+        next_line.eat_while(MAX_HEADER_BYTES, is_in_header);
+        next_line.eat_while(2, |byte| b"\r\n".contains(&byte));
         after_number.eat("\"");
-        let is_numbered = after_number.eat_line_number();
+        let is_numbered = after_number.eat_line_number() && next_line.eat_line_number();
         let start = if is_numbered { after_number } else { start };
         let mut end = after_name;
         end.eat_while(MAX_HEADER_BYTES, is_in_header);

@@ -140,7 +140,7 @@ impl<'t> Encoder<'t> {
             tree: self.tree.summary.tree_id,
             revision: self.revision,
             turn: node.turn.turn_id,
-            placement: *placement,
+            placement: Placement { has_tokens: node.usage().is_known(), ..*placement },
             is_bare: false,
             bytes: group.encoded_len(),
             group,
@@ -168,7 +168,7 @@ impl<'t> Encoder<'t> {
         out.put("swarm.trace_id", head.map_or(turn.trace_id, |head| head.trace_id).to_string());
         out.put("swarm.span_id", head.map(|head| head.span_id.to_string()));
         out.put("swarm.session_id", turn.session_id.as_deref());
-        out.put("swarm.cost_usd", node.placed.and_then(|placed| placed.cost_usd));
+        out.put("swarm.cost_usd", node.model_call().and_then(|call| call.cost_usd));
         out.put(
             "swarm.original_start",
             (placement.shift != 0).then(|| time::instant(node.times().0)),

@@ -202,15 +202,24 @@ impl Ledger {
     }
 
     fn placement_at(&self, SpanKey { source_trace, id }: SpanKey) -> Result<Option<Placement>> {
-        let query = "SELECT trace, parent, stand_in, shift, undelivered.id IS NULL
+        let query = "SELECT trace, parent, stand_in, shift, has_tokens, undelivered.id IS NULL
                      FROM spans LEFT JOIN undelivered USING (target, id)
                      WHERE target = ? AND source_trace = ? AND id = ?";
         let values = [self.target, signed(source_trace), signed(id)];
         let found = self.db.prepare_cached(query)?.query_row(values, |row| {
-            let (trace, parent, stand_in, shift, is_delivered) = row.try_into()?;
+            let (trace, parent, stand_in, shift, has_tokens, is_delivered) = row.try_into()?;
             let [parent, stand_in] = [parent, stand_in].map(|id: Option<i64>| id.map(unsigned));
             let trace = TraceId(u128::from_be_bytes(trace));
-            Ok(Placement { id, source_trace, trace, parent, stand_in, shift, is_delivered })
+            Ok(Placement {
+                id,
+                source_trace,
+                trace,
+                parent,
+                stand_in,
+                shift,
+                has_tokens,
+                is_delivered,
+            })
         });
         Ok(found.optional()?)
     }
@@ -219,12 +228,22 @@ impl Ledger {
     pub fn record(&self, spans: &[Outgoing]) -> Result<()> {
         let change = self.begin()?;
         for Outgoing { turn, placement, .. } in spans {
-            let Placement { id, source_trace, trace, parent, stand_in, shift, .. } = *placement;
+            let Placement { id, source_trace, trace, parent, stand_in, shift, has_tokens, .. } =
+                *placement;
             let [id, source_trace, turn] = [id, source_trace, *turn].map(signed);
             let [parent, stand_in] = [parent, stand_in].map(|id| id.map(signed));
-            let values =
-                (self.target, source_trace, id, trace.to_bytes(), parent, stand_in, shift, turn);
-            self.run("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
+            let values = (
+                self.target,
+                source_trace,
+                id,
+                trace.to_bytes(),
+                parent,
+                stand_in,
+                shift,
+                has_tokens,
+                turn,
+            );
+            self.run("REPLACE INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)?;
             self.run("INSERT OR IGNORE INTO undelivered VALUES (?, ?)", [self.target, id])?;
         }
         for (trace, turn) in spans.iter().map(|span| (span.placement.trace, span.turn)).unique() {

@@ -13,10 +13,11 @@ CREATE TABLE spans (
     parent INTEGER,
     stand_in INTEGER,
     shift INTEGER NOT NULL,
+    has_tokens INTEGER NOT NULL,
     turn INTEGER, -- with which it is forgotten. Spans from schema 1 have none, and stay.
     PRIMARY KEY (target, source_trace, id)
 ) WITHOUT ROWID;
-INSERT INTO spans SELECT target, 0, id, trace, parent, stand_in, shift, NULL FROM spans_by_id;
+INSERT INTO spans SELECT target, 0, id, trace, parent, stand_in, shift, 0, NULL FROM spans_by_id;
 
 -- The spans that the target has yet to take. This table is small, so to mark a delivery here
 -- writes few pages.

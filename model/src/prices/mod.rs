@@ -149,6 +149,20 @@ impl Prices {
         if self.own.is_empty() {
             return None;
         }
-        table::spellings(&model.to_lowercase()).find_map(|(_, name)| self.own.get(name))
+        let model = model.to_lowercase();
+        let rates_of = |model| table::spellings(model).find_map(|(_, name)| self.own.get(name));
+        rates_of(&model).or_else(|| rates_of(without_date(&model)?))
     }
+}
+
+/// Providers answer with the dated version of the model that was asked for.
+fn without_date(model: &str) -> Option<&str> {
+    ["-20dd-dd-dd", "-20dddddd", "@20dddddd"].into_iter().find_map(|shape| {
+        let (name, date) = model.split_at_checked(model.len().checked_sub(shape.len())?)?;
+        let fits = |(wanted, byte): (u8, u8)| match wanted {
+            b'd' => byte.is_ascii_digit(),
+            _ => byte == wanted,
+        };
+        shape.bytes().zip(date.bytes()).all(fits).then_some(name)
+    })
 }

@@ -80,6 +80,16 @@ fn an_unknown_model_and_one_that_the_user_serves_have_no_listed_price() {
 }
 
 #[test]
+fn the_users_price_covers_a_models_dated_versions_unless_one_has_its_own() {
+    let own =
+        r#"{"ours": {"input": 1e6, "output": 0}, "ours-20260101": {"input": 2e6, "output": 0}}"#;
+    let prices = Prices::new(serde_json::from_str(own).unwrap());
+    let cost = |model| prices.cost_usd(&call(model, [1, 0, 0, 0]));
+    let models = ["ours-2026-07-18", "router/ours-20260718", "ours-20260101", "ours-mini"];
+    assert_eq!(models.map(cost), [Some(1.0), Some(1.0), Some(2.0), None]);
+}
+
+#[test]
 fn audio_has_its_own_rate() {
     let billing = Billing { audio_input_tokens: Some(4_000), ..Billing::default() };
     let spoken = Head { billing, ..call("gemini-2.5-flash", [10_000, 0, 0, 0]) };

@@ -22,6 +22,12 @@ const ALWAYS: Range<Nanos> = 0..Nanos::MAX;
 /// A session's bot and its id.
 type Name<'b> = (&'b str, String);
 
+/// A session, and the last end among those of its turns that began before the period's end.
+struct Dated {
+    end_time: Nanos,
+    session: Session,
+}
+
 pub(crate) fn list(view: &View, filter: &SessionFilter) -> Result<Vec<Session>> {
     let SessionFilter { order, limit, .. } = *filter;
     let period = period(filter.since, filter.until)?;
@@ -33,15 +39,19 @@ pub(crate) fn list(view: &View, filter: &SessionFilter) -> Result<Vec<Session>> 
         None if is_all_time => every(view, &bots)?,
         _ => latest(view, &bots, period, usize::MAX)?,
     };
-    let ranks = sessions
-        .iter()
-        .map(|it| Rank { measure: order.measure(it.turns, &it.totals), end_time: it.end_time });
+    let ranks = sessions.iter().map(|Dated { session, end_time }| Rank {
+        measure: order.measure(session.turns, &session.totals),
+        end_time: *end_time,
+    });
     // Sessions are large, so only their positions are sorted.
     let ranked = ranks.enumerate().sorted_by(|(left, left_rank), (right, right_rank)| {
-        let name = |at: &usize| (&sessions[*at].bot, &sessions[*at].session_id);
+        let name = |at: &usize| (&sessions[*at].session.bot, &sessions[*at].session.session_id);
         right_rank.compare(left_rank).then_with(|| name(left).cmp(&name(right)))
     });
-    Ok(ranked.take(limit.unwrap_or(usize::MAX)).map(|(at, _)| take(&mut sessions[at])).collect())
+    Ok(ranked
+        .take(limit.unwrap_or(usize::MAX))
+        .map(|(at, _)| take(&mut sessions[at].session))
+        .collect())
 }
 
 /// The latest sessions whose ids have some start. The index knows only whole ids, so this may read
@@ -53,17 +63,13 @@ pub(super) fn with_id_beginning(
     limit: usize,
 ) -> Result<Vec<Session>> {
     let fitting = |it: &StoredTurn| name_of(it, bots).filter(|(_, id)| id.starts_with(start));
-    named(view, view.latest_turns(ALWAYS, fitting), limit)
+    let found = named(view, view.latest_turns(ALWAYS, fitting), ALWAYS.end, limit)?;
+    Ok(found.into_iter().map(|it| it.session).collect())
 }
 
 /// Sessions that had a turn at work in a period, with the `limit` that were last active among them.
 /// It reads their turns, and the period's only as far back as it must to find them.
-fn latest(
-    view: &View,
-    bots: &[String],
-    period: Range<Nanos>,
-    limit: usize,
-) -> Result<Vec<Session>> {
+fn latest(view: &View, bots: &[String], period: Range<Nanos>, limit: usize) -> Result<Vec<Dated>> {
     let dated = |it: &StoredTurn| Some((it.facts.turn.start_time, name_of(it, bots)?));
     let turns = match bots {
         [bot] => Either::Left(view.turns_of_bot(bot, period.clone(), dated).rev()),
@@ -74,13 +80,15 @@ fn latest(
         last_read = start;
         name
     });
-    let mut sessions = named(view, names, limit)?;
+    let mut sessions = named(view, names, period.end, limit)?;
 
     // A turn that began before all of those may have gone on for longer.
     let reached = if sessions.len() == limit { last_read } else { period.start };
-    let found = HashSet::from_iter(sessions.iter().map(|it| (&*it.bot, it.session_id.clone())));
+    let found = HashSet::from_iter(
+        sessions.iter().map(|it| (&*it.session.bot, it.session.session_id.clone())),
+    );
     let other = |it: &StoredTurn| name_of(it, bots).filter(|name| !found.contains(name));
-    let others = named(view, view.turns_across(reached, other), usize::MAX)?;
+    let others = named(view, view.turns_across(reached, other), period.end, usize::MAX)?;
     sessions.extend(others);
     Ok(sessions)
 }
@@ -89,22 +97,26 @@ fn latest(
 fn named<'b>(
     view: &View,
     mut names: impl Iterator<Item = swarm_index::Result<Name<'b>>>,
+    until: Nanos,
     limit: usize,
-) -> Result<Vec<Session>> {
+) -> Result<Vec<Dated>> {
     let (mut seen, mut sessions) = (HashSet::default(), Vec::new());
     while sessions.len() < limit
         && let Some((bot, id)) = names.next().transpose()?
     {
         if seen.insert((bot, id.clone())) {
-            let session = Session::of(view, &view.turns_of_session(bot, &id, ALWAYS)?)?;
-            sessions.extend(session.is_conversation().then_some(session));
+            let turns = view.turns_of_session(bot, &id, ALWAYS)?;
+            let session = Session::of(view, &turns)?;
+            let begun = turns.iter().map(|it| &it.facts.turn).filter(|it| it.start_time < until);
+            let end_time = begun.map(|turn| turn.end_time).max().unwrap_or_default();
+            sessions.extend(session.is_conversation().then_some(Dated { end_time, session }));
         }
     }
     Ok(sessions)
 }
 
 /// All the sessions, in one pass over the turns.
-fn every(view: &View, bots: &[String]) -> Result<Vec<Session>> {
+fn every(view: &View, bots: &[String]) -> Result<Vec<Dated>> {
     let prices = &view.rules().prices;
     let contribution =
         |stored: &StoredTurn| Some((name_of(stored, bots)?, Contribution::of(stored, prices)));
@@ -113,7 +125,8 @@ fn every(view: &View, bots: &[String]) -> Result<Vec<Session>> {
         let (name, contribution) = found?;
         sessions.entry(name).or_default().add(view, contribution)?;
     }
-    Ok(sessions.into_values().filter(|it| it.is_conversation()).map(|it| *it).collect())
+    let conversations = sessions.into_values().filter(|it| it.is_conversation());
+    Ok(conversations.map(|it| Dated { end_time: it.end_time, session: *it }).collect())
 }
 
 /// The session with the greater measure comes first, or else the one that was active later.
@@ -150,12 +163,7 @@ impl Standing {
 }
 
 /// The sessions that come first in an order, over all time.
-fn greatest(
-    view: &View,
-    bots: &[String],
-    order: SessionOrder,
-    limit: usize,
-) -> Result<Vec<Session>> {
+fn greatest(view: &View, bots: &[String], order: SessionOrder, limit: usize) -> Result<Vec<Dated>> {
     let (prices, hasher) = (&view.rules().prices, RandomState::default());
     let of_turn = |stored: &StoredTurn| {
         let turn = &stored.facts.turn;
@@ -176,7 +184,12 @@ fn greatest(
         conversations.k_largest_by(limit.min(standings.len()), |a, b| a.rank.compare(&b.rank));
     // In order of time, so that neighbours share a shelf.
     let turns = first.sorted_by_key(|it| it.rank.end_time).map(|it| view.turn(it.turn_id));
-    named(view, turns.flatten_ok().filter_map_ok(|stored| name_of(&stored, bots)), limit)
+    named(
+        view,
+        turns.flatten_ok().filter_map_ok(|stored| name_of(&stored, bots)),
+        ALWAYS.end,
+        limit,
+    )
 }
 
 /// The name of a turn's session, if it has one and is of one of some bots.

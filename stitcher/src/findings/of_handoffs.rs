@@ -45,9 +45,8 @@ pub(super) fn all(assembly: &Assembly<'_>) -> Vec<FindingFacts> {
     let of_each = assembly.handoffs.iter().flat_map(|paired| {
         let handoff = &paired.handoff;
         [
-            case.failure(handoff),
+            case.lost_reply(handoff).or_else(|| case.failure(handoff)),
             unanswered(handoff),
-            case.lost_reply(handoff),
             crossed_secret(paired),
         ]
     });

@@ -76,8 +76,11 @@ fn is_one_call(first: &Head<&str>, second: &Head<&str>) -> bool {
     let is_same_model =
         models.is_none_or(|(one, other)| one.contains(other) || other.contains(one));
     let is_inside = second.end() <= first.end() || second.start() == first.start();
-    let have_both_failed = first.status == Status::Error && second.status == Status::Error;
-    (first.usage.is_known() || have_both_failed && is_inside)
+    // A failed call has no tokens to go by, nor a reply that could name another version.
+    let is_one_failure = [first.status, second.status] == [Status::Error; 2]
+        && first.model == second.model
+        && is_inside;
+    (first.usage.is_known() || is_one_failure)
         && counts(first.usage) == counts(second.usage)
         && is_same_model
         && first.service == second.service

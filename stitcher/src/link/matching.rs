@@ -93,7 +93,9 @@ impl<'m> Matching<'m> {
                 let later = &self.senders[holder].call;
                 let is_alike = (&filed.from_bot, &filed.tool_name, fit.message, fit.words)
                     == (&later.from_bot, &later.tool_name, held.message, held.words);
-                if is_alike && holder > call && !held.waited && !self.may_be_backlogged[holder] {
+                // A turn that began at once shows that the queue was not behind.
+                let was_queued = !held.waited && held.lag > fit::START_MARGIN;
+                if is_alike && holder > call && was_queued && !self.may_be_backlogged[holder] {
                     self.may_be_backlogged[holder] = true;
                     displaced.push(holder);
                 }

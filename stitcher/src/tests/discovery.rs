@@ -204,16 +204,17 @@ fn a_call_that_failed_reaches_only_a_turn_that_had_begun() {
 
 #[test]
 fn equal_jobs_in_a_queue_that_is_behind_are_not_given_each_others_turns() {
-    let jobs = |wait: f64| {
+    let jobs = |wait: f64, lost: Option<u64>| {
         let job = |number: u64| {
             let (id, start) = (10 * number, 120.0 * number as f64 - 100.0);
             let planner = turn(id, "planner", ("Go on.", "Filed."), (start, start + 1.0));
             let call = tool(id + 1, "enqueue", json!({ "job": ASKED }), "ok").under(&planner[0]);
             let worker =
                 turn(id + 2, "worker", (ASKED, "Done."), (start + wait, start + wait + 9.0));
+            let worker = if lost == Some(number) { Vec::new() } else { worker };
             [planner, vec![call.during(start, start + 0.01)], worker].concat()
         };
         trees(&Vec::from_iter((1..=6).flat_map(job))).len()
     };
-    assert_eq!((jobs(10.0), jobs(130.0)), (6, 12));
+    assert_eq!([jobs(10.0, None), jobs(0.3, Some(2)), jobs(130.0, None)], [6, 6, 12]);
 }

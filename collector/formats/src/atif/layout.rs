@@ -10,12 +10,12 @@ use swarm_model::dialect::{TIME_ESTIMATED, TRACE_ID_GUESSED};
 use super::delegation::{Caller, Delegations};
 use super::step::{Outcome, Speaker, Step};
 use super::timeline::{Timing, instants, tool_start};
-use super::trajectory::Trajectory;
+use super::trajectory::{Trajectory, text};
 use super::{describe, relay, totals};
 use crate::content::{message, unless_empty};
 use crate::ids::Id;
 use crate::json::Take;
-use crate::spans::{Attributes, OPERATION, SpansByBot};
+use crate::spans::{Attributes, OPERATION, SpansByBot, failure};
 
 /// The spans of one document, which are one trace.
 pub struct Layout {
@@ -193,10 +193,19 @@ impl Layout {
     }
 
     fn bare_turn(&self, turn: &Turn, trajectory: &Trajectory, parent: Option<Id>) -> Span {
-        // A request that the agent never took up has no end, and so did not succeed.
-        let end = if turn.has_worked || turn.asked.is_empty() { turn.end } else { 0 };
-        let timing = Timing::measured_or(None, (turn.start, end));
+        // ATIF has no status, so swarm's own export notes it.
+        let status = text(&trajectory.rest, "/extra/swarm/status");
+        let has_ended = match status {
+            Some(status) => status != "incomplete",
+            // A request that the agent never took up has no end, and so did not succeed.
+            None => turn.has_worked || turn.asked.is_empty(),
+        };
+        let timing = Timing::measured_or(None, (turn.start, if has_ended { turn.end } else { 0 }));
         let mut span = self.span(turn.id, parent, timing, trajectory.session_id.as_deref());
+        if matches!(status, Some("error" | "interrupted")) {
+            span.status = failure(status);
+            span.attributes.put("error.type", status);
+        }
         span.name = format!("invoke_agent {}", trajectory.agent.as_deref().unwrap_or("unknown"));
         span.attributes.put(OPERATION, "invoke_agent");
         span.attributes.put("gen_ai.agent.name", trajectory.agent.as_deref());
