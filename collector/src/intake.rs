@@ -86,8 +86,8 @@ impl Intake {
         let mut batch = Batch::new(request, envelope)?;
         let invalid = batch.rejected().clone();
         // Before the tombstones are looked at, since this may change a log record's id.
-        if self.masker.may_apply_to(batch.request(), batch.runs()) {
-            batch = edited(&batch, |request| self.masker.mask_request(request))?;
+        if let Some(masker) = self.masker.for_request(batch.request(), batch.runs()) {
+            batch = edited(&batch, |request| masker.mask(request))?;
         }
         let tombstones = self.tombstones.read();
         let mut purged = 0;

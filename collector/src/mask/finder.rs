@@ -12,7 +12,8 @@ use swarm_store::Run;
 use super::assignments::Assignment;
 use super::names::Meaning;
 use super::scanned::Scanned;
-use super::search::{is_any_secret_at, secrets_in};
+use super::search::secrets_in;
+use super::survey::Survey;
 use super::values::{Standing, is_placeholder};
 use super::words::is_random;
 
@@ -65,20 +66,22 @@ impl SecretFinder {
         }
     }
 
-    /// False only if an encoded request holds no secret, which spares decoding it.
-    pub(super) fn may_find_in(&self, request: &[u8], runs: &[Run]) -> bool {
-        !self.patterns.is_empty()
-            || self.values.iter().any(|value| value.find(request).is_some())
-            || is_any_secret_at(request, &self.scanned.anchors(request, runs))
+    /// Nothing, if an encoded request holds no secret, which spares decoding it.
+    pub(super) fn survey<'r>(&self, request: &'r [u8], runs: &[Run]) -> Option<Survey<'r>> {
+        let survey = Survey::of(request, &self.scanned.anchors(request, runs));
+        let may_hold_secret = survey.is_suspect
+            || !self.patterns.is_empty()
+            || self.values.iter().any(|value| value.find(request).is_some());
+        may_hold_secret.then_some(survey)
     }
 
     /// `text` with each secret replaced, if it has any.
     pub fn replaced(&self, text: &[u8], replacement: impl Fn(&[u8]) -> String) -> Option<Vec<u8>> {
-        self.replaced_in_attribute(text, None, Vec::new(), replacement)
+        self.replaced_in_attribute(text, None, secrets_in(text), replacement)
     }
 
     /// The same for the value of an attribute, whose key may say that it is a secret. `secrets` are
-    /// those that its neighbours have already shown.
+    /// those that the rules found in the text itself, and that its neighbours have shown.
     pub(super) fn replaced_in_attribute(
         &self,
         text: &[u8],
@@ -86,7 +89,6 @@ impl SecretFinder {
         mut secrets: Vec<Range<usize>>,
         replacement: impl Fn(&[u8]) -> String,
     ) -> Option<Vec<u8>> {
-        secrets.extend(secrets_in(text));
         if let Some(meaning) = key {
             Assignment::find_in(text, 0..text.len(), meaning, Standing::Literal, &mut secrets);
         }

@@ -17,12 +17,14 @@ mod finder;
 mod kinds;
 mod kubernetes;
 mod names;
+mod request;
 mod scanned;
 mod search;
 mod shapes;
 mod sieve;
 mod strings;
 mod structures;
+mod survey;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -30,21 +32,13 @@ mod values;
 mod variables;
 mod words;
 
-use std::ops::Range;
-
 use hmac::{Hmac, Mac};
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use opentelemetry_proto::tonic::common::v1::any_value::Value;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
-use opentelemetry_proto::tonic::trace::v1::Span;
 use sha2::Sha256;
-use swarm_model::log;
 use swarm_model::text::MASK_PREFIX;
 use swarm_store::Run;
 
 pub use self::finder::{SecretFinder, Secrets, without_secrets};
-use self::names::Meaning;
-use self::search::meaning_of_key;
+use self::request::RequestMasker;
 
 pub(crate) struct Masker {
     key: Hmac<Sha256>,
@@ -57,121 +51,15 @@ impl Masker {
         Self { key, finder: SecretFinder::new(secrets) }
     }
 
-    /// False only if an encoded request holds no secret.
-    pub fn may_apply_to(&self, request: &[u8], runs: &[Run]) -> bool {
-        self.finder.may_find_in(request, runs)
-    }
-
-    pub fn mask_request(&self, request: &mut ExportTraceServiceRequest) {
-        for group in &mut request.resource_spans {
-            self.mask_text(&mut group.schema_url);
-            let sent_resource = group.resource.clone();
-            if let Some(resource) = &mut group.resource {
-                self.mask_attributes(&mut resource.attributes);
-            }
-            let is_resource_masked = group.resource != sent_resource;
-            for group in &mut group.scope_spans {
-                self.mask_text(&mut group.schema_url);
-                let sent_scope = group.scope.clone();
-                if let Some(scope) = &mut group.scope {
-                    self.mask_text(&mut scope.name);
-                    self.mask_text(&mut scope.version);
-                    self.mask_attributes(&mut scope.attributes);
-                }
-                let is_origin_masked = is_resource_masked || group.scope != sent_scope;
-                for span in &mut group.spans {
-                    let sent_carrier = (span.name == log::CARRIER).then(|| span.clone());
-                    self.mask_span(span);
-                    if sent_carrier.is_some_and(|sent| is_origin_masked || sent != *span) {
-                        self.mask_ids(span);
-                    }
-                }
-            }
-        }
-    }
-
-    /// A log record's id is a hash of all that was sent, against which a guess could be tested.
-    fn mask_ids(&self, carrier: &mut Span) {
-        let hash = self.key.clone().chain_update(&carrier.span_id).finalize().into_bytes();
-        // The trace id of a record that names no trace ends in its own id.
-        if carrier.trace_id.ends_with(&carrier.span_id) {
-            carrier.trace_id = hash[..16].to_vec();
-        }
-        carrier.span_id = hash[8..16].to_vec();
-    }
-
-    fn mask_span(&self, span: &mut Span) {
-        self.mask_text(&mut span.name);
-        self.mask_text(&mut span.trace_state);
-        self.mask_attributes(&mut span.attributes);
-        span.status.iter_mut().for_each(|status| self.mask_text(&mut status.message));
-        for event in &mut span.events {
-            self.mask_text(&mut event.name);
-            self.mask_attributes(&mut event.attributes);
-        }
-        for link in &mut span.links {
-            self.mask_text(&mut link.trace_state);
-            self.mask_attributes(&mut link.attributes);
-        }
-    }
-
-    fn mask_attributes(&self, attributes: &mut [KeyValue]) {
-        self.mask_members(attributes, None);
-    }
-
-    /// `outer` is what the keys around these attributes say about all that is in them.
-    fn mask_members(&self, attributes: &mut [KeyValue], outer: Option<Meaning>) {
-        let named = attributes.iter().filter_map(structures::meaning_of_member).max();
-        for member in attributes {
-            let named = named.filter(|_| structures::holds_named_value(member));
-            let KeyValue { key, value, .. } = member;
-            let meaning = meaning_of_key(key.as_bytes()).max(outer).max(named);
-            value.iter_mut().for_each(|value| self.mask_value(value, meaning, Vec::new()));
-            self.mask_text(key);
-        }
-    }
-
-    /// `found` are the secrets in it that its neighbours have shown.
-    fn mask_value(&self, value: &mut AnyValue, key: Option<Meaning>, found: Vec<Range<usize>>) {
-        match &mut value.value {
-            Some(Value::StringValue(text)) => self.mask_string(text, key, found),
-            Some(Value::BytesValue(bytes)) if key >= Some(Meaning::Token) => {
-                *bytes = self.mask(bytes).into();
-            }
-            Some(Value::BytesValue(bytes)) => {
-                if let Some(masked) = self.masked(bytes, key, found) {
-                    *bytes = masked;
-                }
-            }
-            Some(Value::ArrayValue(array)) => {
-                let found = structures::secrets_in_items(&array.values);
-                for (item, found) in array.values.iter_mut().zip(found) {
-                    self.mask_value(item, key, found);
-                }
-            }
-            Some(Value::KvlistValue(map)) => self.mask_members(&mut map.values, key),
-            _ => {}
-        }
+    /// What masks an encoded request once it is decoded. Nothing, if it holds no secret.
+    pub fn for_request<'a>(&'a self, request: &'a [u8], runs: &[Run]) -> Option<RequestMasker<'a>> {
+        Some(RequestMasker { masker: self, survey: self.finder.survey(request, runs)? })
     }
 
     pub fn mask_text(&self, text: &mut String) {
-        self.mask_string(text, None, Vec::new());
-    }
-
-    fn mask_string(&self, text: &mut String, key: Option<Meaning>, found: Vec<Range<usize>>) {
-        if let Some(masked) = self.masked(text.as_bytes(), key, found) {
+        if let Some(masked) = self.finder.replaced(text.as_bytes(), |secret| self.mask(secret)) {
             *text = String::from_utf8_lossy(&masked).into_owned();
         }
-    }
-
-    /// `text` with its secrets masked, if it has any.
-    fn masked(
-        &self,
-        text: &[u8],
-        key: Option<Meaning>,
-        found: Vec<Range<usize>>,
-    ) -> Option<Vec<u8>> {
-        self.finder.replaced_in_attribute(text, key, found, |secret| self.mask(secret))
     }
 
     /// Escapes and line ends do not count, so a secret has one mask at any depth of JSON.

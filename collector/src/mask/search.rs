@@ -2,17 +2,11 @@
 
 use std::ops::Range;
 
-use foldhash::HashSet;
-use opentelemetry_proto::tonic::common::v1::{ArrayValue, KeyValue};
-use prost::Message;
-
 use super::anchors::{self, Anchor, Kind};
 use super::assignments::Assignment;
 use super::kinds::SHAPES;
 use super::names::{Meaning, Name, STEMS};
 use super::shapes::{self, Match};
-use super::strings::{Role, Strings};
-use super::structures::{is_flag, meaning_as_name, meaning_of_member, secrets_in_items};
 use super::{kubernetes, tables, variables};
 
 /// The secrets in one string. They may overlap.
@@ -100,34 +94,4 @@ impl Search<'_> {
         }
         self.shapes_reached[shape] = end;
     }
-}
-
-/// Judges the anchors of an encoded request, each within its own string, as masking would.
-pub(super) fn is_any_secret_at(request: &[u8], mut anchors: &[Anchor]) -> bool {
-    let (mut strings, mut arrays_judged) = (Strings::new(request), HashSet::default());
-    while let Some(string) = anchors.first().and_then(|anchor| strings.next_past(anchor.start)) {
-        let (bytes, text) = (&string.bytes, &request[string.bytes.clone()]);
-        let here;
-        (here, anchors) = anchors.split_at(anchors.partition_point(|it| it.start < bytes.end));
-        let inside = here.iter().filter(|it| it.start >= bytes.start && it.end() <= bytes.end);
-        let inside = inside.map(|anchor| Anchor { start: anchor.start - bytes.start, ..*anchor });
-        let points_to_secret = match string.role {
-            Role::Key => meaning_of_key(text).is_some(),
-            Role::Value(member) if meaning_as_name(text).is_some() => {
-                KeyValue::decode(&request[member]).is_ok_and(|it| meaning_of_member(&it).is_some())
-            }
-            // A process's arguments come with each of its requests, so a flag alone is not enough.
-            Role::Item(array) if is_flag(text) || meaning_as_name(text).is_some() => {
-                arrays_judged.insert(array.start)
-                    && ArrayValue::decode(&request[array]).is_ok_and(|array| {
-                        secrets_in_items(&array.values).iter().any(|found| !found.is_empty())
-                    })
-            }
-            _ => false,
-        };
-        if points_to_secret || !secrets_at(text, inside).is_empty() {
-            return true;
-        }
-    }
-    false
 }

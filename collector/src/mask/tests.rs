@@ -1,3 +1,4 @@
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use prost::Message;
 use rand::prelude::*;
 use regex::bytes::Regex;
@@ -28,9 +29,19 @@ fn masked(masker: &Masker, text: &str) -> String {
     text
 }
 
+/// The request as it would be stored, unless the fast pass finds nothing in it.
+fn if_suspect(
+    masker: &Masker,
+    request: &ExportTraceServiceRequest,
+) -> Option<ExportTraceServiceRequest> {
+    let batch = Batch::new(request.encode_to_vec().into(), Envelope::default()).unwrap();
+    let mut stored = request.clone();
+    masker.for_request(batch.request(), batch.runs())?.mask(&mut stored);
+    Some(stored)
+}
+
 fn is_suspect(masker: &Masker, request: &ExportTraceServiceRequest) -> bool {
-    let encoded = bytes::Bytes::from(request.encode_to_vec());
-    masker.may_apply_to(&encoded, Batch::new(encoded.clone(), Envelope::default()).unwrap().runs())
+    if_suspect(masker, request).is_some()
 }
 
 /// The cases in one of the files, with their marks.
@@ -136,6 +147,25 @@ fn any_mix_of_cases_leaves_json_valid_and_is_seen_in_the_encoded_request() {
 }
 
 #[test]
+fn long_prompts_are_masked_by_the_fast_pass_as_a_full_search_would() {
+    let all = [include_str!("cases/credentials.txt"), include_str!("cases/ordinary.txt")];
+    let mut texts = Vec::from_iter(all.into_iter().flat_map(cases));
+    let (masker, mut random) = (Masker::new("key", Secrets::default()), StdRng::seed_from_u64(1));
+    texts.shuffle(&mut random);
+    for case in texts.iter().map(|it| it.replace(['«', '»'], "")) {
+        let mut filler = || "And so on.\n".repeat(random.random_range(0..60));
+        let said = [filler(), case.clone(), "\n".into(), filler()].concat();
+        let padded = case + &"\nAnd so on.".repeat(60);
+        for text in [json!([{"content": said}, {"content": padded}]).to_string(), said, padded] {
+            let as_request = |text: &str| request([&span(1, "x").with("v", text)]);
+            let sent = as_request(&text);
+            let stored = if_suspect(&masker, &sent).unwrap_or(sent);
+            assert_eq!(stored, as_request(&masked(&masker, &text)), "{text}");
+        }
+    }
+}
+
+#[test]
 fn text_that_is_all_names_and_prefixes_is_read_to_its_end() {
     let masker = masker();
     for unit in ["KEY=sk-eyJ", "cookie=a; ", "password is ", "://a:", "curl -u ", "token\\\\"] {
@@ -171,10 +201,7 @@ fn an_attribute_is_judged_by_its_own_key() {
     let masker = Masker::new("key", Secrets::default());
     let is_masked = |key: &str, value: &str| {
         let sent = request([&span(1, "x").with(key, value)]);
-        let mut stored = sent.clone();
-        masker.mask_request(&mut stored);
-        assert!(stored == sent || is_suspect(&masker, &sent), "{key}");
-        stored != sent
+        if_suspect(&masker, &sent).is_some_and(|stored| stored != sent)
     };
     assert!(is_masked("db.password", "open sesame"));
     assert!(is_masked("http.request.header.x-api-key", TAIL));
@@ -211,10 +238,9 @@ fn a_value_in_an_array_or_a_map_is_judged_by_its_neighbours() {
         sent
     };
     for case in self::cases(&cases.join("\n")) {
-        let mut stored = as_request(&case.replace(['«', '»'], ""));
-        assert_eq!(is_suspect(&masker, &stored), case.contains('«'), "{case}");
-        masker.mask_request(&mut stored);
-        assert_eq!(stored, as_request(&with_masks(&masker, &case)), "{case}");
+        let stored = if_suspect(&masker, &as_request(&case.replace(['«', '»'], "")));
+        let expected = case.contains('«').then(|| as_request(&with_masks(&masker, &case)));
+        assert_eq!(stored, expected, "{case}");
     }
 }
 
