@@ -190,12 +190,18 @@ fn model_step(node: &Node<'_>, call: &Placed) -> Step {
         _ => None,
     });
     let thoughts = Vec::from_iter(thoughts).join("\n");
+    // The provider tells a model that its user serves from one that has a price.
+    let more_metrics = known(json!({
+        "cache_write_tokens": head.usage.cache_write_tokens,
+        "reasoning_tokens": head.usage.reasoning_tokens,
+        "provider": head.provider,
+    }));
     let metrics = known(json!({
         "prompt_tokens": head.usage.input_tokens,
         "completion_tokens": head.usage.output_tokens,
         "cached_tokens": head.usage.cache_read_tokens,
         "cost_usd": call.cost_usd,
-        "extra": head.usage.cache_write_tokens.map(|count| json!({"cache_write_tokens": count})),
+        "extra": (more_metrics != json!({})).then_some(more_metrics),
     }));
     let asked_for = answer.iter().flat_map(Payload::parts).filter_map(|part| match part {
         Part::ToolCall { id, .. } => id.clone(),

@@ -107,7 +107,7 @@ pub struct CallFacts {
     pub contested_turn_id: Option<SpanId>,
     /// The id under which it left work to be done later.
     pub ticket: Option<String>,
-    /// Some of the masked secrets in its whole message and reply.
+    /// Some of the masked secrets in all that it sent and in its whole reply.
     pub masks: Vec<String>,
     /// The number of its first record, where the sender is verified.
     pub arrival: Option<u64>,

@@ -22,9 +22,9 @@ impl Text {
     }
 
     /// The first few of the masked secrets in some texts.
-    pub(crate) fn masks<'t>(texts: impl Iterator<Item = &'t Self>) -> Vec<String> {
+    pub(crate) fn masks<'t>(texts: impl Iterator<Item = &'t str>) -> Vec<String> {
         const MAX_MASKS: usize = 5;
-        let masks = texts.flat_map(|it| text::masks(&it.text));
+        let masks = texts.flat_map(text::masks);
         masks.unique().take(MAX_MASKS).map(str::to_owned).collect()
     }
 

@@ -12,7 +12,8 @@ use crate::support::{Store, corpus, entries, stdout_of};
 const SHAPE: [&str; 4] = [
     "SELECT root_bot, message, reply, turns, handoffs, input_tokens, output_tokens FROM trees",
     "SELECT bot, session_id, message, reply, input_tokens, output_tokens FROM turns",
-    "SELECT bot, model, input_tokens, output_tokens, cache_read_tokens FROM llm_calls",
+    "SELECT bot, model, provider, input_tokens, output_tokens, cache_read_tokens, reasoning_tokens
+     FROM llm_calls",
     "SELECT from_bot, to_bot, h.message, h.reply, outcome, t.message AS received
      FROM handoffs h LEFT JOIN turns t ON t.turn_id = h.to_turn_id",
 ];
@@ -39,6 +40,19 @@ fn a_tree_imports_again_as_the_same_tree() {
     spans[3] = spans[3].clone().with("session.id", "team/2");
     import(&store, &spans);
     assert_eq!(round_trip(&store).len(), 1);
+}
+
+#[test]
+fn a_model_that_its_user_serves_imports_again_with_no_price() {
+    let (store, again, turn) = (Store::new(), Store::new(), agent(1, "Go.", "Done."));
+    let call = chat(2)
+        .with("gen_ai.request.model", "gpt-4o")
+        .with("gen_ai.provider.name", "vllm")
+        .with("gen_ai.usage.output_tokens", 50)
+        .with("gen_ai.usage.reasoning.output_tokens", 20);
+    import(&store, &[call.under(&turn), turn]);
+    again.import(&round_trip(&store)[0]);
+    assert_eq!(again.value("SELECT count(*) FROM llm_calls WHERE cost_usd IS NULL"), 1);
 }
 
 #[test]

@@ -194,6 +194,9 @@ fn a_secret_that_crossed_between_bots() {
     let secret = json!({"reply": "it is [masked:0123456789ab]"});
     assert_eq!(rules(&caller([handoff(2, "b", "the key?", &secret)])), [Rule::SecretCrossed]);
     assert_eq!(rules(&caller([tool(2, "read_file", &json!({}), &secret)])), []);
+    let sent = json!({"teammate": "b", "message": "log in", "context": "[masked:0123456789ab]"});
+    let beside_the_message = tool(2, "message_teammate", &sent, &json!({"reply": "done"}));
+    assert_eq!(rules(&caller([beside_the_message])), [Rule::SecretCrossed]);
 }
 
 #[test]

@@ -139,7 +139,12 @@ impl<'t> CallingTurn<'t> {
             let own_reply = replies.get(part).filter(|_| replies.len() == parts);
             let answer = own_reply.or(exchange.result.as_ref()).filter(|_| waits);
             let facts = CallFacts { part: part as u16, ..template.clone() };
-            with_texts(facts, messages.get(part).cloned(), error.as_ref().or(answer).cloned())
+            let message = messages.get(part).cloned();
+            // The other arguments, such as a context, go with the message.
+            let sent = if parts == 1 { &exchange.arguments } else { &message };
+            let reply = error.as_ref().or(answer).cloned();
+            let masks = Text::masks(sent.iter().chain(&reply).map(String::as_str));
+            with_texts(CallFacts { masks, ..facts }, message, reply)
         };
         (0..parts).map(part).collect()
     }
@@ -156,11 +161,10 @@ impl<'t> CallingTurn<'t> {
         let phrases = exchange.arguments.as_deref().map(sketch::phrases).unwrap_or_default();
         let message = phrases.into_iter().nth(discovery.phrase.into());
         let reply = error.or_else(|| result.filter(|_| discovery.waited).map(sketch::answer_in));
-        with_texts(
-            self.bare(kind, &span.head, outcome(span, verdict, discovery.waited, result)),
-            message,
-            reply,
-        )
+        // Not from every argument, since one may be the key to the receiver's server.
+        let masks = Text::masks(message.iter().chain(&reply).map(String::as_str));
+        let facts = self.bare(kind, &span.head, outcome(span, verdict, discovery.waited, result));
+        with_texts(CallFacts { masks, ..facts }, message, reply)
     }
 
     /// A call with no receiver and no texts.
@@ -216,6 +220,5 @@ fn ticket(span: &Span, exchange: &Exchange) -> Option<String> {
 fn with_texts(mut facts: CallFacts, message: Option<String>, reply: Option<String>) -> CallFacts {
     facts.call.message = message.and_then(Text::unless_blank);
     facts.call.reply = reply.and_then(Text::unless_blank);
-    facts.masks = Text::masks(facts.call.message.iter().chain(&facts.call.reply));
     facts
 }

@@ -189,7 +189,7 @@ fn turn_facts(spans: Spans<'_, '_, '_>) -> TurnFacts {
         call_marks,
         call_tokens: model_calls().filter_map(|it| CallTokens::of(&it.span.head)).collect(),
         lone_recorder,
-        masks: Text::masks(turn.message.iter().chain(&turn.reply)),
+        masks: Text::masks(turn.message.iter().chain(&turn.reply).map(|it| &*it.text)),
         faults: Vec::new(),
         findings: Vec::new(),
         turn,

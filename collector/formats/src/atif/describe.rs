@@ -81,6 +81,7 @@ fn usage(metrics: &mut Value, attributes: &mut Vec<KeyValue>) {
     let for_an_hour = token_count(&extra["cache_creation"]["ephemeral_1h_input_tokens"]);
     attributes.put("gen_ai.usage.cache_write.1h.input_tokens", for_an_hour);
     attributes.put("openai.response.service_tier", extra["service_tier"].as_str());
+    attributes.put("gen_ai.provider.name", extra["provider"].as_str());
     // Producers write 0 for a model whose price they do not know.
     let cost = metrics.take_as("cost_usd", |cost| cost.as_f64().filter(|&usd| usd > 0.0));
     attributes.put("llm.cost.total", cost);
