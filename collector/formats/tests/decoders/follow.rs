@@ -1,5 +1,6 @@
 use std::fs;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use opentelemetry_proto::tonic::trace::v1::Span;
 use serde_json::json;
@@ -82,6 +83,18 @@ fn only_new_lines_are_read_unless_the_file_was_replaced() {
     assert_eq!(follower.after_writing(line(1) + &line(2)).spans.len(), 1);
     assert_eq!(follower.after_writing(line(3) + &line(4) + &line(5)).spans.len(), 3);
     assert_eq!(follower.after_writing(format!("{:#}", exchange("bot", "go"))).spans.len(), 2);
+}
+
+#[test]
+fn a_file_that_changed_and_did_not_grow_is_read_whole() {
+    let file = |first| lines(&[first, 3, 4, 5, 6, 7, 8, 9].map(|id| request(json!([span(id)]))));
+    let mut follower = Restarted::new();
+    follower.after_writing(file(1) + &"\n".repeat(2_000));
+    let path = follower.folder.path().join("file");
+    fs::write(&path, file(2) + &"\n".repeat(2_000)).unwrap();
+    // Two quick writes can get the same time.
+    fs::File::open(path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    assert_eq!(follower.look().spans.len(), 8);
 }
 
 /// Writes the files of two subagents that have one prompt. Returns the lines that start them.
