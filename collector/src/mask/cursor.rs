@@ -80,7 +80,7 @@ impl Cursor<'_> {
         ahead.eat_while(MAX_LINE_NUMBER_BYTES, |byte| byte == b' ');
         let has_number = ahead.eat_while(MAX_LINE_NUMBER_BYTES, |byte| byte.is_ascii_digit()) > 0;
         let is_there =
-            has_number && (ahead.eat_any(&["\t", "|", "→"]) || ahead.eat_escaped_arrow());
+            has_number && (ahead.eat_any(&["\t", "|", ": ", "→"]) || ahead.eat_escaped_arrow());
         if is_there {
             *self = ahead;
         }

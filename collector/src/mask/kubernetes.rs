@@ -34,20 +34,29 @@ pub(super) fn find(text: &[u8], kind_end: usize, found: &mut Vec<Range<usize>>) 
 
     let mut reached = start;
     while let Some(data) = DATA.find(&text[reached.min(end)..end]) {
-        reached = entries(Cursor { text, at: reached + data.end() }, found);
+        let after_key = Cursor { text, at: reached + data.end() };
+        reached = entries(after_key, may_be_numbered(after_key), found);
     }
     end
 }
 
+/// Whether a tool may have put a number before this line. If not, a number is an entry's key.
+fn may_be_numbered(Cursor { text, at }: Cursor) -> bool {
+    let starts_line = |at: &usize| matches!(text[..*at], [.., b'\n'] | [.., b'\\', b'n']);
+    let start = (at.saturating_sub(MAX_KEY_BYTES)..at).rfind(starts_line);
+    start.is_none_or(|at| Cursor { text, at }.eat_line_number())
+}
+
 /// Adds the value of each entry of the mapping that starts here. Returns how far it read.
-fn entries(mut cursor: Cursor, found: &mut Vec<Range<usize>>) -> usize {
+fn entries(mut cursor: Cursor, may_be_numbered: bool, found: &mut Vec<Range<usize>>) -> usize {
     let is_json = cursor.eat("{");
     let mut first_indent = None;
     loop {
         let end = cursor.at;
         cursor.eat_while(MAX_KEY_BYTES, |byte| b",\r\n".contains(&byte));
+        let has_number = may_be_numbered && cursor.eat_line_number();
         // In a diff, a line's mark stands where the other lines have a space.
-        let is_marked = !cursor.eat_line_number() && cursor.eat_any(&["+  ", "-  "]);
+        let is_marked = !has_number && cursor.eat_any(&["+  ", "-  "]);
         let indent =
             3 * usize::from(is_marked) + cursor.eat_while(MAX_KEY_BYTES, |byte| byte == b' ');
         if !is_json && (indent == 0 || indent < *first_indent.get_or_insert(indent)) {

@@ -4,15 +4,13 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use swarm_store::Run;
 
-use super::anchors::{self, Anchor, Kind, LOOKAHEAD_BYTES};
-use super::kinds::SHAPES;
-use super::search::secrets_at;
-use super::shapes::Check;
+use super::anchors::{self, Anchor, LOOKAHEAD_BYTES};
+use super::search::{may_reach_far, secrets_at};
 
 /// When it holds this much, it starts afresh.
 const MAX_BYTES: usize = 2 << 20;
 const ENTRY_BYTES: usize = 64;
-/// How far from an anchor its secret can start. Further than this inside a run, an anchor that led
+/// How far from most anchors their secrets can start. Further than this inside a run, an anchor that led
 /// to nothing will lead to nothing wherever the run stands.
 const REACH_BYTES: usize = 256;
 
@@ -73,13 +71,8 @@ fn in_run(run: &[u8]) -> Box<[Anchor]> {
         found.retain(|anchor| {
             anchor.start < REACH_BYTES
                 || anchor.start + REACH_BYTES > run.len()
-                || reaches_further(anchor)
+                || may_reach_far(run, anchor)
         });
     }
     found.into()
-}
-
-/// Whether an anchor's secrets can lie beyond [`REACH_BYTES`].
-fn reaches_further(anchor: &Anchor) -> bool {
-    matches!(anchor.kind, Kind::Shape { shape, .. } if SHAPES[usize::from(shape)].check == Check::KubernetesKind)
 }

@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
+
 use super::anchors::{self, Anchor, Kind};
 use super::assignments::Assignment;
+use super::extent::MAX_GAP;
 use super::kinds::SHAPES;
 use super::names::{Meaning, Name, STEMS};
-use super::shapes::{self, Match};
+use super::shapes::{self, Check, Match};
 use super::{kubernetes, tables, variables};
 
 /// The secrets in one string. They may overlap.
@@ -22,6 +25,22 @@ pub(super) fn meaning_of_key(key: &[u8]) -> Option<Meaning> {
     };
     let names = anchors_in(key).into_iter().filter_map(name_at);
     names.filter(|name| name.bytes.end == key.len()).map(|name| name.meaning).max()
+}
+
+/// Whether an anchor may lead to secrets at any distance: in a table, a list or an object.
+pub(super) fn may_reach_far(text: &[u8], anchor: &Anchor) -> bool {
+    match anchor.kind {
+        Kind::Name { stem } => {
+            STEMS[usize::from(stem)].name_at(text, anchor.start).is_some_and(|name| {
+                let may_name_list = text[name.bytes.end..].iter().take(MAX_GAP).contains(&b'[');
+                may_name_list || tables::heads_column(text, &name)
+            })
+        }
+        Kind::Shape { shape, .. } => {
+            matches!(SHAPES[usize::from(shape)].check, Check::KubernetesKind | Check::PasswordName)
+        }
+        Kind::Equals | Kind::Flag => false,
+    }
 }
 
 fn anchors_in(text: &[u8]) -> Vec<Anchor> {

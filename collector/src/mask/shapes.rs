@@ -17,12 +17,13 @@ const MAX_BEFORE_BYTES: usize = 240;
 
 /// Abbreviations for the patterns. Each allows for the escapes of JSON inside JSON, and none lets a
 /// secret hold a double quote or part of an escape, so masking leaves JSON valid.
-const ABBREVIATIONS: [(&str, &str); 11] = [
+const ABBREVIATIONS: [(&str, &str); 12] = [
     // One argument of a command, as the secret.
     ("<argument>", r#"(?:\\*'([^'"\\\n]+)|\\*"([^"\\\n]+)|([^\s"'`\\-][^\s"'`\\]*))"#),
     ("<string>", r#"\\*["']([^"'\\\n]+)\\*["']"#),
-    // Some encoders also escape `+`, `<` and `>`.
-    ("<in-line>", r#"(?:[^"\\\r\n]|\\+[t/]|\\+u00(?i:2b|3c|3e)|<not-ascii>)"#),
+    ("<in-line>", r#"(?:[^"\\\r\n]|\\+[t/]|<escaped-sign>|<not-ascii>)"#),
+    // Some encoders escape the signs that mean something in HTML.
+    ("<escaped-sign>", r"(?:\\+u00(?i:26|2b|3c|3d|3e))"),
     ("<quote>", r#"(?:\\*["'])"#),
     // The rest of one command, which may go on over several lines.
     ("<options>", r"(?:[^\n\\|;]|\\+[^n\\]|\\\n|\\\\+n)*"),

@@ -54,6 +54,10 @@ pub(super) fn find(
     Some(header.end.at..cursor.at)
 }
 
+pub(super) fn heads_column(text: &[u8], name: &Name) -> bool {
+    Header::around(text, name).is_some()
+}
+
 impl<'t> Header<'t> {
     /// The line that `name` is in, if it is nothing but labels and the name ends one of them.
     fn around(text: &'t [u8], name: &Name) -> Option<Self> {

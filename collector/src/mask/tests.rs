@@ -166,6 +166,19 @@ fn long_prompts_are_masked_by_the_fast_pass_as_a_full_search_would() {
 }
 
 #[test]
+fn a_table_or_a_list_is_followed_past_the_end_of_a_run() {
+    let (masker, filler) = (Masker::new("key", Secrets::default()), "And so on.\n".repeat(30));
+    let rows = "ann,,signs in with the company portal\n".repeat(10);
+    let note = "on call for the billing service, ask first ".repeat(3);
+    let table = format!("{filler}user,password,notes\n{rows}carl,,\"{note}\"\nroot,{TAIL},none\n");
+    let list = format!(r#"{filler}"api_keys":[{}"{}"]"#, r#""unset","#.repeat(40), TAIL.repeat(4));
+    for text in [table, list].map(|text| format!("[INFO] {text}")) {
+        let stored = if_suspect(&masker, &request([&span(1, "x").with("v", &*text)]));
+        assert!(!format!("{:?}", stored.expect(&text)).contains(TAIL), "{text}");
+    }
+}
+
+#[test]
 fn text_that_is_all_names_and_prefixes_is_read_to_its_end() {
     let masker = masker();
     for unit in ["KEY=sk-eyJ", "cookie=a; ", "password is ", "://a:", "curl -u ", "token\\\\"] {
