@@ -144,6 +144,7 @@ fn problems_are_named_and_only_a_named_file_has_to_be_a_trace() {
     mixed: Problem("line 4: not a trace in any format that swarm reads")
     cut.json: Problem("line 1: the JSON that starts here is cut short")
     cut.pb: Problem("the protobuf is cut short")
+    cut.gz: Problem("line 1: the JSON that starts here is cut short")
     cut.gz: Problem("incomplete deflate stream")
     cut-list: Problem("line 1: the JSON that starts here is cut short")
     deep.gz: Problem("packed more than 4 layers deep")
