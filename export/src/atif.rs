@@ -191,17 +191,17 @@ fn model_step(node: &Node<'_>, call: &Placed) -> Step {
     });
     let thoughts = Vec::from_iter(thoughts).join("\n");
     // The provider tells a model that its user serves from one that has a price.
-    let more_metrics = known(json!({
+    let more_metrics = if_any_known(json!({
         "cache_write_tokens": head.usage.cache_write_tokens,
         "reasoning_tokens": head.usage.reasoning_tokens,
         "provider": head.provider,
     }));
-    let metrics = known(json!({
+    let metrics = if_any_known(json!({
         "prompt_tokens": head.usage.input_tokens,
         "completion_tokens": head.usage.output_tokens,
         "cached_tokens": head.usage.cache_read_tokens,
         "cost_usd": call.cost_usd,
-        "extra": (more_metrics != json!({})).then_some(more_metrics),
+        "extra": more_metrics,
     }));
     let asked_for = answer.iter().flat_map(Payload::parts).filter_map(|part| match part {
         Part::ToolCall { id, .. } => id.clone(),
@@ -214,7 +214,7 @@ fn model_step(node: &Node<'_>, call: &Placed) -> Step {
         "model_name": head.model,
         "reasoning_content": (!thoughts.is_empty()).then_some(thoughts),
         "llm_call_count": 1,
-        "metrics": (metrics != json!({})).then_some(metrics),
+        "metrics": metrics,
         "extra": extra(node, call),
     }));
     Step { unanswered: asked_for.zip(0..).collect(), ..step }
@@ -284,6 +284,10 @@ fn timestamp(time: Nanos) -> String {
 
 fn unless_empty<T>(items: Vec<T>) -> Option<Vec<T>> {
     (!items.is_empty()).then_some(items)
+}
+
+fn if_any_known(object: Value) -> Option<Value> {
+    Some(known(object)).filter(|it| *it != json!({}))
 }
 
 /// An object without its null members.

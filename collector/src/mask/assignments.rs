@@ -151,7 +151,7 @@ impl<'a> Assignment<'a> {
         }
         let mut below = cursor;
         let is_block = below.eat_while(2, |byte| b"|>-".contains(&byte)) > 0;
-        if below.eat_line_break() {
+        if below.go_to_next_line() {
             if is_name_quoted {
                 return self.quoted(below, Standing::Literal);
             }

@@ -91,9 +91,13 @@ impl Cursor<'_> {
         self.next() == Some(NOT_ASCII) && self.text[..self.at].ends_with(b"u2192")
     }
 
+    pub fn eat_line_end(&mut self) -> bool {
+        self.eat_while(2, |byte| b"\r\n".contains(&byte)) > 0
+    }
+
     /// Passes a line end, if one comes next, with the next line's number or its mark in a diff.
-    pub fn eat_line_break(&mut self) -> bool {
-        let is_there = self.eat_while(2, |byte| b"\r\n".contains(&byte)) > 0;
+    pub fn go_to_next_line(&mut self) -> bool {
+        let is_there = self.eat_line_end();
         if is_there && !self.eat_line_number() {
             self.eat_any(&["+", "-"]);
         }

@@ -157,7 +157,7 @@ pub(super) fn after_type(mut cursor: Cursor) -> Option<Cursor> {
 /// `<add key="Token" value="…"/>`.
 pub(super) fn paired_value(mut cursor: Cursor) -> Option<Cursor> {
     let is_between = |byte: u8| byte.is_ascii_whitespace() || b",{\"".contains(&byte);
-    cursor.eat_line_break();
+    cursor.go_to_next_line();
     cursor.eat_while(MAX_GAP, is_between);
     if cursor.eat("type\":") {
         cursor.eat_while(MAX_GAP, |byte| byte != b',');

@@ -43,7 +43,7 @@ pub(super) fn find(
         return None;
     }
     let standing = if lists_accounts { Standing::Bare } else { Standing::Near };
-    while header.eat_line_end(&mut cursor) {
+    while header.go_to_next_row(&mut cursor) {
         let cells = row(&mut cursor, header.delimiter);
         if cells.len() != header.labels.len() {
             break;
@@ -72,16 +72,17 @@ impl<'t> Header<'t> {
         let earliest = name.bytes.start.saturating_sub(MAX_HEADER_BYTES);
         let start = (earliest..name.bytes.start).rev().take_while(is_in_line).last();
         let start = Cursor { text, at: start.unwrap_or(name.bytes.start) };
+        let mut end = after_name;
+        end.eat_while(MAX_HEADER_BYTES, is_in_header);
+        let mut next_line = end;
+        if !next_line.eat_line_end() {
+            return None;
+        }
+        let mut after_number = start;
         // The table may be the start of a string.
-        let (mut after_number, mut next_line) = (start, after_name);
-        next_line.eat_while(MAX_HEADER_BYTES, is_in_header);
-        next_line.eat_while(2, |byte| b"\r\n".contains(&byte));
         after_number.eat("\"");
         let is_numbered = after_number.eat_line_number() && next_line.eat_line_number();
         let start = if is_numbered { after_number } else { start };
-        let mut end = after_name;
-        end.eat_while(MAX_HEADER_BYTES, is_in_header);
-        end.peek().filter(|byte| b"\r\n".contains(byte))?;
 
         let mut cursor = start;
         cursor.eat_while(MAX_HEADER_BYTES * 2, is_in_label);
@@ -112,19 +113,18 @@ impl<'t> Header<'t> {
     /// Passes the next line if it is a rule, such as `|---|---|`.
     fn eat_rule(&self, cursor: &mut Cursor) -> bool {
         let mut ahead = *cursor;
-        let is_rule = self.eat_line_end(&mut ahead)
+        let is_rule = self.go_to_next_row(&mut ahead)
             && ahead.eat_while(MAX_CELL_BYTES, |byte| b"-+=|: ".contains(&byte)) > 2
-            && self.eat_line_end(&mut ahead.clone());
+            && self.go_to_next_row(&mut ahead.clone());
         if is_rule {
             *cursor = ahead;
         }
         is_rule
     }
 
-    fn eat_line_end(&self, cursor: &mut Cursor) -> bool {
+    fn go_to_next_row(&self, cursor: &mut Cursor) -> bool {
         // In any other table, a number at the start of a row is its first cell.
-        cursor.eat_while(2, |byte| b"\r\n".contains(&byte)) > 0
-            && (!self.is_numbered || cursor.eat_line_number())
+        cursor.eat_line_end() && (!self.is_numbered || cursor.eat_line_number())
     }
 }
 

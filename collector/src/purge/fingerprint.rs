@@ -44,6 +44,7 @@ impl Fingerprint {
     /// The text that this was made from, as [`folded`], if `text` holds it in any spelling.
     pub fn find_in(&self, text: &[u8], key: &str) -> Option<String> {
         let (mut text, mut found) = (text.to_vec(), self.find_as_written(text, key));
+        // A URL may be inside JSON, and may hold JSON in its turn.
         for escape in [&BACKSLASH_ESCAPE, &PERCENT_ESCAPE, &BACKSLASH_ESCAPE] {
             for _ in 0..MAX_ESCAPE_DEPTH {
                 let Cow::Owned(plainer) = escape.replace_all(&text, unescaped) else { break };

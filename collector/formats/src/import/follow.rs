@@ -66,8 +66,7 @@ impl Follower {
         let known = self.files.remove(&key(input));
         importer.awaited_cause = known.as_ref().and_then(|known| known.awaited_cause);
         // A file that changed and did not grow was rewritten, perhaps far before its end.
-        let has_grown = known.filter(|known| known.bytes < input.bytes);
-        let earlier = has_grown.and_then(|known| known.bookmark);
+        let earlier = known.filter(|it| it.bytes < input.bytes).and_then(|it| it.bookmark);
         mem::swap(&mut self.delegations, &mut importer.delegations);
         let bookmark = match read_from(&input.path, earlier, importer) {
             Ok(read) => read?,
