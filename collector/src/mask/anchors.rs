@@ -102,7 +102,7 @@ pub(super) fn find(text: &[u8], range: Range<usize>, anchors: &mut Vec<Anchor>) 
         for (literal, kind) in rest.first_chunk().and_then(|it| table.get(it)).into_iter().flatten()
         {
             let is_whole = || match kind {
-                Kind::Name { stem } => STEMS[usize::from(*stem)].word_end(text, start).is_some(),
+                Kind::Name { stem } => STEMS[usize::from(*stem)].may_be_whole(text, start),
                 Kind::Shape { .. } | Kind::Equals | Kind::Flag => true,
             };
             if start < range.end && rest.starts_with(literal) && is_whole() {

@@ -119,7 +119,7 @@ pub(super) struct Name {
 
 impl Stem {
     /// Where the word ends that has this stem at `start`, unless it is a word such as `keyboard`.
-    pub fn word_end(&self, text: &[u8], start: usize) -> Option<usize> {
+    fn word_end(&self, text: &[u8], start: usize) -> Option<usize> {
         let stem_end = start + self.text.len();
         let in_capitals = text[stem_end - 1].is_ascii_uppercase();
         let continues =
@@ -131,6 +131,18 @@ impl Stem {
             false => known.as_bytes() == ending,
         };
         self.endings.iter().any(fits).then_some(stem_end + length)
+    }
+
+    /// Whether there may be such a word in protobuf, where the tag of the field after a string can
+    /// look like one more of its letters.
+    pub fn may_be_whole(&self, text: &[u8], start: usize) -> bool {
+        const LETTERS_THAT_ARE_TAGS: &[u8] = b"AJPZjpz";
+        let may_end_string = |end: usize| {
+            text.get(end).is_some_and(|next| LETTERS_THAT_ARE_TAGS.contains(next))
+                && self.word_end(&text[..end], start).is_some()
+        };
+        let mut ends = self.endings.iter().map(|ending| start + self.text.len() + ending.len());
+        self.word_end(text, start).is_some() || ends.any(may_end_string)
     }
 
     /// The name that has this stem at `start`, if it may be that of a secret.
