@@ -12,9 +12,12 @@ use crate::row::{Row, StoredTurn, USUAL_REACH};
 /// half of that room is rebuilt when it is next opened.
 pub(crate) const SHELF_BITS: u32 = 28;
 
+/// Few turns have more keys than this.
+const USUAL_KEYS: usize = 10;
+
 /// A trace is known by its [`tail`](TraceId::tail) alone, which other traces may share. A bot is
 /// known by a hash of its name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Key {
     Turn(TurnId),
     /// The turns that have a spare id, since this one was contested.
@@ -49,7 +52,7 @@ pub(crate) enum Key {
 }
 
 /// A property that few rows have, by which those can be found without a scan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Mark {
     Guessed,
     NeedingRulings,
@@ -158,7 +161,9 @@ fn keys_of_turn(stored: &StoredTurn) -> Vec<Key> {
         mark(facts.may_have_twin() || facts.repeat_of.is_some(), Mark::Inferable),
         mark(facts.is_long_transcript(), Mark::LongTranscript),
     ];
-    keys.into_iter().flatten().collect()
+    let mut present = Vec::with_capacity(USUAL_KEYS);
+    keys.into_iter().flatten().for_each(|key| present.push(key));
+    present
 }
 
 fn keys_of_call(facts: &CallFacts) -> Vec<Key> {

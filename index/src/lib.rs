@@ -25,6 +25,7 @@ mod sql;
 #[cfg(test)]
 mod tests;
 mod trees;
+mod unsaved;
 mod update;
 mod view;
 
@@ -46,7 +47,7 @@ pub use view::{CallOwner, PackedTrees, Revision, Ruling, View};
 
 use crate::file::Progress;
 use crate::readers::{Reader, Readers};
-use crate::shelves::DamageFlag;
+use crate::shelves::{DamageFlag, KeyFilter};
 use crate::update::Update;
 
 const FILE_NAME: &str = "index.sqlite";
@@ -105,6 +106,7 @@ pub struct Index {
     writer: Mutex<Writer>,
     path: PathBuf,
     found_damage: DamageFlag,
+    key_filter: Arc<KeyFilter>,
     rebuilds: AtomicU64,
     rules: Arc<Rules>,
     store: Store,
@@ -138,6 +140,7 @@ impl Index {
             writer: Mutex::new(Writer { db, records_reread: 0 }),
             path,
             found_damage: DamageFlag::default(),
+            key_filter: Arc::default(),
             rebuilds: AtomicU64::new(0),
             rules: Arc::new(rules),
             store,

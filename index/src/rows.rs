@@ -1,7 +1,5 @@
 //! The rows on the shelves, with the changes that are not yet saved laid over them.
 
-use std::collections::BTreeSet;
-use std::mem::take;
 use std::ops::{Deref, Range};
 
 use itertools::Itertools;
@@ -13,13 +11,12 @@ use swarm_stitcher::{CallFacts, TurnId};
 use crate::Result;
 use crate::key::Key;
 use crate::row::{Family, Place, Row, StoredTurn, overlaps};
-use crate::shelves::{ALWAYS, Changes, DamageFlag, ShelfId, Shelves};
+use crate::shelves::{ALWAYS, DamageFlag, ShelfId, Shelves};
+use crate::unsaved::Unsaved;
 
 pub(crate) struct Rows<Db> {
     pub shelves: Shelves<Db>,
-    changes: Changes,
-    /// Each key of each changed row.
-    keys: BTreeSet<(Key, Place)>,
+    unsaved: Unsaved,
     /// The furthest that a changed sketch lies from the start of its turn.
     sketch_reach: Nanos,
 }
@@ -28,8 +25,7 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
     pub fn new(db: Db, found_damage: DamageFlag) -> Self {
         Self {
             shelves: Shelves::new(db, found_damage),
-            changes: Changes::new(),
-            keys: BTreeSet::new(),
+            unsaved: Unsaved::default(),
             sketch_reach: 0,
         }
     }
@@ -47,9 +43,7 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
         limit: usize,
         mut pick: impl FnMut(&Row) -> Option<T>,
     ) -> Result<Vec<T>> {
-        let places = places(Family::Turns, &starts);
-        let changed = self.keys.range((key, places.start)..(key, places.end));
-        let changed = changed.filter_map(|(_, place)| self.changes[place].as_ref());
+        let changed = self.unsaved.rows_with(key, places(Family::Turns, &starts));
         let mut found = Vec::from_iter(changed.filter_map(&mut pick).take(limit));
         if found.len() == limit {
             return Ok(found);
@@ -93,7 +87,7 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
         shelves: Vec<ShelfId>,
         test: impl Fn(&Row) -> bool,
     ) -> Result<Vec<Row>> {
-        let changed = self.changes.range(changed).filter_map(|(_, row)| row.as_ref());
+        let changed = self.unsaved.rows_in(changed);
         let mut found = Vec::from_iter(changed.filter(|row| test(row)).cloned());
         for id in shelves {
             // Neighbouring windows share their shelves.
@@ -108,7 +102,7 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
 
     /// Whether a shelved row starts in a period, and has not been changed.
     fn stands(&self, row: &Row, starts: &Range<Nanos>) -> bool {
-        starts.contains(&row.place().start) && !self.changes.contains_key(&row.place())
+        starts.contains(&row.place().start) && !self.unsaved.covers(row.place())
     }
 
     pub fn turn(&self, id: TurnId) -> Result<Option<StoredTurn>> {
@@ -166,28 +160,16 @@ impl<Db: Deref<Target = Connection>> Rows<Db> {
         for sketch in row.sketches() {
             self.sketch_reach = self.sketch_reach.max((sketch.start_time() - place.start).abs());
         }
-        self.change(place, Some(row));
+        self.unsaved.set(place, Some(row));
     }
 
     pub fn remove(&mut self, place: Place) {
-        self.change(place, None);
-    }
-
-    fn change(&mut self, place: Place, row: Option<Row>) {
-        let keys_of = |row: &Option<Row>| row.as_ref().map(Row::keys).unwrap_or_default();
-        let new_keys = keys_of(&row);
-        let old_keys = keys_of(&self.changes.insert(place, row).flatten());
-        for gone in old_keys.iter().filter(|key| !new_keys.contains(key)) {
-            self.keys.remove(&(*gone, place));
-        }
-        let gained = new_keys.into_iter().filter(|key| !old_keys.contains(key));
-        self.keys.extend(gained.map(|key| (key, place)));
+        self.unsaved.set(place, None);
     }
 
     pub fn save(&mut self) -> Result<()> {
-        self.keys.clear();
         self.sketch_reach = 0;
-        self.shelves.save(take(&mut self.changes))
+        self.shelves.save(self.unsaved.take())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Finds the shelves that hold some rows, and reads them.
 
+mod key_filter;
 mod reading;
 mod saving;
 
@@ -15,6 +16,7 @@ use rusqlite::{Connection, Params};
 use swarm_model::time::Nanos;
 use swarm_stitcher::findings::Rhythm;
 
+pub(crate) use self::key_filter::KeyFilter;
 use crate::key::{Key, Mark};
 use crate::row::{Family, Place, Row};
 use crate::shelf::{self, Shelf};
@@ -42,6 +44,7 @@ pub(crate) type Changes = BTreeMap<Place, Option<Row>>;
 /// The shelves as one transaction sees them.
 pub(crate) struct Shelves<Db> {
     pub db: Db,
+    pub key_filter: Arc<KeyFilter>,
     found_damage: DamageFlag,
     /// The last one used comes first.
     open: RefCell<VecDeque<(ShelfId, Shelf)>>,
@@ -51,7 +54,8 @@ pub(crate) struct Shelves<Db> {
 
 impl<Db: Deref<Target = Connection>> Shelves<Db> {
     pub fn new(db: Db, found_damage: DamageFlag) -> Self {
-        Self { db, found_damage, open: RefCell::default(), located: RefCell::default() }
+        let (key_filter, open, located) = Default::default();
+        Self { db, key_filter, found_damage, open, located }
     }
 
     /// Lends a shelf, and keeps it unpacked for a while.
@@ -79,11 +83,15 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
 
     /// In order, the shelves that may have a key on a row that starts in a period.
     pub fn locate(&self, key: Key, starts: &Range<Nanos>) -> Result<Vec<ShelfId>> {
+        let code = key.code();
+        if !self.key_filter.may_have(code) {
+            return Ok(Vec::new());
+        }
         // A mark can be on shelves from all times, which a period then narrows down the most.
         if matches!(key, Key::Marked(_)) && *starts != ALWAYS {
-            return self.starting_if(Family::Turns, starts, HAS_KEY, key.code());
+            return self.starting_if(Family::Turns, starts, HAS_KEY, code);
         }
-        let (mut located, code) = (self.located.borrow_mut(), key.code());
+        let mut located = self.located.borrow_mut();
         if !located.contains_key(&code) {
             if located.len() == KEYS_REMEMBERED {
                 located.clear();

@@ -58,6 +58,7 @@ enum Step {
     Put(i64, i64, u64),
     Remove(i64, i64),
     Save,
+    FillKeyFilter,
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
@@ -65,6 +66,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         (0..600_i64, 1..200_i64, 0..4_u64).prop_map(|(from, count, to)| Step::Put(from, count, to)),
         (0..600_i64, 1..200_i64).prop_map(|(from, count)| Step::Remove(from, count)),
         Just(Step::Save),
+        Just(Step::FillKeyFilter),
     ];
     prop::collection::vec(step, 1..24)
 }
@@ -88,6 +90,7 @@ proptest! {
                     rows.remove(Place::of_call(&stored));
                 },
                 Step::Save => rows.save().unwrap(),
+                Step::FillKeyFilter => rows.shelves.key_filter.fill(rows.db()).unwrap(),
             }
             let period = from..from + 150;
             let within = || model.values().filter(|it| period.contains(&it.call.start_time)).cloned();

@@ -70,10 +70,12 @@ type TurnIds = IndexSet<TurnId, RandomState>;
 
 impl<'a> Update<'a> {
     pub fn begin(db: &'a mut Connection, snapshot: &'a Snapshot, index: &'a Index) -> Result<Self> {
-        let db = db.transaction()?;
-        let progress = Progress::read(&db)?;
+        index.key_filter.fill_if_worthwhile(db)?;
+        let mut rows = Rows::new(db.transaction()?, index.found_damage.clone());
+        rows.shelves.key_filter = index.key_filter.clone();
+        let progress = Progress::read(rows.db())?;
         Ok(Self {
-            rows: Rows::new(db, index.found_damage.clone()),
+            rows,
             snapshot,
             rules: &index.rules,
             stale: Stale::default(),

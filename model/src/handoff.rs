@@ -108,7 +108,12 @@ impl HandoffTool {
             Some(Role::Transfer) => span.tool_name.and(Some(KnownTool::ANY_TRANSFER)),
             _ => span.tool_name,
         }?;
-        tools.iter().find(|tool| name == tool.name || tool.target_in_name(name).is_some())
+        // Every tool span is tried several times, and its first letter rules most tools out.
+        let may_match = |tool: &&Self| {
+            tool.name.bytes().next().is_some_and(|it| it == b'*' || name.bytes().next() == Some(it))
+        };
+        let mut possible = tools.iter().filter(may_match);
+        possible.find(|tool| name == tool.name || tool.target_in_name(name).is_some())
     }
 
     /// The receiver that a call names: in the tool's name, or in the first of `places` that has it.

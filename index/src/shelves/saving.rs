@@ -109,7 +109,10 @@ impl<Db: Deref<Target = Connection>> Shelves<Db> {
         for entry in old.merge_join_by(new, i64::cmp) {
             match entry.left_and_right() {
                 (Some(old), None) => delete.execute([old])?,
-                (None, Some(new)) => insert.execute([new])?,
+                (None, Some(new)) => {
+                    self.key_filter.add(new);
+                    insert.execute([new])?
+                }
                 _ => 0,
             };
         }

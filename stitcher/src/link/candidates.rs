@@ -168,7 +168,7 @@ impl<'c, 'a> Candidates<'c, 'a> {
 
     /// The turns that fit a call, each by its position. `pace` is that of its handoffs to a bot.
     pub fn fits(&self, sender: &Sender<'_>, pace: impl Fn(&str) -> Pace) -> Vec<(usize, Fit)> {
-        let (mut fits, mut possible) = (Vec::new(), Vec::new());
+        let (mut fits, mut possible) = (Vec::new(), Vec::with_capacity(2 * NEAR_END));
         for audience in self.audiences(sender) {
             let common_pace = audience.map(|bot| pace(self.bots[bot]));
             let ahead = common_pace.and_then(|pace| pace.ahead).unwrap_or(0);
@@ -188,6 +188,7 @@ impl<'c, 'a> Candidates<'c, 'a> {
             possible.sort_unstable_by_key(|(turn, _)| turn.position);
             possible.dedup_by_key(|(turn, _)| turn.position);
             let alike = Vec::from_iter(self.alike_ending_with(sender, audience).take(NEAR_END));
+            fits.reserve(possible.len());
             fits.extend(possible.drain(..).filter_map(|(turn, pace)| {
                 Some((turn.position, Fit::of(&self.pair(sender, turn, &alike)?, pace)?))
             }));
@@ -249,9 +250,9 @@ impl<'c, 'a> Candidates<'c, 'a> {
         let position = times.position;
         let receiver = &self.receivers[position];
         let turn = receiver.facts;
-        let is_possible =
-            turn.turn.turn_id != sender.call.from_turn_id && sender.call.may_go_to(&turn.turn);
-        if !is_possible {
+        // Its audience has settled the name of a bot that is not verified.
+        let is_other_bot = turn.turn.verified && !sender.call.may_go_to(&turn.turn);
+        if is_other_bot || turn.turn.turn_id == sender.call.from_turn_id {
             return None;
         }
         let message = Overlap::of(sender, receiver, &self.found[position]);
