@@ -86,7 +86,7 @@ impl Intake {
         let mut batch = Batch::new(request, envelope)?;
         let invalid = batch.rejected().clone();
         // Before the tombstones are looked at, since this may change a log record's id.
-        if let Some(masker) = self.masker.for_request(batch.request(), batch.runs()) {
+        if let Some(masker) = self.masker.for_request(&batch) {
             batch = edited(&batch, |request| masker.mask(request))?;
         }
         let tombstones = self.tombstones.read();

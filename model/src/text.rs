@@ -52,6 +52,13 @@ pub fn hex(bytes: &[u8]) -> String {
     String::from_utf8(digits).expect("digits are ASCII")
 }
 
+/// As `starts_with`, for a text that is tried against many prefixes: one byte rules most of them out.
+#[inline]
+pub(crate) fn has_prefix(text: &str, prefix: &str) -> bool {
+    let is_last_alike = |last: &u8| text.as_bytes().get(prefix.len() - 1) == Some(last);
+    prefix.as_bytes().last().is_none_or(is_last_alike) && text.starts_with(prefix)
+}
+
 /// The start of `text`, at most `bytes` long.
 pub fn clip(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]

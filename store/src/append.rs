@@ -1,5 +1,6 @@
 //! Takes requests in. Appends that arrive together share one sync.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -69,6 +70,12 @@ impl Batch {
     /// In order. None overlaps another.
     pub fn runs(&self) -> &[Run] {
         &self.packed.runs
+    }
+
+    /// The parts of the request, in order, that hold only short attributes which it has had before.
+    /// None overlaps a run.
+    pub fn repeated_attributes(&self) -> &[Range<usize>] {
+        &self.packed.repeated_attributes
     }
 
     pub fn rejected(&self) -> &Rejected {

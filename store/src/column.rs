@@ -19,8 +19,10 @@ pub(crate) trait Column {
 
     /// A builder's default size is far too large for a request of one span.
     fn builder(rows: usize) -> Self::Builder;
-    fn write(builder: &mut Self::Builder, value: Self::Value<'_>);
-    fn write_null(builder: &mut Self::Builder);
+    /// Rows are written in order. Nulls may be left for the next value, or for `fill_up`, to add.
+    fn write(builder: &mut Self::Builder, row: usize, value: Self::Value<'_>);
+    /// Adds nulls until there are so many rows.
+    fn fill_up(builder: &mut Self::Builder, rows: usize);
     fn read(array: &Self::Array, row: usize) -> Self::Value<'_>;
 }
 
@@ -42,13 +44,15 @@ macro_rules! column {
             }
 
             #[inline]
-            fn write(builder: &mut Self::Builder, value: Self::Value<'_>) {
+            fn write(builder: &mut Self::Builder, _: usize, value: Self::Value<'_>) {
                 builder.append_value($store(value));
             }
 
             #[inline]
-            fn write_null(builder: &mut Self::Builder) {
-                builder.append_null();
+            fn fill_up(builder: &mut Self::Builder, rows: usize) {
+                if builder.len() < rows {
+                    builder.append_nulls(rows - builder.len());
+                }
             }
 
             #[inline]
@@ -90,15 +94,15 @@ impl<C: Column> Column for Option<C> {
     }
 
     #[inline]
-    fn write(builder: &mut Self::Builder, value: Self::Value<'_>) {
-        match value {
-            Some(value) => C::write(builder, value),
-            None => C::write_null(builder),
+    fn write(builder: &mut Self::Builder, row: usize, value: Self::Value<'_>) {
+        if let Some(value) = value {
+            C::fill_up(builder, row);
+            C::write(builder, row, value);
         }
     }
 
-    fn write_null(builder: &mut Self::Builder) {
-        C::write_null(builder);
+    fn fill_up(builder: &mut Self::Builder, rows: usize) {
+        C::fill_up(builder, rows);
     }
 
     #[inline]

@@ -28,6 +28,10 @@ pub(crate) fn escaped(text: &str) -> String {
     json
 }
 
+pub(crate) fn integer(number: impl itoa::Integer, json: &mut String) {
+    json.push_str(itoa::Buffer::new().format(number));
+}
+
 pub(crate) fn display(value: impl std::fmt::Display, json: &mut String) {
     // Writing to a `String` cannot fail.
     let _ = write!(json, "{value}");

@@ -57,8 +57,8 @@ macro_rules! columns {
         columns!($($own: $own_type,)+ $($name: $type,)+);
 
         impl RowsBuilder {
-            fn push_fields(&mut self, head: &Head<&str>) {
-                $(<$type>::write(&mut self.$name, head.$($field).+);)+
+            fn push_fields(&mut self, row: usize, head: &Head<&str>) {
+                $(<$type>::write(&mut self.$name, row, head.$($field).+);)+
             }
         }
 
@@ -88,6 +88,8 @@ macro_rules! columns {
             }
 
             fn columns(mut self) -> Vec<(&'static str, ArrayRef)> {
+                let rows = self.len();
+                $(<$type>::fill_up(&mut self.$name, rows);)+
                 vec![
                     $((stringify!($name), ArrayBuilder::finish(&mut self.$name)),)+
                     (BODY, ArrayBuilder::finish(&mut self.body)),
@@ -177,11 +179,12 @@ impl RowsBuilder {
 
     /// Adds a record. Its `seq` is its position, until the store admits it.
     pub fn push(&mut self, head: &Head<&str>, remainder: &Remainder<'_>) {
-        self.seq.append_value(self.len() as Seq);
+        let row = self.len();
+        self.seq.append_value(row as Seq);
         self.received.append_value(remainder.received);
         self.duration_ns.append_option(head.end_time.map(|end| end - head.start_time.unwrap_or(0)));
-        self.as_sent.append_option(remainder.as_sent);
-        self.push_fields(head);
+        <Option<Text>>::write(&mut self.as_sent, row, remainder.as_sent);
+        self.push_fields(row, head);
         self.body.append_value(remainder.body);
         self.pieces.values().append_slice(remainder.pieces);
         self.pieces.append(true);

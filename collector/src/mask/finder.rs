@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use memchr::memmem::Finder;
 use regex::bytes::Regex;
 use swarm_model::text::MASK_PREFIX;
-use swarm_store::Run;
+use swarm_store::Batch;
 
 use super::assignments::Assignment;
 use super::names::Meaning;
@@ -67,8 +67,9 @@ impl SecretFinder {
     }
 
     /// Nothing, if an encoded request holds no secret, which spares decoding it.
-    pub(super) fn survey<'r>(&self, request: &'r [u8], runs: &[Run]) -> Option<Survey<'r>> {
-        let survey = Survey::of(request, &self.scanned.anchors(request, runs));
+    pub(super) fn survey<'r>(&self, batch: &'r Batch) -> Option<Survey<'r>> {
+        let request = batch.request();
+        let survey = Survey::of(request, &self.scanned.anchors(batch));
         let may_hold_secret = survey.is_suspect
             || !self.patterns.is_empty()
             || self.values.iter().any(|value| value.find(request).is_some());

@@ -35,7 +35,7 @@ mod words;
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 use swarm_model::text::MASK_PREFIX;
-use swarm_store::Run;
+use swarm_store::Batch;
 
 pub use self::finder::{SecretFinder, Secrets, without_secrets};
 use self::request::RequestMasker;
@@ -52,8 +52,8 @@ impl Masker {
     }
 
     /// What masks an encoded request once it is decoded. Nothing, if it holds no secret.
-    pub fn for_request<'a>(&'a self, request: &'a [u8], runs: &[Run]) -> Option<RequestMasker<'a>> {
-        Some(RequestMasker { masker: self, survey: self.finder.survey(request, runs)? })
+    pub fn for_request<'a>(&'a self, batch: &'a Batch) -> Option<RequestMasker<'a>> {
+        Some(RequestMasker { masker: self, survey: self.finder.survey(batch)? })
     }
 
     pub fn mask_text(&self, text: &mut String) {

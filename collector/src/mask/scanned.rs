@@ -1,8 +1,9 @@
 //! Prompts repeat themselves, so the anchors in a run are remembered for a while.
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use parking_lot::{Mutex, MutexGuard};
-use swarm_store::Run;
+use swarm_store::{Batch, Run};
 
 use super::anchors::{self, Anchor, LOOKAHEAD_BYTES};
 use super::search::{may_reach_far, secrets_at};
@@ -25,13 +26,17 @@ struct Remembered {
 }
 
 impl Scanned {
-    /// The anchors in a message that may lead to a secret, in order.
-    pub fn anchors(&self, message: &[u8], runs: &[Run]) -> Vec<Anchor> {
+    /// The anchors in a request that may lead to a secret, in order. Of a short attribute that it
+    /// repeats, only the first copy has them, which is enough to make the request suspect.
+    pub fn anchors(&self, batch: &Batch) -> Vec<Anchor> {
+        let (message, runs) = (batch.request(), batch.runs());
+        // The end of a run is scanned each time, since what follows it may differ.
+        let known = runs.iter().map(|run| run.bytes.start..run.bytes.end - LOOKAHEAD_BYTES);
+        let repeats = batch.repeated_attributes().iter().cloned();
         let (mut found, mut done) = (Vec::new(), 0);
-        for Run { bytes, .. } in runs {
-            anchors::find(message, done..bytes.start, &mut found);
-            // The end of a run is scanned each time, since what follows it may differ.
-            done = bytes.end - LOOKAHEAD_BYTES;
+        for skipped in known.merge_by(repeats, |left, right| left.start < right.start) {
+            anchors::find(message, done..skipped.start, &mut found);
+            done = skipped.end;
         }
         anchors::find(message, done..message.len(), &mut found);
 

@@ -1,4 +1,7 @@
+use itertools::Itertools;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::trace::v1::span::{Event, Link};
+use opentelemetry_proto::tonic::trace::v1::{Span, Status};
 use prost::Message;
 use rand::prelude::*;
 use regex::bytes::Regex;
@@ -36,7 +39,7 @@ fn if_suspect(
 ) -> Option<ExportTraceServiceRequest> {
     let batch = Batch::new(request.encode_to_vec().into(), Envelope::default()).unwrap();
     let mut stored = request.clone();
-    masker.for_request(batch.request(), batch.runs())?.mask(&mut stored);
+    masker.for_request(&batch)?.mask(&mut stored);
     Some(stored)
 }
 
@@ -255,6 +258,34 @@ fn a_value_in_an_array_or_a_map_is_judged_by_its_neighbours() {
         let expected = case.contains('«').then(|| as_request(&with_masks(&masker, &case)));
         assert_eq!(stored, expected, "{case}");
     }
+}
+
+#[test]
+fn the_name_of_a_secret_is_seen_whichever_field_follows_it() {
+    let masker = Masker::new("key", Secrets::default());
+    let followers: [fn(&mut Span); 4] = [
+        |span| span.attributes.push(attribute("next", &json!(1))),
+        |span| span.events.push(Event::default()),
+        |span| span.links.push(Link::default()),
+        |span| span.status = Some(Status::default()),
+    ];
+    for (name, follow) in
+        ["API_TOKEN", "DB_PASSWORD", "password"].iter().cartesian_product(followers)
+    {
+        let mut sent = request([&span(1, "x")]);
+        let span = &mut sent.resource_spans[0].scope_spans[0].spans[0];
+        span.attributes.push(attribute("env", &json!({"value": TAIL, "name": name})));
+        span.status = None;
+        follow(span);
+        assert!(!format!("{:?}", if_suspect(&masker, &sent).expect(name)).contains(TAIL), "{name}");
+    }
+}
+
+#[test]
+fn every_copy_of_a_short_attribute_is_masked() {
+    let spans = [1, 2, 3].map(|id| span(id, "x").with("team", "ops").with("db.password", TAIL));
+    let stored = if_suspect(&Masker::new("key", Secrets::default()), &request(&spans)).unwrap();
+    assert_eq!(masks(&format!("{stored:?}")).count(), 3);
 }
 
 #[test]

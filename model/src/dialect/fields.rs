@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 
 use crate::producers::{self, Oddities};
+use crate::text::has_prefix;
 use crate::usage::MAX_TOKENS;
 use crate::wire::{self, Value};
 use crate::{Billing, Kind, ServiceTier, Usage};
@@ -131,7 +132,7 @@ pub(super) struct Found<'s, 'a> {
 impl<'s, 'a> Found<'s, 'a> {
     pub fn in_span(span: &'s wire::Span<'a>) -> Self {
         let tables = &*TABLES;
-        let by_name = tables.name_prefixes.iter().filter(|(start, _)| span.name.starts_with(start));
+        let by_name = tables.name_prefixes.iter().filter(|(start, _)| has_prefix(span.name, start));
         let mut found = Self {
             values: [None; FIELDS],
             ranks: [u8::MAX; FIELDS],
@@ -145,7 +146,7 @@ impl<'s, 'a> Found<'s, 'a> {
             if let Some((field, rank)) = meaning.field {
                 found.offer(field, rank, value, tables);
             } else if !found.has(Field::Content)
-                && tables.content_prefixes.iter().any(|prefix| key.starts_with(prefix))
+                && tables.content_prefixes.iter().any(|prefix| has_prefix(key, prefix))
             {
                 found.offer(Field::Content, 0, value, tables);
             }

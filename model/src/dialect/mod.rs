@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub(crate) use self::draft::Draft;
 pub(crate) use self::fields::{Field, is_token_limit};
 use self::fields::{Found, text};
-use crate::text::clip;
+use crate::text::{clip, has_prefix};
 use crate::time::{LATEST, Nanos};
 pub use crate::usage::token_count;
 use crate::wire::{self, Attribute};
@@ -158,7 +158,7 @@ impl<'a> Origin<'a> {
 
 /// Whether an attribute describes the tools that a model may call.
 pub fn holds_tool_schemas(key: &str) -> bool {
-    producers::every(|producer| producer.tool_schemas).any(|prefix| key.starts_with(prefix))
+    producers::every(|producer| producer.tool_schemas).any(|prefix| has_prefix(key, prefix))
 }
 
 /// The kind of a span that states none. A model's name alone is not enough to make a model call,

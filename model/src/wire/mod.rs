@@ -2,6 +2,12 @@
 //!
 //! Every nested message is checked, so damage is an error and never a missing field.
 
+mod catalog;
+mod fields;
+
+pub use self::catalog::Catalog;
+use self::fields::Fields;
+
 /// How deep arrays and maps may nest in an attribute. Stored records are read through here too,
 /// so this limit and the next may rise and never fall.
 pub const MAX_DEPTH: usize = 32;
@@ -28,8 +34,6 @@ impl WireError {
 }
 
 type Result<T> = std::result::Result<T, WireError>;
-
-const CUT_SHORT: WireError = WireError::Malformed("it ends in the middle of a field");
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Value<'a> {
@@ -76,6 +80,8 @@ pub struct Span<'a> {
     pub start_time: u64,
     pub end_time: u64,
     pub attributes: Vec<Attribute<'a>>,
+    /// For each attribute, its number in the request's [`Catalog`], if it is short enough for one.
+    pub catalog_numbers: Vec<Option<u32>>,
     pub events: Vec<Event<'a>>,
     pub links: Vec<Link<'a>>,
     pub dropped_attributes: u64,
@@ -115,13 +121,13 @@ pub fn without_spoiled_spans(request: &[u8]) -> Result<(Vec<u8>, usize)> {
         }
     }
 
-    let mut spoiled = 0;
+    let (mut spoiled, mut spans) = (0, SpanReader::for_request(request));
     let copy = Fields(request).replacing(1, |resource| {
         let is_resource_sound = is_sound(Reader::default().resource(resource))?;
         let copy = resource.replacing(2, |scope| {
             let is_scope_sound = is_resource_sound && is_sound(Reader::default().scope(scope))?;
             let copy = scope.replacing(2, |span| {
-                let is_span_sound = is_scope_sound && is_sound(Reader::default().span(span))?;
+                let is_span_sound = is_scope_sound && is_sound(spans.read(EncodedSpan(span)))?;
                 spoiled += usize::from(!is_span_sound);
                 Ok(is_span_sound.then(|| span.0.to_vec()))
             })?;
@@ -139,8 +145,32 @@ impl<'a> Resource<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn spans(&self) -> impl Iterator<Item = Result<Span<'a>>> {
-        self.spans.messages(2).map(|fields| Reader::default().span(fields?))
+    pub fn spans(&self) -> impl Iterator<Item = Result<EncodedSpan<'a>>> {
+        self.spans.messages(2).map(|fields| fields.map(EncodedSpan))
+    }
+}
+
+/// A span that is still to be read, by its request's [`SpanReader`].
+pub struct EncodedSpan<'a>(Fields<'a>);
+
+/// Reads the spans of one request, each into the memory of the last.
+pub struct SpanReader<'a> {
+    pub catalog: Catalog<'a>,
+    span: Span<'a>,
+}
+
+impl<'a> SpanReader<'a> {
+    pub fn for_request(request: &'a [u8]) -> Self {
+        Self { catalog: Catalog::for_request(request), span: Span::default() }
+    }
+
+    pub fn read(&mut self, encoded: EncodedSpan<'a>) -> Result<&Span<'a>> {
+        let Span { mut attributes, mut catalog_numbers, .. } = std::mem::take(&mut self.span);
+        attributes.clear();
+        catalog_numbers.clear();
+        (self.span.attributes, self.span.catalog_numbers) = (attributes, catalog_numbers);
+        Reader::default().span(encoded.0, &mut self.catalog, &mut self.span)?;
+        Ok(&self.span)
     }
 }
 
@@ -188,8 +218,12 @@ impl Reader {
         Ok(Scope { values: self.values, ..scope })
     }
 
-    fn span<'a>(&mut self, mut fields: Fields<'a>) -> Result<Span<'a>> {
-        let mut span = Span { attributes: Vec::with_capacity(16), ..Span::default() };
+    fn span<'a>(
+        &mut self,
+        mut fields: Fields<'a>,
+        catalog: &mut Catalog<'a>,
+        span: &mut Span<'a>,
+    ) -> Result<()> {
         while let Some((number, field)) = fields.next()? {
             match number {
                 1 => span.trace_id = field.bytes()?,
@@ -200,7 +234,7 @@ impl Reader {
                 6 => span.kind = field.number()?,
                 7 => span.start_time = field.number()?,
                 8 => span.end_time = field.number()?,
-                9 => span.attributes.push(self.attribute(field.message()?, 0)?),
+                9 => self.span_attribute(field.bytes()?, catalog, span)?,
                 10 => span.dropped_attributes = field.number()?,
                 11 => span.events.push(self.event(field.message()?)?),
                 12 => span.dropped_events = field.number()?,
@@ -221,7 +255,26 @@ impl Reader {
             }
         }
         span.values = self.values;
-        Ok(span)
+        Ok(())
+    }
+
+    /// Adds an attribute to a span, and reads it only if no earlier span had it.
+    #[inline(always)]
+    fn span_attribute<'a>(
+        &mut self,
+        encoded: &'a [u8],
+        catalog: &mut Catalog<'a>,
+        span: &mut Span<'a>,
+    ) -> Result<()> {
+        if let Some((number, attribute)) = catalog.find(encoded) {
+            span.attributes.push(attribute.clone());
+            span.catalog_numbers.push(Some(number));
+            return self.count();
+        }
+        let attribute = self.attribute(Fields(encoded), 0)?;
+        span.catalog_numbers.push(catalog.add(encoded, &attribute));
+        span.attributes.push(attribute);
+        Ok(())
     }
 
     fn event<'a>(&mut self, mut fields: Fields<'a>) -> Result<Event<'a>> {
@@ -296,118 +349,5 @@ impl Reader {
     fn map<'a>(&mut self, fields: Fields<'a>, depth: usize) -> Result<Value<'a>> {
         let pairs = fields.messages(1).map(|pair| self.attribute(pair?, depth));
         pairs.collect::<Result<_>>().map(Value::Map)
-    }
-}
-
-/// The fields of one protobuf message that are still to be read.
-#[derive(Clone, Copy, Debug, Default)]
-struct Fields<'a>(&'a [u8]);
-
-#[derive(Clone, Copy)]
-enum Field<'a> {
-    Number(u64),
-    Bytes(&'a [u8]),
-}
-
-impl<'a> Fields<'a> {
-    #[inline(always)]
-    fn next(&mut self) -> Result<Option<(u64, Field<'a>)>> {
-        if self.0.is_empty() {
-            return Ok(None);
-        }
-        let tag = self.varint()?;
-        let field = match tag & 7 {
-            _ if tag < 8 => return Err(WireError::Malformed("a field has number 0")),
-            0 => Field::Number(self.varint()?),
-            1 => Field::Number(u64::from_le_bytes(self.fixed()?)),
-            2 => {
-                let length = usize::try_from(self.varint()?).map_err(|_| CUT_SHORT)?;
-                Field::Bytes(self.0.split_off(..length).ok_or(CUT_SHORT)?)
-            }
-            5 => Field::Number(u32::from_le_bytes(self.fixed()?).into()),
-            _ => return Err(WireError::Malformed("a field has an unknown wire type")),
-        };
-        Ok(Some((tag >> 3, field)))
-    }
-
-    /// The messages in the repeated field `wanted`. An error is the last item.
-    fn messages(mut self, wanted: u64) -> impl Iterator<Item = Result<Self>> {
-        std::iter::from_fn(move || {
-            loop {
-                match self.next().transpose()? {
-                    Ok((number, field)) if number == wanted => return Some(field.message()),
-                    Ok(_) => {}
-                    Err(error) => {
-                        self.0 = &[];
-                        return Some(Err(error));
-                    }
-                }
-            }
-        })
-    }
-
-    /// A copy in which each message of the repeated field `wanted` is replaced, or left out.
-    fn replacing(
-        mut self,
-        wanted: u8,
-        mut replace: impl FnMut(Self) -> Result<Option<Vec<u8>>>,
-    ) -> Result<Vec<u8>> {
-        let mut copy = Vec::with_capacity(self.0.len());
-        loop {
-            let rest = self.0;
-            let Some((number, field)) = self.next()? else { return Ok(copy) };
-            if number != u64::from(wanted) {
-                copy.extend(&rest[..rest.len() - self.0.len()]);
-            } else if let Some(message) = replace(field.message()?)? {
-                copy.push(wanted << 3 | 2);
-                let mut length = message.len();
-                while length >= 0x80 {
-                    copy.push(length as u8 | 0x80);
-                    length >>= 7;
-                }
-                copy.push(length as u8);
-                copy.extend(message);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn varint(&mut self) -> Result<u64> {
-        let mut value = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = *self.0.split_off_first().ok_or(CUT_SHORT)?;
-            value |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(value);
-            }
-        }
-        Err(WireError::Malformed("a number is too long"))
-    }
-
-    fn fixed<const N: usize>(&mut self) -> Result<[u8; N]> {
-        let (bytes, rest) = self.0.split_first_chunk().ok_or(CUT_SHORT)?;
-        self.0 = rest;
-        Ok(*bytes)
-    }
-}
-
-impl<'a> Field<'a> {
-    const MISTYPED: WireError = WireError::Malformed("a field has the wrong type");
-
-    fn number(self) -> Result<u64> {
-        if let Self::Number(number) = self { Ok(number) } else { Err(Self::MISTYPED) }
-    }
-
-    fn bytes(self) -> Result<&'a [u8]> {
-        if let Self::Bytes(bytes) = self { Ok(bytes) } else { Err(Self::MISTYPED) }
-    }
-
-    fn message(self) -> Result<Fields<'a>> {
-        self.bytes().map(Fields)
-    }
-
-    #[inline]
-    fn text(self) -> Result<&'a str> {
-        simdutf8::basic::from_utf8(self.bytes()?).map_err(|_| WireError::NotUtf8)
     }
 }

@@ -7,9 +7,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, StringBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StringBuilder};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::Int64Type;
 use arrow::error::ArrowError;
 
 use crate::json;
@@ -55,7 +54,7 @@ pub(super) fn punched(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
         text.unwrap_or_default().clone_into(&mut body);
         for (hole, column) in (FIRST_HOLE..).zip(&fillers) {
             value.clear();
-            write_value(column, row, &mut value);
+            column.write(row, &mut value);
             // A single digit is no longer than its hole, and a long value is a piece already.
             let start = (2..MIN_PIECE_BYTES).contains(&value.len()).then(|| find(&body, &value));
             if let Some(start) = start.flatten() {
@@ -75,7 +74,9 @@ pub(super) fn punched(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
 /// Each value is sought once, in a short text, so to prepare a search would cost more than it saves.
 fn find(body: &str, value: &str) -> Option<usize> {
     let (body, value) = (body.as_bytes(), value.as_bytes());
-    memchr::memchr_iter(*value.first()?, body).find(|at| body[*at..].starts_with(value))
+    let (first, last) = (*value.first()?, value.last());
+    let ends_alike = |at: &usize| body.get(at + value.len() - 1) == last;
+    memchr::memchr_iter(first, body).filter(ends_alike).find(|at| body[*at..].starts_with(value))
 }
 
 /// The whole bodies of a batch that was read with the [`COLUMNS`].
@@ -90,8 +91,7 @@ pub(super) fn filled_bodies(batch: &RecordBatch) -> Result<ArrayRef, ArrowError>
         let start = bodies.len();
         while let Some(position) = holes.next_if(|position| *position < end) {
             bodies.push_str(&text[done..position]);
-            let filler = fillers[usize::from(text.as_bytes()[position] - FIRST_HOLE)];
-            write_value(filler, row, &mut bodies);
+            fillers[usize::from(text.as_bytes()[position] - FIRST_HOLE)].write(row, &mut bodies);
             done = position + 1;
         }
         bodies.push_str(&text[done..end]);
@@ -108,15 +108,31 @@ fn hole_positions(body: &[u8]) -> impl Iterator<Item = usize> {
     itertools::merge(three_from(FIRST_HOLE), three_from(FIRST_HOLE + 3))
 }
 
-fn fillers(batch: &RecordBatch) -> Result<Vec<&ArrayRef>, ArrowError> {
-    COLUMNS.iter().map(|name| Ok(batch.column(batch.schema_ref().index_of(name)?))).collect()
+/// One of the [`COLUMNS`].
+enum Filler<'b> {
+    Texts(&'b StringArray),
+    Numbers(&'b Int64Array),
 }
 
-/// As JSON has it, without quotes. A null writes nothing.
-fn write_value(column: &ArrayRef, row: usize, json: &mut String) {
-    match column.as_string_opt::<i32>() {
-        _ if column.is_null(row) => {}
-        Some(texts) => json::escape(texts.value(row), json),
-        None => json::display(column.as_primitive::<Int64Type>().value(row), json),
+impl Filler<'_> {
+    /// As JSON has it, without quotes. A null writes nothing.
+    fn write(&self, row: usize, json: &mut String) {
+        match self {
+            Self::Texts(texts) if texts.is_valid(row) => json::escape(texts.value(row), json),
+            Self::Numbers(numbers) if numbers.is_valid(row) => {
+                json::integer(numbers.value(row), json)
+            }
+            _ => {}
+        }
     }
+}
+
+fn fillers(batch: &RecordBatch) -> Result<Vec<Filler<'_>>, ArrowError> {
+    let filler = |name: &&str| {
+        let column = batch.column(batch.schema_ref().index_of(name)?);
+        Ok(column
+            .as_string_opt()
+            .map_or_else(|| Filler::Numbers(column.as_primitive()), Filler::Texts))
+    };
+    COLUMNS.iter().map(filler).collect()
 }

@@ -115,6 +115,24 @@ proptest! {
         store.flush().unwrap();
         prop_assert_eq!(&read(&store), &expected);
     }
+
+    #[test]
+    fn spans_that_share_attributes_read_back_as_they_do_when_sent_alone(
+        values in prop::collection::vec(prop_oneof![any_value(), Just(json!("short")), Just(json!(7))], 3),
+        choices in prop::collection::vec(prop::collection::vec((0..4_usize, 0..3_usize), 0..20), 1..12),
+    ) {
+        let keys = ["session.id", "gen_ai.usage.input_tokens", "gen_ai.tool.name", "v"];
+        let sent = Vec::from_iter(choices.iter().zip(1..).map(|(chosen, id)| {
+            let mut sent = span(id, "x");
+            sent.otlp.attributes.extend(chosen.iter().map(|(key, value)| attribute(keys[*key], &values[*value])));
+            sent
+        }));
+        let folders = [TempDir::new().unwrap(), TempDir::new().unwrap()];
+        let [together, alone] = folders.each_ref().map(open);
+        together.append(batch(handmade::request(&sent).encode_to_vec()).unwrap()).unwrap();
+        sent.iter().for_each(|span| append(&alone, span));
+        prop_assert_eq!(spans(&together), spans(&alone));
+    }
 }
 
 proptest! {

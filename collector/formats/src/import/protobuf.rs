@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, ErrorKind, Read};
 
-use swarm_model::wire::{self, WireError};
+use swarm_model::wire::{self, SpanReader, WireError};
 
 use super::pieces::MAX_PIECE_BYTES;
 use super::sniff::RESOURCE_SPANS_TAG;
@@ -37,9 +37,13 @@ pub fn next_frame(input: &mut dyn BufRead) -> io::Result<Option<Vec<u8>>> {
 
 /// Reads a request as the collector will.
 pub fn check(request: &[u8]) -> Result<(), WireError> {
-    wire::resources(request).try_for_each(|resource| {
-        resource?.scopes().try_for_each(|scope| scope?.spans().try_for_each(|span| span.map(drop)))
-    })
+    let mut spans = SpanReader::for_request(request);
+    for resource in wire::resources(request) {
+        for scope in resource?.scopes() {
+            scope?.spans().try_for_each(|span| spans.read(span?).map(drop))?;
+        }
+    }
+    Ok(())
 }
 
 fn append(input: &mut dyn BufRead, length: usize, mut bytes: Vec<u8>) -> io::Result<Vec<u8>> {
