@@ -13,6 +13,7 @@ pub mod cluster;
 mod column;
 mod pool;
 mod protocol;
+mod reply;
 mod scan;
 mod selection;
 mod session;
@@ -101,7 +102,7 @@ impl Reader {
                 return Err(problem.hint("choose fewer columns").into());
             }
         }
-        let first_rows = protocol::unpack(packed)?;
+        let first_rows = protocol::unpack(packed)?.pop().ok_or_else(|| internal("no rows came"))?;
         let total = first_rows.schema_ref().metadata().get(worker::TOTAL_ROWS);
         let total_rows = total.and_then(|rows| rows.parse().ok()).unwrap_or(first_rows.num_rows());
         Ok(Answer { first_rows, total_rows })

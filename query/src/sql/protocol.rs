@@ -66,7 +66,7 @@ pub(super) enum Output {
 pub(super) enum Request {
     /// Answered with an [`Opened`], as JSON.
     Open { table: String, columns: Vec<usize>, selection: Selection },
-    /// Answered with the batches of some tasks, in that order.
+    /// Answered with the batches of some tasks, in that order. A part may hold several.
     Read { scan: ScanId, tasks: Vec<usize> },
     /// Answered with a batch for each share of the scan that an executor is to read.
     #[cfg(feature = "cluster")]
@@ -121,15 +121,38 @@ fn buffer_of(length: [u8; 8]) -> Vec<u8> {
     vec![0; u64::from_le_bytes(length) as usize]
 }
 
-/// A batch with its schema, in Arrow's own format.
-pub(super) fn pack(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
-    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+/// Adds a batch to a payload, with its schema and in Arrow's own format.
+pub(super) fn pack(batch: &RecordBatch, payload: &mut Vec<u8>) -> Result<(), ArrowError> {
+    // Only the last stream keeps its end mark, which would put the next one out of alignment.
+    const END_MARK_BYTES: usize = 8;
+    payload.truncate(payload.len().saturating_sub(END_MARK_BYTES));
+    let mut writer = StreamWriter::try_new(payload, batch.schema_ref())?;
     writer.write(batch)?;
-    writer.into_inner()
+    writer.finish()
 }
 
-/// The batch's columns are the payload itself, not a copy.
-pub(super) fn unpack(payload: Vec<u8>) -> Result<RecordBatch, ArrowError> {
-    let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(payload))?;
-    batch.ok_or_else(|| ArrowError::IpcError("the payload holds no batch".into()))
+/// The batches' columns are the payload itself, not a copy.
+pub(super) fn unpack(payload: Vec<u8>) -> Result<Vec<RecordBatch>, ArrowError> {
+    let mut rest = Buffer::from_vec(payload);
+    std::iter::from_fn(|| StreamDecoder::new().decode(&mut rest).transpose()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, StringViewArray};
+
+    use super::*;
+
+    #[test]
+    fn a_payload_holds_any_batches_in_order() {
+        let names: ArrayRef = Arc::new(StringViewArray::from(vec!["a name of some length", "b"]));
+        let with_column = RecordBatch::try_from_iter([("name", names)]).unwrap();
+        let only_rows = with_column.project(&[]).unwrap();
+        let batches = [only_rows.clone(), with_column.slice(0, 0), with_column, only_rows];
+        let mut payload = Vec::new();
+        batches.iter().for_each(|batch| pack(batch, &mut payload).unwrap());
+        assert_eq!(unpack(payload).unwrap(), batches);
+    }
 }

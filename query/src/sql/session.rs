@@ -1,12 +1,9 @@
 //! One query, as the process that has the store open sees it: it hands the query to a worker,
 //! serves it the tables, and passes on the result.
 
-use std::iter::Peekable;
 use std::sync::Arc;
-use std::sync::mpsc::{self, IntoIter, Receiver};
+use std::sync::mpsc::{self, Receiver};
 
-use arrow::array::RecordBatch;
-use arrow::error::ArrowError;
 use bytes::Bytes;
 use foldhash::HashMap;
 use futures::SinkExt;
@@ -18,7 +15,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::pool::{Input, Worker};
-use super::protocol::{self, FromWorker, Opened, Query, Request, RequestId, ScanId, ToWorker};
+use super::protocol::{FromWorker, Opened, Query, Request, RequestId, ScanId, ToWorker};
+use super::reply::Reply;
 use super::selection::Selection;
 use super::table::{Rows, Source};
 use super::{internal, tables};
@@ -28,9 +26,6 @@ use crate::{Reader, Result};
 static RUNNING_QUERIES: Semaphore = Semaphore::const_new(8);
 /// Each scan holds its list of tasks in this process, where no limit of memory applies.
 const MAX_SCANS: usize = 100;
-
-/// A batch is cut into parts of about this size, so that the worker holds few long texts at once.
-const PART_BYTES: usize = 2 << 20;
 
 /// Dropping the future kills the worker, and each read of a table ends at its next batch.
 pub(super) async fn run(
@@ -94,46 +89,9 @@ struct Tables {
     _turn: SemaphorePermit<'static>,
 }
 
-/// The answer to one request, which is sent a part at a time.
-struct Reply {
-    id: RequestId,
-    input: Input,
-    /// Has an item for each part that the worker asks for, and ends when it wants no more.
-    asked: Peekable<IntoIter<()>>,
-    failure: Option<ArrowError>,
-}
-
-impl Reply {
-    /// Waits until the worker asks for another part, or stops the request.
-    fn is_wanted(&mut self) -> bool {
-        self.failure.is_none() && self.asked.peek().is_some()
-    }
-
-    /// Returns whether it was wanted.
-    fn send(&mut self, part: &[u8]) -> bool {
-        self.asked.next().is_some() && self.input.send(&ToWorker::Part(self.id), part)
-    }
-
-    fn send_batch(&mut self, batch: &RecordBatch) -> bool {
-        parts_of(batch).all(|part| match protocol::pack(&part) {
-            Ok(part) => self.send(&part),
-            Err(cause) => {
-                self.failure = Some(cause);
-                false
-            }
-        })
-    }
-
-    fn end(self, outcome: Result<()>) {
-        let outcome = outcome.and(self.failure.map_or(Ok(()), |cause| Err(cause.into())));
-        self.input.send(&ToWorker::End(self.id, outcome.map_err(|it| Problem::of(&it))), &[]);
-    }
-}
-
 impl Tables {
     fn answer(&self, id: RequestId, request: Request, asked: Receiver<()>) {
-        let (input, asked) = (self.input.clone(), asked.into_iter().peekable());
-        let mut reply = Reply { id, input, asked, failure: None };
+        let mut reply = Reply::new(id, self.input.clone(), asked);
         let outcome = match request {
             Request::Open { table, columns, selection } => {
                 self.open(&table, columns, &selection).and_then(|opened| {
@@ -209,10 +167,4 @@ impl Tables {
     fn scan(&self, scan: ScanId) -> Arc<Rows> {
         self.scans.lock()[scan].1.clone()
     }
-}
-
-fn parts_of(batch: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
-    let (rows, parts) = (batch.num_rows(), batch.get_array_memory_size() / PART_BYTES + 1);
-    let step = rows.div_ceil(parts).max(1);
-    (0..rows).step_by(step).map(move |first| batch.slice(first, step.min(rows - first)))
 }

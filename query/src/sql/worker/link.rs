@@ -1,5 +1,6 @@
 //! The worker's end of the protocol.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -42,7 +43,7 @@ impl Link {
             (self.next_id.fetch_add(1, Ordering::Relaxed), unbounded_channel());
         self.open_requests.lock().insert(id, sender);
         self.send(&FromWorker::Start(id, request), &[])?;
-        Ok(Parts { link: self.clone(), id, deliveries })
+        Ok(Parts { link: self.clone(), id, deliveries, batches: VecDeque::new() })
     }
 
     /// What arrives for a request that was stopped is dropped.
@@ -62,6 +63,8 @@ pub(in crate::sql) struct Parts {
     link: Arc<Link>,
     id: RequestId,
     deliveries: UnboundedReceiver<Delivery>,
+    /// What is left of the last part.
+    batches: VecDeque<RecordBatch>,
 }
 
 impl Parts {
@@ -74,7 +77,12 @@ impl Parts {
     }
 
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        Ok(self.next_part().await?.map(protocol::unpack).transpose()?)
+        if self.batches.is_empty()
+            && let Some(part) = self.next_part().await?
+        {
+            self.batches = protocol::unpack(part)?.into();
+        }
+        Ok(self.batches.pop_front())
     }
 
     pub async fn all_batches(mut self) -> Result<Vec<RecordBatch>> {

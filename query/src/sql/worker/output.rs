@@ -138,7 +138,9 @@ async fn preview(mut rows: Batches, mut out: impl Write) -> Result<()> {
     let metadata = [(TOTAL_ROWS.to_owned(), total.to_string())].into();
     let with_total = Arc::new(Schema::clone(&schema).with_metadata(metadata));
     let preview = concat_batches(&schema, &kept)?.with_schema(with_total)?;
-    Ok(out.write_all(&protocol::pack(&preview)?)?)
+    let mut payload = Vec::new();
+    protocol::pack(&preview, &mut payload)?;
+    Ok(out.write_all(&payload)?)
 }
 
 fn formatters<'a>(batch: &'a RecordBatch, null: &'a str) -> Result<Vec<ArrayFormatter<'a>>> {
