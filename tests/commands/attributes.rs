@@ -2,12 +2,29 @@
 
 use prost::Message;
 use serde_json::json;
-use swarm_simulator::handmade::{chat, request, span};
+use swarm_simulator::handmade::{Span, chat, request, span};
 
 use crate::support::Store;
 
 #[test]
-fn a_lookup_gives_what_whole_spans_would() {
+fn a_lookup_gives_what_whole_spans_would_when_copies_come_later() {
+    check_lookups(|store, first, copies| {
+        store.import(&store.file("first.pb", request(first).encode_to_vec()));
+        let collector = store.collect();
+        collector.send(&request(copies));
+        collector
+    });
+}
+
+#[test]
+fn a_lookup_gives_what_whole_spans_would_when_copies_are_in_one_segment() {
+    check_lookups(|store, first, copies| {
+        store.import(&store.file("all.pb", request(copies.iter().chain(first)).encode_to_vec()));
+    });
+}
+
+/// What `fill` returns is kept while the store is queried.
+fn check_lookups<T>(fill: impl FnOnce(&Store, &[Span], &[Span]) -> T) {
     let long = |letter: &str| format!("{{\"said\": \"{}\"}}", letter.repeat(3 << 20));
     let first = [
         span(1, "bare"),
@@ -19,13 +36,17 @@ fn a_lookup_gives_what_whole_spans_would() {
         chat(7).with("user", "same"),
         chat(8).with("user", "one"),
         chat(9).with("tier", 1),
+        chat(10).with("user", "only here"),
     ];
-    let copies =
-        [chat(7).with("user", "same"), chat(8).with("user", "other"), chat(9).with("user", "late")];
+    let copies = [
+        chat(7).with("user", "same"),
+        chat(8).with("user", "other"),
+        chat(9).with("user", "late"),
+        chat(10),
+        chat(4),
+    ];
     let store = Store::new();
-    store.import(&store.file("first.pb", request(&first).encode_to_vec()));
-    let collector = store.collect();
-    collector.send(&request(&copies));
+    let _kept = fill(&store, &first, &copies);
 
     for columns in [
         "left(attributes->>'user', 20) AS user, length(attributes->>'user') AS bytes",
@@ -61,5 +82,5 @@ fn a_lookup_gives_what_whole_spans_would() {
     }
     let late = store.sql("SELECT * FROM spans WHERE attributes->>'user' = 'late'");
     assert!(late[0]["attributes"].as_str().unwrap().contains("tier"), "{late:?}");
-    assert_eq!(store.value("SELECT count(*) FROM spans WHERE attributes ? 'user'"), 7);
+    assert_eq!(store.value("SELECT count(*) FROM spans WHERE attributes ? 'user'"), 8);
 }

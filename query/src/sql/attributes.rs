@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayBuilder, ArrayRef, StringArray, StringBuilder};
 use itertools::Itertools;
 use swarm_index::spans::Bodies;
-use swarm_store::{Seq, Snapshot, SoughtValues};
+use swarm_store::{Part, Seq, Snapshot, SoughtValues};
 
 use super::internal;
 use super::work::BATCH_BYTES;
@@ -21,6 +21,22 @@ pub(super) struct Attributes<'a> {
 }
 
 impl Attributes<'_> {
+    /// The spans whose first record may not have all that their copies do, each as its records, and in
+    /// order. `copies` are of one part: pairs of those records, with a span's together.
+    pub fn differing(&self, part: &Part, copies: &[(Seq, Seq)]) -> Result<Vec<Vec<Seq>>> {
+        if copies.is_empty() {
+            return Ok(Vec::new());
+        }
+        let adds_nothing = part.copy_test(self.keys)?;
+        let spans = copies.chunk_by(|left, right| left.0 == right.0);
+        let differing =
+            spans.filter(|pairs| !pairs.iter().all(|(first, copy)| adds_nothing(*first, *copy)));
+        let records = |pairs: &[(Seq, Seq)]| {
+            Vec::from_iter([pairs[0].0].into_iter().chain(pairs.iter().map(|(_, copy)| *copy)))
+        };
+        Ok(differing.map(records).sorted_unstable_by_key(|records| records[0]).collect())
+    }
+
     /// Keeps the spans, each given as its records, in which an attribute may have one of the values.
     pub fn keep_holding(&self, spans: &mut Vec<&[Seq]>, values: &SoughtValues) -> Result<()> {
         let holding =

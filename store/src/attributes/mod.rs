@@ -5,7 +5,7 @@ mod members;
 mod shared_bodies;
 mod sought;
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringBuilder};
@@ -77,6 +77,18 @@ impl Part {
         }
         let with_bodies = [columns, &[SCHEMA.index_of(BODY)?]].concat();
         Ok(picking(self.scan_with_dictionaries(&with_bodies)?, keys, values))
+    }
+
+    /// A quick test of two of its records, which is true only if the second has no attribute with
+    /// these keys, or has just the same ones as the first.
+    pub fn copy_test(&self, keys: &[String]) -> Result<impl Fn(Seq, Seq) -> bool + use<>> {
+        let Range { start, end } = self.seqs();
+        let has_gaps = self.records() < end - start;
+        let shared = if has_gaps { None } else { SharedBodies::of(self, keys, None)? };
+        Ok(move |first: Seq, copy: Seq| {
+            let object = |seq: Seq| shared.as_ref()?.object((seq - start) as usize);
+            object(copy).is_some_and(|copy| copy == "{}" || Some(copy) == object(first))
+        })
     }
 
     /// The `seq` and the `body` of those of `seqs`, which are in order, that it holds.

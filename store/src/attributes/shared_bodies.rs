@@ -44,6 +44,12 @@ impl SharedBodies {
         Ok(Some(Self { positions: distinct.keys().clone(), objects: objects.finish(), may_hold }))
     }
 
+    /// Nothing, if one of the attributes is long.
+    pub fn object(&self, row: usize) -> Option<&str> {
+        let position = self.positions.value(row) as usize;
+        self.objects.is_valid(position).then(|| self.objects.value(position))
+    }
+
     /// The batches are all of the segment's, in order.
     pub fn add_to(self, batches: Batches) -> Batches {
         let mut done = 0;
