@@ -30,6 +30,11 @@ pub(crate) async fn deliver(
         block_in_place(|| ledger.note_failure(failure))?;
         // The step is to be made again, and will count these then.
         tally.trees_unsettled = 0;
+        // It will find nothing new in those that went whole.
+        let went_whole = |it: &&Handled| {
+            it.is_whole && taken.contains(&it.queued.tree) && !refused.contains(&it.queued.tree)
+        };
+        tally.trees += trees.iter().filter(went_whole).count() as i64;
     } else {
         // The rest of a tree waits for the next step, unless this part of it was refused.
         trees.pop_if(|last| !last.is_whole && !refused.contains(&last.queued.tree));
@@ -52,7 +57,7 @@ struct Sender<'a> {
     spans: Vec<Outgoing>,
     transport: &'a Transport<'a>,
     ledger: &'a mut Ledger,
-    /// The trees of which the target took any span.
+    /// The trees of which the target took any span, apart from one that a failure cut short.
     taken: HashSet<TurnId>,
     /// No more of these trees is sent, since it could lack a parent.
     refused: HashSet<TurnId>,
@@ -95,7 +100,10 @@ impl Sender<'_> {
                     batches.push(batch.clone());
                     self.note_refusal(batch.start, status, &words)?;
                 }
-                Answer::Failed(failure) => return Ok(Some(failure)),
+                Answer::Failed(failure) => {
+                    self.taken.remove(&self.spans[batch.start].tree);
+                    return Ok(Some(failure));
+                }
             }
         }
         Ok(None)

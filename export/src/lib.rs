@@ -9,6 +9,7 @@
 //! the queue only once the target has taken all of it.
 
 pub mod atif;
+mod counting;
 mod deliver;
 mod encode;
 mod exporter;

@@ -14,8 +14,9 @@ pub(crate) struct Node<'t> {
     /// stand-in, which has none.
     pub placed: Option<&'t Placed>,
     pub is_turn: bool,
-    /// Whether the target has this model call's tokens already, from another record of the call.
-    pub is_counted_elsewhere: bool,
+    /// Whether it goes as a model call, with its tokens. At first that is what the tree says, but
+    /// the target may have them already from another record of the call, or lack them.
+    pub is_counted: bool,
     /// The position of its parent, which comes earlier in the list of nodes.
     pub parent: Option<usize>,
 }
@@ -27,8 +28,8 @@ pub(crate) fn nodes(tree: &Tree) -> Vec<Node<'_>> {
         path.truncate(line.depth);
         let (position, placed) = (nodes.len(), line.span.map(|at| &tree.spans[at]));
         let (turn, parent) = (&tree.turns[line.turn], path.last().copied());
-        let node =
-            Node { tree, turn, placed, is_turn: line.is_turn, is_counted_elsewhere: false, parent };
+        let is_counted = placed.is_some_and(|placed| placed.is_model_call);
+        let node = Node { tree, turn, placed, is_turn: line.is_turn, is_counted, parent };
         match placed.filter(|_| line.is_turn) {
             // The turn is a lone model or tool call, which the next line exports below this stand-in.
             Some(own) if matches!(own.span.head.kind, Kind::Llm | Kind::Tool) => {
@@ -55,11 +56,11 @@ impl<'t> Node<'t> {
     pub fn kind(&self) -> Kind {
         let Some(placed) = self.placed else { return Kind::Agent };
         match placed.span.head.kind {
-            _ if placed.is_repeat || self.is_counted_elsewhere => Kind::Chain,
+            _ if (placed.is_repeat || placed.is_model_call) && !self.is_counted => Kind::Chain,
             kind @ (Kind::Embedding | Kind::Retriever) => kind,
+            _ if self.is_counted => Kind::Llm,
             _ if self.is_turn => Kind::Agent,
-            _ if placed.is_model_call => Kind::Llm,
-            Kind::Llm | Kind::Other => Kind::Chain,
+            Kind::Agent | Kind::Llm | Kind::Other => Kind::Chain,
             kind => kind,
         }
     }
@@ -70,7 +71,7 @@ impl<'t> Node<'t> {
     }
 
     pub fn model_call(&self) -> Option<&'t Placed> {
-        self.placed.filter(|placed| placed.is_model_call && !self.is_counted_elsewhere)
+        self.placed.filter(|_| self.is_counted)
     }
 
     pub fn usage(&self) -> Usage {

@@ -9,6 +9,7 @@ use swarm_stitcher::TurnId;
 use swarm_store::Seq;
 
 use crate::Result;
+use crate::counting::count_once;
 use crate::node::Node;
 
 /// What the ledger finds a span by.
@@ -100,31 +101,8 @@ pub(crate) fn plan<'t>(
         planned.push(Planned::new(*node, placement));
         planned.extend(under.iter().map(as_stand_in));
     }
-    mark_calls_counted_elsewhere(&mut planned);
+    count_once(&mut planned);
     Ok(planned.into_iter().unique_by(|planned| planned.placement.id).collect())
-}
-
-/// A better record of some work may come after the first was sent, as a transcript does after its
-/// traces. The first one's calls are then only repeats here, but the target has their tokens.
-fn mark_calls_counted_elsewhere(planned: &mut [Planned<'_>]) {
-    let tokens = |node: &Node<'_>| {
-        let usage = node.placed?.span.head.usage;
-        Some((node.turn.turn_id, usage.input_tokens, usage.output_tokens))
-    };
-    let is_counted_repeat = |Planned { node, placement, .. }: &&Planned<'_>| {
-        placement.is_delivered && placement.has_tokens && node.model_call().is_none()
-    };
-    let mut counted = planned.iter().filter(is_counted_repeat).counts_by(|it| tokens(&it.node));
-    for Planned { node, placement, .. } in planned {
-        let is_counted_here = placement.is_delivered && placement.has_tokens;
-        if node.model_call().is_some()
-            && !is_counted_here
-            && let Some(left @ 1..) = counted.get_mut(&tokens(node))
-        {
-            *left -= 1;
-            node.is_counted_elsewhere = true;
-        }
-    }
 }
 
 /// Finds the parents that each turn's spans were given at the target, but that are no longer in the

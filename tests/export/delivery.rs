@@ -8,7 +8,8 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse,
 };
 use prost::Message;
-use swarm_simulator::handmade::{agent, chat, request, span};
+use swarm_model::time::{SECOND, now};
+use swarm_simulator::handmade::{EPOCH_SECONDS, agent, chat, request, span};
 
 use super::stand_in::{KEY, POISON, StandIn, attribute};
 use super::{TEAM, import, status, team};
@@ -45,6 +46,20 @@ fn retry_after_is_honoured_within_a_command_and_by_the_next() {
     store.run(EXPORT);
     assert_eq!(target.outline(), TEAM);
     target.assert_no_breach();
+}
+
+#[test]
+fn trees_that_went_before_a_retry_are_counted() {
+    let (target, store) = with_team();
+    let age = (now() / SECOND) as f64 - EPOCH_SECONDS - 60.0;
+    let turn = agent(9, "Hello.", "Hi.").in_trace(9).during(age, age + 1.0);
+    let steps =
+        Vec::from_iter((10..600).map(|id| span(id, "step").under(&turn).during(age, age + 1.0)));
+    import(&store, steps.iter().chain([&turn]));
+    let answers = [StatusCode::OK, StatusCode::SERVICE_UNAVAILABLE];
+    target.held.lock().script.extend(answers.map(IntoResponse::into_response));
+    let said = store.run(EXPORT);
+    assert!(said.starts_with("sent 2 trees (596 spans)"), "{said}");
 }
 
 #[test]

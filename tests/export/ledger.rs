@@ -2,21 +2,16 @@
 
 use std::fs;
 
-use rusqlite::Connection;
 use swarm_simulator::handmade::{Span, agent, request};
 
 use super::stand_in::StandIn;
-use super::{TEAM, import, status, team};
+use super::{TEAM, import, ledger, status, team};
 use crate::support::{Store, wait_until};
 
 const EXPORT: &[&str] = &["export", "langsmith", "--shift-old"];
 
 fn greetings(ids: std::ops::Range<u64>) -> Vec<Span> {
     ids.map(|id| agent(id, "Hello.", "Hi.").in_trace(id.into())).collect()
-}
-
-fn ledger(store: &Store) -> Connection {
-    Connection::open(store.folder().join("exports.sqlite")).unwrap()
 }
 
 #[test]

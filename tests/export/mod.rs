@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use prost::Message;
+use rusqlite::Connection;
 use serde_json::{Value, json};
 use swarm_model::time::{SECOND, now};
 use swarm_simulator::handmade::{EPOCH_SECONDS, Span, agent, chat, handoff, request};
@@ -40,6 +41,10 @@ const TEAM: &str = "ann\n  chat small\n  message_teammate\n    bob\n      chat s
 
 fn import<'s>(store: &Store, spans: impl IntoIterator<Item = &'s Span>) {
     store.import(&store.file("spans.pb", request(spans).encode_to_vec()));
+}
+
+fn ledger(store: &Store) -> Connection {
+    Connection::open(store.folder().join("exports.sqlite")).unwrap()
 }
 
 /// The state of the store's only target.

@@ -3,10 +3,10 @@
 use itertools::Itertools;
 use serde_json::json;
 use swarm_model::time::{HOUR, SECOND, now};
-use swarm_simulator::handmade::{EPOCH_SECONDS, Span, agent, request, span, tool};
+use swarm_simulator::handmade::{EPOCH_SECONDS, Span, agent, chat, request, span, tool};
 
 use super::stand_in::{KEY, StandIn, attribute};
-use super::{TEAM, import, status, team};
+use super::{TEAM, import, ledger, status, team};
 use crate::support::{Store, corpus, entries, wait_until};
 
 const NOW: &[&str] = &["export", "langsmith", "--now"];
@@ -131,6 +131,38 @@ fn one_span_id_in_two_traces_is_two_spans_and_an_agents_own_tokens_count() {
 }
 
 #[test]
+fn calls_that_come_after_their_agents_total_are_not_counted_beside_it() {
+    let target = StandIn::start();
+    let store = target.store().with("SWARM_EXPORT_SHIFT_OLD", "yes");
+    let solo = agent(1, "Hello.", "Hi.").tokens(100, 50);
+    let calls = [(2, 60, 20), (3, 40, 30), (4, 7, 3)]
+        .map(|(id, input, output)| chat(id).tokens(input, output).under(&solo));
+    for (span, tokens) in [&solo].into_iter().chain(&calls).zip([150, 150, 150, 160]) {
+        import(&store, [span]);
+        store.run(NOW);
+        assert_eq!(target.sum("gen_ai.usage.total_tokens"), tokens);
+    }
+}
+
+#[test]
+fn a_total_that_the_target_lost_goes_again_with_the_tokens_of_the_calls_that_went_without() {
+    let target = StandIn::start();
+    let store = target.store().with("SWARM_EXPORT_SHIFT_OLD", "yes");
+    let solo = agent(1, "Hello.", "Hi.").tokens(100, 50);
+    for span in [&solo, &chat(2).tokens(60, 20).under(&solo)] {
+        import(&store, [span]);
+        store.run(NOW);
+    }
+    // This is what reading back notes of a span that Phoenix took and did not store.
+    target.held.lock().spans.retain(|span| attribute(span, "gen_ai.usage.total_tokens").is_none());
+    let lose = "INSERT INTO undelivered SELECT target, id FROM spans WHERE has_tokens";
+    assert_eq!(ledger(&store).execute(lose, []).unwrap(), 1);
+    import(&store, &[chat(3).tokens(40, 30).under(&solo)]);
+    store.run(NOW);
+    assert_eq!(target.sum("gen_ai.usage.total_tokens"), 150);
+}
+
+#[test]
 fn a_failure_shows_and_a_secret_does_not() {
     const SECRET: &str = "sk-proj-abcdefghijklmnopqrstuvwxyz0123456789ABCD";
     let target = StandIn::start();
@@ -157,6 +189,19 @@ fn another_collector_reads_the_same_tree_from_plain_otlp() {
     let query =
         "SELECT root_bot, message, reply, turns, handoffs, input_tokens, duration_ms FROM trees";
     assert_eq!(far.sql(query), near.sql(query));
+}
+
+#[test]
+#[ignore = "needs the corpus"]
+fn another_collector_takes_no_second_record_of_a_turn_for_a_turn() {
+    for team in ["teams/codex", "teams/adk-a2a-http"] {
+        let (near, far) = (Store::new(), Store::new());
+        near.import(&corpus().join(team));
+        let collector = far.collect();
+        near.run(&["export", "otlp", "--now", "--endpoint", &collector.http]);
+        let query = "SELECT bots, turns, handoffs, input_tokens FROM trees ORDER BY start_time";
+        assert_eq!(far.sql(query), near.sql(query), "{team}");
+    }
 }
 
 /// The same span, begun two hours earlier, so that [`PURGE_EARLY`] deletes it alone.

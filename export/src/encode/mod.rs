@@ -12,7 +12,7 @@ use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, Status};
 use prost::Message;
 use swarm_model::SpanId;
-use swarm_model::dialect::TIME_ESTIMATED;
+use swarm_model::dialect::{TIME_ESTIMATED, TREE_ID};
 use swarm_model::text::clip;
 use swarm_model::time::{self, Nanos};
 use swarm_query::Revision;
@@ -163,7 +163,7 @@ impl<'t> Encoder<'t> {
         let (turn, head) = (node.turn, node.placed.map(|placed| &placed.span.head));
         let mut out = self.free_form();
         out.put("swarm.bot", &*turn.bot);
-        out.put("swarm.tree_id", self.tree.summary.tree_id.to_string());
+        out.put(TREE_ID, self.tree.summary.tree_id.to_string());
         out.put("swarm.turn_id", turn.turn_id.to_string());
         out.put("swarm.trace_id", head.map_or(turn.trace_id, |head| head.trace_id).to_string());
         out.put("swarm.span_id", head.map(|head| head.span_id.to_string()));

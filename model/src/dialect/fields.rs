@@ -39,6 +39,8 @@ pub(crate) enum Field {
     TimeEstimated,
     TraceIdGuessed,
     Revision,
+    /// The tree that another swarm exported the span in.
+    ExportedTree,
     /// Any input, output or error text. It must stay the last field.
     Content,
 }
@@ -173,7 +175,8 @@ impl<'s, 'a> Found<'s, 'a> {
     }
 
     pub fn oddities(&self) -> impl Iterator<Item = &'static Oddities> + use<> {
-        let mut left = self.oddities;
+        // Such a span keeps its producer's name and attributes, but states what it proved to be.
+        let mut left = if self.has(Field::ExportedTree) { 0 } else { self.oddities };
         std::iter::from_fn(move || {
             let producer = producers::ALL.get(left.trailing_zeros() as usize)?;
             left &= left - 1;

@@ -27,6 +27,8 @@ pub const TRACE_ID_GUESSED: &str = "swarm.trace_id_guessed";
 pub const TIME_ESTIMATED: &str = "swarm.time_estimated";
 /// Numbers the copies of a span that is read again as its file grows.
 pub const REVISION: &str = "swarm.revision";
+/// Is on every span that swarm exports.
+pub const TREE_ID: &str = "swarm.tree_id";
 
 /// Longer bot names are cut, since every row repeats one.
 const MAX_NAME_BYTES: usize = 256;

@@ -1,7 +1,7 @@
-//! swarm's own attributes: from its importers, its Hermes plugin and its gateway.
+//! swarm's own attributes: from its importers, its export, its Hermes plugin and its gateway.
 
 use super::{Oddities, Producer};
-use crate::dialect::{Draft, Field, REVISION, TIME_ESTIMATED, TRACE_ID_GUESSED};
+use crate::dialect::{Draft, Field, REVISION, TIME_ESTIMATED, TRACE_ID_GUESSED, TREE_ID};
 use crate::{Kind, Role, routine};
 
 pub(super) const PRODUCER: Producer = Producer {
@@ -9,6 +9,7 @@ pub(super) const PRODUCER: Producer = Producer {
         (Field::TimeEstimated, &[TIME_ESTIMATED]),
         (Field::TraceIdGuessed, &[TRACE_ID_GUESSED]),
         (Field::Revision, &[REVISION]),
+        (Field::ExportedTree, &[TREE_ID]),
         (Field::Purpose, &["swarm.purpose"]),
         (Field::CallCount, &["swarm.llm.call_count"]),
         (Field::Content, &[routine::ATTRIBUTE]),
