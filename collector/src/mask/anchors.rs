@@ -74,8 +74,10 @@ static TABLES: LazyLock<Tables> = LazyLock::new(|| {
                 .push((anchor.as_bytes().to_vec(), kind));
         }
     }
-    // The length of an `AnyValue`, the tag of its string, and the length of that.
-    literals.extend((2..=MAX_FLAG_BYTES).map(|it| (vec![it + 2, 0x0a, it, b'-'], Kind::Flag)));
+    // The length of an `AnyValue`, the tag of its string or its bytes, and the length of those.
+    for tag in [0x0a, 0x3a] {
+        literals.extend((2..=MAX_FLAG_BYTES).map(|it| (vec![it + 2, tag, it, b'-'], Kind::Flag)));
+    }
     literals.dedup();
     Tables {
         sieve: Sieve::new(literals.iter().map(|(literal, _)| &literal[..])),

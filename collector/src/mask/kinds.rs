@@ -128,7 +128,7 @@ pub(super) const SHAPES: &[Shape] = &[
     // URLs: a password, a token in place of the user, and a path that is itself the secret.
     place(
         "", &["://", r":\/\/"],
-        r#"[^\x00-\x20:/"'\\]{0,128}:([^\x00-\x20/"'\\]{1,256}|(?:[0-9]*[A-Za-z]|<escaped-sign>|<not-ascii>)(?:[^\x00-\x20/"'\\]|<escaped-sign>|<not-ascii>){1,64}|[0-9]*[^\x00-\x20/"'\\0-9][^\x00-\x20"'\\]{1,64})@[\w\[$<{%/]"#,
+        r#"[^\x00-\x20:/"'\\]{0,128}:([^\x00-\x20/"'\\]{1,256}|(?:[0-9]*(?:[\x21-\x7e&&[^/"'\\0-9]]|<escaped-sign>)|<not-ascii>)(?:[^\x00-\x20/"'\\]|<escaped-sign>|<not-ascii>){1,64}|[0-9]*[^\x00-\x20/"'\\0-9][^\x00-\x20"'\\]{1,64})@[\w\[$<{%/]"#,
         PASSWORD,
     ),
     place("", &["://"], r"([\w-]{16,256})(?::|:x-oauth-basic)?@", RANDOM),

@@ -35,26 +35,28 @@ pub(super) fn find(text: &[u8], kind_end: usize, found: &mut Vec<Range<usize>>) 
     let mut reached = start;
     while let Some(data) = DATA.find(&text[reached.min(end)..end]) {
         let after_key = Cursor { text, at: reached + data.end() };
-        reached = entries(after_key, may_be_numbered(after_key), found);
+        reached = entries(after_key, is_numbered(after_key), found);
     }
     end
 }
 
-/// Whether a tool may have put a number before this line. If not, a number is an entry's key.
-fn may_be_numbered(Cursor { text, at }: Cursor) -> bool {
-    let starts_line = |at: &usize| matches!(text[..*at], [.., b'\n'] | [.., b'\\', b'n']);
-    let start = (at.saturating_sub(MAX_KEY_BYTES)..at).rfind(starts_line);
-    start.is_none_or(|at| Cursor { text, at }.eat_line_number())
+/// Whether a tool has put a number before the key that ends here. If not, a number is an entry's key.
+fn is_numbered(Cursor { text, at }: Cursor) -> bool {
+    static NUMBERED: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"[0-9](?:\t|\\+t|\||: |→|\\+u2192) *\\*"?(?:data|stringData)\\*"?: ?$"#;
+        Regex::new(pattern).expect("a valid pattern")
+    });
+    NUMBERED.is_match(&text[at.saturating_sub(MAX_KEY_BYTES)..at])
 }
 
 /// Adds the value of each entry of the mapping that starts here. Returns how far it read.
-fn entries(mut cursor: Cursor, may_be_numbered: bool, found: &mut Vec<Range<usize>>) -> usize {
+fn entries(mut cursor: Cursor, is_numbered: bool, found: &mut Vec<Range<usize>>) -> usize {
     let is_json = cursor.eat("{");
     let mut first_indent = None;
     loop {
         let end = cursor.at;
         cursor.eat_while(MAX_KEY_BYTES, |byte| b",\r\n".contains(&byte));
-        let has_number = may_be_numbered && cursor.eat_line_number();
+        let has_number = is_numbered && cursor.eat_line_number();
         // In a diff, a line's mark stands where the other lines have a space.
         let is_marked = !has_number && cursor.eat_any(&["+  ", "-  "]);
         let indent =

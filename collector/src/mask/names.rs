@@ -136,6 +136,7 @@ impl Stem {
     /// Whether there may be such a word in protobuf, where the tag of the field after a string can
     /// look like one more of its letters.
     pub fn may_be_whole(&self, text: &[u8], start: usize) -> bool {
+        // These are the tags of the fields 8 to 15 of a span.
         const LETTERS_THAT_ARE_TAGS: &[u8] = b"AJPZjpz";
         let may_end_string = |end: usize| {
             text.get(end).is_some_and(|next| LETTERS_THAT_ARE_TAGS.contains(next))

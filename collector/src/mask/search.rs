@@ -6,7 +6,8 @@ use itertools::Itertools;
 
 use super::anchors::{self, Anchor, Kind};
 use super::assignments::Assignment;
-use super::extent::MAX_GAP;
+use super::cursor::Cursor;
+use super::extent::{MAX_GAP, eat_gap, is_quote, paired_value};
 use super::kinds::SHAPES;
 use super::names::{Meaning, Name, STEMS};
 use super::shapes::{self, Check, Match};
@@ -30,17 +31,28 @@ pub(super) fn meaning_of_key(key: &[u8]) -> Option<Meaning> {
 /// Whether an anchor may lead to secrets at any distance: in a table, a list or an object.
 pub(super) fn may_reach_far(text: &[u8], anchor: &Anchor) -> bool {
     match anchor.kind {
-        Kind::Name { stem } => {
-            STEMS[usize::from(stem)].name_at(text, anchor.start).is_some_and(|name| {
-                let may_name_list = text[name.bytes.end..].iter().take(MAX_GAP).contains(&b'[');
-                may_name_list || tables::heads_column(text, &name)
-            })
-        }
+        Kind::Name { stem } => STEMS[usize::from(stem)]
+            .name_at(text, anchor.start)
+            .is_some_and(|name| may_name_list(text, &name) || tables::heads_column(text, &name)),
         Kind::Shape { shape, .. } => {
             matches!(SHAPES[usize::from(shape)].check, Check::KubernetesKind | Check::PasswordName)
         }
         Kind::Equals | Kind::Flag => false,
     }
+}
+
+fn may_name_list(text: &[u8], name: &Name) -> bool {
+    let opens_list = |mut cursor: Cursor| {
+        cursor.eat_while(3 * MAX_GAP, |byte| byte != b'[' && !byte.is_ascii_alphanumeric());
+        cursor.eat("[")
+    };
+    let mut after = Cursor { text, at: name.bytes.end };
+    after.eat_if(is_quote);
+    eat_gap(&mut after);
+    // A type may stand between them.
+    text[name.bytes.end..].iter().take(MAX_GAP).contains(&b'[')
+        || opens_list(after)
+        || paired_value(after).is_some_and(opens_list)
 }
 
 fn anchors_in(text: &[u8]) -> Vec<Anchor> {

@@ -104,6 +104,11 @@ impl<'r> Strings<'r> {
         }
     }
 
+    /// Whether all of the request has been passed, which damage prevents.
+    pub fn is_at_end(&self) -> bool {
+        self.open.is_empty()
+    }
+
     /// That of a string in the innermost open message.
     fn role(&self) -> Role {
         match &self.open[..] {

@@ -55,6 +55,8 @@ impl<'r> Survey<'r> {
                 survey.in_long_strings.insert(text, secrets);
             }
         }
+        // What could not be read here must not pass for clean.
+        survey.is_suspect |= !anchors.is_empty() && !strings.is_at_end();
         survey
     }
 

@@ -1,5 +1,7 @@
 use itertools::Itertools;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::common::v1::any_value::Value;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, ArrayValue};
 use opentelemetry_proto::tonic::trace::v1::span::{Event, Link};
 use opentelemetry_proto::tonic::trace::v1::{Span, Status};
 use prost::Message;
@@ -175,7 +177,12 @@ fn a_table_or_a_list_is_followed_past_the_end_of_a_run() {
     let note = "on call for the billing service, ask first ".repeat(3);
     let table = format!("{filler}user,password,notes\n{rows}carl,,\"{note}\"\nroot,{TAIL},none\n");
     let list = format!(r#"{filler}"api_keys":[{}"{}"]"#, r#""unset","#.repeat(40), TAIL.repeat(4));
-    for text in [table, list].map(|text| format!("[INFO] {text}")) {
+    let (gap, items) = (" ".repeat(12), &list[list.find('[').unwrap()..]);
+    let paired = format!(
+        "{filler}{{\"name\": \"API_TOKEN\",\n{gap}\"type\": \"StringList\",\n{gap}\"value\": {items}}}"
+    );
+    let aligned = format!("{filler}api_keys{}= {items}", " ".repeat(46));
+    for text in [table, paired, aligned, list].map(|text| format!("[INFO] {text}")) {
         let stored = if_suspect(&masker, &request([&span(1, "x").with("v", &*text)]));
         assert!(!format!("{:?}", stored.expect(&text)).contains(TAIL), "{text}");
     }
@@ -279,6 +286,24 @@ fn the_name_of_a_secret_is_seen_whichever_field_follows_it() {
         follow(span);
         assert!(!format!("{:?}", if_suspect(&masker, &sent).expect(name)).contains(TAIL), "{name}");
     }
+}
+
+#[test]
+fn a_flag_that_is_sent_as_bytes_is_seen() {
+    let item = |text: &str| AnyValue { value: Some(Value::BytesValue(text.into())) };
+    let values = ["curl", "-u", "bob:Winter2026"].map(item).into();
+    let mut sent = request([&span(1, "x").with("v", 1)]);
+    let last = sent.resource_spans[0].scope_spans[0].spans[0].attributes.last_mut().unwrap();
+    last.value = Some(AnyValue { value: Some(Value::ArrayValue(ArrayValue { values })) });
+    assert!(is_suspect(&Masker::new("key", Secrets::default()), &sent));
+}
+
+#[test]
+fn a_request_that_the_fast_pass_cannot_read_is_suspect() {
+    let overflowing_number = [&[0xa0, 0x06][..], &[0xff; 9], &[0x7f]].concat();
+    let sound = request([&span(1, "x").with("v", format!("sk-ant-{TAIL}"))]).encode_to_vec();
+    let batch = Batch::new([overflowing_number, sound].concat().into(), Envelope::default());
+    assert!(Masker::new("key", Secrets::default()).for_request(&batch.unwrap()).is_some());
 }
 
 #[test]
