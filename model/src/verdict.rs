@@ -50,11 +50,14 @@ impl Verdict {
     fn by_words(error: &str) -> Self {
         let words = clip(error, TELLING_BYTES).to_lowercase();
         let says = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
-        if says(&["timed out", "timed_out", "timeout", "did not answer within"])
+        if says(&["timed out", "timed_out", "did not answer within"])
             || says(&["deadline"]) && says(&["exceeded"])
+            || tells_of(&words, "timeout")
         {
             Self::TimedOut
-        } else if says(&["blocked", "policy_denied", "denied by policy", "the user for approval"]) {
+        } else if says(&["policy_denied", "denied by policy", "the user for approval"])
+            || tells_of(&words, "blocked")
+        {
             Self::Blocked
         } else {
             Self::Failed
@@ -76,6 +79,38 @@ impl Verdict {
         let has_sign = signs.iter().any(|sign| opening.starts_with(sign));
         has_sign.then(|| (Self::by_words(result), result.to_owned()))
     }
+}
+
+/// Whether an error in lower case has a sign as its own word, or in the name of its class or code. The
+/// name of a file, a key or an argument that it complains of says nothing.
+fn tells_of(error: &str, sign: &str) -> bool {
+    const BEFORE_NAMES: [&str; 11] = [
+        "argument",
+        "attribute",
+        "column",
+        "field",
+        "invalid",
+        "key",
+        "keyerror:",
+        "name",
+        "named",
+        "option",
+        "parameter",
+    ];
+    const ENDINGS_OF_CODES: [&str; 5] = ["_by", "_err", "_exceeded", "_exception", "_expired"];
+    let tells = |(previous, word): (&str, &str)| {
+        let Some((before, after)) = word.split_once(sign) else { return false };
+        let is_in_longer_name = match after.as_bytes() {
+            [b'_', ..] => !ENDINGS_OF_CODES.iter().any(|ending| after.starts_with(ending)),
+            [b'.', next, ..] => next.is_ascii_lowercase() && !after.contains("error"),
+            _ => after.starts_with(['=', '/']),
+        };
+        !is_in_longer_name
+            && !before.ends_with('/')
+            && !before.ends_with("un")
+            && !BEFORE_NAMES.contains(&previous)
+    };
+    [""].into_iter().chain(error.split_whitespace()).zip(error.split_whitespace()).any(tells)
 }
 
 /// The members by which a result says that its tool failed. The others are skipped unread.
@@ -175,6 +210,26 @@ mod tests {
         check(r#"{"error": {"message": "No such table"}}"#, failed);
         check(r#"{"output": "0 errors, no timeout", "error": null, "success": true}"#, None);
         check(r#"[{"error": "a row of data"}]"#, None);
+    }
+
+    #[test]
+    fn a_name_that_an_error_complains_of_is_not_its_cause() {
+        for (error, verdict) in [
+            ("TypeError: get() got an unexpected keyword argument 'timeout'", Verdict::Failed),
+            ("FileNotFoundError: /etc/app/timeout.yaml", Verdict::Failed),
+            ("KeyError: 'timeout'", Verdict::Failed),
+            ("no table blocked_users", Verdict::Failed),
+            ("AssertionError: expected the task to be unblocked", Verdict::Failed),
+            ("httpx.ReadTimeout", Verdict::TimedOut),
+            ("func_timeout.exceptions.TimeoutError: too slow", Verdict::TimedOut),
+            ("Error code: 504 - {'type': 'timeout_error'}", Verdict::TimedOut),
+            ("timeout of 5000ms exceeded", Verdict::TimedOut),
+            ("BLOCKED: a dangerous command", Verdict::Blocked),
+            ("net::ERR_BLOCKED_BY_CLIENT", Verdict::Blocked),
+            ("The request was blocked.", Verdict::Blocked),
+        ] {
+            assert_eq!(Verdict::by_words(error), verdict, "{error}");
+        }
     }
 
     #[test]

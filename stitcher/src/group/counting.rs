@@ -143,14 +143,18 @@ pub(super) fn parts(
         above.has_model_call |= held.has_model_call || head.kind == Kind::Llm && !repeats[span];
     }
 
-    // A call with no usage is still a call, unless a span above it has its tokens.
-    let mut is_covered = vec![false; forest.len()];
+    // A call with no usage is still a call, unless a span above it has its tokens. Those of a span
+    // that succeeded are not those of a failed attempt below it.
+    let mut covers = vec![None; forest.len()];
+    let has_failed = |span: usize| forest.head(span).status == Status::Error;
     for &span in &top_down {
         let parent = parents[span].filter(|parent| owner(*parent) == owner(span));
-        is_covered[span] = parent.is_some_and(|parent| counted[parent] || is_covered[parent]);
+        covers[span] =
+            parent.and_then(|parent| covers[parent].or(counted[parent].then_some(parent)));
+        let is_covered = covers[span].is_some_and(|cover| has_failed(cover) || !has_failed(span));
         let is_lowest = !below[span].has_model_call && !below[span].usage.is_known();
         counted[span] |=
-            forest.head(span).kind == Kind::Llm && !repeats[span] && is_lowest && !is_covered[span];
+            forest.head(span).kind == Kind::Llm && !repeats[span] && is_lowest && !is_covered;
     }
     let part = |span: usize| match (counted[span], repeats[span], turns.is_wrapper[span]) {
         (true, ..) => Part::ModelCall,

@@ -125,3 +125,16 @@ fn a_failed_call_that_two_instrumentors_saw_counts_once() {
     let totals = trees(&spans)[0].summary.totals;
     assert_eq!((totals.llm_calls, totals.errors), (2, 1));
 }
+
+#[test]
+fn failed_attempts_are_calls_though_only_the_span_around_them_has_tokens() {
+    let mut spans = turn(1, "planner", ("Go.", "Done."), (0.0, 1.0));
+    let attempt =
+        |id, start| span(Kind::Llm, id, "attempt").under(&spans[1]).during(start, start + 0.01);
+    spans.extend([attempt(2, 0.01).failed(), attempt(3, 0.03).failed(), attempt(4, 0.05)]);
+    let totals = trees(&spans)[0].summary.totals;
+    assert_eq!(
+        (totals.llm_calls, totals.calls_without_usage, totals.usage.total()),
+        (3, 0, Some(100))
+    );
+}
