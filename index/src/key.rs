@@ -161,6 +161,7 @@ fn keys_of_turn(stored: &StoredTurn) -> Vec<Key> {
         mark(facts.may_have_twin() || facts.repeat_of.is_some(), Mark::Inferable),
         mark(facts.is_long_transcript(), Mark::LongTranscript),
     ];
+    // `collect` cannot know the number, and would allocate several times.
     let mut present = Vec::with_capacity(USUAL_KEYS);
     keys.into_iter().flatten().for_each(|key| present.push(key));
     present

@@ -84,3 +84,60 @@ fn check_lookups<T>(fill: impl FnOnce(&Store, &[Span], &[Span]) -> T) {
     assert!(late[0]["attributes"].as_str().unwrap().contains("tier"), "{late:?}");
     assert_eq!(store.value("SELECT count(*) FROM spans WHERE attributes ? 'user'"), 8);
 }
+
+fn with_scores() -> Store {
+    let scores = [
+        json!(0.5),
+        json!(1),
+        json!(2.5),
+        json!(3),
+        json!("none"),
+        json!(9_007_199_254_740_993_i64),
+    ];
+    let spans =
+        Vec::from_iter((1..).zip(scores).map(|(id, score)| span(id, "judge").with("score", score)));
+    let store = Store::new();
+    store.import(&store.file("scores.pb", request(&spans).encode_to_vec()));
+    store
+}
+
+#[test]
+fn a_json_value_is_a_number_whether_it_was_sent_as_an_integer_or_a_float() {
+    let store = with_scores();
+    for (condition, count) in [
+        ("score > 0", 5),
+        ("0.6 < score", 4),
+        ("score BETWEEN 1 AND 3", 3),
+        ("score IN (1, 2.5)", 2),
+        ("score * 2 = 1", 1),
+        ("(score)::int8 = 2", 1),
+        ("(score)::float < 2", 2),
+        ("score = 9007199254740993", 1),
+        ("score = 9007199254740994", 0),
+        ("score = 'none'", 1),
+    ] {
+        let direct = format!("spans WHERE {}", condition.replace("score", "(attributes->'score')"));
+        let passed_on =
+            format!("(SELECT attributes->'score' AS score FROM spans) WHERE {condition}");
+        for rows in [direct, passed_on] {
+            assert_eq!(store.value(&format!("SELECT count(*) FROM {rows}")), count, "{rows}");
+        }
+    }
+    for query in [
+        "SELECT 1 FROM spans ORDER BY attributes->'score'",
+        "SELECT max(attributes->'score') FROM spans",
+    ] {
+        assert!(store.fail(&["sql", query]).contains("::float"), "{query}");
+    }
+}
+
+#[test]
+fn every_column_of_a_result_can_be_written_and_told_apart() {
+    let store = with_scores();
+    let query = "SELECT a.attributes->'score' AS score, a.name, b.name FROM spans a JOIN spans b USING (span_id) ORDER BY a.span_id LIMIT 1";
+    assert_eq!(store.sql(query), [json!({"score": "0.5", "a.name": "judge", "b.name": "judge"})]);
+    assert_eq!(
+        store.run(&["sql", "--format=csv", query]),
+        "score,a.name,b.name\n0.5,judge,judge\n"
+    );
+}

@@ -38,6 +38,7 @@ fn copies_and_senders_are_merged_as_swarm_merges_them() {
     collector.send(&request(&team()));
     collector.send(&request(&team()));
     collector.send(&request([&call().tokens(1, 1)]));
+    collector.send(&request([&chat(8).tokens(5, 1).open_since(0.0), &chat(8).tokens(500, 9)]));
     send_as("ann", &[call().with("gen_ai.usage.input_tokens", 70)]);
     send_as("bob", &[call().tokens(500, 50)]);
     collector.stop();

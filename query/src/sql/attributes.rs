@@ -27,7 +27,7 @@ impl Attributes<'_> {
         if copies.is_empty() {
             return Ok(Vec::new());
         }
-        let adds_nothing = part.copy_test(self.keys)?;
+        let adds_nothing = part.adds_no_attribute(self.keys)?;
         let spans = copies.chunk_by(|left, right| left.0 == right.0);
         let differing =
             spans.filter(|pairs| !pairs.iter().all(|(first, copy)| adds_nothing(*first, *copy)));

@@ -81,7 +81,7 @@ impl Part {
 
     /// A quick test of two of its records, which is true only if the second has no attribute with
     /// these keys, or has just the same ones as the first.
-    pub fn copy_test(&self, keys: &[String]) -> Result<impl Fn(Seq, Seq) -> bool + use<>> {
+    pub fn adds_no_attribute(&self, keys: &[String]) -> Result<impl Fn(Seq, Seq) -> bool + use<>> {
         let Range { start, end } = self.seqs();
         let has_gaps = self.records() < end - start;
         let shared = if has_gaps { None } else { SharedBodies::of(self, keys, None)? };

@@ -81,7 +81,7 @@ impl<'a> Reading<'a> {
                 Some(attributes) => attributes.emit_whole(
                     batch[BODY].as_string().clone(),
                     |row| &rows::seqs(&batch)[row..=row],
-                    |run, objects| self.emit_rows(&part_of(&batch, run), &[], Some(objects)),
+                    |run, objects| self.emit_rows(&rows_of(&batch, run), &[], Some(objects)),
                 ),
             };
             if !wants_more? {
@@ -104,13 +104,14 @@ impl<'a> Reading<'a> {
         let firsts = Vec::from_iter(blends.iter().map(|records| records[0]));
         let all = BooleanBuffer::new_set(firsts.len());
         let (is_kept, callers) = self.choose(&batch, &firsts, all)?;
+        // Only `spans` has attributes, and it keeps every row, so those still match `blends`.
         let batch = filter_record_batch(&batch, &is_kept)?;
         match self.attributes() {
             None => self.emit_rows(&batch, &callers, None),
             Some(attributes) => attributes.emit_whole(
                 attributes.of_copies(&blends)?,
                 |row| blends[row],
-                |run, objects| self.emit_rows(&part_of(&batch, run), &[], Some(objects)),
+                |run, objects| self.emit_rows(&rows_of(&batch, run), &[], Some(objects)),
             ),
         }
     }
@@ -154,7 +155,7 @@ impl<'a> Reading<'a> {
 
     /// The rows of a stored batch that stand for a span, and may pass the query's filters.
     fn kept_rows(&self, batch: &RecordBatch, skipped: &Skipped) -> Result<BooleanBuffer> {
-        let mut is_kept = skipped.others_among(rows::seqs(batch));
+        let mut is_kept = skipped.kept_among(rows::seqs(batch));
         if self.calls.is_none() {
             only_logged(batch).for_each(|row| is_kept.set_bit(row, false));
         }
@@ -200,25 +201,25 @@ impl<'a> Reading<'a> {
 struct Skipped {
     first: Seq,
     /// A bit for each of its records. There are none if no record is skipped.
-    are_others: Option<BooleanBuffer>,
+    are_kept: Option<BooleanBuffer>,
 }
 
 impl Skipped {
     fn among<'s>(all: &Range<Seq>, skipped: impl Iterator<Item = &'s Seq>) -> Self {
-        let mut are_others = None;
+        let mut are_kept = None;
         for seq in skipped {
-            let bits = are_others.get_or_insert_with(|| all_set((all.end - all.start) as usize));
+            let bits = are_kept.get_or_insert_with(|| all_set((all.end - all.start) as usize));
             bits.set_bit((seq - all.start) as usize, false);
         }
-        Self { first: all.start, are_others: are_others.map(BooleanBufferBuilder::build) }
+        Self { first: all.start, are_kept: are_kept.map(BooleanBufferBuilder::build) }
     }
 
     /// For each of some records, whether it is not skipped.
-    fn others_among(&self, seqs: &[Seq]) -> BooleanBufferBuilder {
-        let Some(are_others) = &self.are_others else { return all_set(seqs.len()) };
-        let is_other = |row: usize| are_others.value((seqs[row] - self.first) as usize);
+    fn kept_among(&self, seqs: &[Seq]) -> BooleanBufferBuilder {
+        let Some(are_kept) = &self.are_kept else { return all_set(seqs.len()) };
+        let is_kept = |row: usize| are_kept.value((seqs[row] - self.first) as usize);
         let mut bits = BooleanBufferBuilder::new(seqs.len());
-        bits.append_buffer(&BooleanBuffer::collect_bool(seqs.len(), is_other));
+        bits.append_buffer(&BooleanBuffer::collect_bool(seqs.len(), is_kept));
         bits
     }
 }
@@ -248,7 +249,7 @@ fn may_equal(column: &ArrayRef, text: &str) -> Result<BooleanBuffer> {
     Ok(eq(column, &StringArray::new_scalar(text))?.values().clone())
 }
 
-fn part_of(batch: &RecordBatch, rows: Range<usize>) -> RecordBatch {
+fn rows_of(batch: &RecordBatch, rows: Range<usize>) -> RecordBatch {
     batch.slice(rows.start, rows.len())
 }
 

@@ -5,6 +5,7 @@
 //! to end this process.
 
 mod attribute_keys;
+mod json_values;
 mod link;
 mod output;
 pub(super) mod planning;

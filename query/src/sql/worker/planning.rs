@@ -2,22 +2,25 @@
 
 use std::sync::Arc;
 
+use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableScan};
+use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, SessionState};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion_functions_json::functions::json_union_to_text;
 use itertools::Itertools;
 use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::clip;
 
 use super::attribute_keys::AttributeKeys;
+use super::json_values::{JsonNumbers, is_json_value, refuse_unclear_uses};
 use super::provider::{Provider, Reads};
 use super::{Link, threads};
 use crate::sql::protocol::Query;
@@ -65,6 +68,7 @@ pub(in crate::sql) async fn plan(
     query: &Query,
     reads: Reads,
 ) -> Result<(SessionState, Arc<dyn ExecutionPlan>)> {
+    context.register_function_rewrite(Arc::new(JsonNumbers))?;
     datafusion_functions_json::register_all(&mut context)?;
     let reads = Arc::new(reads);
     for table in tables::all() {
@@ -78,7 +82,8 @@ pub(in crate::sql) async fn plan(
     if let Some(keys) = AttributeKeys::of(&plan)? {
         state.config_mut().set_extension(Arc::new(keys));
     }
-    let plan = state.optimize(&plan)?;
+    let plan = state.optimize(&with_writable_columns(plan)?)?;
+    refuse_unclear_uses(&plan)?;
     // Operators gather rows into batches of 8,192 however large they are, and a prompt can be 1 MB.
     if reads_bodies(&plan)? {
         let rows = (query.memory_bytes / MEMORY_FOR_A_BULKY_ROW).clamp(2, 128);
@@ -88,6 +93,26 @@ pub(in crate::sql) async fn plan(
     }
     let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
     Ok((state, plan))
+}
+
+/// No format can write a JSON value as it is held, so one becomes its text. Columns of one name get
+/// their tables' names too, since a reader of JSON would keep only the last.
+fn with_writable_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let schema = plan.schema().clone();
+    let uses = schema.fields().iter().map(|field| field.name()).counts();
+    let writable = |column: Column| {
+        let name = if uses[&column.name] > 1 { column.flat_name() } else { column.name.clone() };
+        match Expr::Column(column) {
+            value if is_json_value(&value, &schema) => json_union_to_text(value).alias(name),
+            Expr::Column(column) if column.name == name => Expr::Column(column),
+            other => other.alias(name),
+        }
+    };
+    let columns = Vec::from_iter(schema.columns().into_iter().map(writable));
+    match columns.iter().all(|it| matches!(it, Expr::Column(_))) {
+        true => Ok(plan),
+        false => LogicalPlanBuilder::new(plan).project(columns)?.build(),
+    }
 }
 
 fn reads_bodies(plan: &LogicalPlan) -> Result<bool> {
@@ -137,7 +162,7 @@ fn refuse_similar_to(plan: &LogicalPlan) -> Result<()> {
     plan.apply_with_subqueries(|node| node.apply_expressions(|root| root.apply(check))).map(drop)
 }
 
-fn refusal(cause: &str, hint: &str) -> DataFusionError {
+pub(super) fn refusal(cause: &str, hint: &str) -> DataFusionError {
     Error::from(Problem::input(cause).hint(hint)).into()
 }
 
