@@ -33,6 +33,20 @@ const UNSPACED_VALUE: &str = concat!(
     r"([!#-&(-+\--\[\]-_a-~]+)",
 );
 
+/// A user, a password and the start of a host. Digits after a colon may also be a port, so a password
+/// that starts with them is taken only if it does not look like the rest of such an address.
+const URL_PASSWORD: &str = concat!(
+    r#"[^\x00-\x20:/"'\\]{0,128}:("#,
+    // With no escape and no slash.
+    r"<in-url>{1,256}",
+    // With escapes. Its first character, or its first after digits, is none that ends a port.
+    r#"|(?:[0-9]*(?:[\x21-\x7e&&[^/"'\\0-9)\],;?#]]|<escaped-sign>)|[)\],;?#]|<not-ascii>)"#,
+    r"(?:<in-url>|<escaped-sign>|<not-ascii>){1,64}",
+    // With slashes, as base64 has, but none straight after digits.
+    r#"|[0-9]*[^\x00-\x20/"'\\0-9][^\x00-\x20"'\\]{1,64}"#,
+    r")@[\w\[$<{%/]",
+);
+
 const fn key(anchors: Anchors, after: &'static str) -> Shape {
     Shape { anchors, before: "", after, check: Check::Key }
 }
@@ -126,11 +140,7 @@ pub(super) const SHAPES: &[Shape] = &[
     place("", &["$2a$", "$2b$", "$2y$", "$6$", "$apr1$"], r"([A-Za-z0-9./=]+\$[A-Za-z0-9./$]{20,})", Check::Group),
 
     // URLs: a password, a token in place of the user, and a path that is itself the secret.
-    place(
-        "", &["://", r":\/\/"],
-        r#"[^\x00-\x20:/"'\\]{0,128}:([^\x00-\x20/"'\\]{1,256}|(?:[0-9]*(?:[\x21-\x7e&&[^/"'\\0-9]]|<escaped-sign>)|<not-ascii>)(?:[^\x00-\x20/"'\\]|<escaped-sign>|<not-ascii>){1,64}|[0-9]*[^\x00-\x20/"'\\0-9][^\x00-\x20"'\\]{1,64})@[\w\[$<{%/]"#,
-        PASSWORD,
-    ),
+    place("", &["://", r":\/\/"], URL_PASSWORD, PASSWORD),
     place("", &["://"], r"([\w-]{16,256})(?::|:x-oauth-basic)?@", RANDOM),
     place(
         r"(?:[/.]|web)", &["hook"],

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::bytes::Regex;
 
 use super::assignments::Assignment;
@@ -40,13 +41,15 @@ pub(super) fn find(text: &[u8], kind_end: usize, found: &mut Vec<Range<usize>>) 
     end
 }
 
-/// Whether a tool has put a number before the key that ends here. If not, a number is an entry's key.
+/// Whether a tool has put a number on the line of the key that ends here. If not, a number at the
+/// start of a later line is an entry's key.
 fn is_numbered(Cursor { text, at }: Cursor) -> bool {
-    static NUMBERED: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"[0-9](?:\t|\\+t|\||: |→|\\+u2192) *\\*"?(?:data|stringData)\\*"?: ?$"#;
-        Regex::new(pattern).expect("a valid pattern")
-    });
-    NUMBERED.is_match(&text[at.saturating_sub(MAX_KEY_BYTES)..at])
+    let starts_line = |at: &usize| matches!(text[..*at], [.., b'\n'] | [.., b'\\', b'n']);
+    // A text's first line may begin anywhere, as it does inside a string of JSON.
+    let before_key = (at.saturating_sub(MAX_KEY_BYTES)..at).rev();
+    before_key
+        .take_while_inclusive(|at| !starts_line(at))
+        .any(|at| Cursor { text, at }.eat_line_number())
 }
 
 /// Adds the value of each entry of the mapping that starts here. Returns how far it read.

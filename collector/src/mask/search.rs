@@ -42,17 +42,19 @@ pub(super) fn may_reach_far(text: &[u8], anchor: &Anchor) -> bool {
 }
 
 fn may_name_list(text: &[u8], name: &Name) -> bool {
+    // A gap, a sign such as `=`, and another gap.
+    const MAX_BYTES_BEFORE_LIST: usize = 3 * MAX_GAP;
     let opens_list = |mut cursor: Cursor| {
-        cursor.eat_while(3 * MAX_GAP, |byte| byte != b'[' && !byte.is_ascii_alphanumeric());
+        cursor
+            .eat_while(MAX_BYTES_BEFORE_LIST, |byte| byte != b'[' && !byte.is_ascii_alphanumeric());
         cursor.eat("[")
     };
     let mut after = Cursor { text, at: name.bytes.end };
     after.eat_if(is_quote);
     eat_gap(&mut after);
-    // A type may stand between them.
-    text[name.bytes.end..].iter().take(MAX_GAP).contains(&b'[')
-        || opens_list(after)
-        || paired_value(after).is_some_and(opens_list)
+    // This allows for a type between the two, as in `keys: Keys = [`.
+    let is_list_near = text[name.bytes.end..].iter().take(MAX_GAP).contains(&b'[');
+    is_list_near || opens_list(after) || paired_value(after).is_some_and(opens_list)
 }
 
 fn anchors_in(text: &[u8]) -> Vec<Anchor> {

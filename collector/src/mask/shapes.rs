@@ -17,7 +17,7 @@ const MAX_BEFORE_BYTES: usize = 240;
 
 /// Abbreviations for the patterns. Each allows for the escapes of JSON inside JSON, and none lets a
 /// secret hold a double quote or part of an escape, so masking leaves JSON valid.
-const ABBREVIATIONS: [(&str, &str); 12] = [
+const ABBREVIATIONS: [(&str, &str); 13] = [
     // One argument of a command, as the secret.
     ("<argument>", r#"(?:\\*'([^'"\\\n]+)|\\*"([^"\\\n]+)|([^\s"'`\\-][^\s"'`\\]*))"#),
     ("<string>", r#"\\*["']([^"'\\\n]+)\\*["']"#),
@@ -36,6 +36,7 @@ const ABBREVIATIONS: [(&str, &str); 12] = [
     ),
     // Straight after the anchor, which the pattern cannot see, this means that no letter follows.
     ("<word-ends>", r"\B"),
+    ("<in-url>", r#"[^\x00-\x20/"'\\]"#),
     ("<plain>", r#"[^\x00-\x20"'`\\]"#),
 ];
 

@@ -20,6 +20,8 @@ const LONG_BYTES: usize = 512;
 pub(super) struct Survey<'r> {
     /// False only if no rule finds a secret in it.
     pub is_suspect: bool,
+    /// Whether some of its strings could not be reached.
+    is_partial: bool,
     /// The secrets in each long string that has any.
     in_long_strings: HashMap<&'r [u8], Vec<Range<usize>>>,
 }
@@ -56,14 +58,17 @@ impl<'r> Survey<'r> {
             }
         }
         // What could not be read here must not pass for clean.
-        survey.is_suspect |= !anchors.is_empty() && !strings.is_at_end();
+        survey.is_partial = !anchors.is_empty() && !strings.is_at_end();
+        survey.is_suspect |= survey.is_partial;
         survey
     }
 
     /// The secrets in one of the request's strings.
     pub fn secrets_in(&self, text: &[u8]) -> Vec<Range<usize>> {
         match text.len() {
-            LONG_BYTES.. => self.in_long_strings.get(text).cloned().unwrap_or_default(),
+            LONG_BYTES.. if !self.is_partial => {
+                self.in_long_strings.get(text).cloned().unwrap_or_default()
+            }
             _ => secrets_in(text),
         }
     }
