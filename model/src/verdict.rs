@@ -1,6 +1,9 @@
 //! What went wrong with a span, by one rule for every format.
 
+use std::sync::LazyLock;
+
 use bitcode::{Decode, Encode};
+use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -13,6 +16,25 @@ const TELLING_BYTES: usize = 400;
 const TIMEOUT_EXIT_CODE: i64 = 124;
 /// The exit code of a command that SIGINT ended.
 const INTERRUPT_EXIT_CODE: i64 = 130;
+
+/// The names that an error may complain of. They say nothing about its cause.
+static NAMES: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r#"(?x-u)
+        # A path, a file or a flag.
+        /[\w.-]+/[\w./-]*
+        | [\w-]+\.(?:cfg|conf|csv|go|ini|js|json|log|md|py|rs|sh|sql|toml|ts|txt|ya?ml)\b
+        | \s--?[a-z][\w-]*
+        # An argument in a line of code, or a command that is missing.
+        | [(,]\ ?\w+=
+        | \w+:\ (?:command\ )?not\ found
+        # What is said to be a name.
+        | \b(?i:argument|attribute|column|field|invalid|named|option|parameter|table)s?:?\ ['"`]?[a-z][\w.-]*
+        | \b(?i:key|keyerror|name):?\ ['"`][\w.-]+
+        # This only looks like a cause.
+        | (?i:unblocked)
+    "#;
+    Regex::new(pattern).expect("a valid pattern")
+});
 
 named_enum! {
     /// A tool's result can give one while its span's status is OK.
@@ -48,16 +70,13 @@ impl Verdict {
     }
 
     fn by_words(error: &str) -> Self {
-        let words = clip(error, TELLING_BYTES).to_lowercase();
+        let words = NAMES.replace_all(clip(error, TELLING_BYTES), " ").to_lowercase();
         let says = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
-        if says(&["timed out", "timed_out", "did not answer within"])
+        if says(&["timeout", "timed out", "timed_out", "did not answer within"])
             || says(&["deadline"]) && says(&["exceeded"])
-            || tells_of(&words, "timeout")
         {
             Self::TimedOut
-        } else if says(&["policy_denied", "denied by policy", "the user for approval"])
-            || tells_of(&words, "blocked")
-        {
+        } else if says(&["blocked", "policy_denied", "denied by policy", "the user for approval"]) {
             Self::Blocked
         } else {
             Self::Failed
@@ -79,38 +98,6 @@ impl Verdict {
         let has_sign = signs.iter().any(|sign| opening.starts_with(sign));
         has_sign.then(|| (Self::by_words(result), result.to_owned()))
     }
-}
-
-/// Whether an error in lower case has a sign as its own word, or in the name of its class or code. The
-/// name of a file, a key or an argument that it complains of says nothing.
-fn tells_of(error: &str, sign: &str) -> bool {
-    const BEFORE_NAMES: [&str; 11] = [
-        "argument",
-        "attribute",
-        "column",
-        "field",
-        "invalid",
-        "key",
-        "keyerror:",
-        "name",
-        "named",
-        "option",
-        "parameter",
-    ];
-    const ENDINGS_OF_CODES: [&str; 5] = ["_by", "_err", "_exceeded", "_exception", "_expired"];
-    let tells = |(previous, word): (&str, &str)| {
-        let Some((before, after)) = word.split_once(sign) else { return false };
-        let is_in_longer_name = match after.as_bytes() {
-            [b'_', ..] => !ENDINGS_OF_CODES.iter().any(|ending| after.starts_with(ending)),
-            [b'.', next, ..] => next.is_ascii_lowercase() && !after.contains("error"),
-            _ => after.starts_with(['=', '/']),
-        };
-        !is_in_longer_name
-            && !before.ends_with('/')
-            && !before.ends_with("un")
-            && !BEFORE_NAMES.contains(&previous)
-    };
-    [""].into_iter().chain(error.split_whitespace()).zip(error.split_whitespace()).any(tells)
 }
 
 /// The members by which a result says that its tool failed. The others are skipped unread.
@@ -220,13 +207,24 @@ mod tests {
             ("KeyError: 'timeout'", Verdict::Failed),
             ("no table blocked_users", Verdict::Failed),
             ("AssertionError: expected the task to be unblocked", Verdict::Failed),
+            ("Missing required argument: timeout", Verdict::Failed),
+            ("unrecognized arguments: --timeout", Verdict::Failed),
+            ("sh: timeout: command not found", Verdict::Failed),
+            ("in get(url, timeout=5): ConnectionRefusedError", Verdict::Failed),
+            ("blocked-users.csv not found", Verdict::Failed),
             ("httpx.ReadTimeout", Verdict::TimedOut),
+            ("TaskRunTimeoutError", Verdict::TimedOut),
+            ("gevent.timeout.Timeout: 30 seconds", Verdict::TimedOut),
+            ("Operation exceeded timeout=30s", Verdict::TimedOut),
+            ("Timeout/connection error", Verdict::TimedOut),
+            ("TIMEOUT_REACHED", Verdict::TimedOut),
             ("func_timeout.exceptions.TimeoutError: too slow", Verdict::TimedOut),
             ("Error code: 504 - {'type': 'timeout_error'}", Verdict::TimedOut),
             ("timeout of 5000ms exceeded", Verdict::TimedOut),
             ("BLOCKED: a dangerous command", Verdict::Blocked),
             ("net::ERR_BLOCKED_BY_CLIENT", Verdict::Blocked),
             ("The request was blocked.", Verdict::Blocked),
+            ("API key blocked", Verdict::Blocked),
         ] {
             assert_eq!(Verdict::by_words(error), verdict, "{error}");
         }

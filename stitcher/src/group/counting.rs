@@ -150,7 +150,7 @@ pub(super) fn parts(
     for &span in &top_down {
         let parent = parents[span].filter(|parent| owner(*parent) == owner(span));
         covers[span] =
-            parent.and_then(|parent| covers[parent].or(counted[parent].then_some(parent)));
+            parent.and_then(|parent| counted[parent].then_some(parent).or(covers[parent]));
         let is_covered = covers[span].is_some_and(|cover| has_failed(cover) || !has_failed(span));
         let is_lowest = !below[span].has_model_call && !below[span].usage.is_known();
         counted[span] |=
