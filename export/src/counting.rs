@@ -4,19 +4,39 @@
 //! an agent's calls after its total. The first is then no model call here, but the target cannot be
 //! told so.
 
+use std::iter::successors;
+
 use foldhash::HashMap;
 use itertools::Itertools;
-use swarm_model::{Head, Kind};
-use swarm_stitcher::TurnId;
+use swarm_model::{Head, Kind, SpanId};
+use swarm_stitcher::{Placed, TurnId};
 
+use crate::node::Node;
 use crate::placement::Planned;
 
-/// Input and output.
-type Tokens = [i64; 2];
+#[derive(Clone, Copy, PartialEq)]
+struct Tokens {
+    input: i64,
+    output: i64,
+}
+
+impl Tokens {
+    fn of(Head { usage, .. }: &Head) -> Option<Self> {
+        let (input, output) = (usage.input_tokens.unwrap_or(0), usage.output_tokens.unwrap_or(0));
+        usage.is_known().then_some(Self { input, output })
+    }
+
+    /// Nothing, if they do not fit.
+    fn without(self, other: Self) -> Option<Self> {
+        let (input, output) = (self.input - other.input, self.output - other.output);
+        (input >= 0 && output >= 0).then_some(Self { input, output })
+    }
+}
 
 /// A span that went to the target with tokens, and is no longer a model call.
 struct Outdated {
     position: usize,
+    span_id: SpanId,
     /// Its tokens that no model call has been found for.
     unmatched: Tokens,
     /// Whether it is the sum of several calls, and not a record of one.
@@ -24,43 +44,57 @@ struct Outdated {
 }
 
 impl Outdated {
-    fn covers(&self, call: Tokens) -> bool {
-        let is_within = call[0] <= self.unmatched[0] && call[1] <= self.unmatched[1];
-        call == self.unmatched || self.is_total && is_within
+    /// Takes a call's tokens for some of its own, if it can have counted them.
+    fn absorb(&mut self, call: &Node<'_>, tokens: Tokens) -> bool {
+        let is_same = tokens == self.unmatched;
+        let may_hold = is_same || self.is_total && is_step_of(call, self.span_id);
+        let rest = self.unmatched.without(tokens).filter(|_| may_hold);
+        self.unmatched = rest.unwrap_or(self.unmatched);
+        rest.is_some()
     }
 }
 
+/// Takes the tokens off each model call that an outdated span has counted.
 pub(crate) fn count_once(planned: &mut [Planned<'_>]) {
     let mut by_turn = outdated_by_turn(planned);
     if by_turn.is_empty() {
         return;
     }
     // The calls that went without their tokens come first, since they rely on an outdated span.
-    let (gone, unsent): (Vec<_>, Vec<_>) =
+    let (delivered, unsent): (Vec<_>, Vec<_>) =
         uncounted_calls(planned).partition(|(at, _)| planned[*at].placement.is_delivered);
-    for (position, tokens) in gone.into_iter().chain(unsent) {
-        let Planned { node, placement, .. } = &planned[position];
+    for (position, tokens) in delivered.into_iter().chain(unsent) {
+        let call = &planned[position];
         // One that the target lost is sent with its tokens again only if a call relies on it.
-        let will_count = |it: &&mut Outdated| {
-            let Planned { node: own, placement: its, .. } = &planned[it.position];
-            its.is_delivered || own.is_counted || placement.is_delivered
+        let will_count = |outdated: &&mut Outdated| {
+            let Planned { node, placement, .. } = &planned[outdated.position];
+            placement.is_delivered || node.carries_tokens || call.placement.is_delivered
         };
-        let outdated = by_turn.get_mut(&node.turn.turn_id).into_iter().flatten();
-        if let Some(cover) = outdated.filter(will_count).find(|it| it.covers(tokens)) {
-            cover.unmatched = [0, 1].map(|side| cover.unmatched[side] - tokens[side]);
-            planned[position].node.is_counted = false;
-            planned[cover.position].node.is_counted = true;
+        let of_turn = by_turn.get_mut(&call.node.turn.turn_id).into_iter().flatten();
+        let absorbing = |it: &mut Outdated| it.absorb(&call.node, tokens).then_some(it.position);
+        if let Some(outdated) = of_turn.filter(will_count).find_map(absorbing) {
+            planned[position].node.carries_tokens = false;
+            planned[outdated].node.carries_tokens = true;
         }
     }
 }
 
-/// Records of one call come before totals, which would cover that call too.
+/// Whether a call is below a span, with no tool between them. A total lacks what tools do inside.
+fn is_step_of(call: &Node<'_>, span_id: SpanId) -> bool {
+    let above = |placed: &&Placed| placed.parent.map(|parent| &call.tree.spans[parent]);
+    let heads = successors(call.placed, above).map(|placed| &placed.span.head);
+    heads.take_while_inclusive(|head| head.kind != Kind::Tool).any(|head| head.span_id == span_id)
+}
+
+/// Records of one call come before totals, which would absorb that call too.
 fn outdated_by_turn(planned: &[Planned<'_>]) -> HashMap<TurnId, Vec<Outdated>> {
     let outdated =
         planned.iter().enumerate().filter_map(|(position, Planned { node, placement, .. })| {
-            let head = &node.placed.filter(|_| placement.has_tokens && !node.is_counted)?.span.head;
+            let head =
+                &node.placed.filter(|_| placement.has_tokens && !node.carries_tokens)?.span.head;
             let is_total = !matches!(head.kind, Kind::Llm | Kind::Embedding);
-            Some((node.turn.turn_id, Outdated { position, unmatched: tokens_of(head)?, is_total }))
+            let (span_id, unmatched) = (head.span_id, Tokens::of(head)?);
+            Some((node.turn.turn_id, Outdated { position, span_id, unmatched, is_total }))
         });
     let mut by_turn = HashMap::<_, Vec<_>>::default();
     for (turn, span) in outdated.sorted_by_key(|(_, span)| span.is_total) {
@@ -74,10 +108,6 @@ fn uncounted_calls(planned: &[Planned<'_>]) -> impl Iterator<Item = (usize, Toke
     planned.iter().enumerate().filter_map(|(position, Planned { node, placement, .. })| {
         let call =
             node.model_call().filter(|_| !(placement.is_delivered && placement.has_tokens))?;
-        Some((position, tokens_of(&call.span.head)?))
+        Some((position, Tokens::of(&call.span.head)?))
     })
-}
-
-fn tokens_of(Head { usage, .. }: &Head) -> Option<Tokens> {
-    usage.is_known().then(|| [usage.input_tokens, usage.output_tokens].map(|it| it.unwrap_or(0)))
 }

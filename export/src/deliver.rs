@@ -30,7 +30,7 @@ pub(crate) async fn deliver(
         block_in_place(|| ledger.note_failure(failure))?;
         // The step is to be made again, and will count these then.
         tally.trees_unsettled = 0;
-        // It will find nothing new in those that went whole.
+        // The next try skips the trees that went whole, so they are counted now.
         let went_whole = |it: &&Handled| {
             it.is_whole && taken.contains(&it.queued.tree) && !refused.contains(&it.queued.tree)
         };

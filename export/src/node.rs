@@ -16,7 +16,7 @@ pub(crate) struct Node<'t> {
     pub is_turn: bool,
     /// Whether it goes as a model call, with its tokens. At first that is what the tree says, but
     /// the target may have them already from another record of the call, or lack them.
-    pub is_counted: bool,
+    pub carries_tokens: bool,
     /// The position of its parent, which comes earlier in the list of nodes.
     pub parent: Option<usize>,
 }
@@ -28,8 +28,8 @@ pub(crate) fn nodes(tree: &Tree) -> Vec<Node<'_>> {
         path.truncate(line.depth);
         let (position, placed) = (nodes.len(), line.span.map(|at| &tree.spans[at]));
         let (turn, parent) = (&tree.turns[line.turn], path.last().copied());
-        let is_counted = placed.is_some_and(|placed| placed.is_model_call);
-        let node = Node { tree, turn, placed, is_turn: line.is_turn, is_counted, parent };
+        let carries_tokens = placed.is_some_and(|placed| placed.is_model_call);
+        let node = Node { tree, turn, placed, is_turn: line.is_turn, carries_tokens, parent };
         match placed.filter(|_| line.is_turn) {
             // The turn is a lone model or tool call, which the next line exports below this stand-in.
             Some(own) if matches!(own.span.head.kind, Kind::Llm | Kind::Tool) => {
@@ -55,10 +55,13 @@ impl<'t> Node<'t> {
     /// The kind to export. Of several spans that describe one piece of work, only one has its kind.
     pub fn kind(&self) -> Kind {
         let Some(placed) = self.placed else { return Kind::Agent };
+        let is_second_record = placed.is_repeat || placed.is_model_call;
+        if is_second_record && !self.carries_tokens {
+            return Kind::Chain;
+        }
         match placed.span.head.kind {
-            _ if (placed.is_repeat || placed.is_model_call) && !self.is_counted => Kind::Chain,
             kind @ (Kind::Embedding | Kind::Retriever) => kind,
-            _ if self.is_counted => Kind::Llm,
+            _ if self.carries_tokens => Kind::Llm,
             _ if self.is_turn => Kind::Agent,
             Kind::Agent | Kind::Llm | Kind::Other => Kind::Chain,
             kind => kind,
@@ -71,7 +74,7 @@ impl<'t> Node<'t> {
     }
 
     pub fn model_call(&self) -> Option<&'t Placed> {
-        self.placed.filter(|_| self.is_counted)
+        self.placed.filter(|_| self.carries_tokens)
     }
 
     pub fn usage(&self) -> Usage {

@@ -145,6 +145,22 @@ fn calls_that_come_after_their_agents_total_are_not_counted_beside_it() {
 }
 
 #[test]
+fn a_total_does_not_stand_for_a_call_inside_a_tool() {
+    let target = StandIn::start();
+    let store = target.store().with("SWARM_EXPORT_SHIFT_OLD", "yes");
+    let solo = agent(1, "Hello.", "Hi.").tokens(100, 50);
+    let search = tool(2, "search", &json!({}), &json!("Found.")).under(&solo);
+    let inner = chat(3).tokens(30, 10).under(&search);
+    let own = [(4, 60, 20), (5, 40, 30)]
+        .map(|(id, input, output)| chat(id).tokens(input, output).under(&solo));
+    for spans in [vec![&solo], vec![&search, &inner], own.iter().collect()] {
+        import(&store, spans);
+        store.run(NOW);
+    }
+    assert_eq!(target.sum("gen_ai.usage.total_tokens"), 190);
+}
+
+#[test]
 fn a_total_that_the_target_lost_goes_again_with_the_tokens_of_the_calls_that_went_without() {
     let target = StandIn::start();
     let store = target.store().with("SWARM_EXPORT_SHIFT_OLD", "yes");
@@ -189,6 +205,18 @@ fn another_collector_reads_the_same_tree_from_plain_otlp() {
     let query =
         "SELECT root_bot, message, reply, turns, handoffs, input_tokens, duration_ms FROM trees";
     assert_eq!(far.sql(query), near.sql(query));
+}
+
+#[test]
+fn another_collector_keeps_a_calls_purpose_and_its_stated_cost() {
+    let (near, far) = (Store::new(), Store::new());
+    let solo = agent(1, "Hello.", "Hi.");
+    let title = chat(2).tokens(9, 1).with("swarm.purpose", "title").with("llm.cost.total", 0.25);
+    import(&near, [&title.under(&solo), &solo]);
+    let collector = far.collect();
+    near.run(&["export", "otlp", "--now", "--endpoint", &collector.http]);
+    let calls = far.sql("SELECT purpose, cost_usd FROM llm_calls");
+    assert_eq!(calls, [json!({"purpose": "title", "cost_usd": 0.25})]);
 }
 
 #[test]

@@ -22,6 +22,7 @@ pub(super) fn describe(node: &Node<'_>) -> (Attributes, Attributes) {
     facts.put("gen_ai.agent.name", &*node.turn.bot);
     facts.put("gen_ai.conversation.id", node.turn.session_id.as_deref());
     facts.put("gen_ai.provider.name", provider(node));
+    facts.put("gen_ai.usage.cost", node.model_call().and_then(|it| it.span.head.stated_cost_usd));
     if node.kind() != Kind::Tool {
         return (facts, messages(node));
     }

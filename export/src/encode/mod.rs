@@ -11,10 +11,10 @@ use opentelemetry_proto::tonic::trace::v1::span::{Event, Link, SpanKind};
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, Status};
 use prost::Message;
-use swarm_model::SpanId;
 use swarm_model::dialect::{TIME_ESTIMATED, TREE_ID};
 use swarm_model::text::clip;
 use swarm_model::time::{self, Nanos};
+use swarm_model::{Purpose, SpanId};
 use swarm_query::Revision;
 use swarm_stitcher::{Handoff, Tree, TurnId};
 
@@ -168,6 +168,8 @@ impl<'t> Encoder<'t> {
         out.put("swarm.trace_id", head.map_or(turn.trace_id, |head| head.trace_id).to_string());
         out.put("swarm.span_id", head.map(|head| head.span_id.to_string()));
         out.put("swarm.session_id", turn.session_id.as_deref());
+        let purpose = head.map(|head| head.purpose).filter(|it| *it != Purpose::Conversation);
+        out.put("swarm.purpose", purpose.map(Purpose::name));
         out.put("swarm.cost_usd", node.model_call().and_then(|call| call.cost_usd));
         out.put(
             "swarm.original_start",
