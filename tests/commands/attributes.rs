@@ -114,7 +114,13 @@ fn a_json_value_is_a_number_whether_it_was_sent_as_an_integer_or_a_float() {
         ("(score)::float < 2", 2),
         ("score = 9007199254740993", 1),
         ("score = 9007199254740994", 0),
+        ("score BETWEEN 0.4 AND 9223372036854775807", 5),
         ("score = 'none'", 1),
+        ("score = '3'", 1),
+        ("score <> '3'", 5),
+        ("score IN ('2.5', 'none')", 2),
+        ("score < '10'", 4),
+        ("(score)::text LIKE '%.5'", 2),
     ] {
         let direct = format!("spans WHERE {}", condition.replace("score", "(attributes->'score')"));
         let passed_on =
@@ -126,6 +132,7 @@ fn a_json_value_is_a_number_whether_it_was_sent_as_an_integer_or_a_float() {
     for query in [
         "SELECT 1 FROM spans ORDER BY attributes->'score'",
         "SELECT max(attributes->'score') FROM spans",
+        "SELECT max(attributes->'score') OVER () FROM spans",
     ] {
         assert!(store.fail(&["sql", query]).contains("::float"), "{query}");
     }

@@ -8,10 +8,13 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::error::Result;
-use datafusion::functions::expr_fn::{btrim, coalesce};
+use datafusion::functions::expr_fn::coalesce;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast, lit, try_cast};
+use datafusion::logical_expr::{
+    Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, WindowFunctionDefinition, cast,
+    try_cast,
+};
 use datafusion_functions_json::JSON_UNION_DATA_TYPE;
 use datafusion_functions_json::functions::json_union_to_text;
 
@@ -20,14 +23,17 @@ use super::planning::refusal;
 /// A float holds every integer up to this.
 const MAX_EXACT_INTEGER: u64 = 1 << f64::MANTISSA_DIGITS;
 
-/// Reads a JSON value from either arm wherever it is used as a number. It must be registered before
-/// the JSON functions, whose own rewrite would take the casts first.
+/// Reads a JSON value from whichever arm it is in, wherever it is used as a number or as text. It must
+/// be registered before the JSON functions, whose own rewrite would take the casts first.
 #[derive(Debug)]
-pub(super) struct JsonNumbers;
+pub(super) struct JsonValues;
 
-impl FunctionRewrite for JsonNumbers {
+/// Makes an expression that gives a JSON value as some plain type.
+type Reading = fn(Expr) -> Expr;
+
+impl FunctionRewrite for JsonValues {
     fn name(&self) -> &str {
-        "JsonNumbers"
+        "JsonValues"
     }
 
     fn rewrite(
@@ -36,30 +42,47 @@ impl FunctionRewrite for JsonNumbers {
         schema: &DFSchema,
         _: &ConfigOptions,
     ) -> Result<Transformed<Expr>> {
-        let to = match &expression {
-            Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. })
-                if field.data_type().is_numeric() =>
-            {
-                if field.data_type().is_integer() {
-                    as_integer
-                } else {
-                    as_float
-                }
+        let reading = match &expression {
+            Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. }) => {
+                reading_as(field.data_type())
             }
-            Expr::BinaryExpr(_) | Expr::Between(_) | Expr::InList(_) => {
-                let is_number = |it: &Expr| it.get_type(schema).is_ok_and(|it| it.is_numeric());
-                match any_operand(&expression, is_number)? {
-                    false => return Ok(Transformed::no(expression)),
-                    true if any_operand(&expression, is_long_integer)? => as_integer,
-                    true => as_float,
-                }
+            Expr::BinaryExpr(it) => {
+                reading_beside(&[&it.left, &it.right], !is_equality(it.op), schema)
             }
-            _ => return Ok(Transformed::no(expression)),
+            Expr::Between(it) => reading_beside(&[&it.expr, &it.low, &it.high], true, schema),
+            Expr::InList(it) => reading_beside(&Vec::from_iter(&it.list), false, schema),
+            _ => None,
         };
+        let Some(read) = reading else { return Ok(Transformed::no(expression)) };
         expression.map_children(|operand| match is_json_value(&operand, schema) {
-            true => Ok(Transformed::yes(to(operand))),
+            true => Ok(Transformed::yes(read(operand))),
             false => Ok(Transformed::no(operand)),
         })
+    }
+}
+
+fn reading_as(wanted: &DataType) -> Option<Reading> {
+    if wanted.is_integer() {
+        Some(as_integer)
+    } else if wanted.is_numeric() {
+        Some(as_float)
+    } else {
+        wanted.is_string().then_some(as_text)
+    }
+}
+
+/// How to read a JSON value among some operands. Where their order counts, `'10'` is a number too.
+fn reading_beside(operands: &[&Expr], is_ordered: bool, schema: &DFSchema) -> Option<Reading> {
+    let has = |test: fn(&DataType) -> bool| {
+        operands.iter().any(|it| it.get_type(schema).is_ok_and(|it| test(&it)))
+    };
+    let literals = || operands.iter().filter_map(|it| it.as_literal());
+    if literals().any(is_long_integer) && !has(DataType::is_floating) {
+        Some(as_integer)
+    } else if has(DataType::is_numeric) || is_ordered && literals().any(is_quoted_number) {
+        Some(as_float)
+    } else {
+        has(DataType::is_string).then_some(as_text)
     }
 }
 
@@ -70,8 +93,12 @@ pub(super) fn refuse_unclear_uses(plan: &LogicalPlan) -> Result<()> {
         let is_json = |it: &Expr| is_json_value(it, &schema);
         let is_unclear = |expression: &Expr| match expression {
             Expr::Cast(Cast { expr, field }) => field.data_type().is_numeric() && is_json(expr),
-            Expr::BinaryExpr(it) => it.op.swap() != Some(it.op) && is_json(&it.left),
-            Expr::WindowFunction(it) => it.params.order_by.iter().any(|key| is_json(&key.expr)),
+            Expr::BinaryExpr(it) => !is_equality(it.op) && is_json(&it.left),
+            Expr::WindowFunction(it) => {
+                let is_aggregate = matches!(it.fun, WindowFunctionDefinition::AggregateUDF(_));
+                is_aggregate && it.fun.name() != "count" && it.params.args.iter().any(is_json)
+                    || it.params.order_by.iter().any(|key| is_json(&key.expr))
+            }
             Expr::AggregateFunction(it) => {
                 it.func.name() != "count" && it.params.args.iter().any(is_json)
                     || it.params.order_by.iter().any(|key| is_json(&key.expr))
@@ -101,28 +128,31 @@ pub(super) fn is_json_value(expression: &Expr, schema: &DFSchema) -> bool {
     expression.get_type(schema).is_ok_and(|it| it == *JSON_UNION_DATA_TYPE)
 }
 
-fn any_operand(expression: &Expr, test: impl Fn(&Expr) -> bool) -> Result<bool> {
-    let visit = |it: &Expr| {
-        Ok(if test(it) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    };
-    Ok(expression.apply_children(visit)? == TreeNodeRecursion::Stop)
+fn is_equality(operator: Operator) -> bool {
+    use Operator::{Eq, IsDistinctFrom, IsNotDistinctFrom, NotEq};
+    matches!(operator, Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom)
 }
 
 /// Such a number is an id, which a float would confuse with its neighbours.
-fn is_long_integer(expression: &Expr) -> bool {
-    matches!(expression.as_literal(), Some(ScalarValue::Int64(Some(it))) if it.unsigned_abs() > MAX_EXACT_INTEGER)
+fn is_long_integer(literal: &ScalarValue) -> bool {
+    matches!(literal, ScalarValue::Int64(Some(it)) if it.unsigned_abs() > MAX_EXACT_INTEGER)
+}
+
+fn is_quoted_number(literal: &ScalarValue) -> bool {
+    literal.try_as_str().flatten().is_some_and(|text| text.parse::<f64>().is_ok())
 }
 
 /// NULL unless it is a number, or a string that holds one.
 fn as_float(value: Expr) -> Expr {
-    try_cast(digits(value), DataType::Float64)
+    try_cast(as_text(value), DataType::Float64)
 }
 
 fn as_integer(value: Expr) -> Expr {
-    let readings = [digits(value.clone()), as_float(value)];
+    let readings = [as_text(value.clone()), as_float(value)];
     coalesce(readings.map(|it| try_cast(it, DataType::Int64)).into())
 }
 
-fn digits(value: Expr) -> Expr {
-    btrim(vec![json_union_to_text(value), lit("\"")])
+/// What `->>` would give. A cast to text takes the arm for strings.
+fn as_text(value: Expr) -> Expr {
+    coalesce(vec![cast(value.clone(), DataType::Utf8), json_union_to_text(value)])
 }

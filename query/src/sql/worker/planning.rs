@@ -20,7 +20,7 @@ use swarm_model::error::{ErrorKind, Problem};
 use swarm_model::text::clip;
 
 use super::attribute_keys::AttributeKeys;
-use super::json_values::{JsonNumbers, is_json_value, refuse_unclear_uses};
+use super::json_values::{JsonValues, is_json_value, refuse_unclear_uses};
 use super::provider::{Provider, Reads};
 use super::{Link, threads};
 use crate::sql::protocol::Query;
@@ -68,7 +68,7 @@ pub(in crate::sql) async fn plan(
     query: &Query,
     reads: Reads,
 ) -> Result<(SessionState, Arc<dyn ExecutionPlan>)> {
-    context.register_function_rewrite(Arc::new(JsonNumbers))?;
+    context.register_function_rewrite(Arc::new(JsonValues))?;
     datafusion_functions_json::register_all(&mut context)?;
     let reads = Arc::new(reads);
     for table in tables::all() {
