@@ -102,6 +102,9 @@ pub struct Head<S = String> {
     /// A hash of `service.instance.id`, which changes when that process is started again.
     #[serde(skip)]
     pub instance: Option<u64>,
+    /// A hash of the name of the library that made the span.
+    #[serde(skip)]
+    pub scope: Option<u64>,
     pub bot: S,
     pub name: S,
     pub kind: Kind,
@@ -195,6 +198,7 @@ impl<S> Head<S> {
             span_id: self.span_id,
             parent_span_id: self.parent_span_id,
             instance: self.instance,
+            scope: self.scope,
             kind: self.kind,
             role: self.role,
             purpose: self.purpose,
@@ -273,6 +277,7 @@ impl Head<&str> {
             name: if best.name.is_empty() { next.name } else { best.name },
             kind: if best.kind == Kind::Other { next.kind } else { best.kind },
             instance: best.instance.or(next.instance),
+            scope: best.scope.or(next.scope),
             role: best.role.or(next.role),
             purpose: best.purpose.max(next.purpose),
             is_cut: best.is_cut || next.is_cut,

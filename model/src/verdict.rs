@@ -17,6 +17,18 @@ const TIMEOUT_EXIT_CODE: i64 = 124;
 /// The exit code of a command that SIGINT ended.
 const INTERRUPT_EXIT_CODE: i64 = 130;
 
+/// How a result in plain text starts where a framework has caught a tool's exception.
+const OPENINGS_OF_ERRORS: [&str; 8] = [
+    "error:",
+    "error executing tool",
+    "an error occurred while running the tool",
+    "traceback (most recent call last)",
+    "blocked:",
+    "blocked by",
+    "timed out after",
+    "command timed out",
+];
+
 /// The names that an error may complain of. They say nothing about its cause.
 static NAMES: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r#"(?x-u)
@@ -30,6 +42,7 @@ static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         # What is said to be a name.
         | \b(?i:argument|attribute|column|field|invalid|named|option|parameter|table)s?:?\ ['"`]?[a-z][\w.-]*
         | \b(?i:key|keyerror|name):?\ ['"`][\w.-]+
+        | \b[a-z_]+\ (?:must|should|cannot)\ be
         # This only looks like a cause.
         | (?i:unblocked)
     "#;
@@ -93,9 +106,9 @@ impl Verdict {
         if let Some(flags) = is_object.then(flags).flatten() {
             return flags.verdict(result);
         }
-        let opening = clip(result.trim_start(), 24).to_lowercase();
-        let signs = ["error:", "blocked:", "blocked by", "timed out after", "command timed out"];
-        let has_sign = signs.iter().any(|sign| opening.starts_with(sign));
+        let has_sign = OPENINGS_OF_ERRORS
+            .iter()
+            .any(|sign| clip(result.trim_start(), sign.len()).eq_ignore_ascii_case(sign));
         has_sign.then(|| (Self::by_words(result), result.to_owned()))
     }
 }
@@ -107,6 +120,7 @@ struct Flags {
     error: Value,
     status: Value,
     success: Value,
+    ok: Value,
     #[serde(alias = "isError")]
     is_error: Value,
     #[serde(alias = "exitCode", alias = "returncode")]
@@ -120,14 +134,20 @@ impl Flags {
         let error = Some(&self.error).filter(|error| !is_blank(error));
         let stated = |otherwise: &str| error.map_or_else(|| otherwise.to_owned(), message_in);
         let by_words = |words: String| Some((Verdict::by_words(&words), words));
-        match self.status.as_str().unwrap_or_default() {
+        // An A2A task has an object for its status.
+        let status = self.status.get("state").unwrap_or(&self.status).as_str().unwrap_or_default();
+        let has_failed = ["error", "failed"].contains(&status)
+            || self.is_error == true
+            || self.success == false
+            || self.ok == false;
+        match status {
             "pending_approval" | "approval_required" => {
                 Some((Verdict::Blocked, stated("it waits for an approval")))
             }
-            status @ ("blocked" | "denied") => Some((Verdict::Blocked, stated(status))),
-            status @ ("timeout" | "timed_out") => Some((Verdict::TimedOut, stated(status))),
+            "blocked" | "denied" => Some((Verdict::Blocked, stated(status))),
+            "timeout" | "timed_out" => Some((Verdict::TimedOut, stated(status))),
             _ if error.is_some() => by_words(stated("")),
-            status if status == "error" || self.is_error == true || self.success == false => {
+            _ if has_failed => {
                 let words = || explanation(result).unwrap_or_else(|| "error".to_owned());
                 self.failed_command(result).or_else(|| by_words(words()))
             }
@@ -157,7 +177,9 @@ fn is_blank(value: &Value) -> bool {
         Value::String(text) => text.is_empty(),
         Value::Array(items) => items.is_empty(),
         Value::Object(members) => members.is_empty(),
-        Value::Number(_) | Value::Bool(true) => *value == 0,
+        // A fraction is a measurement, such as an estimate's error.
+        Value::Number(number) => number.is_f64() || *value == 0,
+        Value::Bool(true) => false,
     }
 }
 
@@ -168,7 +190,15 @@ pub(crate) fn message_in(error: &Value) -> String {
 
 fn explanation(result: &str) -> Option<String> {
     let result = json::container(result)?;
-    let paths = ["message", "stderr", "output", "content.text", "content", "blocks.text"];
+    let paths = [
+        "message",
+        "status.message.parts.text",
+        "stderr",
+        "output",
+        "content.text",
+        "content",
+        "blocks.text",
+    ];
     let mut said = paths.iter().flat_map(|path| json::select(&result, path));
     said.find(|value| !is_blank(value)).map(json::plain)
 }
@@ -195,6 +225,15 @@ mod tests {
         check(r#"{"success": false, "message": "No such table", "rows": ["#, failed);
         check("{'success': False, 'message': 'No such table'}", failed);
         check(r#"{"error": {"message": "No such table"}}"#, failed);
+        check(r#"{"ok": false, "message": "No such table"}"#, failed);
+        check(r#"{"status": "failed", "message": "No such table"}"#, failed);
+        check(
+            r#"{"status": {"state": "failed", "message": {"parts": [{"text": "No such table"}]}}}"#,
+            failed,
+        );
+        let caught = "Error executing tool query: No such table";
+        check(caught, Some((Verdict::Failed, caught)));
+        check(r#"{"estimate": 1.2, "error": 0.03}"#, None);
         check(r#"{"output": "0 errors, no timeout", "error": null, "success": true}"#, None);
         check(r#"[{"error": "a row of data"}]"#, None);
     }
@@ -212,6 +251,7 @@ mod tests {
             ("sh: timeout: command not found", Verdict::Failed),
             ("in get(url, timeout=5): ConnectionRefusedError", Verdict::Failed),
             ("blocked-users.csv not found", Verdict::Failed),
+            ("ValueError: timeout must be a positive number", Verdict::Failed),
             ("httpx.ReadTimeout", Verdict::TimedOut),
             ("TaskRunTimeoutError", Verdict::TimedOut),
             ("gevent.timeout.Timeout: 30 seconds", Verdict::TimedOut),

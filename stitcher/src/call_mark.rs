@@ -4,7 +4,7 @@ use bitcode::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use swarm_model::time::Nanos;
 use swarm_model::{Head, Purpose};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Form;
 
@@ -94,5 +94,6 @@ impl CallTokens {
 
 /// Stands for the instrumentor that made a span.
 pub(crate) fn recorder(span: &Head<&str>) -> u32 {
-    xxh3_64_with_seed(span.name.as_bytes(), xxh3_64(span.service.as_bytes())) as u32
+    let scope = xxh3_64_with_seed(span.service.as_bytes(), span.scope.unwrap_or(0));
+    xxh3_64_with_seed(span.name.as_bytes(), scope) as u32
 }

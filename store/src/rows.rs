@@ -149,6 +149,7 @@ columns! {
         tool_call_id: Option<Text> = tool_call_id,
         has_content: bool = has_content,
         instance: Option<u64> = instance,
+        scope: Option<u64> = scope,
         role: Option<Named<Role>> = role,
         purpose: Named<Purpose> = purpose,
         is_cut: bool = is_cut,

@@ -204,12 +204,11 @@ impl<'s, 'a> Found<'s, 'a> {
         self.values[field as usize] == Some(&Value::Bool(true))
     }
 
-    pub fn ended_at_token_limit(&self) -> bool {
-        let reason = match self.values[Field::FinishReason as usize] {
-            Some(Value::Array(reasons)) => reasons.first().and_then(text),
-            other => other.and_then(text),
-        };
-        reason.is_some_and(is_token_limit)
+    pub fn finish_reason(&self) -> Option<&'a str> {
+        match self.values[Field::FinishReason as usize]? {
+            Value::Array(reasons) => text(reasons.first()?),
+            other => text(other),
+        }
     }
 
     pub fn usage(&self) -> Usage {

@@ -52,7 +52,7 @@ pub enum InvalidSpan {
     Time,
 }
 
-/// What the spans of one resource share.
+/// What the spans of one resource and one scope share.
 #[derive(Clone, Copy, Debug)]
 pub struct Origin<'a> {
     sender: Option<&'a str>,
@@ -61,6 +61,7 @@ pub struct Origin<'a> {
     bot: Option<&'a str>,
     service: &'a str,
     instance: Option<u64>,
+    scope: Option<u64>,
 }
 
 impl<'a> Origin<'a> {
@@ -72,7 +73,11 @@ impl<'a> Origin<'a> {
         let bot = sender.or(named("agent.name"));
         let service = bot.or(named("service.name")).unwrap_or("unknown");
         let instance = named("service.instance.id").map(|id| xxh3_64(id.as_bytes()));
-        Self { sender, source, bot, service, instance }
+        Self { sender, source, bot, service, instance, scope: None }
+    }
+
+    pub fn in_scope(self, name: &str) -> Self {
+        Self { scope: Some(xxh3_64(name.as_bytes())), ..self }
     }
 
     /// Reads what a span means.
@@ -104,6 +109,7 @@ impl<'a> Origin<'a> {
             sender: self.sender,
             service: self.service,
             instance: self.instance,
+            scope: self.scope,
             bot: self.service,
             name: span.name,
             kind: found.kind(),
@@ -117,8 +123,8 @@ impl<'a> Origin<'a> {
             time_estimated: found.is_true(Field::TimeEstimated),
             trace_id_guessed: found.is_true(Field::TraceIdGuessed),
             revision: found.number(Field::Revision).map(|number| number as u32),
-            status: status(span, found.text(Field::ErrorType)),
-            is_cut: found.ended_at_token_limit(),
+            status: status(span, found),
+            is_cut: found.finish_reason().is_some_and(is_token_limit),
             session_id: found.text(Field::Session),
             turn_key: None,
             model: found.text(Field::Model),
@@ -181,8 +187,11 @@ fn implied_kind(head: &Head<&str>, found: &Found<'_, '_>) -> Kind {
     }
 }
 
-fn status(span: &wire::Span<'_>, error_type: Option<&str>) -> Status {
+fn status(span: &wire::Span<'_>, found: &Found<'_, '_>) -> Status {
+    let error_type = found.text(Field::ErrorType);
     match (span.status_code, error_type) {
+        // A router answers 200 and then breaks off, where the provider behind it fails in mid-stream.
+        _ if found.finish_reason() == Some("error") => Status::Error,
         (STATUS_CODE_OK, _) => Status::Ok,
         (STATUS_CODE_ERROR, _) | (_, Some(_)) if !is_control_flow(span, error_type) => {
             Status::Error

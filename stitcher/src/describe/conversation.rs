@@ -1,6 +1,7 @@
 //! A turn's message, its reply and its status.
 
 use swarm_model::messages::{self, Payload};
+use swarm_model::time::LATEST;
 use swarm_model::{
     Head, Kind, Purpose, Role, Span, SpanId, Status, TraceId, Verdict, json, routine, text,
 };
@@ -35,7 +36,7 @@ impl Conversation {
             _ => spans.group.first.head.purpose,
         };
         calls.retain(|(_, head)| head.purpose == purpose);
-        let calls = Vec::from_iter(calls.into_iter().map(|(member, _)| member));
+        let calls = up_to_last_word(spans, calls.into_iter().map(|(member, _)| member).collect());
 
         let own = spans.group.own_span().and_then(|member| spans.read_if_telling(member));
         let (own_input, own_output) = own.as_ref().map(|it| (it.input(), it.output())).unzip();
@@ -78,6 +79,19 @@ impl Conversation {
             span_link: own.and_then(|it| it.body.links.first().map(|it| (it.trace_id, it.span_id))),
         }
     }
+}
+
+/// Leaves out the model calls that ran beside the last to end, and began after it, as a guardrail's do.
+fn up_to_last_word(spans: Spans<'_, '_, '_>, mut calls: Vec<usize>) -> Vec<usize> {
+    // A wrapper ends after the call inside it, and has no word of its own.
+    let is_physical = |member: &usize| spans.group.members[*member].part == Part::ModelCall;
+    let end = |member: &usize| spans.head(*member).end_time.unwrap_or(LATEST);
+    if calls.last().is_some_and(is_physical)
+        && let Some(last) = calls.iter().copied().filter(is_physical).max_by_key(end)
+    {
+        calls.retain(|member| *member <= last);
+    }
+    calls
 }
 
 /// The turn's own span has the first word, unless it holds only a framework's state.

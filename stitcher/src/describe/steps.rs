@@ -1,14 +1,13 @@
 //! Goes through the spans of a turn once, for their verdicts, their handoffs and their findings.
 
-use foldhash::HashMap;
 use swarm_model::text::clip;
-use swarm_model::{Head, Kind, Role, Span, Status, Verdict};
+use swarm_model::{Kind, Role, Span, Status, Verdict};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Spans;
 use super::calls::CallingTurn;
 use crate::exchange::Exchange;
-use crate::findings::{self, FindingFacts};
+use crate::findings::{self, FindingFacts, ToolRepeats};
 use crate::{CallFacts, Denial, Fault, Part, Rules, Sketch, TurnFacts};
 
 const FAULT_EXCERPT_BYTES: usize = 240;
@@ -26,7 +25,7 @@ impl Steps {
     pub fn of(spans: Spans<'_, '_, '_>, turn: &TurnFacts, rules: &Rules) -> Self {
         let (exchanges, sender) = (spans.exchanges(), CallingTurn::new(turn));
         let mut steps = Self::default();
-        let mut alike_tools = HashMap::<_, Vec<&Head<&str>>>::default();
+        let mut repeats = ToolRepeats::default();
         for (position, member) in spans.group.members.iter().enumerate() {
             let head = &member.span.head;
             let is_tool = head.kind == Kind::Tool;
@@ -55,13 +54,12 @@ impl Steps {
                 // A tool that raised an exception has no result.
                 let fault = verdict.and(steps.faults.last()).map(|fault| &fault.excerpt);
                 if let Some(digest) = digest(&exchange, fault) {
-                    alike_tools.entry((head.tool_name, digest)).or_default().push(head);
+                    repeats.add(head, digest, verdict.is_some());
                 }
             }
         }
         let bot = &turn.turn.bot;
-        let repeated = alike_tools.values().filter_map(|it| findings::repeated_tool_call(bot, it));
-        steps.findings = repeated.collect();
+        steps.findings = repeats.findings(bot).collect();
         steps.findings.sort_by_key(|it| (it.finding.time, it.finding.span_id));
         let faults = steps.faults.iter().map(|fault| (spans.head(fault.member as usize), fault));
         steps.findings.extend(findings::retry_storm(bot, faults));

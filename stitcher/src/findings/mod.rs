@@ -20,7 +20,7 @@ use swarm_model::{Bill, Prices, SpanId, named_enum};
 pub(crate) use self::errors::errors_beside;
 pub use self::errors::{Site, SpanError};
 pub use self::health::{BotHealth, Observed};
-pub(crate) use self::of_turns::{repeated_tool_call, retry_storm};
+pub(crate) use self::of_turns::{ToolRepeats, retry_storm};
 pub use self::silence::{Rhythm, silent_bots};
 pub use self::waits::mutual_waits;
 use crate::tree::Assembly;

@@ -1,6 +1,6 @@
 //! The rules on what happened within a turn, and on how a request ended.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use swarm_model::text::one_line;
 use swarm_model::time::{self, Nanos};
 use swarm_model::{Bill, Head, Kind, Status};
@@ -12,8 +12,42 @@ use crate::{Fault, Summary, Turn, TurnStatus};
 const REPEATED_CALLS: usize = 4;
 const STORM_FAILURES: usize = 5;
 
+/// Watches the tool calls of one turn for those that get nowhere.
+#[derive(Default)]
+pub(crate) struct ToolRepeats<'h> {
+    /// By the tool, and the digest of the arguments and the result.
+    runs: HashMap<(Option<&'h str>, u64), Run<'h>>,
+}
+
+#[derive(Default)]
+struct Run<'h> {
+    calls: Vec<&'h Head<&'h str>>,
+    /// How many distinct calls the turn had made by the last of these.
+    distinct_calls: usize,
+}
+
+impl<'h> ToolRepeats<'h> {
+    /// The calls come in order of start.
+    pub fn add(&mut self, call: &'h Head<&'h str>, digest: u64, has_failed: bool) {
+        let key = (call.tool_name, digest);
+        let distinct_calls = self.runs.len() + usize::from(!self.runs.contains_key(&key));
+        let run = self.runs.entry(key).or_default();
+        // It is no waste to check again after something new was done, as tests are run after each edit.
+        let follows_progress = distinct_calls > run.distinct_calls && !has_failed;
+        if follows_progress && run.calls.len() < REPEATED_CALLS {
+            run.calls.clear();
+        }
+        run.calls.push(call);
+        run.distinct_calls = distinct_calls;
+    }
+
+    pub fn findings(&self, bot: &str) -> impl Iterator<Item = FindingFacts> {
+        self.runs.values().filter_map(move |run| repeated_tool_call(bot, &run.calls))
+    }
+}
+
 /// `calls` are those of one tool with the same arguments and the same result, in order.
-pub(crate) fn repeated_tool_call(bot: &str, calls: &[&Head<&str>]) -> Option<FindingFacts> {
+fn repeated_tool_call(bot: &str, calls: &[&Head<&str>]) -> Option<FindingFacts> {
     let (first, repeats) = calls.split_first().filter(|_| calls.len() >= REPEATED_CALLS)?;
     let took = repeats.iter().filter_map(|call| call.duration()).fold(0, Nanos::saturating_add);
     let detail = format!(

@@ -7,6 +7,7 @@ use super::Part;
 use super::folding::Turns;
 use super::forest::Forest;
 use super::fragments::Drafts;
+use crate::call_mark::recorder;
 
 /// How many of the model calls that start after one are compared with it.
 const NEIGHBOURS: usize = 8;
@@ -71,10 +72,10 @@ fn is_one_call(first: &Head<&str>, second: &Head<&str>) -> bool {
         let is_same_prompt = first.usage.input_tokens == second.usage.input_tokens;
         return id == other_id && (is_same_prompt || lacks_usage);
     }
-    // One of them may name the model that was asked for, and the other its dated version.
-    let models = first.model.zip(second.model);
-    let is_same_model =
-        models.is_none_or(|(one, other)| one.contains(other) || other.contains(one));
+    let is_same_model = first
+        .model
+        .zip(second.model)
+        .is_none_or(|(one, other)| is_spelling_of(one, other) || is_spelling_of(other, one));
     let is_inside = second.end() <= first.end() || second.start() == first.start();
     // A failed call has no tokens to go by, nor a reply that could name another version.
     let is_one_failure = [first.status, second.status] == [Status::Error; 2]
@@ -84,8 +85,19 @@ fn is_one_call(first: &Head<&str>, second: &Head<&str>) -> bool {
         && counts(first.usage) == counts(second.usage)
         && is_same_model
         && first.service == second.service
-        && first.name != second.name
+        && recorder(first) != recorder(second)
         && (is_inside || is_report)
+}
+
+/// Whether a name is a model's with at most a provider before it and a version after it. So
+/// `openai/gpt-4o-2024-08-06` is a spelling of `gpt-4o`, and `gpt-4o-mini` is not.
+fn is_spelling_of(name: &str, model: &str) -> bool {
+    let Some((_, ending)) = name.split_once(model) else { return false };
+    let is_version = |version: &str| {
+        version.trim_start_matches('v').starts_with(|first: char| first.is_ascii_digit())
+            || ["latest", "preview"].iter().any(|word| version.starts_with(word))
+    };
+    ending.is_empty() || ending.strip_prefix(['-', '@', ':']).is_some_and(is_version)
 }
 
 fn counts(usage: Usage) -> [i64; 2] {

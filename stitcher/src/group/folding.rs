@@ -167,7 +167,12 @@ impl<'s, 'a> Folding<'_, 's, 'a> {
             }
             // A client's span for the agent below it, or a second span for that agent.
             [only] if bot::is_same(head.bot, self.head(only).bot) => false,
-            ref below => is_named(head) || !below.iter().copied().all(is_here),
+            ref below => {
+                // A service is often called after its first agent, whose span then has that name.
+                let runs_others = below.iter().all(|other| self.head(*other).bot != head.bot);
+                let is_namesake = runs_others && head.name.rsplit(' ').next() == Some(head.bot);
+                is_named(head) || is_namesake || !below.iter().copied().all(is_here)
+            }
         }
     }
 

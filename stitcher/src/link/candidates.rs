@@ -124,10 +124,11 @@ impl<'c, 'a> Candidates<'c, 'a> {
             topics(sender).map(move |topic| (topic, is_named))
         });
         let wanted = HashSet::from_iter(wanted);
-        let finder = Finder::new(wanted.iter().filter_map(|(topic, _)| match topic {
+        let messages = wanted.iter().filter_map(|(topic, _)| match topic {
             Topic::Phrase(phrase) => Some(*phrase),
             _ => None,
-        }));
+        });
+        let finder = Finder::new(messages.chain(senders.iter().filter_map(|it| it.turns_reply)));
         let (mut bots, mut bot_numbers) = (Vec::new(), HashMap::default());
         let mut timelines = HashMap::<_, Timeline>::default();
         let mut found = Vec::new();
@@ -257,6 +258,9 @@ impl<'c, 'a> Candidates<'c, 'a> {
         }
         let message = Overlap::of(sender, receiver, &self.found[position]);
         if message.likeness == Likeness::Different && sender.is_of_known_tool() {
+            return None;
+        }
+        if message.is_beside_reply(sender, receiver, &self.found[position]) {
             return None;
         }
         // A later turn that was only told of the call, as part of a history, is no lookalike.

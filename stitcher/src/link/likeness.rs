@@ -83,6 +83,22 @@ impl Overlap {
             None => Likeness::Different,
         })
     }
+
+    /// Whether the receiver also heard the reply that the sender's turn gave in the end. It was then
+    /// given that turn's transcript, as an evaluator is, and not the call's message.
+    pub fn is_beside_reply(
+        &self,
+        sender: &Sender<'_>,
+        receiver: &Receiver<'_>,
+        found: &[Phrase],
+    ) -> bool {
+        sender.turns_reply.zip(receiver.heard).is_some_and(|(reply, heard)| {
+            let has_room_for_both = heard.words.len() as u32 >= self.words + reply.words;
+            reply.words >= DISTINCTIVE_WORDS
+                && has_room_for_both
+                && found.binary_search(&reply).is_ok()
+        })
+    }
 }
 
 impl Likeness {

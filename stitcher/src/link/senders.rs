@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use swarm_model::time::Nanos;
 
 use crate::claims::is_unique;
-use crate::sketch::{Candidate, Said};
+use crate::sketch::{Candidate, Phrase, Said};
 use crate::{Call, CallFacts, CallId, CallKind, Link, Sketch};
 
 /// A call that may have caused a turn, as a `Receiver` is a turn that may have been caused.
@@ -17,6 +17,8 @@ pub(super) struct Sender<'a> {
     pub said: Option<&'a Said>,
     /// Present where the tool is not known to pass work on.
     pub candidate: Option<&'a Candidate>,
+    /// For such a tool, the reply that its own turn went on to give, unless it passed that on.
+    pub turns_reply: Option<Phrase>,
     pub is_stand_in: bool,
     /// Whether its span waited for other receivers too, and so may have ended long after its own.
     pub is_one_of_several: bool,
@@ -49,18 +51,25 @@ impl<'a> Sender<'a> {
                 call: Cow::Borrowed(&facts.call),
                 said: said_by.get(&facts.id()).copied(),
                 candidate: None,
+                turns_reply: None,
                 is_stand_in: facts.kind == CallKind::StandIn,
                 is_one_of_several: facts.is_one_of_several,
                 is_copy: originals.any(|first| first.call.from_bot != facts.call.from_bot),
             }
         });
-        let mut senders =
-            Vec::from_iter(of_known.chain(unknown.into_iter().filter_map(Self::of_candidate)));
+        let replies = HashMap::from_iter(sketches.iter().filter_map(|sketch| match sketch {
+            Sketch::Heard(heard) => Some((heard.turn_id, heard.reply?)),
+            Sketch::Said(_) => None,
+        }));
+        let of_unknown = unknown
+            .into_iter()
+            .filter_map(|said| Self::of_candidate(said, replies.get(&said.from_turn_id).copied()));
+        let mut senders = Vec::from_iter(of_known.chain(of_unknown));
         senders.sort_by_key(|sender| (sender.call.start_time, sender.id));
         senders
     }
 
-    fn of_candidate(said: &'a Said) -> Option<Self> {
+    fn of_candidate(said: &'a Said, turns_reply: Option<Phrase>) -> Option<Self> {
         let candidate = said.candidate.as_ref()?;
         let call = Call {
             call_span_id: said.call_span_id,
@@ -84,6 +93,7 @@ impl<'a> Sender<'a> {
             call: Cow::Owned(call),
             said: Some(said),
             candidate: Some(candidate),
+            turns_reply: turns_reply.filter(|reply| !said.phrases.contains(reply)),
             is_stand_in: false,
             is_one_of_several: false,
             is_copy: false,

@@ -138,3 +138,24 @@ fn failed_attempts_are_calls_though_only_the_span_around_them_has_tokens() {
         (3, 0, Some(100))
     );
 }
+
+#[test]
+fn calls_with_equal_tokens_are_one_only_if_two_instrumentors_name_one_model() {
+    for (model, name, scope, calls) in [
+        ("gpt-4o", "chat", 1, 2),
+        ("gpt-4o", "chat", 2, 1),
+        ("openai/gpt-4o-2024-08-06", "ChatOpenAI", 1, 1),
+        ("gpt-4o-mini", "chat gpt-4o-mini", 1, 2),
+    ] {
+        let own = span(Kind::Agent, 1, "planner");
+        let call = |id, model: &str, name: &str, scope| {
+            chat(id).under(&own).with(|head| {
+                (head.model, head.name, head.scope) =
+                    (Some(model.into()), name.into(), Some(scope));
+            })
+        };
+        let spans =
+            [call(2, "gpt-4o", "chat", 1), call(3, model, name, scope).during(0.1, 0.9), own];
+        assert_eq!(trees(&spans)[0].summary.totals.llm_calls, calls, "{model}, {name}, {scope}");
+    }
+}

@@ -218,3 +218,16 @@ fn equal_jobs_in_a_queue_that_is_behind_are_not_given_each_others_turns() {
     };
     assert_eq!([jobs(10.0, None), jobs(0.3, Some(2)), jobs(130.0, None)], [6, 6, 12]);
 }
+
+#[test]
+fn a_turn_that_reads_a_transcript_was_not_handed_the_calls_in_it() {
+    let mut spans = turn(1, "support", ("Is the catalogue ready?", ANSWERED), (0.0, 5.0));
+    spans.push(tool(2, "send_email", json!({ "body": ASKED }), "sent").under(&spans[0]));
+    for (heard, teams_seen) in [
+        (format!("Grade this. Tool: {ASKED} Reply: {ANSWERED}"), vec!["support", "judge"]),
+        (format!("New mail: {ASKED}"), vec!["support judge"]),
+    ] {
+        let later = turn(3, "judge", (&heard, "5"), (60.0, 62.0));
+        assert_eq!(teams(&trees(&[spans.clone(), later].concat())), teams_seen);
+    }
+}

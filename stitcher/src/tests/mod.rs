@@ -3,6 +3,7 @@
 mod counting;
 mod discovery;
 mod identity;
+mod outcomes;
 mod plumbing;
 mod transcripts;
 

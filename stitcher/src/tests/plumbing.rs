@@ -65,3 +65,11 @@ fn a_link_within_one_bot_joins_two_turns_only_if_a_message_passed_control_on() {
         assert_eq!(handoffs(&found), [""; 0]);
     }
 }
+
+#[test]
+fn an_agent_that_only_runs_another_is_a_turn_though_its_service_has_its_name() {
+    let lead = span(Kind::Agent, 1, "invoke_agent lead").of("lead");
+    let helper = span(Kind::Agent, 2, "invoke_agent helper").under(&lead).named("helper");
+    let spans = [chat(3).under(&helper), helper, lead];
+    assert_eq!(teams(&trees(&spans)), ["lead helper"]);
+}

@@ -107,6 +107,7 @@ fn pack_within(limits: &Limits, request: &Bytes, envelope: &Envelope) -> Result<
         for scope in resource.scopes() {
             let scope = scope?;
             count(GROUP_VALUES + scope.values)?;
+            let origin = origin.in_scope(scope.name);
             let scope_piece = body.shared(|body| body.scope(&scope));
             for span in scope.spans() {
                 let span = spans.read(span?)?;
