@@ -20,6 +20,9 @@ use crate::transcript::Delegations;
 /// How many of the calls that may yet start a subagent are kept between readings.
 const CAUSES_KEPT: usize = 2_000;
 
+/// How much of what was read must be unchanged, for a file to pass for one that was only added to.
+const CHECKED_BYTES: u64 = 4 << 20;
+
 /// How far each file has been read. It holds none of their text, so it may be saved.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Follower {
@@ -127,9 +130,9 @@ fn hash_before(file: &mut fs::File, bookmark: &Bookmark) -> io::Result<u64> {
     bytes_before(file, bookmark.offset).map(|bytes| xxh3_64(&bytes))
 }
 
-/// The last [`HEAD_BYTES`] up to `end`, or as many of them as there are.
+/// The last [`CHECKED_BYTES`] up to `end`, or as many of them as there are.
 fn bytes_before(file: &mut fs::File, end: u64) -> io::Result<Vec<u8>> {
-    let start = file.seek(SeekFrom::Start(end.saturating_sub(HEAD_BYTES)))?;
+    let start = file.seek(SeekFrom::Start(end.saturating_sub(CHECKED_BYTES)))?;
     let mut bytes = Vec::new();
     file.take(end - start).read_to_end(&mut bytes)?;
     Ok(bytes)

@@ -86,6 +86,14 @@ fn only_new_lines_are_read_unless_the_file_was_replaced() {
 }
 
 #[test]
+fn a_file_that_changed_well_before_its_end_and_also_grew_is_read_whole() {
+    let line = |number| lines(&[request(json!([span(number)]))]) + &"\n".repeat(50_000);
+    let mut follower = Restarted::new();
+    follower.after_writing(line(1) + &line(2));
+    assert_eq!(follower.after_writing(line(3) + &line(2) + &line(4)).spans.len(), 3);
+}
+
+#[test]
 fn a_file_that_changed_and_did_not_grow_is_read_whole() {
     let file = |first| lines(&[first, 3, 4, 5, 6, 7, 8, 9].map(|id| request(json!([span(id)]))));
     let mut follower = Restarted::new();
