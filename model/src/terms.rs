@@ -1,6 +1,7 @@
 //! The words that formats are made of, such as `input_tokens` or `assistant`. They are nobody's
 //! text, and a span cannot be read without them.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use foldhash::HashSet;
@@ -10,7 +11,8 @@ use crate::producers;
 /// Those that no producer's table has: of resources, exceptions and the JSON of messages.
 const COMMON_WORDS: &str = "service instance exception stacktrace parts role system developer user \
     assistant human content contents text type function arguments args kwargs call calls result \
-    response choices candidates generations delta reasoning thinking data value teammate reply";
+    response choices candidates generations delta reasoning thinking data value teammate reply \
+    message name id";
 
 static WORDS: LazyLock<HashSet<String>> = LazyLock::new(|| {
     let keys = producers::every(|producer| producer.keys).flat_map(|(_, keys)| *keys);
@@ -29,6 +31,22 @@ pub fn is_term(name: &str) -> bool {
     !name.starts_with(|first: char| first.is_ascii_digit())
         && words_in(name)
             .all(|word| is_position(word) || WORDS.contains(&word.to_ascii_lowercase()))
+}
+
+/// Whether messages, or the kinds of spans, are written with this very word. To take it out
+/// wherever it stands would leave them unreadable.
+pub fn is_structural(word: &str) -> bool {
+    let kinds = producers::every(|producer| producer.kinds).flat_map(|(_, names)| *names);
+    COMMON_WORDS.split_whitespace().chain(kinds.copied()).any(|it| it.eq_ignore_ascii_case(word))
+}
+
+/// Whether some bytes of a text are only a part of how a producer's own names begin, as `claude` is
+/// in `claude_code.user_prompt`.
+pub fn is_inside_own_prefix(text: &[u8], found: &Range<usize>) -> bool {
+    producers::every(|producer| producer.own_prefixes).any(|prefix| {
+        let mut starts = found.end.saturating_sub(prefix.len())..=found.start;
+        found.len() < prefix.len() && starts.any(|at| text[at..].starts_with(prefix.as_bytes()))
+    })
 }
 
 /// Whether an attribute counts tokens or dollars.

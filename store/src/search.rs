@@ -11,6 +11,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use swarm_model::terms;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::grams::Grams;
 use crate::pieces::Reference;
@@ -40,7 +41,7 @@ impl Needle {
         let fragments = text.split(['"', '\n']).flat_map(|part| part.split(": "));
         let longest = fragments.map(str::trim_start).max_by_key(|fragment| fragment.len());
         let fragment = longest.unwrap_or_default();
-        let (whole, grams) = (pattern(text)?, Grams::of(fragment));
+        let (whole, grams) = (pattern(text)?, Grams::of(&String::from_iter(fragment.nfc())));
         Ok(Self { whole, fragment: pattern(fragment)?, grams, spares_terms: false })
     }
 
@@ -100,7 +101,8 @@ impl Needle {
     fn find(&self, text: &[u8], mut from: usize) -> Option<Range<usize>> {
         loop {
             let found = self.whole.find_at(text, from)?.range();
-            let is_spared = self.spares_terms && is_inside_term(text, &found);
+            let is_spared = self.spares_terms
+                && (is_inside_term(text, &found) || terms::is_inside_own_prefix(text, &found));
             if !is_spared && !is_inside_escape(text, found.start) {
                 return Some(found);
             }
@@ -161,9 +163,9 @@ fn is_inside_escape(text: &[u8], at: usize) -> bool {
 }
 
 fn pattern(text: &str) -> std::result::Result<Regex, regex::Error> {
-    RegexBuilder::new(&String::from_iter(text.chars().map(spellings)))
-        .case_insensitive(true)
-        .build()
+    let forms = [text.nfc().collect(), text.to_owned()].into_iter().dedup();
+    let mut patterns = forms.map(|form| String::from_iter(form.chars().map(spellings)));
+    RegexBuilder::new(&patterns.join("|")).case_insensitive(true).build()
 }
 
 /// A pattern for each way in which a character is written. Each further level of JSON adds
@@ -197,7 +199,12 @@ fn spellings(character: char) -> String {
         let for_url = case.bytes().map(|byte| format!("%(?:25)*{byte:02x}")).collect();
         [for_json, for_url]
     });
-    format!("(?:{})", [plain].into_iter().chain(escapes).join("|"))
+    // A Mac's file names have a letter and its accent apart, and the capital of `ß` is `SS`.
+    let in_parts = [character.nfd().collect(), String::from_iter(character.to_uppercase())];
+    let in_parts = in_parts.into_iter().filter(|parts| parts.chars().count() > 1);
+    let in_parts = in_parts.map(|parts| parts.chars().map(spellings).collect());
+    let undotted = (character == 'ı').then(|| "I".to_owned());
+    format!("(?:{})", [plain].into_iter().chain(escapes).chain(in_parts).chain(undotted).join("|"))
 }
 
 impl Part {

@@ -11,7 +11,9 @@ use swarm_collector::{Collector, Intake, Retention, Secrets, bytes_in};
 use swarm_index::Index;
 use swarm_model::Source;
 use swarm_model::time::{DAY, Nanos, SECOND};
-use swarm_simulator::handmade::{EPOCH_SECONDS, Request, agent, chat, handoff, request, span};
+use swarm_simulator::handmade::{
+    EPOCH_SECONDS, Request, agent, chat, handoff, request, span, tool,
+};
 use swarm_stitcher::Rules;
 use swarm_store::Options;
 
@@ -158,6 +160,24 @@ fn a_purge_of_a_short_text_leaves_the_formats_own_words_and_the_counts() {
         let expected = |said| json!({"message": said, "reply": "Done.", "input_tokens": 14_821});
         assert_eq!(turns, ["Call [redacted] today.", "Hello."].map(expected), "{text}");
     }
+}
+
+#[test]
+fn a_redaction_leaves_what_a_span_is_read_by() {
+    let store = Store::new();
+    let own = agent(1, "Claude, ring Al.", "Done.");
+    let call = chat(2).tokens(900, 100).with("gen_ai.response.model", "claude-sonnet-4-5");
+    let lookup = tool(3, "lookup", &json!({}), &json!("ok")).with("gen_ai.tool.call.id", "call_7");
+    store.collect().send(&request([&call.under(&own), &lookup.under(&own), &own]));
+    let facts = "SELECT kind, model, input_tokens, tool_call_id FROM spans ORDER BY span_id";
+    let before = store.sql(facts);
+    for text in ["Claude", "Al"] {
+        store.run(&["purge", "--yes", "--redact", "--text", text]);
+    }
+    assert_eq!(store.sql(facts), before);
+    assert_eq!(store.value("SELECT message FROM trees"), "[redacted], ring [redacted].");
+    let refusal = store.fail(&["purge", "--yes", "--redact", "--text", "User"]);
+    assert!(refusal.contains("give more of the text"), "{refusal}");
 }
 
 #[test]

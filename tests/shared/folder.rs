@@ -153,6 +153,20 @@ fn a_redaction_goes_on_in_an_open_trace_at_every_collector() {
 }
 
 #[test]
+fn a_redacted_span_that_is_sent_again_to_another_collector_comes_without_the_text() {
+    let shared = TempDir::new().unwrap();
+    let [east, west, purger] = hosts(&shared);
+    let (first, second) = (east.collect(), west.collect());
+    first.send(&turn(1, "Go to Zanzibar."));
+    wait_for_spans(&purger, 2);
+    purger.run(&["purge", "--yes", "--redact", "--text", "Zanzibar"]);
+    second.send(&turn(1, "Go to Zanzibar."));
+    second.stop();
+    assert_eq!(west.value("SELECT message FROM trees"), "Go to [redacted].");
+    assert_eq!(files_holding(&west.folder(), "Zanzibar"), [""; 0]);
+}
+
+#[test]
 fn a_purge_fails_and_names_a_collector_that_may_hold_unpublished_spans() {
     let shared = TempDir::new().unwrap();
     let [host, purger] = hosts(&shared);

@@ -30,7 +30,8 @@ pub(crate) struct OngoingRedaction {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Growing {
     traces: BTreeSet<TraceId>,
-    /// The open spans whose trace id was a guess, and so may change.
+    /// The open spans whose trace id was a guess, and so may change. Also those that only another
+    /// collector holds, since they may be sent here again.
     spans: BTreeSet<SpanId>,
     /// Hashes of the transcripts' session ids. Any transcript may grow, even one whose turn has ended.
     sessions: BTreeSet<u64>,
@@ -84,7 +85,9 @@ impl Collector {
     /// What may still grow, of the traces and sessions that an order's spans here belong to.
     pub fn growing(&self, order: &Order) -> Result<Growing> {
         let (mut traces, mut sessions) = (HashSet::default(), BTreeSet::new());
+        let mut absent = HashSet::from_iter(order.0.values().flatten().map(|(span, _)| *span));
         self.each_head(&self.holdings(order)?, |span| {
+            absent.remove(&span.span_id);
             traces.insert(span.trace_id);
             sessions.extend(transcribed_session(&span));
         })?;
@@ -97,10 +100,11 @@ impl Collector {
             }
         })?;
         open.retain(|ids, _| !ended.contains(ids));
+        let guessed = open.iter().filter(|(_, is_guess)| **is_guess).map(|(ids, _)| ids.1);
         Ok(Growing {
             sessions,
             traces: open.keys().map(|(trace, _)| *trace).collect(),
-            spans: open.iter().filter(|(_, is_guess)| **is_guess).map(|(ids, _)| ids.1).collect(),
+            spans: guessed.chain(absent).collect(),
         })
     }
 

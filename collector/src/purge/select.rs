@@ -26,6 +26,11 @@ impl Purge {
         if self.redact && self.text.is_none() {
             return Err(Error::BadInput("name the text to redact".into()));
         }
+        if let Some(word) = self.text.as_deref().filter(|text| terms::is_structural(text)) {
+            return Err(Error::BadInput(format!(
+                "the formats write their own structure with the word {word:?}; give more of the text"
+            )));
+        }
         let needle = self.text.as_deref().map(needle).transpose()?;
         let in_turns = self.bot.as_deref().map(|bot| records_of_turns(view, bot)).transpose()?;
         let in_turns = in_turns.unwrap_or_default();

@@ -26,6 +26,7 @@ pub(super) const PRODUCER: Producer = Producer {
         KnownTool::new("SendMessage", Style::Subagent).to("to").saying("message"),
     ],
     opening,
+    own_prefixes: &["claude_code.", "claude-code", "claude-opus-", "claude-sonnet-", "claude-haiku-", "claude-3-", "toolu_"],
     ..Producer::EMPTY
 };
 

@@ -27,6 +27,7 @@ pub(super) const PRODUCER: Producer = Producer {
         .to("agent_type")
         .saying("message")],
     ticket,
+    own_prefixes: &["codex."],
     ..Producer::EMPTY
 };
 

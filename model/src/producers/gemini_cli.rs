@@ -30,6 +30,7 @@ pub(super) const PRODUCER: Producer = Producer {
     handoff_tools: &[KnownTool::new("invoke_agent", Style::Subagent)
         .to("agent_name")
         .saying("prompt")],
+    own_prefixes: &["gemini_cli.", "gemini-"],
     ..Producer::EMPTY
 };
 

@@ -79,6 +79,7 @@ pub(super) const PRODUCER: Producer = Producer {
     read_log,
     handoff_tools: &[KnownTool::new(KnownTool::ANY_TRANSFER, Style::Transfer).to(TRANSFER_TARGET)],
     tool_schemas: &["gen_ai.tool.definitions"],
+    own_prefixes: &["call_"],
     ..Producer::EMPTY
 };
 

@@ -103,6 +103,8 @@ pub(crate) struct Producer {
     pub service_prefixes: Names,
     /// What it calls an agent that was given no name. The service's name tells such agents apart.
     pub unnamed_agents: Names,
+    /// How the names and ids that it makes up begin. A purge of text must leave these readable.
+    pub own_prefixes: Names,
 }
 
 /// Corrections that a table cannot express.
@@ -157,6 +159,7 @@ impl Producer {
         scheduler: None,
         service_prefixes: &[],
         unnamed_agents: &[],
+        own_prefixes: &[],
     };
 }
 

@@ -429,6 +429,10 @@ fn a_needle_is_found_however_its_characters_were_escaped() {
         ("r&d/émile", r"R\\u0026D\\\/\\u00C9mile"),
         ("jane@example.com", "?to=jane%40example.com"),
         ("Jane Doe", "?to=Jane+Doe"),
+        ("José Muñoz", "Jose\u{301} Mun\\u0303oz"),
+        ("Jose\u{301}", "JOSÉ"),
+        ("Hauptstraße", "HAUPTSTRASSE"),
+        ("Işık", "IŞIK"),
         ("Doe, Jörg", "?to=Doe%252C%2BJ%25C3%25B6rg"),
         (r"C:\new 😀", r"C:\\\\new \\ud83d\\ude00"),
     ] {
