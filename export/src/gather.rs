@@ -226,8 +226,7 @@ impl Gatherer<'_> {
         }
         let target = &self.job.target;
         let (nodes, logs) = (nodes(tree), self.logs_among_copies(tree)?);
-        let mut planned =
-            self.ledger.reading(|| plan(&nodes, &logs, |key| self.ledger.placement(key)))?;
+        let mut planned = plan(&nodes, &logs, self.ledger.placements()?)?;
         if planned.len() > target.limits().trace_spans {
             return Ok(Err(Obstacle::TooLarge));
         }

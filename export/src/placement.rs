@@ -10,6 +10,7 @@ use swarm_store::Seq;
 
 use crate::Result;
 use crate::counting::count_once;
+use crate::ledger::Placements;
 use crate::node::Node;
 
 /// What the ledger finds a span by.
@@ -64,13 +65,13 @@ impl<'t> Planned<'t> {
 pub(crate) fn plan<'t>(
     nodes: &[Node<'t>],
     logs: &HashMap<Seq, Head>,
-    recorded: impl Fn(SpanKey) -> Result<Option<Placement>>,
+    mut recorded: Placements<'_>,
 ) -> Result<Vec<Planned<'t>>> {
     let keys = Vec::from_iter(nodes.iter().map(|node| keys(node, logs)));
     let find =
-        |keys: &Vec<SpanKey>| keys.iter().find_map(|it| recorded(*it).transpose()).transpose();
+        |keys: &Vec<SpanKey>| keys.iter().find_map(|it| recorded.find(*it).transpose()).transpose();
     let known: Vec<_> = keys.iter().map(find).try_collect()?;
-    let mut former_by_turn = former_parents(nodes, &known, &recorded)?;
+    let mut former_by_turn = former_parents(nodes, &known, &mut recorded)?;
 
     let (mut planned, mut positions) = (Vec::<Planned>::new(), Vec::<usize>::new());
     for (node, keys, known) in izip!(nodes, keys, known) {
@@ -113,20 +114,21 @@ pub(crate) fn plan<'t>(
 fn former_parents(
     nodes: &[Node<'_>],
     known: &[Option<Placement>],
-    recorded: impl Fn(SpanKey) -> Result<Option<Placement>>,
+    recorded: &mut Placements<'_>,
 ) -> Result<HashMap<TurnId, Vec<Placement>>> {
     let mut by_turn = HashMap::<TurnId, Vec<Placement>>::default();
     let placed = || nodes.iter().zip(known).filter_map(|(node, at)| Some((node.turn, (*at)?)));
     for (turn, id) in placed().filter_map(|(turn, at)| Some((turn.turn_id, at.stand_in?))).unique()
     {
-        by_turn.entry(turn).or_default().extend(recorded(SpanKey::by_id(id))?);
+        by_turn.entry(turn).or_default().extend(recorded.find(SpanKey::by_id(id))?);
     }
     let present = placed().map(|(_, at)| at.id);
     let mut seen = HashSet::from_iter(present.chain(by_turn.values().flatten().map(|it| it.id)));
     for (turn, Placement { parent: mut next, .. }) in placed() {
         let mut upwards = Vec::new();
         while let Some(id) = next.filter(|id| seen.insert(*id))
-            && let Some(parent) = recorded(SpanKey { id, source_trace: turn.trace_id.tail() })?
+            && let Some(parent) =
+                recorded.find(SpanKey { id, source_trace: turn.trace_id.tail() })?
         {
             upwards.push(parent);
             next = parent.parent;

@@ -6,6 +6,7 @@ mod open_inference;
 mod problems;
 
 use foldhash::HashMap;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::span::{Event, Link, SpanKind};
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
@@ -34,9 +35,8 @@ pub(crate) struct Outgoing {
     pub turn: TurnId,
     pub placement: Placement,
     pub is_bare: bool,
-    /// Holds this span alone.
-    group: ResourceSpans,
-    bytes: usize,
+    /// An `ExportTraceServiceRequest` of this span alone. Such requests can be joined end to end.
+    request: Vec<u8>,
     /// Where the content begins among its attributes.
     content_start: usize,
     /// What the keys of its attributes in no dialect start with.
@@ -45,7 +45,7 @@ pub(crate) struct Outgoing {
 
 impl Outgoing {
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.request.len()
     }
 
     /// Removes its content, and keeps its ids, kind, times, status and tokens.
@@ -53,24 +53,19 @@ impl Outgoing {
         self.is_bare = true;
         let mut mark = Attributes::under(self.free_form_prefix);
         mark.put("swarm.content_refused", true);
-        let span = &mut self.group.scope_spans[0].spans[0];
+        let mut request =
+            ExportTraceServiceRequest::decode(&*self.request).expect("our own encoding");
+        let span = &mut request.resource_spans[0].scope_spans[0].spans[0];
         span.attributes.splice(self.content_start.., mark.list);
         span.events.clear();
         span.status.iter_mut().for_each(|status| status.message.clear());
-        self.bytes = self.group.encoded_len();
+        self.request = request.encode_to_vec();
     }
 }
 
-/// The bytes of an `ExportTraceServiceRequest`. To build one would copy every span.
+/// The bytes of an `ExportTraceServiceRequest`.
 pub(crate) fn request_of(spans: &[Outgoing]) -> Vec<u8> {
-    const RESOURCE_SPANS_FIELD: u32 = 1;
-    const MOST_FRAMING_BYTES: usize = 6;
-    let size = spans.iter().map(|span| span.bytes + MOST_FRAMING_BYTES).sum();
-    let mut request = Vec::with_capacity(size);
-    for span in spans {
-        prost::encoding::message::encode(RESOURCE_SPANS_FIELD, &span.group, &mut request);
-    }
-    request
+    Vec::from_iter(spans.iter().map(|span| span.request.as_slice())).concat()
 }
 
 pub(crate) struct Encoder<'t> {
@@ -142,8 +137,7 @@ impl<'t> Encoder<'t> {
             turn: node.turn.turn_id,
             placement: Placement { has_tokens: node.usage().is_known(), ..*placement },
             is_bare: false,
-            bytes: group.encoded_len(),
-            group,
+            request: ExportTraceServiceRequest { resource_spans: vec![group] }.encode_to_vec(),
             content_start,
             free_form_prefix: self.free_form().prefix,
         }

@@ -1,6 +1,7 @@
 //! What each target has had. Every change is durable on return.
 
 mod file;
+mod placements;
 mod pruning;
 mod unconfirmed;
 
@@ -8,7 +9,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use rusqlite::backup::Backup;
-use rusqlite::{Connection, OptionalExtension, Params, Row, Transaction, TransactionBehavior};
+use rusqlite::{Connection, Params, Row, Transaction, TransactionBehavior};
 use serde::{Deserialize, Serialize};
 use swarm_model::time::{Nanos, now};
 use swarm_model::{SpanId, TraceId};
@@ -17,9 +18,10 @@ use swarm_stitcher::TurnId;
 
 use self::file::connect;
 pub(crate) use self::file::{FILE_NAME, set_aside_if_damaged};
+pub(crate) use self::placements::Placements;
 pub(crate) use self::unconfirmed::Unconfirmed;
 use crate::encode::Outgoing;
-use crate::placement::{Placement, SpanKey};
+use crate::placement::Placement;
 use crate::transport::QUOTATION;
 use crate::{Failure, Obstacle, Result};
 
@@ -126,12 +128,6 @@ impl Ledger {
         Ok(view)
     }
 
-    /// Makes many lookups under one lock of the file, which costs more than a lookup does.
-    pub fn reading<T>(&self, look_up: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _lock = self.db.unchecked_transaction()?;
-        look_up()
-    }
-
     pub fn start_over(&self) -> Result<()> {
         let change = self.begin()?;
         let forget =
@@ -192,36 +188,6 @@ impl Ledger {
     pub fn has_trace(&self, trace: TraceId) -> Result<bool> {
         let query = "SELECT 1 FROM traces WHERE target = ? AND trace = ?";
         Ok(self.db.prepare_cached(query)?.exists((self.target, trace.to_bytes()))?)
-    }
-
-    /// Also finds a span that is recorded by its id alone: a stand-in, one whose trace id was a guess,
-    /// or one that an earlier version sent.
-    pub fn placement(&self, key: SpanKey) -> Result<Option<Placement>> {
-        let keys = [key, SpanKey::by_id(key.id)].into_iter().dedup();
-        keys.map(|key| self.placement_at(key)).flatten_ok().next().transpose()
-    }
-
-    fn placement_at(&self, SpanKey { source_trace, id }: SpanKey) -> Result<Option<Placement>> {
-        let query = "SELECT trace, parent, stand_in, shift, has_tokens, undelivered.id IS NULL
-                     FROM spans LEFT JOIN undelivered USING (target, id)
-                     WHERE target = ? AND source_trace = ? AND id = ?";
-        let values = [self.target, signed(source_trace), signed(id)];
-        let found = self.db.prepare_cached(query)?.query_row(values, |row| {
-            let (trace, parent, stand_in, shift, has_tokens, is_delivered) = row.try_into()?;
-            let [parent, stand_in] = [parent, stand_in].map(|id: Option<i64>| id.map(unsigned));
-            let trace = TraceId(u128::from_be_bytes(trace));
-            Ok(Placement {
-                id,
-                source_trace,
-                trace,
-                parent,
-                stand_in,
-                shift,
-                has_tokens,
-                is_delivered,
-            })
-        });
-        Ok(found.optional()?)
     }
 
     /// To be called before these are sent.
