@@ -8,7 +8,7 @@ use std::iter::successors;
 
 use foldhash::HashMap;
 use itertools::Itertools;
-use swarm_model::{Head, Kind, SpanId};
+use swarm_model::{Head, Kind, Role, SpanId};
 use swarm_stitcher::{Placed, TurnId};
 
 use crate::node::Node;
@@ -36,21 +36,44 @@ impl Tokens {
 /// A span that went to the target with tokens, and is no longer a model call.
 struct Outdated {
     position: usize,
-    span_id: SpanId,
     /// Its tokens that no model call has been found for.
     unmatched: Tokens,
-    /// Whether it is the sum of several calls, and not a record of one.
-    is_total: bool,
+    extent: Extent,
+}
+
+/// Which calls a span's tokens are those of. The narrowest comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Extent {
+    OneCall,
+    StepsOf(SpanId),
+    WholeTurn,
+}
+
+impl Extent {
+    fn of(head: &Head) -> Self {
+        match (head.role, head.kind) {
+            (Some(Role::UsageReport), _) => Self::WholeTurn,
+            (_, Kind::Llm | Kind::Embedding) => Self::OneCall,
+            _ => Self::StepsOf(head.span_id),
+        }
+    }
 }
 
 impl Outdated {
     /// Takes a call's tokens for some of its own, if it can have counted them.
     fn absorb(&mut self, call: &Node<'_>, tokens: Tokens) -> bool {
-        let is_same = tokens == self.unmatched;
-        let may_hold = is_same || self.is_total && is_step_of(call, self.span_id);
-        let rest = self.unmatched.without(tokens).filter(|_| may_hold);
-        self.unmatched = rest.unwrap_or(self.unmatched);
-        rest.is_some()
+        let may_hold = match self.extent {
+            Extent::OneCall => false,
+            Extent::StepsOf(span_id) => is_step_of(call, span_id),
+            Extent::WholeTurn => true,
+        };
+        match self.unmatched.without(tokens) {
+            Some(rest) if may_hold || tokens == self.unmatched => {
+                self.unmatched = rest;
+                true
+            }
+            _ => false,
+        }
     }
 }
 
@@ -92,12 +115,11 @@ fn outdated_by_turn(planned: &[Planned<'_>]) -> HashMap<TurnId, Vec<Outdated>> {
         planned.iter().enumerate().filter_map(|(position, Planned { node, placement, .. })| {
             let head =
                 &node.placed.filter(|_| placement.has_tokens && !node.carries_tokens)?.span.head;
-            let is_total = !matches!(head.kind, Kind::Llm | Kind::Embedding);
-            let (span_id, unmatched) = (head.span_id, Tokens::of(head)?);
-            Some((node.turn.turn_id, Outdated { position, span_id, unmatched, is_total }))
+            let (unmatched, extent) = (Tokens::of(head)?, Extent::of(head));
+            Some((node.turn.turn_id, Outdated { position, unmatched, extent }))
         });
     let mut by_turn = HashMap::<_, Vec<_>>::default();
-    for (turn, span) in outdated.sorted_by_key(|(_, span)| span.is_total) {
+    for (turn, span) in outdated.sorted_by_key(|(_, span)| span.extent) {
         by_turn.entry(turn).or_default().push(span);
     }
     by_turn

@@ -33,19 +33,19 @@ pub fn is_term(name: &str) -> bool {
             .all(|word| is_position(word) || WORDS.contains(&word.to_ascii_lowercase()))
 }
 
-/// Whether messages, or the kinds of spans, are written with this very word. To take it out
-/// wherever it stands would leave them unreadable.
+/// Whether messages, or the kinds of spans, are written with this very word. It stands in nearly every
+/// span, and they cannot be read without it.
 pub fn is_structural(word: &str) -> bool {
     let kinds = producers::every(|producer| producer.kinds).flat_map(|(_, names)| *names);
     COMMON_WORDS.split_whitespace().chain(kinds.copied()).any(|it| it.eq_ignore_ascii_case(word))
 }
 
-/// Whether some bytes of a text are only a part of how a producer's own names begin, as `claude` is
+/// Whether some bytes of a name are only a part of how a producer's own names begin, as `claude` is
 /// in `claude_code.user_prompt`.
-pub fn is_inside_own_prefix(text: &[u8], found: &Range<usize>) -> bool {
+pub fn is_inside_own_prefix(name: &[u8], found: Range<usize>) -> bool {
     producers::every(|producer| producer.own_prefixes).any(|prefix| {
         let mut starts = found.end.saturating_sub(prefix.len())..=found.start;
-        found.len() < prefix.len() && starts.any(|at| text[at..].starts_with(prefix.as_bytes()))
+        found.len() < prefix.len() && starts.any(|at| name[at..].starts_with(prefix.as_bytes()))
     })
 }
 

@@ -40,9 +40,12 @@ static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         | [(,]\ ?\w+=
         | \w+:\ (?:command\ )?not\ found
         # What is said to be a name.
-        | \b(?i:argument|attribute|column|field|invalid|named|option|parameter|table)s?:?\ ['"`]?[a-z][\w.-]*
-        | \b(?i:key|keyerror|name):?\ ['"`][\w.-]+
+        | \b(?i:argument|attribute|invalid|named|option|parameter)s?:?\ ['"`]?[a-z][\w.-]*
+        | \b(?i:column|field|key|keyerror|name|table):?\ ['"`][\w.-]+
         | \b[a-z_]+\ (?:must|should|cannot)\ be
+        # A longer name in snake case. The code of an error is kept.
+        | (?<code>blocked_by|timeout_(?:err|ex))
+        | (?:blocked|timeout)_
         # This only looks like a cause.
         | (?i:unblocked)
     "#;
@@ -83,7 +86,7 @@ impl Verdict {
     }
 
     fn by_words(error: &str) -> Self {
-        let words = NAMES.replace_all(clip(error, TELLING_BYTES), " ").to_lowercase();
+        let words = NAMES.replace_all(clip(error, TELLING_BYTES), " $code").to_lowercase();
         let says = |signs: &[&str]| signs.iter().any(|sign| words.contains(sign));
         if says(&["timeout", "timed out", "timed_out", "did not answer within"])
             || says(&["deadline"]) && says(&["exceeded"])
@@ -178,7 +181,7 @@ fn is_blank(value: &Value) -> bool {
         Value::Array(items) => items.is_empty(),
         Value::Object(members) => members.is_empty(),
         // A fraction is a measurement, such as an estimate's error.
-        Value::Number(number) => number.is_f64() || *value == 0,
+        Value::Number(number) => number.as_f64().is_some_and(|it| it == 0.0 || it.fract() != 0.0),
         Value::Bool(true) => false,
     }
 }
@@ -252,6 +255,9 @@ mod tests {
             ("in get(url, timeout=5): ConnectionRefusedError", Verdict::Failed),
             ("blocked-users.csv not found", Verdict::Failed),
             ("ValueError: timeout must be a positive number", Verdict::Failed),
+            ("relation \"blocked_users\" does not exist", Verdict::Failed),
+            ("unknown setting timeout_seconds", Verdict::Failed),
+            ("Query on table timed out after 30s", Verdict::TimedOut),
             ("httpx.ReadTimeout", Verdict::TimedOut),
             ("TaskRunTimeoutError", Verdict::TimedOut),
             ("gevent.timeout.Timeout: 30 seconds", Verdict::TimedOut),

@@ -101,8 +101,7 @@ impl Needle {
     fn find(&self, text: &[u8], mut from: usize) -> Option<Range<usize>> {
         loop {
             let found = self.whole.find_at(text, from)?.range();
-            let is_spared = self.spares_terms
-                && (is_inside_term(text, &found) || terms::is_inside_own_prefix(text, &found));
+            let is_spared = self.spares_terms && is_inside_term(text, &found);
             if !is_spared && !is_inside_escape(text, found.start) {
                 return Some(found);
             }
@@ -126,21 +125,25 @@ impl Needle {
     }
 }
 
-/// Whether a match is only a part of a [term](terms::is_term) that is a whole text, or a whole
-/// string within one.
+/// Whether a match is only a part of a name that a format or a producer made up, and that is a whole
+/// text, or a whole string within one.
 fn is_inside_term(text: &[u8], found: &Range<usize>) -> bool {
-    const LONGEST_TERM: usize = 128;
-    let is_of_term = |byte: &&u8| byte.is_ascii_alphanumeric() || b"._".contains(byte);
+    const LONGEST_TERM: usize = 256;
+    let is_of_term = |byte: &&u8| byte.is_ascii_alphanumeric() || b"._-:/".contains(byte);
     let (before, after) = (text[..found.start].iter().rev(), text[found.end..].iter());
     let start = found.start - before.take(LONGEST_TERM).take_while(is_of_term).count();
     let end = found.end + after.take(LONGEST_TERM).take_while(is_of_term).count();
     let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| br#""'\"#.contains(byte));
+    let is_made_up = |name: &[u8]| {
+        str::from_utf8(name).is_ok_and(terms::is_term)
+            || terms::is_inside_own_prefix(name, found.start - start..found.end - start)
+    };
     // A number is somebody's id, as in `user_4821`.
     (start..end) != *found
         && !text[found.clone()].iter().any(u8::is_ascii_digit)
         && is_edge(text[..start].last())
         && is_edge(text.get(end))
-        && str::from_utf8(&text[start..end]).is_ok_and(terms::is_term)
+        && is_made_up(&text[start..end])
 }
 
 /// Whether `at` is inside an escape of a JSON text, or of JSON in one of its strings. The `n` of

@@ -165,7 +165,7 @@ fn a_purge_of_a_short_text_leaves_the_formats_own_words_and_the_counts() {
 #[test]
 fn a_redaction_leaves_what_a_span_is_read_by() {
     let store = Store::new();
-    let own = agent(1, "Claude, ring Al.", "Done.");
+    let own = agent(1, "Claude, ring Al about claude-code.", "Done.");
     let call = chat(2).tokens(900, 100).with("gen_ai.response.model", "claude-sonnet-4-5");
     let lookup = tool(3, "lookup", &json!({}), &json!("ok")).with("gen_ai.tool.call.id", "call_7");
     store.collect().send(&request([&call.under(&own), &lookup.under(&own), &own]));
@@ -175,7 +175,10 @@ fn a_redaction_leaves_what_a_span_is_read_by() {
         store.run(&["purge", "--yes", "--redact", "--text", text]);
     }
     assert_eq!(store.sql(facts), before);
-    assert_eq!(store.value("SELECT message FROM trees"), "[redacted], ring [redacted].");
+    assert_eq!(
+        store.value("SELECT message FROM trees"),
+        "[redacted], ring [redacted] about [redacted]-code."
+    );
     let refusal = store.fail(&["purge", "--yes", "--redact", "--text", "User"]);
     assert!(refusal.contains("give more of the text"), "{refusal}");
 }

@@ -119,7 +119,9 @@ fn a_json_value_is_a_number_whether_it_was_sent_as_an_integer_or_a_float() {
         ("score = '3'", 1),
         ("score <> '3'", 5),
         ("score IN ('2.5', 'none')", 2),
-        ("score < '10'", 4),
+        ("score >= 'n'", 1),
+        ("score || '1' = '11'", 1),
+        ("3 IN (score, score, score, score)", 1),
         ("(score)::text LIKE '%.5'", 2),
     ] {
         let direct = format!("spans WHERE {}", condition.replace("score", "(attributes->'score')"));

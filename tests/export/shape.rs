@@ -161,6 +161,21 @@ fn a_total_does_not_stand_for_a_call_inside_a_tool() {
 }
 
 #[test]
+fn calls_that_come_after_a_usage_span_beside_them_are_not_counted_again() {
+    let target = StandIn::start();
+    let store = target.store().with("SWARM_EXPORT_SHIFT_OLD", "yes");
+    let solo = agent(1, "Hello.", "Hi.");
+    let usage = span(2, "openclaw.model.usage").tokens(100, 50).under(&solo);
+    let calls = [(3, 60, 20), (4, 40, 30)]
+        .map(|(id, input, output)| chat(id).tokens(input, output).under(&solo));
+    for spans in [[&solo, &usage], calls.each_ref()] {
+        import(&store, spans);
+        store.run(NOW);
+        assert_eq!(target.sum("gen_ai.usage.total_tokens"), 150);
+    }
+}
+
+#[test]
 fn a_total_that_the_target_lost_goes_again_with_the_tokens_of_the_calls_that_went_without() {
     let target = StandIn::start();
     let store = target.store().with("SWARM_EXPORT_SHIFT_OLD", "yes");

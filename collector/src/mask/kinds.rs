@@ -39,8 +39,8 @@ const URL_PASSWORD: &str = concat!(
     r#"[^\x00-\x20:/"'\\]{0,128}:("#,
     // With no escape and no slash.
     r"<in-url>{1,256}",
-    // With escapes. Its first character, or its first after digits, is none that ends a port.
-    r#"|(?:[0-9]*(?:[\x21-\x7e&&[^/"'\\0-9)\],;?#]]|<escaped-sign>)|[)\],;?#]|<not-ascii>)"#,
+    // With escapes. No bracket may follow leading digits, as one does in a Markdown link.
+    r#"|(?:[0-9]*(?:[\x21-\x7e&&[^/"'\\0-9)\]]]|<escaped-sign>)|[)\]]|<not-ascii>)"#,
     r"(?:<in-url>|<escaped-sign>|<not-ascii>){1,64}",
     // With slashes, as base64 has, but none straight after digits.
     r#"|[0-9]*[^\x00-\x20/"'\\0-9][^\x00-\x20"'\\]{1,64}"#,

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use regex::bytes::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
+use unicode_normalization::UnicodeNormalization;
 
 /// How many times each kind of escape is undone.
 const MAX_ESCAPE_DEPTH: usize = 8;
@@ -65,7 +66,7 @@ impl Fingerprint {
     }
 }
 
-/// In lower case. It goes by way of upper case, where the two lower forms of sigma are one.
+/// In lower case, with accents joined to their letters. It goes by way of upper case, where the two lower forms of sigma are one.
 fn folded(text: &[u8], keeps_plus: bool) -> String {
     let fold = |it: char| {
         let upper = it.to_uppercase().exactly_one().unwrap_or(it);
@@ -75,7 +76,7 @@ fn folded(text: &[u8], keeps_plus: bool) -> String {
             upper.to_lowercase().exactly_one().unwrap_or(it)
         }
     };
-    String::from_utf8_lossy(text).chars().map(fold).collect()
+    String::from_utf8_lossy(text).nfc().map(fold).collect()
 }
 
 fn unescaped(escape: &Captures) -> Vec<u8> {
@@ -126,5 +127,6 @@ fn a_final_sigma_is_a_sigma_and_a_plus_of_the_text_stays_one() {
     let found =
         |text, within: &str| Fingerprint::new(text, "key").find_in(within.as_bytes(), "key");
     assert_eq!(found("Νίκος", "ΝΊΚΟΣ").unwrap(), "νίκοσ");
+    assert_eq!(found("José", "Jose\u{301}").unwrap(), "josé");
     assert_eq!([found("C++", "in c++."), found("C++", "c  ")], [Some("c++".into()), None]);
 }

@@ -30,7 +30,7 @@ pub(super) const PRODUCER: Producer = Producer {
     handoff_tools: &[KnownTool::new("invoke_agent", Style::Subagent)
         .to("agent_name")
         .saying("prompt")],
-    own_prefixes: &["gemini_cli.", "gemini-"],
+    own_prefixes: &["gemini_cli.", "gemini-1.", "gemini-2.", "gemini-3"],
     ..Producer::EMPTY
 };
 

@@ -36,13 +36,14 @@ impl Conversation {
             _ => spans.group.first.head.purpose,
         };
         calls.retain(|(_, head)| head.purpose == purpose);
-        let calls = up_to_last_word(spans, calls.into_iter().map(|(member, _)| member).collect());
+        let mut calls = Vec::from_iter(calls.into_iter().map(|(member, _)| member));
+        let last_call = deciding_call(spans, &calls);
+        calls.retain(|member| Some(*member) <= last_call);
 
         let own = spans.group.own_span().and_then(|member| spans.read_if_telling(member));
         let (own_input, own_output) = own.as_ref().map(|it| (it.input(), it.output())).unzip();
         let (own_input, own_output) = (own_input.flatten(), own_output.flatten());
         let own_reply = plainly_said("assistant", own_output.as_ref());
-        let last_call = calls.last().copied();
         let has_call_failed = last_call.is_some_and(|it| spans.head(it).status == Status::Error);
         let needs_answer = own_reply.is_none() && !has_call_failed;
         let answer =
@@ -81,17 +82,28 @@ impl Conversation {
     }
 }
 
-/// Leaves out the model calls that ran beside the last to end, and began after it, as a guardrail's do.
-fn up_to_last_word(spans: Spans<'_, '_, '_>, mut calls: Vec<usize>) -> Vec<usize> {
-    // A wrapper ends after the call inside it, and has no word of its own.
+/// The model call that gives a turn its answer or its failure. `calls` are in order of start.
+///
+/// Where the last to start is not the last to end, one of the two is a retry, or a side call such as
+/// a guardrail's. Nothing says which is the side call, so only a retry makes up for a failure.
+fn deciding_call(spans: Spans<'_, '_, '_>, calls: &[usize]) -> Option<usize> {
+    // A wrapper ends after the call inside it, and says nothing of its own.
     let is_physical = |member: &usize| spans.group.members[*member].part == Part::ModelCall;
-    let end = |member: &usize| spans.head(*member).end_time.unwrap_or(LATEST);
-    if calls.last().is_some_and(is_physical)
-        && let Some(last) = calls.iter().copied().filter(is_physical).max_by_key(end)
-    {
-        calls.retain(|member| *member <= last);
+    let started_last = *calls.last()?;
+    if !is_physical(&started_last) {
+        return Some(started_last);
     }
-    calls
+    let end = |member: &usize| spans.head(*member).end_time.unwrap_or(LATEST);
+    let ended_last = calls.iter().copied().filter(is_physical).max_by_key(end)?;
+    let has_failed = |member: usize| spans.head(member).status == Status::Error;
+    let (failed, answered) = match (has_failed(started_last), has_failed(ended_last)) {
+        (true, false) => (started_last, ended_last),
+        (false, true) => (ended_last, started_last),
+        _ => return Some(ended_last),
+    };
+    let prompt = |member| spans.read_if_telling(member)?.input();
+    let is_retry = prompt(failed).is_some_and(|own| Some(own) == prompt(answered));
+    Some(if is_retry { answered } else { failed })
 }
 
 /// The turn's own span has the first word, unless it holds only a framework's state.

@@ -89,15 +89,15 @@ fn is_one_call(first: &Head<&str>, second: &Head<&str>) -> bool {
         && (is_inside || is_report)
 }
 
-/// Whether a name is a model's with at most a provider before it and a version after it. So
-/// `openai/gpt-4o-2024-08-06` is a spelling of `gpt-4o`, and `gpt-4o-mini` is not.
+/// Whether a name may be a model's with a provider, a version or a tag. `openai/gpt-4o-2024-08-06`
+/// is a spelling of `gpt-4o`, but `gpt-4o-mini` is another size, and `gpt-4o` is not `gpt-4`.
 fn is_spelling_of(name: &str, model: &str) -> bool {
+    const SIZES: [&str; 7] = ["-air", "-flash", "-lite", "-mini", "-nano", "-pro", "-turbo"];
     let Some((_, ending)) = name.split_once(model) else { return false };
-    let is_version = |version: &str| {
-        version.trim_start_matches('v').starts_with(|first: char| first.is_ascii_digit())
-            || ["latest", "preview"].iter().any(|word| version.starts_with(word))
+    let is_size = |size: &&str| {
+        ending.strip_prefix(size).is_some_and(|rest| !rest.starts_with(char::is_alphabetic))
     };
-    ending.is_empty() || ending.strip_prefix(['-', '@', ':']).is_some_and(is_version)
+    ending.is_empty() || ending.starts_with(['-', '@', ':']) && !SIZES.iter().any(is_size)
 }
 
 fn counts(usage: Usage) -> [i64; 2] {

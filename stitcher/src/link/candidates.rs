@@ -260,7 +260,10 @@ impl<'c, 'a> Candidates<'c, 'a> {
         if message.likeness == Likeness::Different && sender.is_of_known_tool() {
             return None;
         }
-        if message.is_beside_reply(sender, receiver, &self.found[position]) {
+        let began_after_call = sender.call.end_time.is_some_and(|end| end < times.start);
+        if began_after_call
+            && message.came_with_senders_reply(sender, receiver, &self.found[position])
+        {
             return None;
         }
         // A later turn that was only told of the call, as part of a history, is no lookalike.

@@ -86,7 +86,7 @@ impl Overlap {
 
     /// Whether the receiver also heard the reply that the sender's turn gave in the end. It was then
     /// given that turn's transcript, as an evaluator is, and not the call's message.
-    pub fn is_beside_reply(
+    pub fn came_with_senders_reply(
         &self,
         sender: &Sender<'_>,
         receiver: &Receiver<'_>,

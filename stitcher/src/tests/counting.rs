@@ -145,6 +145,7 @@ fn calls_with_equal_tokens_are_one_only_if_two_instrumentors_name_one_model() {
         ("gpt-4o", "chat", 1, 2),
         ("gpt-4o", "chat", 2, 1),
         ("openai/gpt-4o-2024-08-06", "ChatOpenAI", 1, 1),
+        ("gpt-4o-prod", "ChatOpenAI", 1, 1),
         ("gpt-4o-mini", "chat gpt-4o-mini", 1, 2),
     ] {
         let own = span(Kind::Agent, 1, "planner");

@@ -6,15 +6,20 @@ use super::*;
 use crate::TurnStatus;
 
 #[test]
-fn the_model_call_that_ends_last_decides_a_turn_with_no_reply_of_its_own() {
+fn of_two_model_calls_side_by_side_only_a_retry_makes_up_for_a_failure() {
     let request = span(Kind::Other, 1, "POST /chat").during(0.0, 10.0);
-    let main = chat(2).under(&request).during(1.0, 9.0);
-    let guardrail = chat(3).under(&request).during(1.01, 2.0);
-    let status = |calls: [Made; 2]| {
-        trees(&[&calls[..], std::slice::from_ref(&request)].concat())[0].summary.status
-    };
-    assert_eq!(status([main.clone(), guardrail.clone().failed()]), TurnStatus::Ok);
-    assert_eq!(status([main.failed(), guardrail]), TurnStatus::Error);
+    let long = chat(2).under(&request).saying("Book it.", "Booked.").during(1.0, 9.0);
+    let short = |prompt| chat(3).under(&request).saying(prompt, "Safe.").during(1.01, 2.0);
+    for (first, second, status, reply) in [
+        (long.clone(), short("Is it safe?"), TurnStatus::Ok, Some("Booked.")),
+        (long.clone().failed(), short("Is it safe?"), TurnStatus::Error, None),
+        (long.clone(), short("Is it safe?").failed(), TurnStatus::Error, None),
+        (long.clone(), short("Book it.").failed(), TurnStatus::Ok, Some("Booked.")),
+        (long.failed(), short("Book it."), TurnStatus::Ok, Some("Safe.")),
+    ] {
+        let summary = &trees(&[request.clone(), first, second])[0].summary;
+        assert_eq!((summary.status, summary.reply.as_ref().map(|it| &*it.text)), (status, reply));
+    }
 }
 
 #[test]

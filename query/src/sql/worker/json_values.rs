@@ -46,11 +46,11 @@ impl FunctionRewrite for JsonValues {
             Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. }) => {
                 reading_as(field.data_type())
             }
-            Expr::BinaryExpr(it) => {
-                reading_beside(&[&it.left, &it.right], !is_equality(it.op), schema)
+            Expr::BinaryExpr(it) => reading_beside(&[&it.left, &it.right], schema),
+            Expr::Between(it) => reading_beside(&[&it.expr, &it.low, &it.high], schema),
+            Expr::InList(it) => {
+                reading_beside(&Vec::from_iter(it.list.iter().chain([&*it.expr])), schema)
             }
-            Expr::Between(it) => reading_beside(&[&it.expr, &it.low, &it.high], true, schema),
-            Expr::InList(it) => reading_beside(&Vec::from_iter(&it.list), false, schema),
             _ => None,
         };
         let Some(read) = reading else { return Ok(Transformed::no(expression)) };
@@ -71,15 +71,15 @@ fn reading_as(wanted: &DataType) -> Option<Reading> {
     }
 }
 
-/// How to read a JSON value among some operands. Where their order counts, `'10'` is a number too.
-fn reading_beside(operands: &[&Expr], is_ordered: bool, schema: &DFSchema) -> Option<Reading> {
+/// How to read a JSON value among some operands.
+fn reading_beside(operands: &[&Expr], schema: &DFSchema) -> Option<Reading> {
     let has = |test: fn(&DataType) -> bool| {
         operands.iter().any(|it| it.get_type(schema).is_ok_and(|it| test(&it)))
     };
-    let literals = || operands.iter().filter_map(|it| it.as_literal());
-    if literals().any(is_long_integer) && !has(DataType::is_floating) {
+    let mut literals = operands.iter().filter_map(|it| it.as_literal());
+    if literals.any(is_long_integer) && !has(DataType::is_floating) {
         Some(as_integer)
-    } else if has(DataType::is_numeric) || is_ordered && literals().any(is_quoted_number) {
+    } else if has(DataType::is_numeric) {
         Some(as_float)
     } else {
         has(DataType::is_string).then_some(as_text)
@@ -136,10 +136,6 @@ fn is_equality(operator: Operator) -> bool {
 /// Such a number is an id, which a float would confuse with its neighbours.
 fn is_long_integer(literal: &ScalarValue) -> bool {
     matches!(literal, ScalarValue::Int64(Some(it)) if it.unsigned_abs() > MAX_EXACT_INTEGER)
-}
-
-fn is_quoted_number(literal: &ScalarValue) -> bool {
-    literal.try_as_str().flatten().is_some_and(|text| text.parse::<f64>().is_ok())
 }
 
 /// NULL unless it is a number, or a string that holds one.
