@@ -80,6 +80,7 @@ impl Verdict {
         }
         let error_type = span.body.attributes.get("error.type").and_then(Value::as_str);
         let words = span.error().or(result.or(error_type).map(str::to_owned)).unwrap_or_default();
+        let words = without_traceback(words);
         let stated = producers::every(|producer| producer.verdict_keys)
             .find_map(|key| Self::from_name(span.body.attributes.get(*key)?.as_str()?));
         Some((stated.unwrap_or_else(|| Self::by_words(&words)), words))
@@ -94,6 +95,8 @@ impl Verdict {
             Self::TimedOut
         } else if says(&["blocked", "policy_denied", "denied by policy", "the user for approval"]) {
             Self::Blocked
+        } else if says(&["cancellederror", "span cancelled", "cancel scope", "keyboardinterrupt"]) {
+            Self::Interrupted
         } else {
             Self::Failed
         }
@@ -172,6 +175,13 @@ impl Flags {
         let printed = explanation(result).map(|words| format!(": {words}")).unwrap_or_default();
         Some((verdict, format!("exit code {code}{printed}")))
     }
+}
+
+/// LangChain's instrumentor puts a whole traceback straight after the exception.
+fn without_traceback(mut error: String) -> String {
+    let start = error.find("Traceback (most recent call last)").filter(|start| *start > 0);
+    error.truncate(start.unwrap_or(error.len()));
+    error
 }
 
 fn is_blank(value: &Value) -> bool {
@@ -267,6 +277,7 @@ mod tests {
             ("func_timeout.exceptions.TimeoutError: too slow", Verdict::TimedOut),
             ("Error code: 504 - {'type': 'timeout_error'}", Verdict::TimedOut),
             ("timeout of 5000ms exceeded", Verdict::TimedOut),
+            ("CancelledError()", Verdict::Interrupted),
             ("BLOCKED: a dangerous command", Verdict::Blocked),
             ("net::ERR_BLOCKED_BY_CLIENT", Verdict::Blocked),
             ("The request was blocked.", Verdict::Blocked),

@@ -3,7 +3,7 @@
 use bitcode::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 use swarm_model::time::Nanos;
-use swarm_model::{Head, Purpose};
+use swarm_model::{Head, Purpose, Status};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Form;
@@ -46,7 +46,10 @@ impl CallMark {
     }
 
     fn by_usage(call: &Head<&str>) -> Option<Self> {
-        let (input, output) = call.usage.input_tokens.zip(call.usage.output_tokens)?;
+        // A failed call has no tokens, so it is known by its time alone.
+        let of_failure = (call.status == Status::Error).then_some((0, 0));
+        let (input, output) =
+            call.usage.input_tokens.zip(call.usage.output_tokens).or(of_failure)?;
         let tokens = (input.rotate_left(32) ^ output).cast_unsigned();
         let setting = Setting {
             recorder: recorder(call),
@@ -56,6 +59,11 @@ impl CallMark {
         };
         let key = xxh3_64_with_seed(call.service.as_bytes(), tokens) as u32;
         call.duration().map(|_| Self { key, setting: Some(setting) })
+    }
+
+    /// When the call began, where that is part of what it is known by.
+    pub(crate) fn start(&self) -> Option<Nanos> {
+        Some(self.setting?.start)
     }
 
     /// Whether this is a second record of the call that `first` records.

@@ -31,8 +31,12 @@ pub(super) fn conversation(mut value: Value, role: &str) -> Vec<Message> {
     messages
 }
 
-/// LangChain has a list of messages for each prompt, and takes a role and a text as a message.
-fn listed_messages(item: Value) -> Vec<Value> {
+/// LangChain has a list of messages for each prompt, and takes a role and a text as a message. The
+/// OpenAI Agents SDK puts a whole streamed response in a list.
+fn listed_messages(mut item: Value) -> Vec<Value> {
+    if item["object"] == "response" {
+        item = item["output"].take();
+    }
     match item {
         pair if is_role_and_text(&pair) => vec![json!({"role": pair[0], "content": pair[1]})],
         Value::Array(messages) => messages,

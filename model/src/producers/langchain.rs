@@ -11,7 +11,7 @@ const LANGSMITH_AGENT: &str = "langsmith.metadata.lc_agent_name";
 const LANGFUSE_AGENT: &str = "langfuse.observation.metadata.lc_agent_name";
 
 pub(super) const PRODUCER: Producer = Producer {
-    control_flow: &["ParentCommand", "GraphInterrupt"],
+    control_flow: &["ParentCommand", "GraphInterrupt", "GeneratorExit"],
     output: TextKeys { unwrap: tool_message, ..TextKeys::EMPTY },
     oddities: Some(Oddities {
         keys: &[METADATA, LANGSMITH_AGENT, LANGFUSE_AGENT],

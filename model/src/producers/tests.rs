@@ -370,3 +370,28 @@ fn claude_codes_command_has_its_text_and_its_output() {
     let tool = span_with_events("claude_code.tool", json!({"full_command": "date"}), &events);
     assert_eq!([text(tool.input()), text(tool.output())], ["date", ANSWER]);
 }
+
+#[test]
+fn a_streamed_call_of_the_agents_sdk_has_its_reply_and_its_cached_tokens_in_a_listed_response() {
+    let response = json!([{
+        "object": "response",
+        "output": [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]}],
+        "usage": {"input_tokens": 118, "input_tokens_details": {"cached_tokens": 50}, "output_tokens": 14},
+    }]);
+    let call = span(
+        "generation",
+        json!({
+            "openinference.span.kind": "LLM",
+            "llm.token_count.prompt": 118,
+            "output.value": response.to_string(),
+        }),
+    );
+    assert_eq!(call.output().unwrap().last_said_by("assistant").unwrap(), ANSWER);
+    assert_eq!(call.head.usage.cache_read_tokens, Some(50));
+}
+
+#[test]
+fn a_cancelled_run_of_strands_was_interrupted() {
+    let run = span("invoke_agent main", json!({"strands.cancellation.type": "CancelledError"}));
+    assert_eq!(Verdict::of(&run, None).unwrap().0, Verdict::Interrupted);
+}

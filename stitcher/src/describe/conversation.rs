@@ -1,12 +1,9 @@
 //! A turn's message, its reply and its status.
 
-use swarm_model::messages::{self, Payload};
-use swarm_model::time::LATEST;
-use swarm_model::{
-    Head, Kind, Purpose, Role, Span, SpanId, Status, TraceId, Verdict, json, routine, text,
-};
+use swarm_model::messages::Payload;
+use swarm_model::{Head, Kind, Purpose, Role, SpanId, Status, TraceId, json, routine, text};
 
-use super::Spans;
+use super::{Spans, ending};
 use crate::{Form, Part, Text, TurnStatus};
 
 pub(super) struct Conversation {
@@ -37,19 +34,22 @@ impl Conversation {
         };
         calls.retain(|(_, head)| head.purpose == purpose);
         let mut calls = Vec::from_iter(calls.into_iter().map(|(member, _)| member));
-        let last_call = deciding_call(spans, &calls);
+        let last_call = ending::deciding_call(spans, &calls);
         calls.retain(|member| Some(*member) <= last_call);
 
         let own = spans.group.own_span().and_then(|member| spans.read_if_telling(member));
         let (own_input, own_output) = own.as_ref().map(|it| (it.input(), it.output())).unzip();
         let (own_input, own_output) = (own_input.flatten(), own_output.flatten());
         let own_reply = plainly_said("assistant", own_output.as_ref());
-        let has_call_failed = last_call.is_some_and(|it| spans.head(it).status == Status::Error);
-        let needs_answer = own_reply.is_none() && !has_call_failed;
+        let failed_call = last_call.filter(|call| spans.head(*call).status == Status::Error);
+        let failure = match own_output {
+            None => failed_call.or_else(|| ending::failed_last_step(spans, last_call)),
+            Some(_) => failed_call.filter(|_| own_reply.is_none()),
+        };
+        let needs_answer = own_reply.is_none() && failure.is_none();
         let answer =
             last_call.filter(|_| needs_answer).and_then(|it| spans.read_if_telling(it)?.output());
-        let status =
-            status(spans, own.as_ref(), has_call_failed && own_reply.is_none(), answer.as_ref());
+        let status = ending::status(spans, failure, answer.as_ref());
 
         let mut is_prompt_missing = false;
         let message = plainly_said("user", own_input.as_ref()).or_else(|| {
@@ -65,7 +65,7 @@ impl Conversation {
         let message = message.or_else(|| own_input?.last_said_by("user"));
         let reply = own_reply
             .or_else(|| whole_answer(spans, &calls, answer?.last_said_by("assistant")?))
-            .or_else(|| own_output.filter(|_| !has_call_failed)?.last_said_by("assistant"));
+            .or_else(|| own_output.filter(|_| failure.is_none())?.last_said_by("assistant"));
         let is_talk = purpose == Purpose::Conversation;
         let message = message.filter(|_| is_talk).map(routine::without_preamble);
         let reply = reply.filter(|_| is_talk && status != TurnStatus::Incomplete);
@@ -82,30 +82,6 @@ impl Conversation {
     }
 }
 
-/// The model call that gives a turn its answer or its failure. `calls` are in order of start.
-///
-/// Where the last to start is not the last to end, one of the two is a retry, or a side call such as
-/// a guardrail's. Nothing says which is the side call, so only a retry makes up for a failure.
-fn deciding_call(spans: Spans<'_, '_, '_>, calls: &[usize]) -> Option<usize> {
-    // A wrapper ends after the call inside it, and says nothing of its own.
-    let is_physical = |member: &usize| spans.group.members[*member].part == Part::ModelCall;
-    let started_last = *calls.last()?;
-    if !is_physical(&started_last) {
-        return Some(started_last);
-    }
-    let end = |member: &usize| spans.head(*member).end_time.unwrap_or(LATEST);
-    let ended_last = calls.iter().copied().filter(is_physical).max_by_key(end)?;
-    let has_failed = |member: usize| spans.head(member).status == Status::Error;
-    let (failed, answered) = match (has_failed(started_last), has_failed(ended_last)) {
-        (true, false) => (started_last, ended_last),
-        (false, true) => (ended_last, started_last),
-        _ => return Some(ended_last),
-    };
-    let prompt = |member| spans.read_if_telling(member)?.input();
-    let is_retry = prompt(failed).is_some_and(|own| Some(own) == prompt(answered));
-    Some(if is_retry { answered } else { failed })
-}
-
 /// The turn's own span has the first word, unless it holds only a framework's state.
 fn plainly_said(role: &str, own: Option<&Payload>) -> Option<String> {
     let is_state =
@@ -115,43 +91,12 @@ fn plainly_said(role: &str, own: Option<&Payload>) -> Option<String> {
 
 /// An answer that reached the token limit is continued by the next call.
 fn whole_answer(spans: Spans<'_, '_, '_>, calls: &[usize], last_piece: String) -> Option<String> {
-    let earlier = calls.iter().rev().skip(1).take_while(|call| spans.head(**call).is_cut);
+    let last = spans.head(*calls.last()?);
+    // A wrapper around the last call has the same piece.
+    let is_wrapper = |call: &&usize| Some(spans.head(**call).span_id) == last.parent_span_id;
+    let earlier = calls.iter().rev().skip(1).filter(|call| !is_wrapper(call));
+    let earlier = earlier.take_while(|call| spans.head(**call).is_cut);
     let pieces =
         earlier.filter_map(|it| spans.read_if_telling(*it)?.output()?.last_said_by("assistant"));
     Some(pieces.fold(last_piece, |later, piece| piece + &later))
-}
-
-/// `ends_in_failure` says that the last model call failed, and that the turn gave no other reply.
-fn status(
-    spans: Spans<'_, '_, '_>,
-    own: Option<&Span>,
-    ends_in_failure: bool,
-    last_answer: Option<&Payload>,
-) -> TurnStatus {
-    let (group, first) = (spans.group, &spans.group.first.head);
-    let (has_ended, has_failed) = match group.form {
-        Form::Span | Form::Plumbing => {
-            (!first.is_open(), first.status == Status::Error || ends_in_failure)
-        }
-        Form::Declared => {
-            let is_unjudged = first.status == Status::Unset;
-            (!first.is_open(), first.status == Status::Error || is_unjudged && ends_in_failure)
-        }
-        Form::Enclosed => (!group.heads().any(Head::is_open), ends_in_failure),
-        Form::Derived => {
-            let is_call = |part: &messages::Part| matches!(part, messages::Part::ToolCall { .. });
-            let wants_tool = last_answer.is_some_and(|answer| answer.parts().any(is_call));
-            let last = group.heads().rfind(|head| head.is_work());
-            let ends_in_model = last.is_some_and(|head| head.kind == Kind::Llm && !head.is_open());
-            (ends_in_model && !wants_tool, ends_in_failure)
-        }
-        Form::Awaited => (false, false),
-    };
-    let verdict = || Some(Verdict::of(own?, None)?.0);
-    match (has_ended, has_failed) {
-        (false, _) => TurnStatus::Incomplete,
-        (true, true) if verdict() == Some(Verdict::Interrupted) => TurnStatus::Interrupted,
-        (true, true) => TurnStatus::Error,
-        (true, false) => TurnStatus::Ok,
-    }
 }

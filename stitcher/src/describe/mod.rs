@@ -4,6 +4,7 @@
 
 mod calls;
 mod conversation;
+mod ending;
 mod steps;
 
 use swarm_model::handoff::{HandoffToken, Opening};

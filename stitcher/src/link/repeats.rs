@@ -6,12 +6,13 @@ use foldhash::HashMap;
 use swarm_model::time::{Nanos, SECOND};
 
 use super::Twin;
+use crate::call_mark::CallMark;
 use crate::{TurnFacts, TurnId};
 
 /// How far apart in time two records of one call may seem.
 const SLACK: Nanos = SECOND;
-/// A scripted model may give every reply one id. Of the calls that have it, only this many whose
-/// turns begin on each side of a call are compared with it.
+/// Many calls may share a mark, as those of a scripted model or a process's failures do. Only this many
+/// on each side of a call are compared with it.
 const NEIGHBOURS: usize = 8;
 
 /// The turns that are nothing but such a record, each with the turn that made the call.
@@ -26,10 +27,13 @@ pub(super) fn find(turns: &[&TurnFacts]) -> HashMap<TurnId, Twin> {
             by_key.get_mut(&mark.key).into_iter().for_each(|alike| alike.push((*facts, mark)));
         }
     }
+    let start = |facts: &TurnFacts, mark: &CallMark| mark.start().unwrap_or(facts.turn.start_time);
+    by_key.values_mut().for_each(|alike| alike.sort_by_key(|(facts, mark)| start(facts, mark)));
     let repeats = lone_calls().filter_map(|lone| {
         let makers = lone.call_marks.iter().flat_map(|mark| {
             let alike = &by_key[&mark.key];
-            let middle = alike.partition_point(|(it, _)| it.turn.start_time < lone.turn.start_time);
+            let middle =
+                alike.partition_point(|(facts, other)| start(facts, other) < start(lone, mark));
             let near = alike.iter().skip(middle.saturating_sub(NEIGHBOURS)).take(2 * NEIGHBOURS);
             near.filter(|(_, other)| mark.repeats(other)).map(|(maker, _)| *maker)
         });

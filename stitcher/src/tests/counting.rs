@@ -160,3 +160,17 @@ fn calls_with_equal_tokens_are_one_only_if_two_instrumentors_name_one_model() {
         assert_eq!(trees(&spans)[0].summary.totals.llm_calls, calls, "{model}, {name}, {scope}");
     }
 }
+
+#[test]
+fn failed_calls_that_a_second_instrumentor_records_in_their_own_traces_are_no_requests() {
+    let mut spans = turn(1, "planner", ("Go.", "Done."), (0.0, 30.0));
+    for attempt in 1..=20 {
+        let start = attempt as f64;
+        let outer = span(Kind::Llm, 10 * attempt, "ChatOpenAI").under(&spans[0]);
+        let inner = span(Kind::Llm, 10 * attempt + 1, "ChatCompletion").of("planner");
+        spans.push(outer.during(start, start + 0.5).failed());
+        spans.push(inner.during(start + 0.1, start + 0.4).failed());
+    }
+    let trees = trees(&spans);
+    assert_eq!((trees.len(), trees[0].summary.totals.llm_calls), (1, 21));
+}

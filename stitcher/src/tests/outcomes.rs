@@ -23,6 +23,35 @@ fn of_two_model_calls_side_by_side_only_a_retry_makes_up_for_a_failure() {
 }
 
 #[test]
+fn an_agent_with_no_reply_failed_if_its_last_step_did() {
+    let own = span(Kind::Agent, 1, "main").during(0.0, 9.0);
+    let step = span(Kind::Chain, 2, "turn").under(&own).during(0.0, 4.0);
+    let call = chat(3).under(&step).saying("Go.", "Let me check.").during(1.0, 2.0);
+    let lookup = tool(4, "lookup", json!({}), "").under(&step).during(2.0, 3.0);
+    let next_call = chat(5).under(&own).during(5.0, 6.0);
+    let status =
+        |steps: &[Made]| trees(&[steps, std::slice::from_ref(&own)].concat())[0].summary.status;
+    assert_eq!(status(&[step.clone().failed()]), TurnStatus::Error);
+    assert_eq!(status(&[step.clone().failed(), call.clone()]), TurnStatus::Error);
+    assert_eq!(status(&[step.clone(), call.clone(), lookup.clone().failed()]), TurnStatus::Error);
+    assert_eq!(status(&[step.failed(), call, lookup.failed(), next_call]), TurnStatus::Ok);
+}
+
+#[test]
+fn only_an_agent_that_begins_after_a_failure_in_its_workflow_makes_up_for_it() {
+    let workflow = span(Kind::Chain, 1, "workflow").during(0.0, 9.0);
+    let agent = |id, name, start, end| {
+        let own = span(Kind::Agent, id, name).under(&workflow).named(name).during(start, end);
+        [chat(id + 1).under(&own).during(start, end), own]
+    };
+    for (failed_at, status) in [(2.0, TurnStatus::Ok), (5.0, TurnStatus::Error)] {
+        let [call, own] = agent(10, "flights", 1.0, failed_at);
+        let spans = [&[workflow.clone(), call, own.failed()][..], &agent(20, "hotels", 3.0, 8.0)];
+        assert_eq!(trees(&spans.concat())[0].summary.status, status);
+    }
+}
+
+#[test]
 fn a_call_is_repeated_in_vain_only_if_it_fails_or_nothing_new_was_done_in_between() {
     for (is_each_edit_new, result, findings) in
         [(true, "All passed.", 0), (true, "Error: 3 failed", 1), (false, "All passed.", 1)]

@@ -94,7 +94,8 @@ impl<'p> Assembly<'p> {
         order
     }
 
-    /// The turn that has the last word on the request: the root, or the last to take over from it.
+    /// The turn that has the last word on the request: the root, or the last to take over from it,
+    /// or one that failed beside that.
     pub fn last_to_answer(&self) -> &Assembled<'p> {
         let takes_over = |turn: usize| self.turns[turn].turn.cause.is_some_and(|it| it.takes_over);
         if !(1..self.turns.len()).any(takes_over) {
@@ -104,9 +105,15 @@ impl<'p> Assembly<'p> {
         for (turn, _) in self.depth_first() {
             answers[turn] = self.above(turn).is_none_or(|above| answers[above] && takes_over(turn));
         }
-        let answering = self.turns.iter().zip(answers).filter(|(_, answers)| *answers);
-        let last = answering.max_by_key(|(it, _)| (!it.turn.is_complete(), it.turn.end_time));
-        last.map_or(&self.turns[0], |(it, _)| it)
+        let answering =
+            || self.turns.iter().zip(&answers).filter(|(_, answers)| **answers).map(|(it, _)| it);
+        let last = answering().max_by_key(|it| (!it.turn.is_complete(), it.turn.end_time));
+        let last = last.unwrap_or(&self.turns[0]);
+        // Only a turn that began after a failure can have made up for it.
+        let last_start = answering().map(|it| it.turn.start_time).max().unwrap_or_default();
+        let failed_beside =
+            answering().find(|it| it.turn.status.is_failure() && it.turn.end_time > last_start);
+        failed_beside.filter(|_| last.turn.status == TurnStatus::Ok).unwrap_or(last)
     }
 }
 
