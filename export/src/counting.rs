@@ -64,8 +64,8 @@ impl Outdated {
     fn absorb(&mut self, call: &Node<'_>, tokens: Tokens) -> bool {
         let may_hold = match self.extent {
             Extent::OneCall => false,
-            Extent::StepsOf(span_id) => is_step_of(call, span_id),
-            Extent::WholeTurn => true,
+            Extent::StepsOf(span_id) => holders(call).any(|head| head.span_id == span_id),
+            Extent::WholeTurn => holders(call).all(|head| head.kind != Kind::Tool),
         };
         match self.unmatched.without(tokens) {
             Some(rest) if may_hold || tokens == self.unmatched => {
@@ -102,11 +102,13 @@ pub(crate) fn count_once(planned: &mut [Planned<'_>]) {
     }
 }
 
-/// Whether a call is below a span, with no tool between them. A total lacks what tools do inside.
-fn is_step_of(call: &Node<'_>, span_id: SpanId) -> bool {
-    let above = |placed: &&Placed| placed.parent.map(|parent| &call.tree.spans[parent]);
+/// A call and the spans above it in its turn, up to the first tool. A total lacks what tools do inside.
+fn holders<'t>(call: &Node<'t>) -> impl Iterator<Item = &'t Head> {
+    let above = |placed: &&'t Placed| {
+        Some(&call.tree.spans[placed.parent?]).filter(|parent| parent.turn == placed.turn)
+    };
     let heads = successors(call.placed, above).map(|placed| &placed.span.head);
-    heads.take_while_inclusive(|head| head.kind != Kind::Tool).any(|head| head.span_id == span_id)
+    heads.take_while_inclusive(|head| head.kind != Kind::Tool)
 }
 
 /// Records of one call come before totals, which would absorb that call too.

@@ -36,7 +36,7 @@ pub use verdict::Verdict;
 
 /// Rises whenever the same span would be read into another [`Head`]. Stored heads of another
 /// version are read again from their records, so that a fix reaches old data.
-pub const READING_VERSION: u32 = 8;
+pub const READING_VERSION: u32 = 9;
 
 /// Declares an enum whose variants have fixed names in SQL, JSON and stored files.
 #[macro_export]

@@ -36,8 +36,13 @@ pub fn is_term(name: &str) -> bool {
 /// Whether messages, or the kinds of spans, are written with this very word. It stands in nearly every
 /// span, and they cannot be read without it.
 pub fn is_structural(word: &str) -> bool {
-    let kinds = producers::every(|producer| producer.kinds).flat_map(|(_, names)| *names);
-    COMMON_WORDS.split_whitespace().chain(kinds.copied()).any(|it| it.eq_ignore_ascii_case(word))
+    is_kind(word) || COMMON_WORDS.split_whitespace().any(|it| it.eq_ignore_ascii_case(word))
+}
+
+/// Whether a producer names a kind of span with this word, such as `chat`.
+pub fn is_kind(word: &str) -> bool {
+    let mut kinds = producers::every(|producer| producer.kinds).flat_map(|(_, names)| *names);
+    kinds.any(|kind| kind.eq_ignore_ascii_case(word))
 }
 
 /// Whether some bytes of a name are only a part of how a producer's own names begin, as `claude` is

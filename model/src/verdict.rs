@@ -42,6 +42,7 @@ static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         # What is said to be a name.
         | \b(?i:argument|attribute|invalid|named|option|parameter)s?:?\ ['"`]?[a-z][\w.-]*
         | \b(?i:column|field|key|keyerror|name|table):?\ ['"`][\w.-]+
+        | \b(?i:no\ such\ \w+):\ [\w.-]+
         | \b[a-z_]+\ (?:must|should|cannot)\ be
         # A longer name in snake case. The code of an error is kept.
         | (?<code>blocked_by|timeout_(?:err|ex))
@@ -62,7 +63,7 @@ named_enum! {
         TimedOut = "timed out",
         /// A reply that ended at the token limit.
         Cut = "cut",
-        /// Its process was stopped before it ended.
+        /// Its process was stopped, or its task cancelled, before it ended.
         Interrupted = "interrupted",
     }
 }
@@ -95,7 +96,13 @@ impl Verdict {
             Self::TimedOut
         } else if says(&["blocked", "policy_denied", "denied by policy", "the user for approval"]) {
             Self::Blocked
-        } else if says(&["cancellederror", "span cancelled", "cancel scope", "keyboardinterrupt"]) {
+        } else if says(&[
+            "cancellederror",
+            "span cancelled",
+            "cancelled via cancel scope",
+            "cancelled by cancel scope",
+            "keyboardinterrupt",
+        ]) {
             Self::Interrupted
         } else {
             Self::Failed
@@ -177,10 +184,11 @@ impl Flags {
     }
 }
 
-/// LangChain's instrumentor puts a whole traceback straight after the exception.
+/// LangChain's instrumentor puts a whole traceback straight after the exception's `repr`.
 fn without_traceback(mut error: String) -> String {
-    let start = error.find("Traceback (most recent call last)").filter(|start| *start > 0);
-    error.truncate(start.unwrap_or(error.len()));
+    if let Some(bracket) = error.find(")Traceback (most recent call last)") {
+        error.truncate(bracket + 1);
+    }
     error
 }
 
@@ -266,6 +274,9 @@ mod tests {
             ("blocked-users.csv not found", Verdict::Failed),
             ("ValueError: timeout must be a positive number", Verdict::Failed),
             ("relation \"blocked_users\" does not exist", Verdict::Failed),
+            ("OperationalError: no such column: timeout", Verdict::Failed),
+            ("RuntimeError: Attempted to exit cancel scope in a different task", Verdict::Failed),
+            ("Cancelled via cancel scope 7f3a", Verdict::Interrupted),
             ("unknown setting timeout_seconds", Verdict::Failed),
             ("Query on table timed out after 30s", Verdict::TimedOut),
             ("httpx.ReadTimeout", Verdict::TimedOut),
@@ -285,6 +296,14 @@ mod tests {
         ] {
             assert_eq!(Verdict::by_words(error), verdict, "{error}");
         }
+    }
+
+    #[test]
+    fn a_traceback_is_dropped_only_where_the_exception_stands_before_it() {
+        let traceback = "Traceback (most recent call last):\n  File \"a.py\"\nTimeoutError";
+        assert_eq!(without_traceback(format!("TimeoutError(){traceback}")), "TimeoutError()");
+        let of_script = format!("Script failed:\n{traceback}");
+        assert_eq!(without_traceback(of_script.clone()), of_script);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::Form;
 pub struct CallMark {
     /// Two records of one call have the same key.
     pub(crate) key: u32,
-    /// Set where the key is made of tokens alone, which two calls may well share.
+    /// Set where the key is made of tokens or a failure alone, which two calls may well share.
     setting: Option<Setting>,
 }
 
@@ -103,5 +103,10 @@ impl CallTokens {
 /// Stands for the instrumentor that made a span.
 pub(crate) fn recorder(span: &Head<&str>) -> u32 {
     let scope = xxh3_64_with_seed(span.service.as_bytes(), span.scope.unwrap_or(0));
+    // A span's name may hold its model. With no tokens to tell them apart, the failed calls to two
+    // models would then pass for two records of one call.
+    if span.scope.is_some() && span.status == Status::Error {
+        return scope as u32;
+    }
     xxh3_64_with_seed(span.name.as_bytes(), scope) as u32
 }

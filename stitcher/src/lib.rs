@@ -54,7 +54,7 @@ pub use crate::tree::{
 pub use crate::turn::{Basis, Cause, Claim, Fault, Form, Turn, TurnFacts, TurnId, TurnStatus};
 
 /// Rises whenever the same records would give another result.
-pub const VERSION: u32 = 11;
+pub const VERSION: u32 = 12;
 
 /// Gives a span with its body. The steps work on heads, and ask for the few bodies that they need.
 pub type ReadBody<'r> = &'r dyn Fn(&Merged<'_>) -> Span;

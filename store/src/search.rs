@@ -126,7 +126,7 @@ impl Needle {
 }
 
 /// Whether a match is only a part of a name that a format or a producer made up, and that is a whole
-/// text, or a whole string within one.
+/// text, or a whole string within one. A model's name may follow an operation, and have a version.
 fn is_inside_term(text: &[u8], found: &Range<usize>) -> bool {
     const LONGEST_TERM: usize = 256;
     let is_of_term = |byte: &&u8| byte.is_ascii_alphanumeric() || b"._-:/".contains(byte);
@@ -134,6 +134,11 @@ fn is_inside_term(text: &[u8], found: &Range<usize>) -> bool {
     let start = found.start - before.take(LONGEST_TERM).take_while(is_of_term).count();
     let end = found.end + after.take(LONGEST_TERM).take_while(is_of_term).count();
     let is_edge = |byte: Option<&u8>| byte.is_none_or(|byte| br#""'\"#.contains(byte));
+    let follows_operation = || {
+        let Some(before) = text[..start].strip_suffix(b" ") else { return false };
+        before.len() < LONGEST_TERM && str::from_utf8(before).is_ok_and(terms::is_kind)
+    };
+    let has_version = matches!(text[end..], [b'@' | b'[', b'0'..=b'9', ..]);
     let is_made_up = |name: &[u8]| {
         str::from_utf8(name).is_ok_and(terms::is_term)
             || terms::is_inside_own_prefix(name, found.start - start..found.end - start)
@@ -141,8 +146,8 @@ fn is_inside_term(text: &[u8], found: &Range<usize>) -> bool {
     // A number is somebody's id, as in `user_4821`.
     (start..end) != *found
         && !text[found.clone()].iter().any(u8::is_ascii_digit)
-        && is_edge(text[..start].last())
-        && is_edge(text.get(end))
+        && (is_edge(text[..start].last()) || follows_operation())
+        && (is_edge(text.get(end)) || has_version)
         && is_made_up(&text[start..end])
 }
 

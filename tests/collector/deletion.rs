@@ -166,10 +166,13 @@ fn a_purge_of_a_short_text_leaves_the_formats_own_words_and_the_counts() {
 fn a_redaction_leaves_what_a_span_is_read_by() {
     let store = Store::new();
     let own = agent(1, "Claude, ring Al about claude-code.", "Done.");
-    let call = chat(2).tokens(900, 100).with("gen_ai.response.model", "claude-sonnet-4-5");
+    let call = span(2, "chat claude-sonnet-4")
+        .with("gen_ai.operation.name", "chat")
+        .tokens(900, 100)
+        .with("gen_ai.response.model", "claude-sonnet-4@20250514");
     let lookup = tool(3, "lookup", &json!({}), &json!("ok")).with("gen_ai.tool.call.id", "call_7");
     store.collect().send(&request([&call.under(&own), &lookup.under(&own), &own]));
-    let facts = "SELECT kind, model, input_tokens, tool_call_id FROM spans ORDER BY span_id";
+    let facts = "SELECT name, kind, model, input_tokens, tool_call_id FROM spans ORDER BY span_id";
     let before = store.sql(facts);
     for text in ["Claude", "Al"] {
         store.run(&["purge", "--yes", "--redact", "--text", text]);

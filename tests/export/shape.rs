@@ -166,12 +166,13 @@ fn calls_that_come_after_a_usage_span_beside_them_are_not_counted_again() {
     let store = target.store().with("SWARM_EXPORT_SHIFT_OLD", "yes");
     let solo = agent(1, "Hello.", "Hi.");
     let usage = span(2, "openclaw.model.usage").tokens(100, 50).under(&solo);
-    let calls = [(3, 60, 20), (4, 40, 30)]
-        .map(|(id, input, output)| chat(id).tokens(input, output).under(&solo));
-    for spans in [[&solo, &usage], calls.each_ref()] {
+    let search = tool(3, "search", &json!({}), &json!("Found.")).under(&solo);
+    let calls = [(4, 60, 20, &solo), (5, 30, 10, &search), (6, 40, 30, &solo)]
+        .map(|(id, input, output, parent)| chat(id).tokens(input, output).under(parent));
+    for (spans, tokens) in [([&solo, &usage, &search], 150), (calls.each_ref(), 190)] {
         import(&store, spans);
         store.run(NOW);
-        assert_eq!(target.sum("gen_ai.usage.total_tokens"), 150);
+        assert_eq!(target.sum("gen_ai.usage.total_tokens"), tokens);
     }
 }
 

@@ -11,9 +11,10 @@ use super::{Ledger, signed, unsigned};
 use crate::Result;
 use crate::placement::{Placement, SpanKey};
 
-/// Makes many lookups under one lock of the file, which costs more than a lookup does.
+/// A reader of the ledger's placements. It keeps one lock of the file for many lookups, since the lock
+/// costs more than a lookup does.
 pub(crate) struct Placements<'l> {
-    reading: Transaction<'l>,
+    transaction: Transaction<'l>,
     target: i64,
     /// For each source trace, whether any of its spans is recorded. Most trees are wholly new.
     is_recorded: HashMap<SpanId, bool>,
@@ -21,8 +22,8 @@ pub(crate) struct Placements<'l> {
 
 impl Ledger {
     pub fn placements(&self) -> Result<Placements<'_>> {
-        let reading = self.db.unchecked_transaction()?;
-        Ok(Placements { reading, target: self.target, is_recorded: HashMap::default() })
+        let transaction = self.db.unchecked_transaction()?;
+        Ok(Placements { transaction, target: self.target, is_recorded: HashMap::default() })
     }
 }
 
@@ -42,7 +43,7 @@ impl Placements<'_> {
                      FROM spans LEFT JOIN undelivered USING (target, id)
                      WHERE target = ? AND source_trace = ? AND id = ?";
         let values = [self.target, signed(source_trace), signed(id)];
-        let found = self.reading.prepare_cached(query)?.query_row(values, |row| {
+        let found = self.transaction.prepare_cached(query)?.query_row(values, |row| {
             let (trace, parent, stand_in, shift, has_tokens, is_delivered) = row.try_into()?;
             let [parent, stand_in] = [parent, stand_in].map(|id: Option<i64>| id.map(unsigned));
             let trace = TraceId(u128::from_be_bytes(trace));
@@ -66,7 +67,7 @@ impl Placements<'_> {
             Entry::Vacant(unknown) => {
                 let query = "SELECT 1 FROM spans WHERE target = ? AND source_trace = ?";
                 let values = [self.target, signed(source_trace)];
-                *unknown.insert(self.reading.prepare_cached(query)?.exists(values)?)
+                *unknown.insert(self.transaction.prepare_cached(query)?.exists(values)?)
             }
         })
     }

@@ -93,8 +93,8 @@ fn plainly_said(role: &str, own: Option<&Payload>) -> Option<String> {
 fn whole_answer(spans: Spans<'_, '_, '_>, calls: &[usize], last_piece: String) -> Option<String> {
     let last = spans.head(*calls.last()?);
     // A wrapper around the last call has the same piece.
-    let is_wrapper = |call: &&usize| Some(spans.head(**call).span_id) == last.parent_span_id;
-    let earlier = calls.iter().rev().skip(1).filter(|call| !is_wrapper(call));
+    let is_parent = |call: &&usize| Some(spans.head(**call).span_id) == last.parent_span_id;
+    let earlier = calls.iter().rev().skip(1).filter(|call| !is_parent(call));
     let earlier = earlier.take_while(|call| spans.head(**call).is_cut);
     let pieces =
         earlier.filter_map(|it| spans.read_if_telling(*it)?.output()?.last_said_by("assistant"));

@@ -1,19 +1,23 @@
 //! How a turn ended.
 
+use std::cell::LazyCell;
 use std::iter::successors;
 
 use foldhash::HashMap;
 use swarm_model::messages::{self, Payload};
-use swarm_model::time::LATEST;
+use swarm_model::time::{LATEST, MILLISECOND, Nanos};
 use swarm_model::{Head, Kind, Status, Verdict};
 
 use super::Spans;
 use crate::{Form, Part, TurnStatus};
 
+/// An exception ends a run sooner than this, and a model takes longer to answer.
+const TIME_TO_UNWIND: Nanos = 500 * MILLISECOND;
+
 /// The model call that gives a turn its answer or its failure. `calls` are in order of start.
 ///
-/// Where the last to start is not the last to end, one of the two is a retry, or a side call such as
-/// a guardrail's. Nothing says which is the side call, so only a retry makes up for a failure.
+/// Of calls that ran side by side at the end, some are retries, or side calls such as a guardrail's.
+/// Nothing says which are the side calls, so only a retry makes up for a failure.
 pub(super) fn deciding_call(spans: Spans<'_, '_, '_>, calls: &[usize]) -> Option<usize> {
     // A wrapper ends after the call inside it, and says nothing of its own.
     let is_physical = |member: &usize| spans.group.members[*member].part == Part::ModelCall;
@@ -22,16 +26,17 @@ pub(super) fn deciding_call(spans: Spans<'_, '_, '_>, calls: &[usize]) -> Option
         return Some(started_last);
     }
     let end = |member: &usize| spans.head(*member).end_time.unwrap_or(LATEST);
-    let ended_last = calls.iter().copied().filter(is_physical).max_by_key(end)?;
-    let has_failed = |member: usize| spans.head(member).status == Status::Error;
-    let (failed, answered) = match (has_failed(started_last), has_failed(ended_last)) {
-        (true, false) => (started_last, ended_last),
-        (false, true) => (ended_last, started_last),
-        _ => return Some(ended_last),
-    };
+    let is_final =
+        |member: &usize| *member == started_last || end(member) > spans.head(started_last).start();
+    let final_calls = || calls.iter().copied().filter(is_physical).filter(is_final);
+    let has_failed = |member: &usize| spans.head(*member).status == Status::Error;
+    let answered = || final_calls().filter(|member| !has_failed(member));
+
     let prompt = |member| spans.read_if_telling(member)?.input();
-    let is_retry = prompt(failed).is_some_and(|own| Some(own) == prompt(answered));
-    Some(if is_retry { answered } else { failed })
+    let answered_prompts = LazyCell::new(|| Vec::from_iter(answered().filter_map(prompt)));
+    let was_retried = |member| prompt(member).is_some_and(|own| answered_prompts.contains(&own));
+    let failures = final_calls().filter(has_failed).filter(|member| !was_retried(*member));
+    failures.max_by_key(end).or_else(|| answered().max_by_key(end))
 }
 
 /// The last thing that a turn did, or a step around that, if it failed. Some frameworks mark only
@@ -41,14 +46,22 @@ pub(super) fn failed_last_step(
     last_call: Option<usize>,
 ) -> Option<usize> {
     let own = spans.group.own_span().filter(|_| spans.group.form == Form::Span)?;
-    spans.heads().find(|(_, head)| head.status == Status::Error)?;
+    if spans.heads().all(|(_, head)| head.status != Status::Error) {
+        return None;
+    }
     let is_inside =
         |member: &usize| *member != own && spans.group.members[*member].part != Part::Wrapper;
     let steps = || (0..spans.group.members.len()).filter(is_inside);
     let may_be_last = |member: &usize| {
-        last_call.is_none_or(|call| {
-            *member == call || *member > call && spans.head(*member).kind == Kind::Tool
-        })
+        let step = spans.head(*member);
+        match last_call {
+            Some(call) => *member == call || *member > call && step.kind == Kind::Tool,
+            // Its model calls may be untraced, so only time shows that none came after the step.
+            None => {
+                matches!(step.kind, Kind::Tool | Kind::Chain)
+                    && spans.head(own).end() - step.end() < TIME_TO_UNWIND
+            }
+        }
     };
     let last = steps().filter(may_be_last).max_by_key(|member| spans.head(*member).end());
     let by_id = HashMap::from_iter(steps().map(|member| (spans.head(member).span_id, member)));

@@ -174,3 +174,13 @@ fn failed_calls_that_a_second_instrumentor_records_in_their_own_traces_are_no_re
     let trees = trees(&spans);
     assert_eq!((trees.len(), trees[0].summary.totals.llm_calls), (1, 21));
 }
+
+#[test]
+fn failed_calls_to_two_models_that_one_instrumentor_saw_are_two() {
+    let call = |id, name| {
+        span(Kind::Llm, id, name).of("planner").failed().with(|head| head.scope = Some(1))
+    };
+    let spans =
+        [call(1, "chat gpt-4o").during(1.0, 30.0), call(2, "chat gpt-4o-mini").during(2.0, 3.0)];
+    assert_eq!(trees(&spans).len(), 2);
+}

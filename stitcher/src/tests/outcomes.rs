@@ -10,7 +10,10 @@ fn of_two_model_calls_side_by_side_only_a_retry_makes_up_for_a_failure() {
     let request = span(Kind::Other, 1, "POST /chat").during(0.0, 10.0);
     let long = chat(2).under(&request).saying("Book it.", "Booked.").during(1.0, 9.0);
     let short = |prompt| chat(3).under(&request).saying(prompt, "Safe.").during(1.01, 2.0);
+    let slow = |prompt| short(prompt).during(1.01, 9.5);
     for (first, second, status, reply) in [
+        (long.clone().failed(), slow("Is it safe?"), TurnStatus::Error, None),
+        (long.clone().failed(), slow("Book it."), TurnStatus::Ok, Some("Safe.")),
         (long.clone(), short("Is it safe?"), TurnStatus::Ok, Some("Booked.")),
         (long.clone().failed(), short("Is it safe?"), TurnStatus::Error, None),
         (long.clone(), short("Is it safe?").failed(), TurnStatus::Error, None),
@@ -31,7 +34,11 @@ fn an_agent_with_no_reply_failed_if_its_last_step_did() {
     let next_call = chat(5).under(&own).during(5.0, 6.0);
     let status =
         |steps: &[Made]| trees(&[steps, std::slice::from_ref(&own)].concat())[0].summary.status;
-    assert_eq!(status(&[step.clone().failed()]), TurnStatus::Error);
+    assert_eq!(status(&[step.clone().during(0.0, 8.9).failed()]), TurnStatus::Error);
+    // An untraced model may have carried on after these.
+    assert_eq!(status(&[step.clone(), lookup.clone().failed()]), TurnStatus::Ok);
+    let fetch = span(Kind::Other, 6, "GET").under(&own).during(8.0, 8.9);
+    assert_eq!(status(&[fetch.failed()]), TurnStatus::Ok);
     assert_eq!(status(&[step.clone().failed(), call.clone()]), TurnStatus::Error);
     assert_eq!(status(&[step.clone(), call.clone(), lookup.clone().failed()]), TurnStatus::Error);
     assert_eq!(status(&[step.failed(), call, lookup.failed(), next_call]), TurnStatus::Ok);
