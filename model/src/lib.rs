@@ -7,6 +7,7 @@ mod body;
 pub mod bot;
 pub mod dialect;
 pub mod error;
+mod finish;
 pub mod handoff;
 mod head;
 pub mod heartbeat;

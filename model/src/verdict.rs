@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::text::clip;
-use crate::{Role, Span, Status, json, named_enum, producers, python};
+use crate::{Role, Span, Status, finish, json, named_enum, producers, python};
 
 /// How much of an error's words is searched for its cause.
 const TELLING_BYTES: usize = 400;
@@ -79,9 +79,7 @@ impl Verdict {
             let cut = || (Self::Cut, "the reply reached the token limit".to_owned());
             return result.and_then(Self::of_result).or_else(|| span.head.is_cut.then(cut));
         }
-        let error_type = span.body.attributes.get("error.type").and_then(Value::as_str);
-        let words = span.error().or(result.or(error_type).map(str::to_owned)).unwrap_or_default();
-        let words = without_traceback(words);
+        let words = without_traceback(words_of_failure(span, result).unwrap_or_default());
         let stated = producers::every(|producer| producer.verdict_keys)
             .find_map(|key| Self::from_name(span.body.attributes.get(*key)?.as_str()?));
         Some((stated.unwrap_or_else(|| Self::by_words(&words)), words))
@@ -181,6 +179,23 @@ impl Flags {
         };
         let printed = explanation(result).map(|words| format!(": {words}")).unwrap_or_default();
         Some((verdict, format!("exit code {code}{printed}")))
+    }
+}
+
+/// The most telling words about a span whose status is an error.
+fn words_of_failure(span: &Span, result: Option<&str>) -> Option<String> {
+    let attributes = &span.body.attributes;
+    let error_type = attributes.get("error.type").and_then(Value::as_str);
+    let of_result = || Some(Verdict::of_result(result?)?.1);
+    let of_producer = || producers::ALL.iter().find_map(|it| (it.explain_failure)(attributes));
+    match span.error() {
+        // A message that only repeats the type, such as `TOOL_ERROR`, says less than the result.
+        Some(message) if Some(&*message) == error_type => of_result().or(Some(message)),
+        Some(message) => Some(message),
+        None => {
+            let stated = result.or(error_type).or_else(of_producer);
+            stated.map(str::to_owned).or_else(|| finish::failure_in(attributes))
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! A head that the tables have filled, for a producer to correct.
 
 use super::fields::{Field, Found, number, text};
+use crate::finish::Finish;
 use crate::wire::{self, Value};
-use crate::{Head, Kind, Role};
+use crate::{Head, Kind, Role, Status};
 
 pub(crate) struct Draft<'s, 'a> {
     pub head: Head<&'a str>,
@@ -19,7 +20,19 @@ impl<'s, 'a> Draft<'s, 'a> {
         span: &'s wire::Span<'a>,
         found: &Found<'_, 'a>,
     ) -> Self {
-        Self { head, agent: found.text(Field::Agent), is_kind_known: found.states_kind, span }
+        let mut draft =
+            Self { head, agent: found.text(Field::Agent), is_kind_known: found.states_kind, span };
+        draft.apply_finish_reason(found.finish_reason());
+        draft
+    }
+
+    /// Marks a reply that was cut short, filtered or broken off.
+    pub fn apply_finish_reason(&mut self, reason: Option<&str>) {
+        match reason.and_then(Finish::of) {
+            Some(Finish::TokenLimit) => self.head.is_cut = true,
+            Some(Finish::Filtered | Finish::Broken) => self.head.status = Status::Error,
+            None => {}
+        }
     }
 
     pub fn set_kind(&mut self, kind: Kind) {

@@ -66,9 +66,6 @@ impl Field {
 
 const FIELDS: usize = Field::Content as usize + 1;
 
-/// What providers call a reply that reached the token limit.
-const TOKEN_LIMIT_REASONS: [&str; 3] = ["length", "max_tokens", "max_output_tokens"];
-
 /// A set of producers: one bit for each position in [`producers::ALL`].
 type ProducerSet = u32;
 
@@ -235,13 +232,6 @@ impl<'s, 'a> Found<'s, 'a> {
             service_tier: self.text(Field::ServiceTier).and_then(ServiceTier::from_name),
         }
     }
-}
-
-/// Whether a finish reason says that the reply reached the token limit.
-pub(crate) fn is_token_limit(reason: &str) -> bool {
-    // Some producers write a list as JSON, and some a Python enum's member with its class.
-    let reason = reason.trim_matches(['[', ']', '"']).trim_start_matches("FinishReason.");
-    TOKEN_LIMIT_REASONS.iter().any(|known| known.eq_ignore_ascii_case(reason))
 }
 
 pub(super) fn text<'a>(value: &Value<'a>) -> Option<&'a str> {

@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) use self::draft::Draft;
-pub(crate) use self::fields::{Field, is_token_limit};
+pub(crate) use self::fields::Field;
 use self::fields::{Found, text};
 use crate::text::{clip, has_prefix};
 use crate::time::{LATEST, Nanos};
@@ -124,7 +124,7 @@ impl<'a> Origin<'a> {
             trace_id_guessed: found.is_true(Field::TraceIdGuessed),
             revision: found.number(Field::Revision).map(|number| number as u32),
             status: status(span, found),
-            is_cut: found.finish_reason().is_some_and(is_token_limit),
+            is_cut: false,
             session_id: found.text(Field::Session),
             turn_key: None,
             model: found.text(Field::Model),
@@ -190,8 +190,6 @@ fn implied_kind(head: &Head<&str>, found: &Found<'_, '_>) -> Kind {
 fn status(span: &wire::Span<'_>, found: &Found<'_, '_>) -> Status {
     let error_type = found.text(Field::ErrorType);
     match (span.status_code, error_type) {
-        // A router answers 200 and then breaks off, where the provider behind it fails in mid-stream.
-        _ if found.finish_reason() == Some("error") => Status::Error,
         (STATUS_CODE_OK, _) => Status::Ok,
         (STATUS_CODE_ERROR, _) | (_, Some(_)) if !is_control_flow(span, error_type) => {
             Status::Error

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 pub(crate) use self::locate::{input, lacks_text, output};
 pub use crate::json::plain;
+use crate::producers;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -65,7 +66,9 @@ impl Payload {
         match self {
             Self::Text(text) => Some(text.clone()),
             Self::Messages(messages) => {
-                messages.iter().rev().filter(|message| message.role == role).find_map(Message::text)
+                let of_role = || messages.iter().rev().filter(|message| message.role == role);
+                let own_words = of_role().filter(|it| !it.is_quotation()).find_map(Message::text);
+                own_words.or_else(|| of_role().find_map(Message::text))
             }
         }
     }
@@ -96,6 +99,10 @@ impl Payload {
 }
 
 impl Message {
+    fn is_quotation(&self) -> bool {
+        producers::ALL.iter().any(|producer| (producer.is_quotation)(self))
+    }
+
     /// The text parts, one to a line.
     pub fn text(&self) -> Option<String> {
         let texts = self.parts.iter().filter_map(|part| match part {

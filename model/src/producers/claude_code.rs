@@ -102,7 +102,7 @@ fn read_model_call(draft: &mut Draft<'_, '_>) {
     draft.set_kind(Kind::Llm);
     draft.head.model = draft.head.model.or(draft.text("model"));
     draft.head.stated_cost_usd = draft.head.stated_cost_usd.or(draft.number("cost_usd"));
-    draft.head.is_cut |= draft.text("stop_reason") == Some("max_tokens");
+    draft.apply_finish_reason(draft.text("stop_reason"));
     if !draft.head.usage.is_known() {
         let usage = Usage {
             input_tokens: draft.count("input_tokens"),

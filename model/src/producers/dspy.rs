@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Oddities, Producer, TextKeys, between};
-use crate::dialect::{Draft, is_token_limit};
+use crate::dialect::Draft;
 use crate::{Body, Kind, Usage, json, python};
 
 const INPUT: &str = "input.value";
@@ -35,7 +35,7 @@ fn correct(draft: &mut Draft<'_, '_>) {
             let Some((_, ending)) = printed.and_then(|it| it.rsplit_once("finish_reason=")) else {
                 return;
             };
-            draft.head.is_cut = between(ending, "'", "'").is_some_and(is_token_limit);
+            draft.apply_finish_reason(between(ending, "'", "'"));
             let usage = ending.split_once("usage=").and_then(|(_, usage)| python::value(usage));
             draft.head.usage = usage.as_ref().map(Usage::of_reply).unwrap_or_default();
         }

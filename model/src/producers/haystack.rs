@@ -1,7 +1,7 @@
 //! Haystack's own tracer.
 
 use super::{Oddities, Producer, TextKeys, json_member, last_json_value};
-use crate::dialect::{Draft, Field, is_token_limit};
+use crate::dialect::{Draft, Field};
 use crate::{Kind, Usage};
 
 const AGENT_CALL_OUTPUT: &str = "haystack.agent.step.llm.output";
@@ -41,7 +41,7 @@ fn correct(draft: &mut Draft<'_, '_>) {
         && let Some(reply) = draft.first_text(&[AGENT_CALL_OUTPUT, COMPONENT_OUTPUT])
     {
         draft.head.model = json_member(reply, r#""model""#);
-        draft.head.is_cut = json_member(reply, r#""finish_reason""#).is_some_and(is_token_limit);
+        draft.apply_finish_reason(json_member(reply, r#""finish_reason""#));
         let usage = last_json_value(reply, r#""usage""#);
         draft.head.usage = usage.as_ref().map(Usage::of_reply).unwrap_or_default();
     }

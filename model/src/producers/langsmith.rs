@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Oddities, Producer, TextKeys, json_member};
-use crate::dialect::{Draft, Field, is_token_limit};
+use crate::dialect::{Draft, Field};
 use crate::{Attributes, Kind, Usage, json};
 
 const KIND: &str = "langsmith.span.kind";
@@ -28,7 +28,7 @@ fn correct(draft: &mut Draft<'_, '_>) {
         draft.head.usage = draft.head.usage.or(Usage::of_reply(&usage));
     }
     let reason = draft.text(OUTPUT).and_then(|reply| json_member(reply, r#""finish_reason""#));
-    draft.head.is_cut |= reason.is_some_and(is_token_limit);
+    draft.apply_finish_reason(reason);
 }
 
 /// A result that is no dictionary is sent as the only member of one.

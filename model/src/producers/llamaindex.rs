@@ -1,14 +1,18 @@
 //! LlamaIndex, as OpenInference traces it.
 
-use super::{Oddities, Producer};
+use serde_json::Value;
+
+use super::{Oddities, Producer, TextKeys};
 use crate::dialect::Draft;
 use crate::handoff::{KnownTool, Style};
-use crate::{Kind, Role};
+use crate::{Attributes, Kind, Role, json};
 
 #[rustfmt::skip]
 pub(super) const PRODUCER: Producer = Producer {
+    input: TextKeys { unwrap: arguments, ..TextKeys::EMPTY },
+    output: TextKeys { unwrap: result, ..TextKeys::EMPTY },
     oddities: Some(Oddities { keys: &["openinference.span.kind"], name_prefixes: &[], correct }),
-    handoff_tools: &[KnownTool::new("handoff", Style::Transfer).to("kwargs.to_agent").saying("kwargs.reason")],
+    handoff_tools: &[KnownTool::new("handoff", Style::Transfer).to("to_agent").saying("reason")],
     unnamed_agents: &["Agent"],
     ..Producer::EMPTY
 };
@@ -27,4 +31,18 @@ fn correct(draft: &mut Draft<'_, '_>) {
         draft.set_kind(Kind::Chain);
         (draft.head.role, draft.agent) = (Some(Role::Step), Some(name));
     }
+}
+
+/// A tool's arguments are sent as the one parameter of its method.
+fn arguments(_: &Attributes, sent: &str) -> Option<Value> {
+    let mut call = sent.starts_with(r#"{"kwargs":"#).then(|| json::container(sent))??;
+    (call.as_object()?.len() == 1).then(|| call["kwargs"].take())
+}
+
+/// What a tool returned, out of its `ToolOutput`. That of a tool which failed stays, for the verdict.
+fn result(_: &Attributes, sent: &str) -> Option<Value> {
+    let mut output = sent.starts_with(r#"{"blocks":"#).then(|| json::container(sent))??;
+    let has_succeeded = output["is_error"] == false && output.get("raw_output").is_some();
+    let returned = if output["raw_output"].is_string() { "raw_output" } else { "blocks" };
+    has_succeeded.then(|| output[returned].take())
 }

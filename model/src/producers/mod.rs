@@ -36,6 +36,7 @@ use serde_json::Value;
 
 use crate::dialect::{Draft, Field};
 use crate::handoff::{KnownTool, Opening};
+use crate::messages::Message;
 use crate::routine::Scheduler;
 use crate::{Attributes, Body, Kind};
 
@@ -88,6 +89,8 @@ pub(crate) struct Producer {
     pub error_keys: Names,
     /// Attributes that may name the [`Verdict`](crate::Verdict) on a span that did not succeed.
     pub verdict_keys: Names,
+    /// Says what went wrong with a span that [`oddities`](Self::oddities) found to have failed.
+    pub explain_failure: fn(&Attributes) -> Option<&'static str>,
     /// Exceptions that it raises to hand over or to pause, and that are no failures.
     pub control_flow: Names,
     pub oddities: Option<Oddities>,
@@ -96,6 +99,8 @@ pub(crate) struct Producer {
     pub handoff_tools: &'static [KnownTool],
     /// Recognises a message that the producer itself wrote to start a turn.
     pub opening: fn(message: &str) -> Option<Opening>,
+    /// Recognises a message in which it quotes other agents, in the user's name.
+    pub is_quotation: fn(&Message) -> bool,
     /// The id by which a later [`Opening`] will refer to a tool call.
     pub ticket: fn(tool_name: &str, result: &str) -> Option<String>,
     pub scheduler: Option<Scheduler>,
@@ -150,11 +155,13 @@ impl Producer {
         placeholders: &[],
         error_keys: &[],
         verdict_keys: &[],
+        explain_failure: |_| None,
         control_flow: &[],
         oddities: None,
         read_log: |_| {},
         handoff_tools: &[],
         opening: |_| None,
+        is_quotation: |_| false,
         ticket: |_, _| None,
         scheduler: None,
         service_prefixes: &[],

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Oddities, Producer, TextKeys};
-use crate::dialect::{Draft, Field, is_token_limit};
+use crate::dialect::{Draft, Field};
 use crate::{Body, Kind, Usage, json};
 
 const VERSION: &str = "monocle_apptrace.version";
@@ -41,7 +41,7 @@ fn correct(draft: &mut Draft<'_, '_>) {
 fn read_model_call(draft: &mut Draft<'_, '_>) {
     draft.head.model = draft.text("entity.2.name");
     draft.head.provider = draft.text("entity.1.type").and_then(|it| it.strip_prefix("inference."));
-    draft.head.is_cut = draft.event_text(USAGE_EVENT, "finish_reason").is_some_and(is_token_limit);
+    draft.apply_finish_reason(draft.event_text(USAGE_EVENT, "finish_reason"));
     draft.head.usage = Usage {
         input_tokens: draft.event_count(USAGE_EVENT, "prompt_tokens"),
         output_tokens: draft.event_count(USAGE_EVENT, "completion_tokens"),

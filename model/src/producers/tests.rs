@@ -395,3 +395,93 @@ fn a_cancelled_run_of_strands_was_interrupted() {
     let run = span("invoke_agent main", json!({"strands.cancellation.type": "CancelledError"}));
     assert_eq!(Verdict::of(&run, None).unwrap().0, Verdict::Interrupted);
 }
+
+#[test]
+fn a_reply_that_the_provider_withheld_or_broke_off_is_a_failure() {
+    for (reason, verdict, words) in [
+        (
+            r#"["content_filter"]"#,
+            Verdict::Blocked,
+            "the provider blocked the reply (content_filter)",
+        ),
+        ("SAFETY", Verdict::Blocked, "the provider blocked the reply (SAFETY)"),
+        ("error", Verdict::Failed, "the reply broke off (error)"),
+    ] {
+        let call = span("chat", json!({"gen_ai.response.finish_reasons": reason}));
+        assert_eq!(Verdict::of(&call, None), Some((verdict, words.into())));
+    }
+}
+
+#[test]
+fn a_run_of_smolagents_has_its_task_and_its_answer_and_fails_at_its_limit() {
+    let task = format!("Given by your manager.\n---\nTask:\n{QUESTION}\n---\nYou're helping them.");
+    let full = |state| format!("RunResult(output='{ANSWER}', state='{state}', steps=[])");
+    for (output, has_failed) in [
+        (ANSWER.to_owned(), false),
+        (format!("ActionStep(step_number=1)FinalAnswerStep(output='{ANSWER}')"), false),
+        (full("success"), false),
+        (full("max_steps_error"), true),
+    ] {
+        let attributes = json!({
+            "openinference.span.kind": "AGENT",
+            "smolagents.max_steps": 3,
+            "input.value": json!({"task": task, "stream": false}).to_string(),
+            "output.value": output,
+        });
+        let run = span("helper.run", attributes);
+        assert_eq!(run.input().unwrap().last_said_by("user").unwrap(), QUESTION);
+        assert_eq!(run.output().unwrap().last_said_by("assistant").unwrap(), ANSWER);
+        let failure = (Verdict::Failed, "the agent reached its limit of steps".into());
+        assert_eq!(Verdict::of(&run, None), has_failed.then_some(failure));
+    }
+}
+
+#[test]
+fn the_tools_of_smolagents_and_llamaindex_have_their_own_arguments_and_results() {
+    let arguments = json!({"city": "Oslo"});
+    let of_smolagents = json!({"args": [], "sanitize_inputs_outputs": true, "kwargs": arguments});
+    let tool_output =
+        json!({"blocks": [{"text": ANSWER}], "raw_output": ANSWER, "is_error": false});
+    for (input, output) in [
+        (of_smolagents, ANSWER.to_owned()),
+        (json!({"kwargs": arguments}), tool_output.to_string()),
+    ] {
+        let attributes = json!({
+            "openinference.span.kind": "TOOL",
+            "input.value": input.to_string(),
+            "output.value": output,
+        });
+        let tool = span("weather", attributes);
+        assert_eq!([text(tool.input()), text(tool.output())], [&arguments.to_string(), ANSWER]);
+    }
+}
+
+#[test]
+fn adk_counts_reasoning_once_and_its_quotations_are_not_the_users_words() {
+    let user = |parts: &[&str]| {
+        let parts = Vec::from_iter(parts.iter().map(|it| json!({"type": "text", "content": it})));
+        json!({"role": "user", "parts": parts})
+    };
+    let prompt = json!([user(&[QUESTION]), user(&["For context:", "[triage] said: Ask Ann."])]);
+    for (model, output_tokens) in [("openai/gpt-5", 60), ("gemini-2.5-pro", 100)] {
+        let attributes = json!({
+            "gen_ai.operation.name": "generate_content",
+            "gcp.vertex.agent.event_id": "e1",
+            "gen_ai.request.model": model,
+            "gen_ai.usage.output_tokens": 100,
+            "gen_ai.usage.reasoning.output_tokens": 40,
+            "gen_ai.input.messages": prompt.to_string(),
+        });
+        let call = span("generate_content", attributes);
+        assert_eq!(call.head.usage.output_tokens, Some(output_tokens));
+        assert_eq!(call.input().unwrap().last_said_by("user").unwrap(), QUESTION);
+    }
+}
+
+#[test]
+fn a_tools_result_explains_a_failure_that_has_only_a_type() {
+    let mut tool = span("execute_tool query", json!({"error.type": "TOOL_ERROR"}));
+    tool.body.status_message = "TOOL_ERROR".into();
+    let verdict = Verdict::of(&tool, Some(r#"{"error": "No such table"}"#));
+    assert_eq!(verdict, Some((Verdict::Failed, "No such table".into())));
+}

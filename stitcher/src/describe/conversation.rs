@@ -49,7 +49,13 @@ impl Conversation {
         let needs_answer = own_reply.is_none() && failure.is_none();
         let answer =
             last_call.filter(|_| needs_answer).and_then(|it| spans.read_if_telling(it)?.output());
-        let status = ending::status(spans, failure, answer.as_ref());
+        let has_no_output = needs_answer && answer.is_none() && own_output.is_none();
+        let status = match ending::status(spans, failure, answer.as_ref()) {
+            TurnStatus::Ok if has_no_output && ending::was_abandoned(spans, &calls) => {
+                TurnStatus::Interrupted
+            }
+            status => status,
+        };
 
         let mut is_prompt_missing = false;
         let message = plainly_said("user", own_input.as_ref()).or_else(|| {

@@ -45,22 +45,28 @@ pub(super) fn failed_last_step(
     spans: Spans<'_, '_, '_>,
     last_call: Option<usize>,
 ) -> Option<usize> {
-    let own = spans.group.own_span().filter(|_| spans.group.form == Form::Span)?;
+    let own = match spans.group.form {
+        Form::Span => spans.group.own_span(),
+        Form::Enclosed => None,
+        _ => return None,
+    };
     if spans.heads().all(|(_, head)| head.status != Status::Error) {
         return None;
     }
     let is_inside =
-        |member: &usize| *member != own && spans.group.members[*member].part != Part::Wrapper;
+        |member: &usize| Some(*member) != own && spans.group.members[*member].part != Part::Wrapper;
     let steps = || (0..spans.group.members.len()).filter(is_inside);
     let may_be_last = |member: &usize| {
         let step = spans.head(*member);
-        match last_call {
-            Some(call) => *member == call || *member > call && step.kind == Kind::Tool,
+        let is_work = matches!(step.kind, Kind::Tool | Kind::Chain);
+        match (last_call, own) {
+            (Some(call), _) if *member <= call => *member == call,
+            (Some(_), Some(_)) => step.kind == Kind::Tool,
+            // An agent with no span of its own is nothing but its steps.
+            (Some(_), None) => is_work,
             // Its model calls may be untraced, so only time shows that none came after the step.
-            None => {
-                matches!(step.kind, Kind::Tool | Kind::Chain)
-                    && spans.head(own).end() - step.end() < TIME_TO_UNWIND
-            }
+            (None, Some(own)) => is_work && spans.head(own).end() - step.end() < TIME_TO_UNWIND,
+            (None, None) => false,
         }
     };
     let last = steps().filter(may_be_last).max_by_key(|member| spans.head(*member).end());
@@ -70,6 +76,21 @@ pub(super) fn failed_last_step(
     successors(last, parent)
         .take(by_id.len())
         .find(|member| spans.head(*member).status == Status::Error)
+}
+
+/// Whether a turn's last model call got nothing back, where an earlier one shows that its
+/// instrumentor reports tokens. Some frameworks leave no other sign of a run that was cancelled.
+pub(super) fn was_abandoned(spans: Spans<'_, '_, '_>, calls: &[usize]) -> bool {
+    let Some((&last, earlier)) = calls.split_last() else { return false };
+    let call = spans.head(last);
+    let has_tokens = |other: &Head<&str>| other.usage.is_known() && other.scope == call.scope;
+    spans.group.form == Form::Span
+        && spans.group.members[last].part == Part::ModelCall
+        && !call.usage.is_known()
+        && call.response_id.is_none()
+        && earlier.iter().any(|other| has_tokens(spans.head(*other)))
+        // With no text, a stream that was read to its end may look just the same.
+        && spans.read_if_telling(last).is_some_and(|it| it.input().is_some() && !it.lacks_text())
 }
 
 /// `failure` is the step in which the turn ended with no reply.

@@ -1,6 +1,7 @@
 //! How a turn ended, and what went wrong in it.
 
 use serde_json::json;
+use swarm_model::Role;
 
 use super::*;
 use crate::TurnStatus;
@@ -42,6 +43,33 @@ fn an_agent_with_no_reply_failed_if_its_last_step_did() {
     assert_eq!(status(&[step.clone().failed(), call.clone()]), TurnStatus::Error);
     assert_eq!(status(&[step.clone(), call.clone(), lookup.clone().failed()]), TurnStatus::Error);
     assert_eq!(status(&[step.failed(), call, lookup.failed(), next_call]), TurnStatus::Ok);
+}
+
+#[test]
+fn an_agent_with_no_span_of_its_own_failed_if_its_last_step_did() {
+    let run = span(Kind::Chain, 1, "run").during(0.0, 9.0);
+    let step = span(Kind::Chain, 2, "step").under(&run).named("helper").during(1.0, 3.0);
+    let step = step.with(|head| head.role = Some(Role::Step));
+    let call = chat(3).under(&step).during(1.0, 2.0);
+    let parse = span(Kind::Chain, 4, "parse").under(&run).during(4.0, 5.0).failed();
+    assert_eq!(trees(&[run, step, call, parse])[0].turns[0].status, TurnStatus::Error);
+}
+
+#[test]
+fn a_run_was_cancelled_if_its_last_call_got_nothing_back_where_an_earlier_one_did() {
+    let own = span(Kind::Agent, 1, "main").during(0.0, 9.0);
+    let first = chat(2).under(&own).saying("Go.", "Let me check.").during(1.0, 2.0);
+    let last = |input, output| {
+        span(Kind::Llm, 3, "chat").under(&own).saying(input, output).during(3.0, 9.0)
+    };
+    for (calls, status) in [
+        (vec![first.clone(), last("Go on.", "")], TurnStatus::Interrupted),
+        (vec![first.clone(), last("Go on.", "Done.")], TurnStatus::Ok),
+        (vec![first.clone(), last("", "")], TurnStatus::Ok),
+        (vec![last("Go.", "")], TurnStatus::Ok),
+    ] {
+        assert_eq!(trees(&[calls, vec![own.clone()]].concat())[0].summary.status, status);
+    }
 }
 
 #[test]
