@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::dialect::Field;
+use crate::producers::json_member;
 use crate::{Attributes, producers};
 
 /// A way of ending that leaves the reply short of whole.
@@ -19,8 +20,8 @@ pub(crate) enum Finish {
 const REASONS: [(Finish, &[&str]); 3] = [
     (Finish::TokenLimit, &["length", "max_tokens", "max_output_tokens"]),
     (Finish::Filtered, &[
-        "content_filter", "content_filtered", "guardrail_intervened", "refusal", "safety",
-        "blocklist", "prohibited_content", "recitation", "spii",
+        "content_filter", "content-filter", "content_filtered", "refusal", "safety", "blocklist",
+        "prohibited_content", "recitation", "spii",
     ]),
     (Finish::Broken, &["error", "malformed_function_call"]),
 ];
@@ -33,12 +34,19 @@ impl Finish {
     }
 }
 
-/// Words for a span whose only sign of failure is its finish reason.
-pub(crate) fn failure_in(attributes: &Attributes) -> Option<String> {
+/// A span's finish reason: an attribute of its own, or else a member of a reply that is sent as JSON.
+pub(crate) fn reason_in(attributes: &Attributes) -> Option<&str> {
     let tables = producers::every(|producer| producer.keys);
     let mut keys = tables.filter(|(field, _)| *field == Field::FinishReason).flat_map(|it| it.1);
-    let sent = keys.find_map(|key| attributes.get(*key))?;
-    let reason = bare(Value::as_str(sent.get(0).unwrap_or(sent))?);
+    let in_reply = |value| json_member(Value::as_str(value)?, r#""finish_reason""#);
+    match keys.find_map(|key| attributes.get(*key)) {
+        Some(sent) => sent.get(0).unwrap_or(sent).as_str().map(bare),
+        None => attributes.values().find_map(in_reply),
+    }
+}
+
+/// Words for a span whose only sign of failure is its finish reason.
+pub(crate) fn explain(reason: &str) -> Option<String> {
     match Finish::of(reason)? {
         Finish::TokenLimit => None,
         Finish::Filtered => Some(format!("the provider blocked the reply ({reason})")),

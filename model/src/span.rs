@@ -54,6 +54,11 @@ impl Span {
         messages::lacks_text(self)
     }
 
+    /// Why a model stopped writing, in its provider's words.
+    pub fn finish_reason(&self) -> Option<&str> {
+        crate::finish::reason_in(&self.body.attributes)
+    }
+
     /// What went wrong, in the producer's words.
     pub fn error(&self) -> Option<String> {
         self.body.error().map(str::to_owned).or_else(|| {

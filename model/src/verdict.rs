@@ -194,7 +194,7 @@ fn words_of_failure(span: &Span, result: Option<&str>) -> Option<String> {
         Some(message) => Some(message),
         None => {
             let stated = result.or(error_type).or_else(of_producer);
-            stated.map(str::to_owned).or_else(|| finish::failure_in(attributes))
+            stated.map(str::to_owned).or_else(|| finish::explain(span.finish_reason()?))
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Claude Code and the Claude Agent SDK.
 
 use super::{Oddities, Producer, TextKeys, between};
-use crate::dialect::Draft;
+use crate::dialect::{Draft, Field};
 use crate::handoff::{KnownTool, Opening, Style};
 use crate::{Kind, Purpose, Status, Usage, log};
 
 #[rustfmt::skip]
 pub(super) const PRODUCER: Producer = Producer {
+    keys: &[(Field::FinishReason, &["stop_reason"])],
     input: TextKeys {
         values: &["user_prompt", "full_command"],
         logged: &[("user_prompt", "prompt"), ("tool_result", "tool_input")],
@@ -102,7 +103,6 @@ fn read_model_call(draft: &mut Draft<'_, '_>) {
     draft.set_kind(Kind::Llm);
     draft.head.model = draft.head.model.or(draft.text("model"));
     draft.head.stated_cost_usd = draft.head.stated_cost_usd.or(draft.number("cost_usd"));
-    draft.apply_finish_reason(draft.text("stop_reason"));
     if !draft.head.usage.is_known() {
         let usage = Usage {
             input_tokens: draft.count("input_tokens"),

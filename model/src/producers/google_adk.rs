@@ -7,7 +7,7 @@ use crate::messages::{Message, Part};
 use crate::{Kind, Role};
 
 const EVENT_ID: &str = "gcp.vertex.agent.event_id";
-/// How the names begin of the models that it calls with its own clients, for Gemini and Claude.
+/// Prefixes of the Gemini and Claude models, which it calls without LiteLLM.
 const NATIVE_MODELS: [&str; 7] =
     ["gemini-", "gemma-", "claude", "projects/", "publishers/", "models/", "apigee/"];
 

@@ -42,7 +42,6 @@ fn arguments(_: &Attributes, sent: &str) -> Option<Value> {
 /// What a tool returned, out of its `ToolOutput`. That of a tool which failed stays, for the verdict.
 fn result(_: &Attributes, sent: &str) -> Option<Value> {
     let mut output = sent.starts_with(r#"{"blocks":"#).then(|| json::container(sent))??;
-    let has_succeeded = output["is_error"] == false && output.get("raw_output").is_some();
-    let returned = if output["raw_output"].is_string() { "raw_output" } else { "blocks" };
-    has_succeeded.then(|| output[returned].take())
+    let has_returned = output["is_error"] == false && !output["raw_output"].is_null();
+    has_returned.then(|| output["raw_output"].take())
 }

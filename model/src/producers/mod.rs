@@ -198,7 +198,7 @@ fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
 
 /// The first string in some JSON that has this name, which is given with its quotes. Nothing is
 /// parsed or unescaped, so that the result can borrow from the request.
-fn json_member<'a>(json: &'a str, quoted_name: &str) -> Option<&'a str> {
+pub(crate) fn json_member<'a>(json: &'a str, quoted_name: &str) -> Option<&'a str> {
     let value = json.split_once(quoted_name)?.1.trim_start_matches([':', ' ']);
     Some(value.strip_prefix('"')?.split_once('"')?.0)
 }

@@ -404,6 +404,7 @@ fn a_reply_that_the_provider_withheld_or_broke_off_is_a_failure() {
             Verdict::Blocked,
             "the provider blocked the reply (content_filter)",
         ),
+        ("content-filter", Verdict::Blocked, "the provider blocked the reply (content-filter)"),
         ("SAFETY", Verdict::Blocked, "the provider blocked the reply (SAFETY)"),
         ("error", Verdict::Failed, "the reply broke off (error)"),
     ] {

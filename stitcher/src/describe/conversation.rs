@@ -49,9 +49,8 @@ impl Conversation {
         let needs_answer = own_reply.is_none() && failure.is_none();
         let answer =
             last_call.filter(|_| needs_answer).and_then(|it| spans.read_if_telling(it)?.output());
-        let has_no_output = needs_answer && answer.is_none() && own_output.is_none();
         let status = match ending::status(spans, failure, answer.as_ref()) {
-            TurnStatus::Ok if has_no_output && ending::was_abandoned(spans, &calls) => {
+            TurnStatus::Ok if own_output.is_none() && ending::was_abandoned(spans, &calls) => {
                 TurnStatus::Interrupted
             }
             status => status,

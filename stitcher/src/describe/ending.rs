@@ -6,11 +6,13 @@ use std::iter::successors;
 use foldhash::HashMap;
 use swarm_model::messages::{self, Payload};
 use swarm_model::time::{LATEST, MILLISECOND, Nanos};
-use swarm_model::{Head, Kind, Status, Verdict};
+use swarm_model::{Head, Kind, Span, Status, Verdict};
 
 use super::Spans;
 use crate::{Form, Part, TurnStatus};
 
+/// Times in whole milliseconds can make a call seem to overlap the one that followed it.
+const LEAST_OVERLAP: Nanos = 10 * MILLISECOND;
 /// An exception ends a run sooner than this, and a model takes longer to answer.
 const TIME_TO_UNWIND: Nanos = 500 * MILLISECOND;
 
@@ -26,8 +28,8 @@ pub(super) fn deciding_call(spans: Spans<'_, '_, '_>, calls: &[usize]) -> Option
         return Some(started_last);
     }
     let end = |member: &usize| spans.head(*member).end_time.unwrap_or(LATEST);
-    let is_final =
-        |member: &usize| *member == started_last || end(member) > spans.head(started_last).start();
+    let overlap = |member: &usize| end(member) - spans.head(started_last).start();
+    let is_final = |member: &usize| *member == started_last || overlap(member) >= LEAST_OVERLAP;
     let final_calls = || calls.iter().copied().filter(is_physical).filter(is_final);
     let has_failed = |member: &usize| spans.head(*member).status == Status::Error;
     let answered = || final_calls().filter(|member| !has_failed(member));
@@ -56,14 +58,16 @@ pub(super) fn failed_last_step(
     let is_inside =
         |member: &usize| Some(*member) != own && spans.group.members[*member].part != Part::Wrapper;
     let steps = || (0..spans.group.members.len()).filter(is_inside);
+    let last_answer = last_call.and_then(|call| spans.read_if_telling(call)?.output());
+    let has_more_to_do = last_answer.as_ref().is_some_and(wants_tool);
     let may_be_last = |member: &usize| {
         let step = spans.head(*member);
         let is_work = matches!(step.kind, Kind::Tool | Kind::Chain);
         match (last_call, own) {
             (Some(call), _) if *member <= call => *member == call,
             (Some(_), Some(_)) => step.kind == Kind::Tool,
-            // An agent with no span of its own is nothing but its steps.
-            (Some(_), None) => is_work,
+            // An agent with no span of its own is nothing but its steps, until it has answered.
+            (Some(_), None) => is_work && has_more_to_do,
             // Its model calls may be untraced, so only time shows that none came after the step.
             (None, Some(own)) => is_work && spans.head(own).end() - step.end() < TIME_TO_UNWIND,
             (None, None) => false,
@@ -84,13 +88,17 @@ pub(super) fn was_abandoned(spans: Spans<'_, '_, '_>, calls: &[usize]) -> bool {
     let Some((&last, earlier)) = calls.split_last() else { return false };
     let call = spans.head(last);
     let has_tokens = |other: &Head<&str>| other.usage.is_known() && other.scope == call.scope;
+    // Where no text is sent, a stream that was read to its end may lack all that too.
+    let has_only_prompt = |call: Span| {
+        let has_reply = call.output().is_some() || call.finish_reason().is_some();
+        call.input().is_some() && !has_reply && !call.lacks_text()
+    };
     spans.group.form == Form::Span
         && spans.group.members[last].part == Part::ModelCall
         && !call.usage.is_known()
         && call.response_id.is_none()
         && earlier.iter().any(|other| has_tokens(spans.head(*other)))
-        // With no text, a stream that was read to its end may look just the same.
-        && spans.read_if_telling(last).is_some_and(|it| it.input().is_some() && !it.lacks_text())
+        && spans.read_if_telling(last).is_some_and(has_only_prompt)
 }
 
 /// `failure` is the step in which the turn ended with no reply.
@@ -111,11 +119,9 @@ pub(super) fn status(
         }
         Form::Enclosed => (!group.heads().any(Head::is_open), ends_in_failure),
         Form::Derived => {
-            let is_call = |part: &messages::Part| matches!(part, messages::Part::ToolCall { .. });
-            let wants_tool = last_answer.is_some_and(|answer| answer.parts().any(is_call));
             let last = group.heads().rfind(|head| head.is_work());
             let ends_in_model = last.is_some_and(|head| head.kind == Kind::Llm && !head.is_open());
-            (ends_in_model && !wants_tool, ends_in_failure)
+            (ends_in_model && !last_answer.is_some_and(wants_tool), ends_in_failure)
         }
         Form::Awaited => (false, false),
     };
@@ -127,4 +133,8 @@ pub(super) fn status(
         (true, true) => TurnStatus::Error,
         (true, false) => TurnStatus::Ok,
     }
+}
+
+fn wants_tool(answer: &Payload) -> bool {
+    answer.parts().any(|part| matches!(part, messages::Part::ToolCall { .. }))
 }

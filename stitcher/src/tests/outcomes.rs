@@ -14,6 +14,12 @@ fn of_two_model_calls_side_by_side_only_a_retry_makes_up_for_a_failure() {
     let slow = |prompt| short(prompt).during(1.01, 9.5);
     for (first, second, status, reply) in [
         (long.clone().failed(), slow("Is it safe?"), TurnStatus::Error, None),
+        (
+            long.clone().failed(),
+            short("Shorter.").during(8.999, 9.5),
+            TurnStatus::Ok,
+            Some("Safe."),
+        ),
         (long.clone().failed(), slow("Book it."), TurnStatus::Ok, Some("Safe.")),
         (long.clone(), short("Is it safe?"), TurnStatus::Ok, Some("Booked.")),
         (long.clone().failed(), short("Is it safe?"), TurnStatus::Error, None),
@@ -46,13 +52,17 @@ fn an_agent_with_no_reply_failed_if_its_last_step_did() {
 }
 
 #[test]
-fn an_agent_with_no_span_of_its_own_failed_if_its_last_step_did() {
+fn an_agent_with_no_span_of_its_own_failed_if_a_step_did_before_it_answered() {
     let run = span(Kind::Chain, 1, "run").during(0.0, 9.0);
     let step = span(Kind::Chain, 2, "step").under(&run).named("helper").during(1.0, 3.0);
     let step = step.with(|head| head.role = Some(Role::Step));
-    let call = chat(3).under(&step).during(1.0, 2.0);
+    let call = |answer| chat(3).under(&step).saying("Go.", answer).during(1.0, 2.0);
+    let wants_tool = r#"[{"role": "assistant", "parts": [{"type": "tool_call", "name": "look"}]}]"#;
     let parse = span(Kind::Chain, 4, "parse").under(&run).during(4.0, 5.0).failed();
-    assert_eq!(trees(&[run, step, call, parse])[0].turns[0].status, TurnStatus::Error);
+    for (answer, status) in [(wants_tool, TurnStatus::Error), ("Done.", TurnStatus::Ok)] {
+        let spans = [run.clone(), step.clone(), call(answer), parse.clone()];
+        assert_eq!(trees(&spans)[0].turns[0].status, status);
+    }
 }
 
 #[test]
