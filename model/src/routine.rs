@@ -12,8 +12,6 @@ pub(crate) struct Scheduler {
     pub of_session: fn(session_id: &str, prompt: Option<&str>) -> Option<Routine>,
     /// The routine that a tool call's result tells of.
     pub in_result: fn(call: &Span, result: &str) -> Option<Routine>,
-    /// Takes off the instructions that the scheduler puts before every routine's prompt.
-    pub prompt_in: fn(message: &str) -> Option<&str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,12 +37,6 @@ impl Routine {
 /// The name that a turn's own span gives its routine.
 pub fn name_on(span: &Span) -> Option<String> {
     tidy_name(span.body.attributes.get(ATTRIBUTE)?.as_str()?)
-}
-
-/// A turn's message, without any instructions that a scheduler put before it.
-pub fn without_preamble(message: String) -> String {
-    let prompt = schedulers().find_map(|scheduler| (scheduler.prompt_in)(&message));
-    prompt.map(str::to_owned).unwrap_or(message)
 }
 
 /// One short line, so that a name is the same wherever it came from. Nothing, if it is blank.

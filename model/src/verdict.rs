@@ -18,9 +18,10 @@ const TIMEOUT_EXIT_CODE: i64 = 124;
 const INTERRUPT_EXIT_CODE: i64 = 130;
 
 /// How a result in plain text starts where a framework has caught a tool's exception.
-const OPENINGS_OF_ERRORS: [&str; 8] = [
+const OPENINGS_OF_ERRORS: [&str; 9] = [
     "error:",
     "error executing tool",
+    "error executing task with agent",
     "an error occurred while running the tool",
     "traceback (most recent call last)",
     "blocked:",
@@ -97,6 +98,7 @@ impl Verdict {
         } else if says(&[
             "cancellederror",
             "span cancelled",
+            "run was cancelled",
             "cancelled via cancel scope",
             "cancelled by cancel scope",
             "keyboardinterrupt",
@@ -184,18 +186,17 @@ impl Flags {
 
 /// The most telling words about a span whose status is an error.
 fn words_of_failure(span: &Span, result: Option<&str>) -> Option<String> {
-    let attributes = &span.body.attributes;
-    let error_type = attributes.get("error.type").and_then(Value::as_str);
+    if let Some(words) = producers::ALL.iter().find_map(|it| (it.explain_failure)(&span.body)) {
+        return Some(words.to_owned());
+    }
+    let error_type = span.body.attributes.get("error.type").and_then(Value::as_str);
     let of_result = || Some(Verdict::of_result(result?)?.1);
-    let of_producer = || producers::ALL.iter().find_map(|it| (it.explain_failure)(attributes));
+    let of_finish = || finish::explain(span.finish_reason()?);
     match span.error() {
         // A message that only repeats the type, such as `TOOL_ERROR`, says less than the result.
         Some(message) if Some(&*message) == error_type => of_result().or(Some(message)),
         Some(message) => Some(message),
-        None => {
-            let stated = result.or(error_type).or_else(of_producer);
-            stated.map(str::to_owned).or_else(|| finish::explain(span.finish_reason()?))
-        }
+        None => result.or(error_type).map(str::to_owned).or_else(of_finish),
     }
 }
 

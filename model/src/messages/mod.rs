@@ -49,6 +49,12 @@ pub enum Part {
     Other(Value),
 }
 
+/// A turn's message, without the instructions that a framework or a scheduler put around it.
+pub fn without_template(prompt: String) -> String {
+    let message = producers::ALL.iter().find_map(|producer| (producer.message_in)(&prompt));
+    message.map(str::to_owned).unwrap_or(prompt)
+}
+
 impl Payload {
     pub fn messages(&self) -> &[Message] {
         match self {

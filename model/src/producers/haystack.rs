@@ -2,9 +2,10 @@
 
 use super::{Oddities, Producer, TextKeys, json_member, last_json_value};
 use crate::dialect::{Draft, Field};
-use crate::{Kind, Usage};
+use crate::{Kind, Status, Usage};
 
 const AGENT_CALL_OUTPUT: &str = "haystack.agent.step.llm.output";
+const AGENT_OUTPUT: &str = "haystack.agent.output";
 const COMPONENT_OUTPUT: &str = "haystack.component.output";
 
 #[rustfmt::skip]
@@ -18,9 +19,10 @@ pub(super) const PRODUCER: Producer = Producer {
         ..TextKeys::EMPTY
     },
     output: TextKeys {
-        values: &["haystack.agent.output", AGENT_CALL_OUTPUT, "haystack.agent.step.tool.output", COMPONENT_OUTPUT],
+        values: &[AGENT_OUTPUT, AGENT_CALL_OUTPUT, "haystack.agent.step.tool.output", COMPONENT_OUTPUT],
         ..TextKeys::EMPTY
     },
+    explain_failure: |body| failure_in(body.attributes.get(AGENT_OUTPUT)?.as_str()?),
     oddities: Some(Oddities { keys: &[], name_prefixes: &["haystack."], correct }),
     ..Producer::EMPTY
 };
@@ -36,6 +38,9 @@ fn correct(draft: &mut Draft<'_, '_>) {
         _ if component.ends_with("Embedder") => Kind::Embedding,
         _ => Kind::Chain,
     });
+    if draft.text(AGENT_OUTPUT).and_then(failure_in).is_some() {
+        draft.head.status = Status::Error;
+    }
     // The model and the tokens are only inside the reply.
     if draft.head.kind == Kind::Llm
         && let Some(reply) = draft.first_text(&[AGENT_CALL_OUTPUT, COMPONENT_OUTPUT])
@@ -45,4 +50,10 @@ fn correct(draft: &mut Draft<'_, '_>) {
         let usage = last_json_value(reply, r#""usage""#);
         draft.head.usage = usage.as_ref().map(Usage::of_reply).unwrap_or_default();
     }
+}
+
+/// An agent that reaches its limit of steps returns as usual, with no answer.
+fn failure_in(output: &str) -> Option<&'static str> {
+    let reason = last_json_value(output, r#""exit_reason""#)?;
+    (reason == "max_agent_steps").then_some("the agent reached its limit of steps")
 }

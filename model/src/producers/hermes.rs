@@ -55,7 +55,8 @@ pub(super) const PRODUCER: Producer = Producer {
     ],
     opening,
     ticket,
-    scheduler: Some(Scheduler { of_session: job_of_session, in_result: job_in_result, prompt_in: job_prompt }),
+    scheduler: Some(Scheduler { of_session: job_of_session, in_result: job_in_result }),
+    message_in: job_prompt,
     service_prefixes: &["hermes-"],
     ..Producer::EMPTY
 };

@@ -4,6 +4,7 @@
 //! producer's names are tried on every span, since one process often runs several instrumentors.
 
 mod ag2;
+mod agno;
 mod claude_code;
 mod codex;
 mod crewai;
@@ -43,7 +44,7 @@ use crate::{Attributes, Body, Kind};
 pub use self::hermes::message_digest_of_session;
 
 /// Where two producers have a key for one field, the earlier one's wins.
-pub(crate) static ALL: [Producer; 26] = [
+pub(crate) static ALL: [Producer; 27] = [
     swarm::PRODUCER,
     gen_ai::PRODUCER,
     vercel::PRODUCER,
@@ -59,6 +60,7 @@ pub(crate) static ALL: [Producer; 26] = [
     google_adk::PRODUCER,
     strands::PRODUCER,
     ag2::PRODUCER,
+    agno::PRODUCER,
     crewai::PRODUCER,
     pydantic_ai::PRODUCER,
     smolagents::PRODUCER,
@@ -89,8 +91,8 @@ pub(crate) struct Producer {
     pub error_keys: Names,
     /// Attributes that may name the [`Verdict`](crate::Verdict) on a span that did not succeed.
     pub verdict_keys: Names,
-    /// Says what went wrong with a span that [`oddities`](Self::oddities) found to have failed.
-    pub explain_failure: fn(&Attributes) -> Option<&'static str>,
+    /// Says what went wrong with a failed span of its own, where the span's status does not.
+    pub explain_failure: fn(&Body) -> Option<&str>,
     /// Exceptions that it raises to hand over or to pause, and that are no failures.
     pub control_flow: Names,
     pub oddities: Option<Oddities>,
@@ -99,6 +101,8 @@ pub(crate) struct Producer {
     pub handoff_tools: &'static [KnownTool],
     /// Recognises a message that the producer itself wrote to start a turn.
     pub opening: fn(message: &str) -> Option<Opening>,
+    /// Takes a turn's message out of the template that it put around that.
+    pub message_in: fn(prompt: &str) -> Option<&str>,
     /// Recognises a message in which it quotes other agents, in the user's name.
     pub is_quotation: fn(&Message) -> bool,
     /// The id by which a later [`Opening`] will refer to a tool call.
@@ -161,6 +165,7 @@ impl Producer {
         read_log: |_| {},
         handoff_tools: &[],
         opening: |_| None,
+        message_in: |_| None,
         is_quotation: |_| false,
         ticket: |_, _| None,
         scheduler: None,

@@ -1,4 +1,4 @@
-//! OpenInference's instrumentors. Agno needs nothing beyond these.
+//! OpenInference's instrumentors.
 
 use serde_json::Value;
 

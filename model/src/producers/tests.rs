@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::dialect::Origin;
-use crate::messages::Payload;
-use crate::{Attributes, Event, Kind, Source, Span, Usage, Verdict, wire};
+use crate::messages::{Payload, without_template};
+use crate::{Attributes, Event, Kind, Source, Span, Status, Usage, Verdict, wire};
 
 const QUESTION: &str = "Будет ли дождь?";
 const ANSWER: &str = "Нет.";
@@ -485,4 +485,27 @@ fn a_tools_result_explains_a_failure_that_has_only_a_type() {
     tool.body.status_message = "TOOL_ERROR".into();
     let verdict = Verdict::of(&tool, Some(r#"{"error": "No such table"}"#));
     assert_eq!(verdict, Some((Verdict::Failed, "No such table".into())));
+}
+
+#[test]
+fn a_run_of_agno_or_haystack_says_only_in_its_output_how_it_failed() {
+    let of_agno = |output| span("helper.run", json!({"agno.run.id": "r1", "output.value": output}));
+    let cancelled = Verdict::of(&of_agno("Run r1 was cancelled"), None);
+    assert_eq!(cancelled, Some((Verdict::Interrupted, "the run was cancelled".into())));
+    assert_eq!(Verdict::of(&of_agno("Run club on Monday was cancelled"), None), None);
+    let mut failed = of_agno("No such model");
+    (failed.head.status, failed.body.status_message) = (Status::Error, "run status: error".into());
+    assert_eq!(Verdict::of(&failed, None), Some((Verdict::Failed, "No such model".into())));
+
+    for (reason, verdict) in [("max_agent_steps", Some(Verdict::Failed)), ("text", None)] {
+        let output = json!({"messages": [], "exit_reason": reason}).to_string();
+        let run = span("haystack.agent.run", json!({"haystack.agent.output": output}));
+        assert_eq!(Verdict::of(&run, None).map(|(verdict, _)| verdict), verdict);
+    }
+}
+
+#[test]
+fn crewais_message_is_the_task_in_its_prompt() {
+    let prompt = format!("\nCurrent Task: {QUESTION}\n\nThis is the expected criteria: a word.");
+    assert_eq!(without_template(prompt), QUESTION);
 }

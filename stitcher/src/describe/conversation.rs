@@ -1,6 +1,6 @@
 //! A turn's message, its reply and its status.
 
-use swarm_model::messages::Payload;
+use swarm_model::messages::{self, Payload};
 use swarm_model::{Head, Kind, Purpose, Role, SpanId, Status, TraceId, json, routine, text};
 
 use super::{Spans, ending};
@@ -72,7 +72,7 @@ impl Conversation {
             .or_else(|| whole_answer(spans, &calls, answer?.last_said_by("assistant")?))
             .or_else(|| own_output.filter(|_| failure.is_none())?.last_said_by("assistant"));
         let is_talk = purpose == Purpose::Conversation;
-        let message = message.filter(|_| is_talk).map(routine::without_preamble);
+        let message = message.filter(|_| is_talk).map(messages::without_template);
         let reply = reply.filter(|_| is_talk && status != TurnStatus::Incomplete);
         let is_cut = message.iter().chain(&reply).any(|it| text::before_cut_mark(it).is_some());
         Self {

@@ -15,8 +15,8 @@ use crate::{Handoff, Link, Outcome, Text, Totals, Turn, TurnStatus};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Repeat {
     Any,
-    /// Those whose messages have this digest.
-    SameWords(u64),
+    /// Those with this digest of the message, and of what the sender said as it handed over.
+    SameWords(u64, Option<u64>),
     /// Those that it waits for. It is then still waiting for the first as it makes the last.
     Nested,
 }
@@ -24,11 +24,17 @@ enum Repeat {
 impl Repeat {
     const LOWEST_LIMIT: usize = 3;
 
-    fn kinds_of(handoff: &Handoff, receiver: &Turn) -> impl Iterator<Item = Self> + use<> {
+    fn kinds_of(
+        handoff: &Handoff,
+        sender: &Turn,
+        receiver: &Turn,
+    ) -> impl Iterator<Item = Self> + use<> {
         let call = &handoff.call;
         let takes_over = receiver.cause.is_some_and(|cause| cause.takes_over);
         let is_awaited = call.end_time.is_none() || call.outcome == Outcome::Answered;
-        let words = call.message.as_ref().map(|message| Self::SameWords(message.digest));
+        // A transfer's message is often a fixed phrase, and the work is in the conversation.
+        let last_said = sender.reply.as_ref().filter(|_| takes_over).map(|reply| reply.digest);
+        let words = call.message.as_ref().map(|message| Self::SameWords(message.digest, last_said));
         [Some(Self::Any), words, (is_awaited && !takes_over).then_some(Self::Nested)]
             .into_iter()
             .flatten()
@@ -157,7 +163,8 @@ impl<'c> Case<'c, '_> {
             let turn @ Turn { bot, turn_id, .. } = &self.assembly.turns[position].turn;
             let cause = causes.get(&Some(*turn_id));
             let Some(handoff) = cause.filter(|it| it.call.from_bot != *bot) else { continue };
-            for repeat in Repeat::kinds_of(handoff, turn) {
+            let sender = &self.assembly.turns[self.assembly.above(position).unwrap_or(0)].turn;
+            for repeat in Repeat::kinds_of(handoff, sender, turn) {
                 let from = &handoff.call.from_bot;
                 chain.push((depth, (from, bot, repeat)));
                 let count = rounds.entry((from, bot, repeat)).or_default();

@@ -114,3 +114,26 @@ fn a_call_is_repeated_in_vain_only_if_it_fails_or_nothing_new_was_done_in_betwee
         assert_eq!(tree.findings.len(), findings, "{is_each_edit_new}, {result}");
     }
 }
+
+#[test]
+fn transfers_with_a_fixed_phrase_are_a_loop_only_if_their_senders_say_nothing_new() {
+    for (is_each_new, findings) in [(true, 0), (false, 1)] {
+        let team = span(Kind::Chain, 1, "team").during(0.0, 9.0);
+        let mut spans = vec![team.clone()];
+        for (round, [bot, next]) in (1..=7).zip([["a", "b"], ["b", "a"]].into_iter().cycle()) {
+            let (id, start) = (10 * round, round as f64);
+            let said = format!("Job {}.", if is_each_new { round } else { 0 });
+            let own = span(Kind::Agent, id, bot).under(&team).named(bot);
+            let own = own.saying("Yours.", &said).during(start, start + 0.9);
+            let transfer =
+                tool(id + 1, "handoff", json!({"to_agent": next, "reason": "Yours."}), "ok");
+            spans.push(chat(id + 2).under(&own).during(start, start + 0.5));
+            spans
+                .extend((round < 7).then(|| transfer.under(&own).during(start + 0.6, start + 0.7)));
+            spans.push(own);
+        }
+        let records = Vec::from_iter((0..).zip(spans.into_iter().map(|made| made.0)));
+        let tree = crate::conclude(&stitch(&records, &Rules::default())[0]);
+        assert_eq!(tree.findings.len(), findings, "{is_each_new}");
+    }
+}
