@@ -1,7 +1,5 @@
 //! What a provider's finish reason says about a reply.
 
-use serde_json::Value;
-
 use crate::dialect::Field;
 use crate::producers::json_member;
 use crate::{Attributes, producers};
@@ -38,10 +36,12 @@ impl Finish {
 pub(crate) fn reason_in(attributes: &Attributes) -> Option<&str> {
     let tables = producers::every(|producer| producer.keys);
     let mut keys = tables.filter(|(field, _)| *field == Field::FinishReason).flat_map(|it| it.1);
-    let in_reply = |value| json_member(Value::as_str(value)?, r#""finish_reason""#);
+    let mut replies =
+        producers::ALL.iter().flat_map(|it| [it.output.messages, it.output.values]).flatten();
+    let in_reply = |key: &&str| json_member(attributes.get(*key)?.as_str()?, r#""finish_reason""#);
     match keys.find_map(|key| attributes.get(*key)) {
         Some(sent) => sent.get(0).unwrap_or(sent).as_str().map(bare),
-        None => attributes.values().find_map(in_reply),
+        None => replies.find_map(in_reply),
     }
 }
 

@@ -187,7 +187,7 @@ impl Flags {
 /// The most telling words about a span whose status is an error.
 fn words_of_failure(span: &Span, result: Option<&str>) -> Option<String> {
     if let Some(words) = producers::ALL.iter().find_map(|it| (it.explain_failure)(&span.body)) {
-        return Some(words.to_owned());
+        return Some(words);
     }
     let error_type = span.body.attributes.get("error.type").and_then(Value::as_str);
     let of_result = || Some(Verdict::of_result(result?)?.1);

@@ -26,11 +26,11 @@ fn tells_of_cancellation(output: &str) -> bool {
     id.is_some_and(|id| !id.contains(' '))
 }
 
-/// The status of a failed run says only that it failed, and the cause is in its output.
-fn explain_failure(body: &Body) -> Option<&str> {
+/// The status of a failed run says only that it failed, and the cause is usually its output.
+fn explain_failure(body: &Body) -> Option<String> {
     let output = body.attributes.get(RUN_ID).and(body.attributes.get(OUTPUT))?.as_str()?;
     if tells_of_cancellation(output) {
-        return Some("the run was cancelled");
+        return Some("the run was cancelled".into());
     }
-    body.status_message.starts_with("run status:").then_some(output)
+    body.status_message.starts_with("run status:").then(|| format!("the run's output: {output}"))
 }

@@ -22,7 +22,7 @@ pub(super) const PRODUCER: Producer = Producer {
         values: &[AGENT_OUTPUT, AGENT_CALL_OUTPUT, "haystack.agent.step.tool.output", COMPONENT_OUTPUT],
         ..TextKeys::EMPTY
     },
-    explain_failure: |body| failure_in(body.attributes.get(AGENT_OUTPUT)?.as_str()?),
+    explain_failure: |body| failure_in(body.attributes.get(AGENT_OUTPUT)?.as_str()?).map(str::to_owned),
     oddities: Some(Oddities { keys: &[], name_prefixes: &["haystack."], correct }),
     ..Producer::EMPTY
 };

@@ -92,7 +92,7 @@ pub(crate) struct Producer {
     /// Attributes that may name the [`Verdict`](crate::Verdict) on a span that did not succeed.
     pub verdict_keys: Names,
     /// Says what went wrong with a failed span of its own, where the span's status does not.
-    pub explain_failure: fn(&Body) -> Option<&str>,
+    pub explain_failure: fn(&Body) -> Option<String>,
     /// Exceptions that it raises to hand over or to pause, and that are no failures.
     pub control_flow: Names,
     pub oddities: Option<Oddities>,

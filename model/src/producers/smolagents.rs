@@ -14,7 +14,7 @@ const FULL_RESULT_START: &str = "RunResult(output=";
 pub(super) const PRODUCER: Producer = Producer {
     input: TextKeys { assemble: task, unwrap: arguments, ..TextKeys::EMPTY },
     output: TextKeys { assemble: answer, ..TextKeys::EMPTY },
-    explain_failure: |body| failure_in(of_run(body, OUTPUT)?),
+    explain_failure: |body| failure_in(of_run(body, OUTPUT)?).map(str::to_owned),
     oddities: Some(Oddities { keys: &[MAX_STEPS], name_prefixes: &[], correct }),
     ..Producer::EMPTY
 };

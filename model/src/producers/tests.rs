@@ -495,12 +495,24 @@ fn a_run_of_agno_or_haystack_says_only_in_its_output_how_it_failed() {
     assert_eq!(Verdict::of(&of_agno("Run club on Monday was cancelled"), None), None);
     let mut failed = of_agno("No such model");
     (failed.head.status, failed.body.status_message) = (Status::Error, "run status: error".into());
-    assert_eq!(Verdict::of(&failed, None), Some((Verdict::Failed, "No such model".into())));
+    assert_eq!(
+        Verdict::of(&failed, None),
+        Some((Verdict::Failed, "the run's output: No such model".into()))
+    );
 
     for (reason, verdict) in [("max_agent_steps", Some(Verdict::Failed)), ("text", None)] {
         let output = json!({"messages": [], "exit_reason": reason}).to_string();
         let run = span("haystack.agent.run", json!({"haystack.agent.output": output}));
         assert_eq!(Verdict::of(&run, None).map(|(verdict, _)| verdict), verdict);
+    }
+}
+
+#[test]
+fn a_finish_reason_is_taken_from_a_reply_and_not_from_a_prompt() {
+    let messages = json!([{"meta": {"finish_reason": "stop"}}]).to_string();
+    for (side, reason) in [("output", Some("stop")), ("input", None)] {
+        let key = format!("haystack.agent.step.llm.{side}");
+        assert_eq!(span("haystack.agent.step.llm", json!({key: messages})).finish_reason(), reason);
     }
 }
 
