@@ -101,7 +101,7 @@ pub(crate) struct Producer {
     pub handoff_tools: &'static [KnownTool],
     /// Recognises a message that the producer itself wrote to start a turn.
     pub opening: fn(message: &str) -> Option<Opening>,
-    /// Takes a turn's message out of the template that it put around that.
+    /// Takes a turn's message out of the template in which the producer sends it to the model.
     pub message_in: fn(prompt: &str) -> Option<&str>,
     /// Recognises a message in which it quotes other agents, in the user's name.
     pub is_quotation: fn(&Message) -> bool,

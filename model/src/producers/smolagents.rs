@@ -58,7 +58,7 @@ fn answer(body: &Body) -> Option<Value> {
     Some(json!([{"role": "assistant", "content": json::plain(&answer)}]))
 }
 
-/// All the parameters of `Tool.__call__` are sent. Those of a tool that code calls may be in order.
+/// All the parameters of `Tool.__call__` are sent. The wrapper stays if some arguments have no name.
 fn arguments(_: &Attributes, sent: &str) -> Option<Value> {
     let mut call =
         sent.contains(r#""sanitize_inputs_outputs""#).then(|| json::container(sent))??;

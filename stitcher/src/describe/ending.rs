@@ -58,8 +58,8 @@ pub(super) fn failed_last_step(
     let is_inside =
         |member: &usize| Some(*member) != own && spans.group.members[*member].part != Part::Wrapper;
     let steps = || (0..spans.group.members.len()).filter(is_inside);
-    let last_answer = last_call.and_then(|call| spans.read_if_telling(call)?.output());
-    let has_more_to_do = last_answer.as_ref().is_some_and(wants_tool);
+    let last_answer = || spans.read_if_telling(last_call?)?.output();
+    let has_more_to_do = LazyCell::new(|| last_answer().as_ref().is_some_and(wants_tool));
     let may_be_last = |member: &usize| {
         let step = spans.head(*member);
         let is_work = matches!(step.kind, Kind::Tool | Kind::Chain);
@@ -67,7 +67,7 @@ pub(super) fn failed_last_step(
             (Some(call), _) if *member <= call => *member == call,
             (Some(_), Some(_)) => step.kind == Kind::Tool,
             // An agent with no span of its own is nothing but its steps, until it has answered.
-            (Some(_), None) => is_work && has_more_to_do,
+            (Some(_), None) => is_work && *has_more_to_do,
             // Its model calls may be untraced, so only time shows that none came after the step.
             (None, Some(own)) => is_work && spans.head(own).end() - step.end() < TIME_TO_UNWIND,
             (None, None) => false,
@@ -88,7 +88,7 @@ pub(super) fn was_abandoned(spans: Spans<'_, '_, '_>, calls: &[usize]) -> bool {
     let Some((&last, earlier)) = calls.split_last() else { return false };
     let call = spans.head(last);
     let has_tokens = |other: &Head<&str>| other.usage.is_known() && other.scope == call.scope;
-    // Where no text is sent, a stream that was read to its end may lack all that too.
+    // A finished stream may lack tokens and an id too. Its prompt shows that a reply would be recorded.
     let has_only_prompt = |call: Span| {
         let has_reply = call.output().is_some() || call.finish_reason().is_some();
         call.input().is_some() && !has_reply && !call.lacks_text()

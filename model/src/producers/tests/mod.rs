@@ -1,10 +1,12 @@
 //! Spans in the shapes that each producer sends, and what is read from them.
 
+mod endings;
+
 use serde_json::{Value, json};
 
 use crate::dialect::Origin;
 use crate::messages::{Payload, without_template};
-use crate::{Attributes, Event, Kind, Source, Span, Status, Usage, Verdict, wire};
+use crate::{Attributes, Event, Kind, Source, Span, Usage, Verdict, wire};
 
 const QUESTION: &str = "Будет ли дождь?";
 const ANSWER: &str = "Нет.";
@@ -113,16 +115,6 @@ fn json_that_somebody_said_stays_text_in_an_event() {
     ]);
     assert_eq!(call.input().unwrap().last_said_by("user").unwrap(), order);
     assert_eq!(call.output().unwrap().last_said_by("assistant").unwrap(), "[1, 2]");
-}
-
-#[test]
-fn each_spelling_of_the_token_limit_cuts_a_reply() {
-    let reasons = [
-        json!({"gen_ai.response.finish_reason": "FinishReason.LENGTH"}),
-        json!({"anthropic.message.stop_reason": "max_tokens"}),
-        json!({"langfuse.observation.metadata.finish_reason": "\"length\""}),
-    ];
-    assert_eq!(reasons.map(|reason| span("chat", reason).head.is_cut), [true; 3]);
 }
 
 #[test]
@@ -296,13 +288,6 @@ fn gemini_clis_tool_has_its_arguments_and_its_failure() {
 }
 
 #[test]
-fn a_tool_that_openclaw_refused_is_blocked() {
-    let attributes = json!({"openclaw.outcome": "blocked", "openclaw.deniedReason": "tools.deny"});
-    let tool = span("openclaw.tool.execution", attributes);
-    assert_eq!(verdict(&tool), Some((Verdict::Blocked, "tools.deny".to_owned())));
-}
-
-#[test]
 fn openclaws_input_counts_its_cached_tokens_once() {
     let mut report = json!({"openclaw.tokens.input": 60, "openclaw.tokens.cache_read": 40});
     let input =
@@ -391,29 +376,6 @@ fn a_streamed_call_of_the_agents_sdk_has_its_reply_and_its_cached_tokens_in_a_li
 }
 
 #[test]
-fn a_cancelled_run_of_strands_was_interrupted() {
-    let run = span("invoke_agent main", json!({"strands.cancellation.type": "CancelledError"}));
-    assert_eq!(Verdict::of(&run, None).unwrap().0, Verdict::Interrupted);
-}
-
-#[test]
-fn a_reply_that_the_provider_withheld_or_broke_off_is_a_failure() {
-    for (reason, verdict, words) in [
-        (
-            r#"["content_filter"]"#,
-            Verdict::Blocked,
-            "the provider blocked the reply (content_filter)",
-        ),
-        ("content-filter", Verdict::Blocked, "the provider blocked the reply (content-filter)"),
-        ("SAFETY", Verdict::Blocked, "the provider blocked the reply (SAFETY)"),
-        ("error", Verdict::Failed, "the reply broke off (error)"),
-    ] {
-        let call = span("chat", json!({"gen_ai.response.finish_reasons": reason}));
-        assert_eq!(Verdict::of(&call, None), Some((verdict, words.into())));
-    }
-}
-
-#[test]
 fn a_run_of_smolagents_has_its_task_and_its_answer_and_fails_at_its_limit() {
     let task = format!("Given by your manager.\n---\nTask:\n{QUESTION}\n---\nYou're helping them.");
     let full = |state| format!("RunResult(output='{ANSWER}', state='{state}', steps=[])");
@@ -476,43 +438,6 @@ fn adk_counts_reasoning_once_and_its_quotations_are_not_the_users_words() {
         let call = span("generate_content", attributes);
         assert_eq!(call.head.usage.output_tokens, Some(output_tokens));
         assert_eq!(call.input().unwrap().last_said_by("user").unwrap(), QUESTION);
-    }
-}
-
-#[test]
-fn a_tools_result_explains_a_failure_that_has_only_a_type() {
-    let mut tool = span("execute_tool query", json!({"error.type": "TOOL_ERROR"}));
-    tool.body.status_message = "TOOL_ERROR".into();
-    let verdict = Verdict::of(&tool, Some(r#"{"error": "No such table"}"#));
-    assert_eq!(verdict, Some((Verdict::Failed, "No such table".into())));
-}
-
-#[test]
-fn a_run_of_agno_or_haystack_says_only_in_its_output_how_it_failed() {
-    let of_agno = |output| span("helper.run", json!({"agno.run.id": "r1", "output.value": output}));
-    let cancelled = Verdict::of(&of_agno("Run r1 was cancelled"), None);
-    assert_eq!(cancelled, Some((Verdict::Interrupted, "the run was cancelled".into())));
-    assert_eq!(Verdict::of(&of_agno("Run club on Monday was cancelled"), None), None);
-    let mut failed = of_agno("No such model");
-    (failed.head.status, failed.body.status_message) = (Status::Error, "run status: error".into());
-    assert_eq!(
-        Verdict::of(&failed, None),
-        Some((Verdict::Failed, "the run's output: No such model".into()))
-    );
-
-    for (reason, verdict) in [("max_agent_steps", Some(Verdict::Failed)), ("text", None)] {
-        let output = json!({"messages": [], "exit_reason": reason}).to_string();
-        let run = span("haystack.agent.run", json!({"haystack.agent.output": output}));
-        assert_eq!(Verdict::of(&run, None).map(|(verdict, _)| verdict), verdict);
-    }
-}
-
-#[test]
-fn a_finish_reason_is_taken_from_a_reply_and_not_from_a_prompt() {
-    let messages = json!([{"meta": {"finish_reason": "stop"}}]).to_string();
-    for (side, reason) in [("output", Some("stop")), ("input", None)] {
-        let key = format!("haystack.agent.step.llm.{side}");
-        assert_eq!(span("haystack.agent.step.llm", json!({key: messages})).finish_reason(), reason);
     }
 }
 
